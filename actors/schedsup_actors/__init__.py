@@ -1,0 +1,1 @@
+"""The engine of schedsup: actors, and the pure rules that they follow."""

@@ -1,0 +1,81 @@
+"""What the engine is asked to keep: sessions and schedules, with every default filled in."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from schedsup_actors.jobs import Job, Mode, Place, Runner
+from schedsup_actors.timing import Dst, When
+
+Origin = Literal["config", "code"]
+Overlap = Literal["skip", "queue-one", "reject"]
+CatchUp = Literal["skip", "once", "all"] | int
+
+MIB = 1024 * 1024
+
+
+class Session(Struct, frozen=True, gc=False):
+    """A declared lane that runs one thing at a time."""
+
+    id: str
+    name: str
+    place: Place
+    runner: Runner | None = None  # None if each of its entries brings its own
+    timeout_ms: int | None = None
+    per_schedule: bool = False
+    mode: Mode = "read-only"
+    model: str | None = None
+    thinking: str | None = None
+
+
+class Rules(Struct, frozen=True, gc=False):
+    """How a schedule's occurrences are decided. Schedules with equal rules share one object."""
+
+    overlap: Overlap = "skip"
+    catch_up: CatchUp = "once"
+    catch_up_within_ms: int | None = None
+    first_run: Literal["now", "next"] = "next"
+    jitter_ms: int = 0
+    max_delay_ms: int = 300_000
+    retries: int = 0
+
+
+class Schedule(Struct, frozen=True, gc=False):
+    """When, and what."""
+
+    name: str
+    when: When
+    timezone: str
+    dst: Dst
+    rules: Rules
+    job: Job
+    session: str | None = None  # the session's ID; None for a private session
+    per_schedule: bool = False  # it has its own copy of that session
+    enabled: bool = True
+    origin: Origin = "config"
+
+    @property
+    def lane(self) -> str:
+        """The key under which its runs exclude one another. No name or ID holds a slash."""
+        if self.session is None or self.per_schedule:
+            return "/" + self.name
+        return self.session
+
+
+class Limits(Struct, frozen=True):
+    """Bounds on what the engine runs and keeps."""
+
+    max_running: int = 1024
+    max_python_workers: int = 32
+    max_entries: int = 200_000
+    history_age_ms: int = 30 * 86_400_000
+    history_records: int = 1000  # for each schedule
+    output_run_bytes: int = MIB
+    output_total_bytes: int = 1024 * MIB
+
+
+class Shutdown(Struct, frozen=True):
+    """How runs are ended."""
+
+    drain_ms: int | None = None  # None waits for as long as the runs take
+    kill_after_ms: int = 5000

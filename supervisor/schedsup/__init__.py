@@ -1,0 +1,1 @@
+"""A durable scheduler for AI-agent prompts and ordinary jobs."""
