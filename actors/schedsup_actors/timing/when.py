@@ -1,0 +1,170 @@
+"""The forms of `when`, and their parser."""
+
+import re
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import lru_cache
+from typing import ClassVar, Literal
+
+from schedsup_actors.timing.durations import format_duration, parse_duration
+from schedsup_actors.timing.errors import TimingError, normalise, quote
+from schedsup_actors.timing.fields import parse_pattern
+from schedsup_actors.timing.instants import format_instant, read_iso, wall_ms
+from schedsup_actors.timing.pattern import Pattern
+
+Dialect = Literal["schedsup", "posix", "supercronic"]
+
+_MACROS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+_KEYWORD = re.compile(r"(every|at|in)(?![a-z]) ?(.*)")
+_SPACED_OPERATOR = re.compile(r" [-,/] ?|[-,/] ")
+_POSIX = re.compile(r"[0-9*/, -]+")
+_SUPERCRONIC_ONLY = re.compile(r"\?|[0-9]w")
+_FIVE_FIELDS = "five fields (minute hour day month weekday)"
+
+
+@dataclass(frozen=True, slots=True)
+class Cron:
+    """Times on the wall clock. Spellings of one pattern are equal, and each keeps its `text`."""
+
+    text: str = field(compare=False)
+    pattern: Pattern = field(repr=False)
+
+    @property
+    def fields(self) -> list[str]:
+        """The fields of the expression, or those that its macro stands for."""
+        return _MACROS.get(self.text, self.text).split()
+
+    def matches(self, moment: datetime) -> bool:
+        """Whether the clock reading is selected: to the minute, or with seven fields the second."""
+        local_s = wall_ms(moment) // 1000
+        if len(self.fields) < 7:
+            local_s -= moment.second
+        return self.pattern.count(local_s, local_s + 1) == 1
+
+
+@dataclass(frozen=True, slots=True)
+class Interval:
+    """A fixed period of elapsed time."""
+
+    period_ms: int
+
+    def __post_init__(self) -> None:
+        if self.period_ms < 1000:
+            raise TimingError("this interval is too short: use `every 1s` or longer")
+
+    @property
+    def text(self) -> str:
+        return f"every {format_duration(self.period_ms)}"
+
+
+@dataclass(frozen=True, slots=True)
+class At:
+    """One time: an instant, or if `local` a clock reading in the schedule's zone."""
+
+    ms: int
+    local: bool = False
+
+    @property
+    def text(self) -> str:
+        iso = format_instant(self.ms)
+        if self.local:
+            iso = iso[:-1].replace("T", " ").removesuffix(".000").removesuffix(":00")
+        return f"at {iso}"
+
+
+@dataclass(frozen=True, slots=True)
+class Reboot:
+    """Once per start of the supervisor."""
+
+    text: ClassVar[str] = "@reboot"
+
+
+@dataclass(frozen=True, slots=True)
+class Manual:
+    """Only on request."""
+
+    text: ClassVar[str] = "manual"
+
+
+When = Cron | Interval | At | Reboot | Manual
+
+
+@lru_cache(maxsize=16_384)
+def parse_when(text: str, *, dialect: Dialect = "schedsup") -> When:
+    """Read a `when`, or raise `TimingError`.
+
+    "posix" takes five numeric fields and nothing else. "supercronic" takes all that "schedsup"
+    does, and also a year field, a seconds field, `?` and `15W`.
+    """
+    clean = normalise(text, "`when`")
+    if dialect == "posix":
+        return _posix(clean)
+    if found := _KEYWORD.fullmatch(clean):
+        return _keyword(*found.groups())
+    if clean == Manual.text:
+        return Manual()
+    if clean.startswith("@"):
+        return _macro(clean.replace(" ", ""))
+    clean = _SPACED_OPERATOR.sub(lambda found: found[0].strip(), clean)
+    return _cron(clean, extended=dialect == "supercronic")
+
+
+def resolve_relative(text: str, now_ms: int) -> str:
+    """Turn `in 8m` into the `at` that it means now. Any other text is returned as it is."""
+    found = _KEYWORD.fullmatch(normalise(text, "`when`"))
+    if found and found[1] == "in":
+        return At(now_ms + parse_duration(found[2])).text
+    return text
+
+
+def _keyword(keyword: str, rest: str) -> When:
+    if keyword == "every":
+        return Interval(parse_duration(rest))
+    if keyword == "at":
+        return At(*read_iso(rest))
+    raise TimingError(
+        "`in` would mean a new time whenever it is read: use `at`, as in `at 2027-03-01 09:00`"
+    )
+
+
+def _macro(text: str) -> When:
+    if text == Reboot.text:
+        return Reboot()
+    if text not in _MACROS:
+        known = ", ".join([*_MACROS, Reboot.text])
+        raise TimingError(f"unknown macro {quote(text)}: use {known}, or `every 15m`")
+    return Cron(text, parse_pattern(_MACROS[text].split()))
+
+
+def _posix(text: str) -> Cron:
+    fields = text.split()
+    if len(fields) != 5 or not _POSIX.fullmatch(text):
+        raise TimingError(
+            f"{quote(text)} is not numeric cron: use {_FIVE_FIELDS} of numbers and * , - /"
+        )
+    return Cron(text, parse_pattern(fields))
+
+
+def _cron(text: str, *, extended: bool) -> Cron:
+    fields = text.split()
+    if not 5 <= len(fields) <= 7:
+        raise TimingError(
+            f"{quote(text)} is not a `when`: use {_FIVE_FIELDS}, a macro such as @daily, "
+            "`every 15m`, `at 2027-03-01 09:00` or `manual`"
+        )
+    if not extended and len(fields) > 5:
+        raise TimingError(
+            f"{quote(text)} has {len(fields)} fields, and tools disagree on what those mean: "
+            f"use {_FIVE_FIELDS}, or `every 30s` for seconds"
+        )
+    if not extended and _SUPERCRONIC_ONLY.search(text):
+        raise TimingError("`?` and `15W` work only in a crontab: use * or a plain day")
+    return Cron(text, parse_pattern(fields))
