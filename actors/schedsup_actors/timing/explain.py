@@ -10,7 +10,7 @@ from schedsup_actors.timing.instants import to_datetime
 from schedsup_actors.timing.occurrences import Dst, runs_once
 from schedsup_actors.timing.pattern import Pattern
 from schedsup_actors.timing.when import At, Cron, Interval, Reboot, When
-from schedsup_actors.timing.zones import DAY_S, Span, check_zone, first_reached_ms, spans
+from schedsup_actors.timing.zones import DAY_S, Span, changes, check_zone, first_reached_ms
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +66,7 @@ def dst_notes(when: When, timezone: str, dst: Dst, after_ms: int, until_ms: int)
         notes = [_at_note(when, zone)]
     elif isinstance(when, Cron) and not _keeps_its_pace(when.pattern):
         once = runs_once(when.pattern, dst)
-        nearby = spans(zone, after_ms // 1000 - DAY_S, until_ms // 1000 + 1)
+        nearby = changes(zone, after_ms // 1000 - DAY_S, until_ms // 1000 + 1)
         notes = [_cron_note(when.pattern, zone, span, once) for span in nearby]
     return [note for note in notes if note and after_ms < note.instant_ms <= until_ms]
 
@@ -78,7 +78,7 @@ def _keeps_its_pace(pattern: Pattern) -> bool:
 
 def _at_note(when: At, zone: str) -> DstNote | None:
     local_s, instant_ms = when.ms // 1000, first_reached_ms(zone, when.ms)
-    for span in spans(zone, instant_ms // 1000, instant_ms // 1000 + 1):
+    for span in changes(zone, instant_ms // 1000 - 1, instant_ms // 1000 + 1):
         if span.unseen_local_s <= local_s < span.start_s + span.offset_s:
             return _gap_note(zone, span, local_s, 1, moved=True)
     return None

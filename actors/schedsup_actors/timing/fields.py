@@ -80,6 +80,14 @@ def all_seven(fields: list[str]) -> list[str]:
     return fields if len(fields) == 7 else ["0", *fields, "*"][:7]
 
 
+def refuse_long_steps(fields: list[str]) -> None:
+    """Refuse `*/90` minutes. To cron it means hourly, which its writer never intends."""
+    for field, text in zip((MINUTE, HOUR, DATE, MONTH, WEEKDAY), fields, strict=True):
+        size = field.high - field.low + 1
+        if "/" in text and any(int(step) > size for step in re.findall(r"/([0-9]+)", text)):
+            raise field.error(text, f"a step is at most {size}; use `every`, as in `every 90m`")
+
+
 def parse_pattern(fields: list[str]) -> Pattern:
     """The meaning of five, six or seven fields."""
     second, minute, hour, date, month, weekday, year = all_seven(fields)

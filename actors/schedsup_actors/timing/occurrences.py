@@ -91,9 +91,11 @@ class _CronSeries:
             span = span_at(self._zone, at_s)
             local_s = self._pattern.first_from(self._owned_from(span, at_s))
             if local_s is not None and (found_s := local_s - span.offset_s) < span.end_s:
+                if found_s > MAX_S:
+                    break
                 answer_ms = (found_s if found_s > at_s else at_s) * 1000
                 self._latest = ms, answer_ms
-                return answer_ms if found_s <= MAX_S else None
+                return answer_ms
             if span.end_s - at_s < 2 * DAY_S:
                 at_s = span.end_s  # a repeat may bring back local times that this search began past
             elif local_s is None:

@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 
 from schedsup_actors.timing.durations import format_duration, parse_duration
 from schedsup_actors.timing.errors import TimingError, normalise, quote
-from schedsup_actors.timing.fields import parse_pattern
+from schedsup_actors.timing.fields import parse_pattern, refuse_long_steps
 from schedsup_actors.timing.instants import format_instant, read_iso, wall_ms
 from schedsup_actors.timing.pattern import Pattern
 
@@ -160,11 +160,17 @@ def _cron(text: str, *, extended: bool) -> Cron:
             f"{quote(text)} is not a `when`: use {_FIVE_FIELDS}, a macro such as @daily, "
             "`every 15m`, `at 2027-03-01 09:00` or `manual`"
         )
-    if not extended and len(fields) > 5:
+    if not extended:
+        _refuse_extensions(text, fields)
+    return Cron(text, parse_pattern(fields))
+
+
+def _refuse_extensions(text: str, fields: list[str]) -> None:
+    if len(fields) > 5:
         raise TimingError(
             f"{quote(text)} has {len(fields)} fields, and tools disagree on what those mean: "
             f"use {_FIVE_FIELDS}, or `every 30s` for seconds"
         )
-    if not extended and _SUPERCRONIC_ONLY.search(text):
+    if _SUPERCRONIC_ONLY.search(text):
         raise TimingError("`?` and `15W` work only in a crontab: use * or a plain day")
-    return Cron(text, parse_pattern(fields))
+    refuse_long_steps(fields)

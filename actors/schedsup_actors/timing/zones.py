@@ -9,6 +9,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cache, lru_cache
+from itertools import pairwise
 from typing import IO
 
 from msgspec import Struct
@@ -40,7 +41,7 @@ _ALL_OF_UTC = Span(MIN_S, MAX_S + 1, 0, MIN_S)
 
 def tz_database_version() -> str:
     """The release of the IANA database in use, such as `2025b`."""
-    import tzdata
+    import tzdata  # type: ignore[import-untyped]
 
     return str(tzdata.IANA_VERSION)
 
@@ -110,6 +111,13 @@ def spans(zone: str, start_s: int, end_s: int) -> Iterator[Span]:
         start_s = span.end_s
 
 
+def changes(zone: str, start_s: int, end_s: int) -> Iterator[Span]:
+    """The spans that begin with a change of the clocks, after `start_s` and before `end_s`."""
+    for earlier, span in pairwise(spans(zone, start_s, end_s)):
+        if span.offset_s != earlier.offset_s:
+            yield span
+
+
 def first_reached_ms(zone: str, local_ms: int) -> int:
     """When the clock first reaches a local time: a repeat's first pass, or the end of a gap."""
     local_s = local_ms // 1000
@@ -126,7 +134,7 @@ def _block(zone: str, index: int) -> tuple[Span, ...]:
     # Begin early, since the block may start inside a repeat.
     start_s = unseen_local_s = block_s - 2 * _PROBE_S
     found = []
-    for change_s in [*_changes(rules, start_s, end_s - 1), end_s]:
+    for change_s in [*_probe(rules, start_s, end_s - 1), end_s]:
         offset_s = int(_offset(rules, start_s).total_seconds())
         if start_s < block_s <= change_s:
             start_s, unseen_local_s = block_s, max(unseen_local_s, block_s + offset_s)
@@ -136,7 +144,7 @@ def _block(zone: str, index: int) -> tuple[Span, ...]:
     return tuple(found)
 
 
-def _changes(rules: tzinfo, after_s: int, until_s: int) -> Iterator[int]:
+def _probe(rules: tzinfo, after_s: int, until_s: int) -> Iterator[int]:
     """The instants at which the offset changes. A tzinfo cannot list them, so probe for them."""
     offset = _offset(rules, after_s)
     for low_s in range(after_s, until_s, _PROBE_S):
