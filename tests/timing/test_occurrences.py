@@ -11,6 +11,7 @@ from schedsup_actors.timing import (
     parse_when,
     series,
     to_datetime,
+    zones,
 )
 
 LONDON, NEW_YORK = "Europe/London", "America/New_York"
@@ -92,6 +93,14 @@ def test_searches_end_with_the_calendar(text, zone):
     found = of(text, zone)
     assert found.after(10**20) is found.before(-(10**20)) is None
     assert format_instant(found.after(-(10**20))) <= format_instant(found.before(10**20))
+
+
+def test_a_time_that_dst_drops_every_year_is_given_up_within_a_bounded_search():
+    found, now_ms = of("30 2 * 3 0#2", NEW_YORK), parse_instant("2027-01-01")
+    blocks = zones._block.cache_info().misses
+    assert found.after(now_ms) is None
+    assert zones._block.cache_info().misses - blocks < 200
+    assert format_instant(found.before(now_ms)) == "2006-03-12T07:30:00.000Z"  # the former rule
 
 
 def test_equal_schedules_share_a_series():

@@ -24,6 +24,10 @@ Dst = Literal["literal", "once"]
 
 MAX_DUE = 1_000_000
 
+# A search takes a few steps, and about two more for each match that falls in a gap. One that DST
+# drops every year, like 02:30 on New York's second Sunday of March, is given up after a century.
+_SEARCH_STEPS = range(256)
+
 
 class Series(Protocol):
     """A sorted set of instants, within the years 1 to 9999."""
@@ -87,7 +91,9 @@ class _CronSeries:
         if asked_ms <= ms < answer_ms:
             return answer_ms
         at_s = ms // 1000 + 1 if ms >= MIN_MS else MIN_S
-        while at_s <= MAX_S:
+        for _ in _SEARCH_STEPS:
+            if at_s > MAX_S:
+                break
             span = span_at(self._zone, at_s)
             local_s = self._pattern.first_from(self._owned_from(span, at_s))
             if local_s is not None and (found_s := local_s - span.offset_s) < span.end_s:
@@ -106,7 +112,9 @@ class _CronSeries:
 
     def before(self, ms: int) -> int | None:
         at_s = min(ms // 1000, MAX_S)
-        while at_s >= MIN_S:
+        for _ in _SEARCH_STEPS:
+            if at_s < MIN_S:
+                break
             span = span_at(self._zone, at_s)
             local_s = self._pattern.last_until(at_s + span.offset_s)
             if local_s is not None and local_s >= self._owned_from(span, span.start_s):
