@@ -1,0 +1,22 @@
+"""Turns a config file, or an entry declared in code, into the engine's definitions."""
+
+from schedsup.config.loader import (
+    DEFAULT_NAMES,
+    Config,
+    build_entry,
+    empty_config,
+    find_config,
+    load_config,
+)
+from schedsup.config.problems import ConfigError, Problem
+
+__all__ = [
+    "DEFAULT_NAMES",
+    "Config",
+    "ConfigError",
+    "Problem",
+    "build_entry",
+    "empty_config",
+    "find_config",
+    "load_config",
+]

@@ -1,0 +1,231 @@
+"""Builds sessions and schedules with every default filled in. Entries of any source pass here."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from schedsup.config import values
+from schedsup.config.keys import (
+    ENTRY_KEYS,
+    MODES,
+    PLACE_KEYS,
+    RUNNER_KEYS,
+    SESSION_KEYS,
+    Table,
+    read_table,
+)
+from schedsup.config.problems import Address, Invalid, Report, nearest
+from schedsup.config.runners import Runners, shared
+from schedsup.config.sources import Sources
+from schedsup_actors.definitions import Origin, Rules, Schedule, Session
+from schedsup_actors.jobs import Job, Mode, Python, Runner, Secret, Url
+from schedsup_actors.timing import Cron, Interval, When
+
+PROMPT_TIMEOUT_MS = 3_600_000
+MAX_DELAY_MS = 300_000
+
+_PRIVATE_KEYS = ("url", "headers", *PLACE_KEYS)  # a shared session decides on these
+_INHERITED_KEYS = ("timeout", "model", "thinking")  # from a session to its entries
+_RUNNER_OF = {"args": Python, "kwargs": Python, "headers": Url}
+
+
+class Basis(Struct, frozen=True):
+    """All that an entry depends on besides its own keys."""
+
+    folder: Path
+    environ: Mapping[str, str]
+    defaults: Table
+    sessions: dict[str, tuple[Session, Table]]
+
+    def __repr__(self) -> str:
+        return f"Basis({self.folder!r})"
+
+
+class Builder:
+    """Faults go to the report. What is built may be used only if that stays empty."""
+
+    def __init__(self, basis: Basis, report: Report) -> None:
+        self.sources = Sources(basis.folder, basis.environ)
+        self._defaults = basis.defaults
+        self._sessions = basis.sessions
+        self._report = report
+        self._runners = Runners(basis.defaults, self.sources, report)
+
+    def declare_session(self, name: str, raw: object) -> Session:
+        """Add a session to the basis, for the entries that follow."""
+        label = _label("session", name) or "a session"
+        table = read_table(raw, SESSION_KEYS, ("sessions", name), label, self._report)
+        self._runners.attempt(table, None, values.name, name)
+        keys = self._defaults.values | table.values
+        session = Session(
+            id=keys.get("id", name),
+            name=name,
+            place=self._runners.place(table),
+            runner=self._runners.runner(table),
+            timeout_ms=keys.get("timeout"),
+            per_schedule=keys.get("per_schedule", False),
+            mode=table.values.get("mode", "read-only"),
+            model=keys.get("model"),
+            thinking=keys.get("thinking"),
+        )
+        self._check_runner_keys(table, session.runner)
+        self._sessions[name] = session, table
+        return session
+
+    def entry(self, raw: object, address: Address, origin: Origin) -> Schedule | None:
+        name = raw.get("name") if isinstance(raw, Mapping) else None
+        label = _label("entry", name) or _numbered(address)
+        table = read_table(raw, ENTRY_KEYS, address, label, self._report)
+        self._require(table, "name", 'name = "nightly-backup"')
+        self._require(table, "when", 'when = "30 9 * * mon-fri"')
+        session, session_table = self._session(table)
+        inherited = session_table.values if session_table else {}
+        keys = self._defaults.values | {k: inherited[k] for k in _INHERITED_KEYS if k in inherited}
+        keys |= table.values
+        job = self._job(table, keys, session, session_table)
+        timezone = keys.get("timezone") or self._host_zone(table)
+        if job is None or timezone is None or "name" not in keys or "when" not in keys:
+            return None
+        return Schedule(
+            name=keys["name"],
+            when=keys["when"],
+            timezone=shared(timezone),
+            dst=shared(keys.get("dst", "literal" if job.prompt else "once")),
+            rules=_rules(keys, job, session),
+            job=job,
+            session=session.id if session else None,
+            per_schedule=session.per_schedule if session else False,
+            enabled=keys.get("enabled", True),
+            origin=origin,
+        )
+
+    def _require(self, table: Table, key: str, example: str) -> None:
+        if not table.sets(key) and not self._defaults.sets(key):
+            table.fault(self._report, key, Invalid("is missing", f"add a line such as {example}"))
+
+    def _host_zone(self, table: Table) -> str | None:
+        if table.sets("timezone") or self._defaults.sets("timezone"):
+            return None
+        return self._runners.attempt(self._defaults, "timezone", lambda: self.sources.zone)
+
+    def _session(self, table: Table) -> tuple[Session, Table] | tuple[None, None]:
+        holder = self._runners.holder(table, "session", "url")  # a URL needs a private session
+        name = holder.values.get("session")
+        if name is None:
+            return None, None
+        if name not in self._sessions:
+            holder.fault(self._report, "session", _unknown_session(name, tuple(self._sessions)))
+            return None, None
+        for key in filter(table.values.__contains__, _PRIVATE_KEYS):
+            fault = Invalid("is decided by the entry's session", f"move it to [sessions.{name}]")
+            table.fault(self._report, key, fault)
+        return self._sessions[name]
+
+    def _job(
+        self,
+        table: Table,
+        keys: Mapping[str, Any],
+        session: Session | None,
+        session_table: Table | None,
+    ) -> Job | None:
+        prompt = self._prompt(table)
+        place = session.place if session else self._runners.place(table)
+        mode = self._mode(table, keys.get("mode", "read-only"), session, session_table)
+        own = session is None or table.sets(*RUNNER_KEYS)
+        runner = session.runner if session and not own else self._runners.runner(table)
+        if runner is None:
+            self._report_no_runner(table, session_table)
+            return None
+        self._check_runner_keys(table, runner)
+        if isinstance(runner, Python):
+            runner = self._runners.with_arguments(runner, table)
+        timeout_ms = keys.get("timeout", PROMPT_TIMEOUT_MS if prompt else None)
+        model, thinking = keys.get("model"), keys.get("thinking")
+        return shared(Job(runner, place, prompt, timeout_ms, mode, model, thinking))
+
+    def _prompt(self, table: Table) -> Secret | None:
+        holder = self._runners.holder(table, "prompt", "prompt_file")
+        if name := holder.values.get("prompt_file"):
+            return self._runners.attempt(holder, "prompt_file", self.sources.prompt, name)
+        return holder.values.get("prompt")
+
+    def _mode(
+        self, table: Table, asked: Mode, session: Session | None, session_table: Table | None
+    ) -> Mode:
+        if session is None or MODES.index(asked) <= MODES.index(session.mode):
+            return asked
+        # A default is narrowed without complaint: it was not written for this session.
+        if "mode" in table.values and not (session_table and "mode" in session_table.bad):
+            fault = Invalid(
+                f'asks for {asked}, but session "{session.name}" allows only {session.mode}',
+                f'lower it, or set mode = "{asked}" in [sessions.{session.name}]',
+            )
+            table.fault(self._report, "mode", fault)
+        return session.mode
+
+    def _check_runner_keys(self, table: Table, runner: Runner | None) -> None:
+        for key, kind in _RUNNER_OF.items():
+            if key in table.values and not isinstance(runner, kind) and not table.bad:
+                message = f"applies only to a {kind.__name__.lower()} runner"
+                table.fault(self._report, key, Invalid(message, "remove it"))
+
+    def _report_no_runner(self, table: Table, session_table: Table | None) -> None:
+        layers = (table, self._defaults)
+        if session_table is None and any(layer.sets("session") for layer in layers):
+            return  # the session is at fault, and may well have had a runner
+        if any(layer and layer.sets(*RUNNER_KEYS) for layer in (*layers, session_table)):
+            return
+        if table.sets("prompt", "prompt_file"):
+            fault = Invalid(
+                "has a prompt, but nothing to send it to",
+                'add command = ["claude", "-p"], or any other program that reads a prompt '
+                "on stdin, to the entry, its session or [defaults]",
+            )
+        else:
+            fault = Invalid(
+                "has nothing to run",
+                'add command = "...", python = "module:function" or url = "https://..."',
+            )
+        table.fault(self._report, None, fault)
+
+
+def _rules(keys: Mapping[str, Any], job: Job, session: Session | None) -> Rules:
+    queues = job.prompt is not None or (session is not None and not session.per_schedule)
+    jitter_ms = keys.get("jitter", 0)
+    rules = Rules(
+        overlap=keys.get("overlap", "queue-one" if queues else "skip"),
+        catch_up=keys.get("catch_up", "once"),
+        catch_up_within_ms=keys.get("catch_up_within"),
+        first_run="now" if _starts_at_once(keys["when"], keys.get("first_run"), job) else "next",
+        jitter_ms=jitter_ms,
+        max_delay_ms=keys.get("max_delay", MAX_DELAY_MS + jitter_ms),
+        retries=keys.get("retries", 0),
+    )
+    return shared(rules)
+
+
+def _starts_at_once(when: When, first_run: str | None, job: Job) -> bool:
+    if not isinstance(when, Cron | Interval):
+        return False
+    if first_run is not None:
+        return first_run == "now"
+    return job.mode == "read-only" if job.prompt else isinstance(when, Interval)
+
+
+def _label(kind: str, name: object) -> str | None:
+    valid = values.valid_name(name)
+    return valid and f'{kind} "{valid}"'
+
+
+def _numbered(address: Address) -> str:
+    return f"entry {int(address[-1]) + 1}" if address else "entry"
+
+
+def _unknown_session(name: str, known: tuple[str, ...]) -> Invalid:
+    if not (label := _label("session", name)):
+        return Invalid("is not the name of a session")
+    guess = nearest(name, known)
+    fix = f'did you mean "{guess}"?' if guess else f"declare it with [sessions.{name}]"
+    return Invalid(f"there is no {label}", fix)

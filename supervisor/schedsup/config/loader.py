@@ -1,0 +1,172 @@
+"""Finds and loads a config."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from schedsup.config import keys, values
+from schedsup.config.builder import Basis, Builder
+from schedsup.config.files import MIB, read_text
+from schedsup.config.keys import Settings, read_table
+from schedsup.config.problems import Invalid, Lines, Report
+from schedsup_actors.definitions import Limits, Origin, Schedule, Session, Shutdown
+from schedsup_actors.timing import When
+
+DEFAULT_NAMES = ("schedules.toml", "schedsup.yaml")
+MAX_CONFIG_BYTES = 128 * MIB
+
+_SECTIONS: dict[str, values.Reader] = dict.fromkeys(
+    ("defaults", "sessions", "entries", "limits", "shutdown"), lambda section: section
+)
+
+
+class Config(Struct, frozen=True):
+    """A config that is valid throughout."""
+
+    path: Path | None
+    folder: Path
+    schedules: dict[str, Schedule]
+    sessions: dict[str, Session]  # by name
+    limits: Limits
+    shutdown: Shutdown
+    files: tuple[Path, ...]  # every file that was read
+    basis: Basis
+
+
+def find_config(explicit: Path | None) -> Path | None:
+    """The file that was asked for, even if it is missing; else a default one that is there."""
+    if given := explicit or os.environ.get("SCHEDSUP_CONFIG"):
+        return Path(given).expanduser().absolute()
+    return next((Path(name).absolute() for name in DEFAULT_NAMES if os.path.lexists(name)), None)
+
+
+def load_config(path: Path, environ: Mapping[str, str] = os.environ) -> Config:
+    """Read a file, or raise ConfigError with all that is wrong with it."""
+    path = path.absolute()  # not resolved: a ConfigMap's link leads to a folder that is replaced
+    report = Report(path)
+    try:
+        document, find_lines = _parse(path)
+    except Invalid as fault:
+        report.add((), None, None, fault)
+        document, find_lines = None, dict
+    # Raised out here, the error has no parser's exception, and so no text, as its context.
+    config = _build(document, path, path.parent, environ, report)
+    report.check(find_lines)
+    return config
+
+
+def empty_config(folder: Path, environ: Mapping[str, str] = os.environ) -> Config:
+    """The config of a program that has no file. The environment's settings still apply."""
+    report = Report()
+    config = _build(None, None, folder.absolute(), environ, report)
+    report.check()
+    return config
+
+
+def build_entry(
+    config: Config,
+    name: str,
+    when: str | When,
+    keys: Mapping[str, object],
+    *,
+    origin: Origin = "code",
+) -> Schedule:
+    """An entry that is not in the file, under the file's defaults and sessions."""
+    report = Report()
+    raw = {key: value for key, value in keys.items() if value is not None or key == "timeout"}
+    schedule = Builder(config.basis, report).entry({**raw, "name": name, "when": when}, (), origin)
+    report.check()
+    assert schedule is not None
+    return schedule
+
+
+def _parse(path: Path) -> tuple[object, Callable[[], Lines]]:
+    suffix = path.suffix.lower()
+    if suffix == ".toml":
+        from schedsup.config.toml_file import find_lines, parse
+    elif suffix in (".yaml", ".yml"):
+        from schedsup.config.yaml_file import find_lines, parse
+    else:
+        raise Invalid("is of an unknown format", "end its name with .toml, .yaml or .yml")
+    text = read_text(path, MAX_CONFIG_BYTES)
+    return parse(text), lambda: find_lines(text)
+
+
+def _build(
+    document: object, path: Path | None, folder: Path, environ: Mapping[str, str], report: Report
+) -> Config:
+    sections = read_table(document, _SECTIONS, (), None, report).values
+    limits = Limits(**_settings(sections, "limits", keys.LIMITS, environ, report))
+    shutdown = Shutdown(**_settings(sections, "shutdown", keys.SHUTDOWN, environ, report))
+    raw_defaults = sections.get("defaults")
+    defaults = read_table(raw_defaults, keys.DEFAULT_KEYS, ("defaults",), "[defaults]", report)
+    basis = Basis(folder, dict(environ), defaults, {})
+    builder = Builder(basis, report)
+    sessions = _sessions(sections.get("sessions"), builder, report)
+    schedules = _schedules(sections.get("entries"), limits.max_entries, builder, report)
+    files = tuple(dict.fromkeys([path, *builder.sources.files])) if path else ()
+    return Config(path, folder, schedules, sessions, limits, shutdown, files, basis)
+
+
+def _settings(
+    sections: Mapping[str, object],
+    section: str,
+    settings: Settings,
+    environ: Mapping[str, str],
+    report: Report,
+) -> dict[str, Any]:
+    """A section's values by field name. SCHEDSUP_<KEY> wins over the file."""
+    readers = {key: read for key, (_, read) in settings.items()}
+    found = read_table(sections.get(section), readers, (section,), f"[{section}]", report).values
+    for key, read in readers.items():
+        variable = f"SCHEDSUP_{key.upper()}"
+        try:
+            if environ.get(variable):
+                found[key] = read(environ[variable])
+        except Invalid as fault:
+            report.add_variable(variable, fault)
+    return {settings[key][0]: value for key, value in found.items()}
+
+
+def _sessions(raw: object, builder: Builder, report: Report) -> dict[str, Session]:
+    if raw is not None and not isinstance(raw, dict):
+        fault = values.wrong_type(raw, "a table of sessions", "start each with [sessions.NAME]")
+        report.add(("sessions",), None, "sessions", fault)
+        return {}
+    by_id: dict[str, Session] = {}
+    for name, table in (raw or {}).items():
+        session = builder.declare_session(name, table)
+        if (first := by_id.setdefault(session.id, session)) is not session:
+            fault = Invalid(f'is also the ID of session "{first.name}"', "give each its own id")
+            report.add(("sessions", name, "id"), f'session "{name}"', "id", fault)
+    return {session.name: session for session in by_id.values()}
+
+
+def _schedules(raw: object, limit: int, builder: Builder, report: Report) -> dict[str, Schedule]:
+    schedules: dict[str, Schedule] = {}
+    seen: set[str] = set()
+    for index, entry in enumerate(_entries(raw, limit, report)):
+        if schedule := builder.entry(entry, ("entries", index), "config"):
+            schedules[schedule.name] = schedule
+        if name := values.valid_name(entry.get("name") if isinstance(entry, dict) else None):
+            if name in seen:
+                fault = Invalid("is also the name of an earlier entry", "give each its own name")
+                report.add(("entries", index, "name"), f'entry "{name}"', "name", fault)
+            seen.add(name)
+    return schedules
+
+
+def _entries(raw: object, limit: int, report: Report) -> list[object]:
+    if raw is None:
+        return []
+    if not isinstance(raw, list):
+        fault = values.wrong_type(raw, "a list", "start each with [[entries]], or in YAML with -")
+    elif len(raw) > limit:
+        fault = Invalid(f"there are {len(raw):,}, over {limit:,}", "raise [limits] max_entries")
+    else:
+        return raw
+    report.add(("entries",), None, "entries", fault)
+    return []

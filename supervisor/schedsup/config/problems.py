@@ -1,0 +1,90 @@
+"""What is wrong with a config, and where. Nothing here may hold a prompt or a secret."""
+
+from collections.abc import Callable, Iterable, Mapping
+from difflib import get_close_matches
+from functools import lru_cache
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+Address = tuple[str | int, ...]  # a place in a document, such as ("entries", 3, "when")
+Lines = Mapping[Address, int]
+
+
+class Problem(Struct, frozen=True, kw_only=True):
+    """One fault, with its place and its remedy."""
+
+    file: str | None = None
+    line: int | None = None
+    entry: str | None = None  # `entry "backup"`, `session "review"`, `[limits]`, ...
+    field: str | None = None
+    message: str
+    fix: str | None = None
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.file and self.line else self.file
+        head = ": ".join(part for part in (place, self.entry, self.field, self.message) if part)
+        return f"{head}\n    fix: {self.fix}" if self.fix else head
+
+
+class ConfigError(Exception):
+    """A config cannot be used. `problems` has every reason."""
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = tuple(problems)
+        super().__init__(self.problems)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class Invalid(Exception):
+    """A fault in a value or a text, raised by code that does not know where that came from."""
+
+    def __init__(self, message: str, fix: str | None = None, line: int | None = None) -> None:
+        super().__init__(message)
+        self.message, self.fix, self.line = message, fix, line
+
+
+class Report:
+    """Collects problems, so that the user sees all of them at once."""
+
+    def __init__(self, file: Path | None = None) -> None:
+        self._file = str(file) if file else None
+        self._found: dict[tuple[Address, Problem], None] = {}  # an ordered set
+
+    def add(self, address: Address, entry: str | None, field: str | None, fault: Invalid) -> None:
+        problem = Problem(
+            file=self._file,
+            line=fault.line,
+            entry=entry,
+            field=field,
+            message=fault.message,
+            fix=fault.fix,
+        )
+        self._found[address, problem] = None
+
+    def add_variable(self, name: str, fault: Invalid) -> None:
+        problem = Problem(entry="environment", field=name, message=fault.message, fix=fault.fix)
+        self._found[(), problem] = None
+
+    def check(self, find_lines: Callable[[], Lines] = dict) -> None:
+        """Raise if anything was found. Lines take a second pass, so only errors pay for them."""
+        if self._found:
+            lines = find_lines()
+            problems = [_with_line(problem, address, lines) for address, problem in self._found]
+            raise ConfigError(sorted(problems, key=lambda problem: problem.line or 0))
+
+
+def _with_line(problem: Problem, address: Address, lines: Lines) -> Problem:
+    while address and address not in lines:
+        address = address[:-1]
+    return replace(problem, line=problem.line or lines.get(address))
+
+
+@lru_cache(maxsize=256)
+def nearest(word: str, known: tuple[str, ...]) -> str | None:
+    """The known spelling that `word` most likely stands for."""
+    matches = get_close_matches(word[:128].lower(), known, n=1)
+    return matches[0] if matches else None

@@ -1,0 +1,133 @@
+"""Builds what runs and where, from a session's or an entry's table laid over the defaults."""
+
+import pickle
+from collections.abc import Callable, Hashable, Mapping
+from functools import lru_cache
+from typing import Any, TypeVar, cast
+from urllib.parse import urlsplit
+
+from schedsup.config.keys import PLACE_KEYS, RUNNER_KEYS, Table
+from schedsup.config.problems import Invalid, Report
+from schedsup.config.sources import Sources
+from schedsup_actors.jobs import Command, Place, Python, Runner, Secret, Url
+
+T = TypeVar("T")
+
+
+def shared(value: T) -> T:
+    """One object for equal values, which keeps a large config small."""
+    return cast(T, _first_seen(cast(Hashable, value)))
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _first_seen(value: Hashable) -> Hashable:
+    return value
+
+
+class Runners:
+    """A fault is reported against the table that holds it, and leaves a gap in the result."""
+
+    def __init__(self, defaults: Table, sources: Sources, report: Report) -> None:
+        self._defaults = defaults
+        self._sources = sources
+        self._report = report
+        self._default_place: Place | None = None
+
+    def attempt(
+        self, table: Table, key: str | None, make: Callable[..., T], *args: Any
+    ) -> T | None:
+        try:
+            return make(*args)
+        except Invalid as fault:
+            table.fault(self._report, key, fault)
+            return None
+
+    def holder(self, table: Table, *keys: str) -> Table:
+        """The table that decides on these keys: this one if it sets any, else the defaults."""
+        return table if table.sets(*keys) else self._defaults
+
+    def place(self, table: Table) -> Place:
+        if table.sets(*PLACE_KEYS):
+            return self._place(table)
+        self._default_place = self._default_place or self._place(table)
+        return self._default_place
+
+    def runner(self, table: Table) -> Runner | None:
+        holder = self.holder(table, *RUNNER_KEYS)
+        if "command" in holder.values:
+            return shared(Command(holder.values["command"]))
+        if function := holder.values.get("python"):
+            path = dict.fromkeys((*function.path, str(self._sources.folder)))
+            return shared(Python(function.target, shared(tuple(path))))
+        if "url" in holder.values:
+            return self._url(table, holder)
+        return None
+
+    def with_arguments(self, runner: Python, table: Table) -> Python:
+        args = self.holder(table, "args").values.get("args", ())
+        kwargs = self._defaults.values.get("kwargs", {}) | table.values.get("kwargs", {})
+        if not args and not kwargs:
+            return runner
+        pickled = self.attempt(table, "args" if args else "kwargs", _pickle, args, kwargs)
+        return shared(Python(runner.target, runner.path, pickled or b""))
+
+    def _place(self, table: Table) -> Place:
+        cwd = self._sources.resolve(self.holder(table, "cwd").values.get("cwd", "."))
+        variables = self._variables(table)
+        env = variables | self._expand(table, "env", variables)
+        return shared(Place(str(cwd), tuple(sorted(env.items()))))
+
+    def _variables(self, table: Table) -> dict[str, str]:
+        holder = self.holder(table, "env_file")
+        if name := holder.values.get("env_file"):
+            return self.attempt(holder, "env_file", self._sources.env_file, name) or {}
+        return {}
+
+    def _expand(self, table: Table, key: str, variables: Mapping[str, str]) -> dict[str, str]:
+        """The pairs under `key`: those of the defaults, overridden name by name."""
+        fold = str.lower if key == "headers" else str
+        templates = {
+            fold(name): (name, layer, template)
+            for layer in (self._defaults, table)
+            for name, template in layer.values.get(key, {}).items()
+        }
+        return {
+            name: self.attempt(layer, key, self._sources.expand, template, variables) or ""
+            for name, layer, template in templates.values()
+        }
+
+    def _url(self, table: Table, holder: Table) -> Url:
+        variables = self._variables(table)
+        url = self.attempt(holder, "url", self._sources.expand, holder.values["url"], variables)
+        if url is not None:
+            self.attempt(holder, "url", _check_url, url)
+        headers = {k: v.strip() for k, v in self._expand(table, "headers", variables).items()}
+        self.attempt(self.holder(table, "headers"), "headers", _check_headers, headers)
+        pairs = tuple((name, Secret(value)) for name, value in sorted(headers.items()))
+        return shared(Url(Secret(url or ""), shared(pairs)))
+
+
+def _pickle(args: tuple[object, ...], kwargs: dict[str, object]) -> bytes:
+    try:
+        return pickle.dumps((args, kwargs), protocol=5)
+    except Exception as error:  # an object's own __reduce__ may raise anything
+        raise Invalid(
+            f"cannot be pickled for the worker process ({type(error).__name__})",
+            "pass plain data, and open files and connections inside the function",
+        ) from None
+
+
+def _check_url(url: str) -> None:
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or not url.isprintable():
+        raise Invalid("is not an http or https URL", 'write it as "https://host/path"')
+
+
+def _check_headers(headers: Mapping[str, str]) -> None:
+    for name, value in headers.items():
+        if not (value.isascii() and value.isprintable()):
+            raise Invalid(f"{name} holds a line break, or a character that is not printable ASCII")
