@@ -12,6 +12,7 @@ from schedsup.config.builder import Basis, Builder
 from schedsup.config.files import MIB, read_text
 from schedsup.config.keys import Settings, read_table
 from schedsup.config.problems import Invalid, Lines, Report
+from schedsup.config.slips import explain_slip
 from schedsup_actors.definitions import Limits, Origin, Schedule, Session, Shutdown
 from schedsup_actors.timing import When
 
@@ -74,9 +75,14 @@ def build_entry(
     *,
     origin: Origin = "code",
 ) -> Schedule:
-    """An entry that is not in the file, under the file's defaults and sessions."""
+    """An entry that is not in the file, under the file's defaults and sessions.
+
+    A key that is None counts as absent, but `timeout=None` means no timeout.
+    """
     report = Report()
-    raw = {key: value for key, value in keys.items() if value is not None or key == "timeout"}
+    raw = {key: value for key, value in keys.items() if value is not None}
+    if "timeout" in keys:
+        raw.setdefault("timeout", "none")
     schedule = Builder(config.basis, report).entry({**raw, "name": name, "when": when}, (), origin)
     report.check()
     assert schedule is not None
@@ -92,7 +98,10 @@ def _parse(path: Path) -> tuple[object, Callable[[], Lines]]:
     else:
         raise Invalid("is of an unknown format", "end its name with .toml, .yaml or .yml")
     text = read_text(path, MAX_CONFIG_BYTES)
-    return parse(text), lambda: find_lines(text)
+    try:
+        return parse(text), lambda: find_lines(text)
+    except Invalid as fault:
+        raise explain_slip(fault, text) from None
 
 
 def _build(

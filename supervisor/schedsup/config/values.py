@@ -25,7 +25,6 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}")
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,6})?) *(?:([kmgt])(i?))?b?")
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _KINDS: dict[type | tuple[type, ...], str] = {
-    type(None): "empty",
     bool: "true or false",
     (int, float): "a number",
     str: "text",
@@ -35,6 +34,8 @@ _KINDS: dict[type | tuple[type, ...], str] = {
 
 
 def wrong_type(value: object, wanted: str, fix: str | None = None) -> Invalid:
+    if value is None:
+        return Invalid("has no value", f"give it {wanted}, or remove it")
     kinds = (word for kind, word in _KINDS.items() if isinstance(value, kind))
     return Invalid(f"must be {wanted}, but is {next(kinds, f'a {type(value).__name__}')}", fix)
 
@@ -161,7 +162,7 @@ def or_none(read: Reader) -> Reader:
     """Lets a bound be lifted with "none"."""
 
     def read_or_none(value: object) -> Any:
-        lifted = value is None or (isinstance(value, str) and value.strip().lower() == "none")
+        lifted = isinstance(value, str) and value.strip().lower() == "none"
         return None if lifted else read(value)
 
     return read_or_none

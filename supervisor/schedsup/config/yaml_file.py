@@ -18,7 +18,8 @@ MAX_DEPTH = 64
 ALIAS_ALLOWANCE = 100_000
 ALIAS_RATIO = 50
 
-_QUOTE_IT = 'put text in quotes if it starts with one of *@&!%{[ or holds ": "; indent with spaces'
+_QUOTE_IT = 'put text in quotes if it starts with one of *@&!%{[ or holds ": "'
+_LOST_KEY = re.compile(r"\xa0|[a-z_]+(:\xa0|\xa0$)")
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _TYPED = re.compile(  # the booleans and numbers of YAML 1.2's core schema
     r"true|True|TRUE|false|False|FALSE|0o[0-7]+|0x[0-9a-fA-F]+|\.(?:nan|NaN|NAN)"
@@ -57,6 +58,7 @@ def find_lines(text: str) -> Lines:
 class _Builder:
     def __init__(self, text: str, lines: dict[Address, int] | None) -> None:
         self._events: Iterator[Any] = YAML(typ="safe").parse(text)
+        self._text = text
         self._lines = lines
         self._anchors: dict[str, tuple[object, int]] = {}  # the value, and how many it holds
         self._keys: dict[str, str] = {}  # one copy of each key's text
@@ -73,7 +75,7 @@ class _Builder:
                 if len(documents) > 1:
                     raise _fault(event, "holds a second document", "remove the --- between them")
         except YAMLError as error:
-            raise _syntax_fault(error) from None
+            raise _syntax_fault(error, self._text) from None
         except RecursionError:  # aliases of aliases
             raise Invalid("is nested too deeply") from None
         return documents[0] if documents else None
@@ -144,6 +146,8 @@ def _scalar(event: Any) -> str | None:
         return value
     if value in _NULLS:
         return None
+    if "\xa0" in value and _LOST_KEY.match(value):
+        raise _fault(event, "not valid YAML: a key is not set off by plain spaces")
     return _Bare(value) if _TYPED.fullmatch(value) else value
 
 
@@ -171,7 +175,7 @@ def _fault(event: Any, message: str, fix: str | None = None) -> Invalid:
     return Invalid(message, fix, event.start_mark.line + 1)
 
 
-def _syntax_fault(error: YAMLError) -> Invalid:
+def _syntax_fault(error: YAMLError, text: str) -> Invalid:
     mark = getattr(error, "problem_mark", None)
     if mark is None:
         return Invalid("not valid YAML: it holds a control character", "remove it")
@@ -180,5 +184,7 @@ def _syntax_fault(error: YAMLError) -> Invalid:
     start = getattr(error, "context_mark", None)
     if start and start.line != mark.line:
         reason += f", in what starts on line {start.line + 1}"
+    if re.match(r" *\t", "".join(text.split("\n")[mark.line : mark.line + 1])):
+        return Invalid("not valid YAML: it is indented with a tab", "use spaces", mark.line + 1)
     message = f"not valid YAML at column {mark.column + 1}: {reason}"
     return Invalid(message, _QUOTE_IT, mark.line + 1)
