@@ -1,0 +1,72 @@
+"""The `schedsup` command. Its modules import the engine on use, so that `--help` is quick."""
+
+from typing import Any
+
+import click
+
+from schedsup.cli.check import check
+from schedsup.cli.history import history
+from schedsup.cli.init import init
+from schedsup.cli.logs import logs
+from schedsup.cli.options import FAILED, INTERRUPTED, MISUSED, project_flags
+from schedsup.cli.output import say
+from schedsup.cli.preview import preview
+from schedsup.cli.run import run
+from schedsup.cli.status import status
+
+__all__ = ["main"]
+
+
+class _Main(click.Group):
+    """Turns the user's and the world's errors into exit codes. Our own keep their traceback."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except (Exception, KeyboardInterrupt, BaseExceptionGroup) as error:
+            code = _report(_sole(error))
+            if code is None:
+                raise
+        raise click.exceptions.Exit(code)
+
+
+def _sole(error: BaseException) -> BaseException:
+    """A nursery wraps even a single error in a group."""
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return error
+
+
+def _report(error: BaseException) -> int | None:
+    from schedsup.config import ConfigError
+    from schedsup_actors.errors import SchedsupError
+    from schedsup_actors.timing import TimingError
+
+    match error:
+        case KeyboardInterrupt():
+            return INTERRUPTED
+        case BrokenPipeError():
+            raise error  # click ends quietly, and keeps the last flush quiet too
+        case ConfigError():
+            say(str(error), err=True)
+            return MISUSED
+        case TimingError() | SchedsupError() | OSError():
+            say(f"Error: {error}", err=True)
+            return MISUSED if isinstance(error, TimingError) else FAILED
+    return None
+
+
+@click.group(
+    cls=_Main,
+    commands=[check, history, init, logs, preview, run, status],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="schedsup", message="schedsup %(version)s")
+@project_flags
+def main() -> None:
+    """A durable scheduler for AI-agent prompts and ordinary jobs.
+
+    Start with `schedsup init`, then `schedsup run`.
+    """

@@ -1,0 +1,34 @@
+"""`schedsup check`."""
+
+from pathlib import Path
+
+import click
+
+from schedsup.cli.options import MISUSED, json_option, project_options
+from schedsup.cli.output import print_json
+
+
+@click.command()
+@json_option
+@project_options
+def check(config: Path | None, state_dir: Path | None, as_json: bool) -> None:
+    """Validate the config, and show each schedule in words.
+
+    Lists every error at once. Neither reads nor writes the state.
+    """
+    from schedsup.cli.review import print_review, review
+    from schedsup.config import ConfigError
+    from schedsup.project import Project
+
+    try:
+        loaded = Project.locate(config, state_dir).load()
+    except ConfigError as error:
+        if not as_json:
+            raise
+        print_json({"ok": False, "problems": error.problems})
+        raise click.exceptions.Exit(MISUSED) from None
+    reviews = review(loaded)
+    if as_json:
+        print_json({"ok": True, "config": str(loaded.path), "schedules": reviews})
+    else:
+        print_review(loaded, reviews)

@@ -1,0 +1,70 @@
+"""`schedsup logs`."""
+
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from schedsup.cli.options import json_option, project_options
+from schedsup.cli.output import print_json
+
+if TYPE_CHECKING:
+    from schedsup.service import Service
+
+_POLL_S = 0.1
+# Every control character but tabs, line ends and the escapes that set a colour.
+_STEERING = re.compile(rb"\x1b(?!\[[0-9;]*m)|[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f]|\xc2[\x80-\x9f]")
+
+
+@click.command()
+@click.argument("ref", metavar="NAME|TICKET")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the run ends.")
+@json_option
+@project_options
+def logs(
+    config: Path | None, state_dir: Path | None, ref: str, follow: bool, as_json: bool
+) -> None:
+    """Print a run's output.
+
+    A schedule's NAME stands for its latest run.
+    """
+    from schedsup.connect import call
+    from schedsup.project import Project
+
+    output = bytearray()
+
+    async def read(service: "Service") -> str:
+        ticket = (await service.run(ref)).ticket or ref
+        await _copy(service, ticket, follow, output.extend if as_json else _write)
+        return ticket
+
+    ticket = call(Project.locate(config, state_dir), read)
+    if as_json:
+        print_json({"ticket": ticket, "output": output.decode(errors="replace")})
+
+
+async def _copy(
+    service: "Service", ticket: str, follow: bool, write: Callable[[bytes], None]
+) -> None:
+    import trio
+
+    offset = 0
+    while True:
+        chunk = await service.output(ticket, offset)
+        write(chunk.data)
+        offset = chunk.offset
+        if chunk.data:
+            continue
+        if chunk.done or not follow:
+            return
+        await trio.sleep(_POLL_S)
+
+
+def _write(data: bytes) -> None:
+    """Byte for byte, except that a job is not to steer the reader's terminal."""
+    if sys.stdout.isatty():
+        data = _STEERING.sub("\N{REPLACEMENT CHARACTER}".encode(), data)
+    click.echo(data, nl=False)

@@ -1,0 +1,57 @@
+import subprocess
+import sys
+from importlib.metadata import version
+
+import pytest
+
+from schedsup.cli.output import Column, _fit
+
+SCHEDSUP = [sys.executable, "-m", "schedsup"]
+
+
+def test_help_loads_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "schedsup", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "click" in loaded
+    assert not loaded & {"trio", "rich", "structlog", "pendulum", "httpx", "schedsup.config"}
+
+
+def test_version_is_the_packages(cli):
+    assert cli("--version").stdout == f"schedsup {version('schedsup')}\n"
+
+
+@pytest.mark.parametrize(
+    ("args", "written"),
+    [
+        ("init", "env.toml"),
+        ("-c before.toml init", "before.toml"),
+        ("init -c after.toml", "after.toml"),
+        ("-c before.toml init -c after.toml", "after.toml"),
+    ],
+)
+def test_a_flag_on_either_side_of_the_command_wins_over_the_variable(cli, project, args, written):
+    cli(*args.split(), SCHEDSUP_CONFIG="env.toml")
+    assert [path.name for path in project.iterdir()] == [written]
+
+
+def test_an_error_of_the_system_exits_1_with_its_reason(cli, project):
+    (project / "file").touch()
+    assert "Not a directory" in cli("init", "-c", "file/sub/a.toml", code=1).stderr
+
+
+def test_a_closed_pipe_ends_the_command_quietly():
+    command = [*SCHEDSUP, "next", "every 1s", "--count", "10000"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+@pytest.mark.parametrize(
+    ("room", "widths"),
+    [(120, {0: 30, 1: 50, 2: 26}), (80, {0: 30, 1: 20, 2: 26}), (60, {0: 30, 1: 28})],
+)
+def test_a_narrow_terminal_wraps_prose_then_drops_optional_columns(room, widths):
+    columns = [Column("NAME"), Column("WHY", wraps_at=20), Column("TICKET", optional=True)]
+    assert _fit(columns, {0: 30, 1: 50, 2: 26}, room) == widths
