@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 Mode = Literal["read-only", "ask", "auto", "yolo"]
+EndState = Literal["completed", "failed", "indeterminate"]
 Pairs = tuple[tuple[str, str], ...]
 
 

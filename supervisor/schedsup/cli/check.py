@@ -21,7 +21,7 @@ def check(config: Path | None, state_dir: Path | None, as_json: bool) -> None:
     from schedsup.project import Project
 
     try:
-        loaded = Project.locate(config, state_dir).load()
+        loaded = Project.locate(config, state_dir).require_config().load()
     except ConfigError as error:
         if not as_json:
             raise

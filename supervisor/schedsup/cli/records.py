@@ -21,6 +21,12 @@ _WORDS = {
     "overlap": "its session was busy",
     "coalesced": "a newer one took its place",
     "missed": "its time was missed",
+    "catch_up": "its turn in a catch-up",
+    "max_running": "max_running was reached",
+    "workers": "every Python worker was busy",
+    "removed": "the schedule was removed",
+    "disabled": "the schedule was disabled",
+    "rescheduled": "the schedule's time was changed",
     "timeout": "timed out",
     "shutdown": "schedsup was stopped",
 }

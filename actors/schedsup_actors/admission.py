@@ -1,0 +1,138 @@
+"""The admission actor: a loop of decide, commit, act, around the pure gate.
+
+All that arrives during one commit is decided in the next turn: that is the group commit.
+"""
+
+from itertools import count
+from typing import Any, NamedTuple
+
+import trio
+
+from schedsup_actors.channels import Reply, pending, send
+from schedsup_actors.clock import WallClock
+from schedsup_actors.errors import RequestError
+from schedsup_actors.journal import Commit
+from schedsup_actors.log import Log
+from schedsup_actors.messages import Await, Barrier, Decided, Due, Orders, Reports, Request
+from schedsup_actors.policy.gate import Gate
+from schedsup_actors.policy.ledger import Turn
+
+# A turn with this many records is part of a burst, and lesser work stands back for it.
+BURST_RECORDS = 8
+BURST_GAP_S = 0.02
+LAUNCH_GAP_S = 0.003
+
+
+class Ask(NamedTuple):
+    request: Request
+    reply: Reply[Any]
+
+
+class _Watch(NamedTuple):
+    until: str
+    reply: Reply[Any]
+    generation: int  # when its barrier left
+
+
+Inbound = Due | Reports | Barrier | Ask
+
+
+class Admission:
+    def __init__(
+        self,
+        gate: Gate,
+        wall: WallClock,
+        inbox: trio.MemoryReceiveChannel[Inbound],
+        journal: trio.MemorySendChannel[Commit],
+        workers: trio.MemorySendChannel[Orders],
+        schedules: trio.MemorySendChannel[Decided | Barrier],
+        log: Log,
+    ) -> None:
+        self._gate = gate
+        self._wall = wall
+        self._inbox = inbox
+        self._journal = journal
+        self._workers = workers
+        self._schedules = schedules
+        self._log = log
+        self._answers: list[tuple[Reply[Any], object]] = []
+        self._watches: list[_Watch] = []
+        self._travelling: dict[int, _Watch] = {}
+        self._barrier_ids = count()
+
+    async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
+        await self._act(self._gate.ledger.take())  # what recovery decided
+        task_status.started()
+        while True:
+            messages = await self._receive()
+            self._gate.set_time(int(self._wall()), trio.current_time())
+            for message in messages:
+                self._take(message)
+            self._gate.advance()
+            await self._act(self._gate.ledger.take())
+            await self._check_watches()
+
+    async def _receive(self) -> list[Inbound]:
+        messages = list(pending(self._inbox))
+        deadline_s = self._gate.next_turn_s
+        if messages or deadline_s <= trio.current_time():
+            await trio.lowlevel.checkpoint()
+        else:
+            with trio.move_on_at(deadline_s):
+                messages.append(await self._inbox.receive())
+        return [*messages, *pending(self._inbox)]
+
+    def _take(self, message: Inbound) -> None:
+        match message:
+            case Reports():
+                self._gate.on_reports(message)
+            case Due():
+                self._gate.on_due(message)
+            case Barrier(barrier_id):
+                self._watches.append(self._travelling.pop(barrier_id))
+            case Ask(request, reply):
+                self._answer(request, reply)
+
+    def _answer(self, request: Request, reply: Reply[Any]) -> None:
+        if isinstance(request, Await):
+            self._watches.append(_Watch(request.until, reply, -1))
+            return
+        try:
+            self._answers.append((reply, self._gate.on_request(request)))
+        except RequestError as error:
+            reply.fail(error)
+
+    async def _act(self, turn: Turn) -> None:
+        if len(turn.batch.records) >= BURST_RECORDS:
+            self._log.lull.disturb(BURST_GAP_S)
+        elif turn.orders and not self._log.lull.in_s:
+            self._log.lull.disturb(LAUNCH_GAP_S)
+        if turn.batch:
+            durable = Reply[None]()
+            await send(self._journal, Commit(turn.batch, durable))
+            await durable.wait()
+        if turn.orders:
+            await send(self._workers, Orders(turn.orders))
+        if turn.decided.wakes:
+            await send(self._schedules, turn.decided)
+        if turn.events:
+            self._log.extend(turn.events)
+        while self._answers:
+            reply, answer = self._answers.pop()
+            reply.give(answer)
+
+    async def _check_watches(self) -> None:
+        """All that is due is decided once a barrier has gone round with no wake behind it."""
+        gate = self._gate
+        watches, self._watches = self._watches, []
+        for watch in watches:
+            if watch.until == "armed" and watch.generation >= 0:
+                watch.reply.give(None)
+            elif watch.until == "idle" and not gate.is_idle:
+                self._watches.append(watch._replace(generation=-1))
+            elif watch.generation == gate.roster.generation or gate.running.stopping:
+                watch.reply.give(None)
+            else:
+                barrier = Barrier(next(self._barrier_ids))
+                self._travelling[barrier.id] = watch._replace(generation=gate.roster.generation)
+                await send(self._schedules, barrier)

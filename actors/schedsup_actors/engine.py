@@ -1,0 +1,123 @@
+"""One start of the actors, from recovery to their stop. They live and die together."""
+
+import secrets
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any, Protocol
+
+import trio
+from msgspec import Struct
+
+from schedsup_actors.admission import Admission, Ask, Inbound
+from schedsup_actors.channels import Reply
+from schedsup_actors.clock import Clock, WallClock, system_clock
+from schedsup_actors.definitions import Limits, Schedule
+from schedsup_actors.errors import Unavailable
+from schedsup_actors.jobs import Job
+from schedsup_actors.journal import Commit, Journal, Offload
+from schedsup_actors.log import Log
+from schedsup_actors.messages import Arm, Barrier, Decided, Disarm, Orders, Reports, Request
+from schedsup_actors.policy.gate import Gate, Stance
+from schedsup_actors.records import Record
+from schedsup_actors.schedule import Schedules
+from schedsup_actors.store import Store
+from schedsup_actors.supervision import ChildSpec, children
+
+
+class Workers(Protocol):
+    async def reap(self, runs: Sequence[Record]) -> None:
+        """End all that is left of these runs of an earlier start."""
+
+    async def run(
+        self,
+        jobs: list[Job],
+        orders: trio.MemoryReceiveChannel[Orders],
+        reports: trio.abc.SendChannel[Reports],
+        *,
+        task_status: trio.TaskStatus[None],
+    ) -> None:
+        """Get ready for `jobs`, then carry out orders. When cancelled, end every run."""
+
+
+class World(Struct, frozen=True):
+    """All that the engine touches outside itself."""
+
+    store: Store
+    workers: Callable[[str], Workers]  # given the engine's ID
+    wall: WallClock = system_clock
+    offload: Offload = trio.to_thread.run_sync
+    capacity: int = 256  # of each channel
+
+
+class Engine:
+    def __init__(self, world: World, limits: Limits, stance: Stance, log: Log) -> None:
+        self.id = secrets.token_hex(4)
+        self._world = world
+        self._limits = limits
+        self._stance = stance
+        self._log = log
+        self._requests, self._inbox = trio.open_memory_channel[Inbound](world.capacity)
+        self._unanswered: set[Reply[Any]] = set()
+        self._clock: Clock | None = None
+
+    @property
+    def next_wake_ms(self) -> int | None:
+        return self._clock.alarms.next_ms() if self._clock else None
+
+    async def ask(self, request: Request) -> Any:
+        """The answer comes once the request's effects are durable."""
+        reply = Reply[Any]()
+        self._unanswered.add(reply)
+        try:
+            await self._requests.send(Ask(request, reply))
+            return await reply.wait()
+        except trio.BrokenResourceError:
+            raise _stopped() from None
+        finally:
+            self._unanswered.discard(reply)
+
+    @asynccontextmanager
+    async def running(self, schedules: Collection[Schedule]) -> AsyncIterator[None]:
+        try:
+            async with children(await self._assemble(schedules)):
+                yield
+        finally:
+            self._inbox.close()
+            for reply in self._unanswered:
+                reply.fail(_stopped())
+
+    async def _assemble(self, schedules: Collection[Schedule]) -> list[ChildSpec]:
+        world, log, wall = self._world, self._log, self._world.wall
+        snapshot = await world.offload(world.store.claim, self.id)
+        workers = world.workers(self.id)
+        await workers.reap([run for run in snapshot.open_records if run.state == "running"])
+
+        to_journal, commits = trio.open_memory_channel[Commit](world.capacity)
+        to_workers, orders = trio.open_memory_channel[Orders](world.capacity)
+        to_clock, arms = trio.open_memory_channel[Arm | Disarm | Barrier](world.capacity)
+        to_schedules, wakes = trio.open_memory_channel[Decided | Barrier](world.capacity)
+        journal = Journal(
+            world.store, self.id, commits, world.offload, wall, self._limits, log.lull
+        )
+        self._clock = Clock(wall, arms, self._requests, log, held=self._stance.clock_held)
+        jobs = [schedule.job for schedule in schedules if schedule.enabled]
+
+        async def admit(*, task_status: trio.TaskStatus[None]) -> None:
+            gate = Gate(snapshot, self.id, self._limits, self._stance)
+            gate.set_time(int(wall()), trio.current_time())
+            gate.recover(snapshot.open_records, schedules)
+            actor = Admission(gate, wall, self._inbox, to_journal, to_workers, to_schedules, log)
+            await actor.run(task_status=task_status)
+
+        return [
+            ChildSpec("journal", journal.run),
+            ChildSpec("workers", partial(workers.run, jobs, orders, self._requests)),
+            ChildSpec("clock", self._clock.run),
+            ChildSpec("schedules", Schedules(wall, wakes, to_clock, log.lull, log).run),
+            ChildSpec("admission", admit),
+        ]
+
+
+def _stopped() -> Unavailable:
+    return Unavailable("the scheduler stopped or restarted before it could answer")

@@ -1,0 +1,83 @@
+"""The journal actor: makes batches durable, off the event loop, and sweeps out old history."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import trio
+
+from schedsup_actors.channels import Lull, Reply
+from schedsup_actors.clock import WallClock
+from schedsup_actors.definitions import Limits
+from schedsup_actors.records import Batch
+from schedsup_actors.store import SWEEP_ROWS, Store
+
+T = TypeVar("T")
+
+# Each record written pays for the sweep to look at this many, so that sweeping keeps up.
+SWEPT_PER_WRITE = 2
+MAX_SWEEP_DEBT = 1_000_000
+SWEEP_GAP_S = 0.01
+SWEEP_AFTER_WRITE_S = 2.0
+SWEEP_WHEN_IDLE_S = 60.0
+
+
+class Offload(Protocol):
+    """Runs a blocking call without blocking the event loop."""
+
+    def __call__(self, function: Callable[..., T], /, *args: Any) -> Awaitable[T]: ...
+
+
+class Commit(NamedTuple):
+    batch: Batch
+    reply: Reply[None]
+
+
+class Journal:
+    """A failed write is never retried, since what it left on disk is unknown: the error escapes."""
+
+    def __init__(
+        self,
+        store: Store,
+        fence: str,
+        inbox: trio.MemoryReceiveChannel[Commit],
+        offload: Offload,
+        wall: WallClock,
+        limits: Limits,
+        lull: Lull,
+    ) -> None:
+        self._store = store
+        self._fence = fence
+        self._inbox = inbox
+        self._offload = offload
+        self._wall = wall
+        self._limits = limits
+        self._lull = lull
+        self._debt = 0
+        self._swept_s = trio.current_time()
+
+    async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
+        task_status.started()
+        while True:
+            commit = None
+            with trio.move_on_at(self._next_sweep_s()):
+                commit = await self._inbox.receive()
+            if commit is None:
+                await self.sweep()
+                continue
+            await self._offload(self._store.commit, commit.batch, self._fence)
+            commit.reply.give(None)
+            self._debt += SWEPT_PER_WRITE * len(commit.batch.records)
+
+    def _next_sweep_s(self) -> float:
+        if self._debt > MAX_SWEEP_DEBT:
+            return self._swept_s + SWEEP_GAP_S
+        wait_s = SWEEP_AFTER_WRITE_S if self._debt else SWEEP_WHEN_IDLE_S
+        due_s = self._swept_s + (0 if self._debt >= SWEEP_ROWS else wait_s)
+        return max(due_s, trio.current_time() + self._lull.in_s + SWEEP_GAP_S)
+
+    async def sweep(self) -> None:
+        limits = self._limits
+        before_ms = int(self._wall()) - limits.history_age_ms
+        await self._offload(self._store.sweep, before_ms, limits.history_records)
+        self._debt = max(0, self._debt - SWEEP_ROWS)
+        self._swept_s = trio.current_time()

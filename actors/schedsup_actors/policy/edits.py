@@ -1,0 +1,125 @@
+"""What a new, changed or removed definition does to a schedule's cursor."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from schedsup_actors.definitions import Schedule
+from schedsup_actors.policy.missed import deadline_ms, series_of
+from schedsup_actors.records import Cursor
+from schedsup_actors.timing import At, Cron, Interval, Reboot, format_instant, parse_when
+
+FLOOR_AHEAD_MS = 3_600_000
+
+
+class Dropped(NamedTuple):
+    first_ms: int
+    instants: int
+
+
+def breach(cursor: Cursor, schedule: Schedule | None) -> str | None:
+    """Why what waits under this cursor may not run under this definition, if it may not."""
+    if schedule is None:
+        return "removed"
+    if cursor.paused or not schedule.enabled:
+        return "disabled"
+    same_zone = (schedule.timezone, schedule.dst) == (cursor.timezone, cursor.dst)
+    return None if same_zone and _same_when(cursor, schedule) else "rescheduled"
+
+
+def _same_when(cursor: Cursor, schedule: Schedule) -> bool:
+    """By meaning: to respell `@daily` as `0 0 * * *` is no edit."""
+    when = schedule.when
+    return cursor.when == when.text or parse_when(cursor.when, dialect="supercronic") == when
+
+
+def first_cursor(schedule: Schedule, now_ms: int) -> Cursor:
+    """The cursor of a schedule that has never been seen."""
+    when = schedule.when
+    runs_now = schedule.rules.first_run == "now" and isinstance(when, Cron | Interval)
+    cursor = Cursor(
+        schedule.name,
+        schedule.origin,
+        when.text,
+        schedule.timezone,
+        schedule.dst,
+        anchor_ms=now_ms,
+        floor_ms=now_ms,
+        extra_ms=now_ms if runs_now and schedule.enabled else None,
+        active=schedule.enabled,
+    )
+    return _open_for_at(schedule, cursor, 0, now_ms)
+
+
+def reconcile(cursor: Cursor, schedule: Schedule, now_ms: int) -> Cursor:
+    """A changed timing counts from now, and disabled time is not missed time."""
+    if cursor.absent_ms is not None or cursor.origin != schedule.origin:
+        cursor = replace(cursor, absent_ms=None, origin=schedule.origin)
+    reason = breach(cursor, schedule)
+    if reason == "disabled":
+        return replace(cursor, active=False, extra_ms=None)
+    if reason is None and cursor.active:
+        return cursor
+    restarted = replace(cursor, active=True, extra_ms=None, floor_ms=max(cursor.floor_ms, now_ms))
+    if reason is None:
+        return restarted
+    restarted = replace(
+        restarted,
+        when=schedule.when.text,
+        timezone=schedule.timezone,
+        dst=schedule.dst,
+        anchor_ms=cursor.anchor_ms if _same_when(cursor, schedule) else now_ms,
+    )
+    return _open_for_at(schedule, restarted, cursor.floor_ms, now_ms)
+
+
+def _open_for_at(schedule: Schedule, cursor: Cursor, decided_ms: int, now_ms: int) -> Cursor:
+    """An `at` that has only just passed when it is first seen still runs."""
+    instant_ms = _past_at_ms(schedule, cursor, decided_ms, now_ms)
+    if instant_ms is None or now_ms > deadline_ms(schedule.rules, instant_ms):
+        return cursor
+    return replace(cursor, floor_ms=instant_ms - 1)
+
+
+def lapsed_at(
+    schedule: Schedule, before: Cursor | None, after: Cursor, now_ms: int
+) -> Dropped | None:
+    """An `at` that was already too late when it was first seen."""
+    if before is not None and breach(before, schedule) != "rescheduled":
+        return None
+    instant_ms = _past_at_ms(schedule, after, 0, now_ms)
+    return None if instant_ms is None or instant_ms > after.floor_ms else Dropped(instant_ms, 1)
+
+
+def _past_at_ms(schedule: Schedule, cursor: Cursor, after_ms: int, now_ms: int) -> int | None:
+    if not (isinstance(schedule.when, At) and cursor.active):
+        return None
+    instant_ms = series_of(schedule, cursor).before(now_ms)
+    return instant_ms if instant_ms is not None and instant_ms > after_ms else None
+
+
+def undecided(schedule: Schedule, cursor: Cursor, now_ms: int) -> Dropped | None:
+    """The occurrences that were due, but not yet decided, when an edit overtook them."""
+    if not cursor.active:
+        return None
+    instants = series_of(schedule, cursor)
+    first_ms = instants.after(cursor.floor_ms)
+    due = 0 if first_ms is None or first_ms > now_ms else instants.count(cursor.floor_ms, now_ms)
+    if cursor.extra_ms is not None:
+        return Dropped(cursor.extra_ms, due + 1)
+    return Dropped(first_ms, due) if first_ms is not None and due else None
+
+
+def on_boot(schedule: Schedule, cursor: Cursor, now_ms: int) -> Cursor:
+    if isinstance(schedule.when, Reboot) and cursor.active:
+        return replace(cursor, extra_ms=now_ms)
+    return cursor
+
+
+def explain_floor(cursor: Cursor) -> str:
+    """For a floor that is more than `FLOOR_AHEAD_MS` ahead of the clock."""
+    return (
+        f"{cursor.name} will not run until after {format_instant(cursor.floor_ms)}, since the"
+        " clock has already shown that time. If it was wrong then, run"
+        f" `schedsup schedule reset {cursor.name}`"
+    )

@@ -1,0 +1,168 @@
+"""Admission as a state machine: messages and the time go in, a turn's effects come out."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Collection, Iterable
+from itertools import count
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from schedsup_actors.definitions import Limits, Origin, Schedule
+from schedsup_actors.errors import RequestError
+from schedsup_actors.messages import Arm, Cancel, Define, Due, Reports, Stop, Warm
+from schedsup_actors.policy.lanes import Lanes
+from schedsup_actors.policy.ledger import Ledger
+from schedsup_actors.policy.overlap import Verdict
+from schedsup_actors.policy.roster import Roster
+from schedsup_actors.policy.running import Running
+from schedsup_actors.records import Record, Snapshot, Source
+from schedsup_actors.wire import Finished, Output, Returned, Started
+
+# Decisions in one commit: the first runs of a burst start while the rest are written.
+SLICE = 500
+# While runs end this often, a burst waits undecided for room instead of being written twice.
+FLOWING_S = 0.05
+MAX_UNDECIDED_MS = 5000
+
+_MISSED = Verdict("skipped", "missed")
+
+
+class Stance(Struct, frozen=True):
+    """The ways in which one start of the engine differs from another."""
+
+    source: Source = "timer"
+    boot: bool = True  # @reboot schedules fire
+    clock_held: bool = False
+    complete: frozenset[Origin] = frozenset({"config"})  # a schedule not given was removed
+
+    def restarted(self) -> "Stance":
+        return replace(self, boot=False)
+
+
+class Gate:
+    def __init__(self, snapshot: Snapshot, owner: str, limits: Limits, stance: Stance) -> None:
+        self._schedules: dict[str, Schedule] = {}
+        self.ledger = Ledger(snapshot.cursors, count(snapshot.next_id), owner)
+        self.running = Running(self.ledger, clock_held=stance.clock_held)
+        self.lanes = Lanes(self.ledger, self.running, self._schedules, limits)
+        self.roster = Roster(self.ledger, self.lanes, self._schedules, stance.source)
+        self.undecided: deque[Arm] = deque()
+        self._limits = limits
+        self._stance = stance
+        self._flowed_s = -math.inf
+        self._on_report: dict[type, Callable[[Any], None]] = {
+            Started: self.running.on_started,
+            Output: self.running.on_output,
+            Finished: self.running.on_finished,
+            Returned: self.lanes.on_returned,
+        }
+
+    def set_time(self, now_ms: int, monotonic_s: float) -> None:
+        self.ledger.now_ms, self.ledger.monotonic_s = now_ms, monotonic_s
+
+    def recover(self, open_records: Iterable[Record], schedules: Collection[Schedule]) -> None:
+        """Start from what an earlier engine left. Its processes must be gone by now."""
+        for record in open_records:
+            if record.state == "running":
+                lost = replace(record, state="indeterminate", error_code="supervisor_lost")
+                self.ledger.write(lost, "run.finished")
+            else:
+                self.roster.hold(record)
+        self.roster.define(schedules, boot=self._stance.boot)
+        give_up_ms = self.ledger.now_ms - self._limits.history_age_ms
+        self.roster.note_absences(self._stance.complete, give_up_ms)
+
+    def on_due(self, message: Due) -> None:
+        self.undecided.extend(message.arms)
+
+    def on_reports(self, message: Reports) -> None:
+        handlers = self._on_report
+        for report in message.reports:
+            handlers[type(report)](report)
+
+    def on_request(self, request: Define | Cancel | Stop) -> object:
+        """Raises RequestError, having changed nothing."""
+        match request:
+            case Define(schedules, removed):
+                for name in removed:
+                    self.roster.remove(name)
+                self.roster.define(schedules, boot=False)
+                self.ledger.orders.append(Warm([s.job for s in schedules if s.enabled]))
+                return None
+            case Cancel(record_id):
+                return self._cancel(record_id)
+            case Stop(runs):
+                return self._stop(cancel=runs == "cancel")
+
+    def _cancel(self, record_id: int) -> Record:
+        if (run := self.running.runs.get(record_id)) is not None:
+            self.running.cancel(run, "cancelled")
+            return run.record
+        for lane, record in self.lanes.queues:
+            if record.id == record_id:
+                return self.ledger.skip(self.lanes.queues.remove(lane, record), "cancelled")
+        raise RequestError("that run has already ended", code="run_ended")
+
+    def _stop(self, *, cancel: bool) -> list[Record]:
+        self.running.stop()
+        runs = list(self.running.runs.values())
+        for run in runs if cancel else ():
+            self.running.cancel(run, "shutdown")
+        return [run.record for run in runs]
+
+    def advance(self) -> None:
+        """Do one slice of what has become possible."""
+        self.running.ring()
+        if self.running.stopping:
+            self.undecided.clear()  # their cursors have not moved: the next start finds them
+            return
+        orders, freed = len(self.ledger.orders), bool(self.running.freed)
+        self.lanes.release(SLICE)
+        most = SLICE - (len(self.ledger.orders) - orders)
+        if freed or self.lanes.room > 0:
+            self._flowed_s = self.ledger.monotonic_s
+        if self._waits_for_room():
+            most = min(most, self.lanes.room)
+        for _ in range(min(most, len(self.undecided))):
+            self._decide(self.undecided.popleft())
+
+    def _waits_for_room(self) -> bool:
+        return (
+            bool(self.undecided)
+            and not self.lanes.ready
+            and self.ledger.monotonic_s < self._flowed_s + FLOWING_S
+            and self.ledger.now_ms < self.undecided[0].fire_ms + MAX_UNDECIDED_MS
+        )
+
+    @property
+    def is_idle(self) -> bool:
+        """Nothing runs, and nothing is about to."""
+        starting = self.undecided or self.lanes.queues.lines
+        return not self.running.runs and (self.running.stopping or not starting)
+
+    @property
+    def next_turn_s(self) -> float:
+        """When to advance again if no message comes, on the monotonic clock."""
+        alarm_s, lanes = self.running.alarm_s, self.lanes
+        if self.running.stopping or not (self.undecided or lanes.ready):
+            return alarm_s
+        if lanes.room > 0 or (self.undecided and not self._waits_for_room()):
+            return -math.inf
+        return min(alarm_s, self._flowed_s + FLOWING_S) if self.undecided else alarm_s
+
+    def _decide(self, arm: Arm) -> None:
+        ledger, name, source = self.ledger, arm.name, self._stance.source
+        if self.roster.generations.get(name) != arm.generation:
+            return
+        if ledger.now_ms >= arm.stale_ms:
+            self.roster.wake(name)
+            return
+        schedule = self._schedules[name]
+        if arm.dropped:
+            ledger.add(schedule, arm.dropped_ms, source, _MISSED, arm.dropped)
+        for instant_ms in arm.instants:
+            self.lanes.admit(schedule, instant_ms, source, arm.catching_up)
+        ledger.move(replace(ledger.cursors[name], floor_ms=arm.floor_ms, extra_ms=None))
+        self.roster.wake(name, arm.next_ms)

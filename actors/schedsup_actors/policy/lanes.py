@@ -1,0 +1,127 @@
+"""One run at a time in each lane, and no more than `max_running` in all."""
+
+from collections import deque
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from schedsup_actors.definitions import Limits, Schedule
+from schedsup_actors.jobs import Python
+from schedsup_actors.policy.ledger import Ledger
+from schedsup_actors.policy.missed import MAX_CATCH_UP
+from schedsup_actors.policy.overlap import (
+    START,
+    WAIT_FOR_TURN,
+    Verdict,
+    judge,
+    waited_too_long,
+)
+from schedsup_actors.policy.queues import Queues
+from schedsup_actors.policy.running import Running
+from schedsup_actors.policy.runs import Phase
+from schedsup_actors.records import Record, Source
+from schedsup_actors.wire import ABORTED, Finished, Returned
+
+
+class Lanes:
+    def __init__(
+        self, ledger: Ledger, running: Running, schedules: Mapping[str, Schedule], limits: Limits
+    ) -> None:
+        self.queues = Queues()
+        self.ready: deque[str] = deque()  # lanes that may have a run waiting only for room
+        self._parked: deque[str] = deque()  # those that wait only for a Python worker
+        self._python_is_full = False
+        self._ledger = ledger
+        self._running = running
+        self._schedules = schedules
+        self._limits = limits
+
+    @property
+    def room(self) -> int:
+        return self._limits.max_running - len(self._running.runs)
+
+    def _has_worker_for(self, schedule: Schedule) -> bool:
+        """Short Python runs are admitted ahead of their workers; long ones wait here, on disk."""
+        return not (
+            self._python_is_full
+            and type(schedule.job.runner) is Python
+            and self._running.python_runs >= self._limits.max_python_workers
+        )
+
+    def admit(
+        self, schedule: Schedule, instant_ms: int, source: Source, catching_up: bool = False
+    ) -> Record:
+        """Start, queue or drop an occurrence."""
+        lane = schedule.lane
+        busy = lane in self._running.lanes or lane in self.queues.lines
+        room = self.room > 0 and not self.ready and self._has_worker_for(schedule)
+        verdict = judge(schedule.rules.overlap, busy, room, catching_up)
+        if verdict is WAIT_FOR_TURN and self.queues.catching_up[schedule.name] > MAX_CATCH_UP:
+            verdict = Verdict("skipped", "missed")
+        record = self._ledger.add(schedule, instant_ms, source, verdict)
+        if verdict is START:
+            self._running.start(record, schedule, lane)
+        elif verdict.disposition == "queued":
+            self.enqueue(lane, record)
+        return record
+
+    def enqueue(self, lane: str, record: Record, *, front: bool = False) -> None:
+        if lane not in self._running.lanes and lane not in self.queues.lines:
+            self.ready.append(lane)
+        if (older := self.queues.push(lane, record, front=front)) is not None:
+            self._ledger.skip(older, "coalesced")
+
+    def release(self, most: int) -> None:
+        """Start what waits, oldest first, while there is room."""
+        freed, lines = self._running.freed, self.queues.lines
+        if lines:
+            self.ready.extend(lane for lane in freed if lane in lines)
+        freed.clear()
+        free_workers = self._limits.max_python_workers - self._running.python_runs
+        for _ in range(min(free_workers, len(self._parked))):
+            self.ready.append(self._parked.popleft())
+        for _ in range(most):
+            if not self.ready or self.room <= 0:
+                break
+            self._release_first(self.ready.popleft())
+        if not self._parked and not self.ready:
+            self._python_is_full = False
+
+    def _release_first(self, lane: str) -> None:
+        while lane in self.queues.lines and lane not in self._running.lanes:
+            record = self.queues.first(lane)
+            schedule = self._schedules[record.schedule]
+            if waited_too_long(schedule.rules, record, self._ledger.now_ms):
+                self._ledger.skip(self.queues.remove(lane, record), "missed")
+            elif self._has_worker_for(schedule):
+                self._start(self.queues.remove(lane, record), schedule)
+            else:
+                self._parked.append(lane)
+                return
+
+    def _start(self, record: Record, schedule: Schedule) -> None:
+        record = replace(
+            record,
+            session=schedule.session or schedule.name,
+            disposition="admitted",
+            state="running",
+            owner=self._ledger.owner,
+            reason=None,
+        )
+        self._running.start(self._ledger.write(record), schedule, schedule.lane)
+
+    def on_returned(self, report: Returned) -> None:
+        run = self._running.runs[report.id]
+        self._python_is_full = True
+        if run.phase is not Phase.ACTIVE:
+            self._running.on_finished(Finished(report.id, "failed", ABORTED))
+        elif run.attempts > 1 or self._schedules.get(run.record.schedule) is not run.schedule:
+            self._running.launch(run)  # it cannot go back to being an occurrence that waits
+        else:
+            self._running.forget(run)
+            # Where others of its schedule wait behind it, it must not coalesce with them.
+            reason = WAIT_FOR_TURN.reason if run.lane in self.queues.lines else "workers"
+            record = replace(
+                run.record, disposition="queued", reason=reason, state=None, owner=None
+            )
+            self.enqueue(run.lane, self._ledger.write(record, "trigger.queued"), front=True)

@@ -1,0 +1,99 @@
+"""The books of one turn of admission: what to write, and what may follow once it is written."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from schedsup_actors.definitions import Schedule
+from schedsup_actors.messages import Decided, Event, Wake, Warm
+from schedsup_actors.policy.missed import NEVER_MS
+from schedsup_actors.policy.overlap import START, Verdict
+from schedsup_actors.records import Batch, Cursor, Record, Source
+from schedsup_actors.wire import Abort, Launch
+
+_EVENTS = {
+    "queued": "trigger.queued",
+    "skipped": "trigger.skipped",
+    "rejected": "trigger.rejected",
+}
+
+
+class Turn(Struct, frozen=True):
+    """Nothing else in it may be acted on before its batch is durable."""
+
+    batch: Batch
+    orders: list[Launch | Abort | Warm]
+    decided: Decided
+    events: list[Event]
+
+
+class Ledger:
+    def __init__(self, cursors: dict[str, Cursor], ids: Iterator[int], owner: str) -> None:
+        self.cursors = cursors
+        self.owner = owner
+        self.now_ms = 0
+        self.monotonic_s = 0.0
+        self._ids = ids
+        self._turn_page()
+
+    def _turn_page(self) -> None:
+        self.orders: list[Launch | Abort | Warm] = []
+        self.events: list[Event] = []
+        self.records: dict[int, Record] = {}
+        self._cursors: dict[str, Cursor] = {}
+        self._wakes: list[Wake] = []
+        self._needed_ms = NEVER_MS
+
+    def take(self) -> Turn:
+        batch = Batch(list(self.records.values()), list(self._cursors.values()))
+        turn = Turn(batch, self.orders, Decided(self._wakes, self._needed_ms), self.events)
+        self._turn_page()
+        return turn
+
+    def move(self, cursor: Cursor) -> None:
+        self.cursors[cursor.name] = self._cursors[cursor.name] = cursor
+
+    def wake(self, wake: Wake, needed_ms: int) -> None:
+        self._wakes.append(wake)
+        if needed_ms < self._needed_ms:
+            self._needed_ms = needed_ms
+
+    def add(
+        self,
+        schedule: Schedule,
+        scheduled_ms: int,
+        source: Source,
+        verdict: Verdict,
+        count: int | None = None,
+    ) -> Record:
+        """Open the record of an occurrence."""
+        name, started = schedule.name, verdict is START
+        cursor = self.cursors[name]
+        record = Record(
+            next(self._ids),
+            cursor.last_id,
+            cursor.seq + 1,
+            name,
+            schedule.session or name,
+            scheduled_ms,
+            self.now_ms,
+            source,
+            verdict.disposition,
+            "running" if started else None,
+            self.owner if started else None,
+            verdict.reason,
+            count,
+        )
+        self.move(replace(cursor, last_id=record.id, seq=record.seq))
+        return self.write(record, _EVENTS.get(verdict.disposition))
+
+    def write(self, record: Record, event: str | None = None) -> Record:
+        self.records[record.id] = record
+        if event is not None:
+            self.events.append((event, record, None))
+        return record
+
+    def skip(self, record: Record, reason: str) -> Record:
+        """Close the record of an occurrence that was waiting."""
+        return self.write(replace(record, disposition="skipped", reason=reason), _EVENTS["skipped"])

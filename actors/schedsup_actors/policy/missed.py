@@ -1,0 +1,130 @@
+"""What a schedule does next: which occurrences are on time, and what becomes of missed ones."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import TypeVar
+
+from schedsup_actors.definitions import CatchUp, Rules, Schedule
+from schedsup_actors.messages import Arm
+from schedsup_actors.records import Cursor
+from schedsup_actors.timing import Series, jitter_ms, series
+
+T = TypeVar("T")
+
+TOLERANCE_MS = 1000
+MAX_CATCH_UP = 1000
+MAX_CATCH_UP_NUMBER = 24
+NEVER_MS = 2**62
+
+
+def catch_up(missed: Sequence[T], policy: CatchUp, *, followed: bool = False) -> list[T]:
+    """Which of the missed occurrences run, oldest first.
+
+    `followed` says that an occurrence that is on time comes after them.
+    """
+    if policy == "once":
+        return [] if followed else list(missed[-1:])
+    return list(missed[: _most(policy)])
+
+
+def _most(policy: CatchUp) -> int:
+    if isinstance(policy, int) and 1 <= policy <= MAX_CATCH_UP_NUMBER:
+        return policy
+    if policy not in ("skip", "all"):
+        raise ValueError(f"catch_up is skip, once, all or 1 to {MAX_CATCH_UP_NUMBER}")
+    return MAX_CATCH_UP if policy == "all" else 0
+
+
+def series_of(schedule: Schedule, cursor: Cursor) -> Series:
+    return series(schedule.when, schedule.timezone, schedule.dst, cursor.anchor_ms)
+
+
+def deadline_ms(rules: Rules, instant_ms: int) -> int:
+    """The last moment at which an occurrence is within `max_delay`."""
+    return instant_ms + rules.max_delay_ms + TOLERANCE_MS
+
+
+def _jitter_limit_ms(rules: Rules) -> int:
+    return min(rules.jitter_ms, rules.max_delay_ms)
+
+
+def _fire_ms(schedule: Schedule, instant_ms: int) -> int:
+    return instant_ms + jitter_ms(schedule.name, instant_ms, _jitter_limit_ms(schedule.rules))
+
+
+def plan(schedule: Schedule, cursor: Cursor, generation: int, now_ms: int) -> Arm | None:
+    """The schedule's next decision, or None if it has no more."""
+    if not cursor.active:
+        return None
+    name, rules, floor_ms = schedule.name, schedule.rules, cursor.floor_ms
+    if (extra_ms := cursor.extra_ms) is not None:
+        return Arm(
+            name, generation, _fire_ms(schedule, extra_ms), NEVER_MS, floor_ms, 0, (extra_ms,)
+        )
+    instants = series_of(schedule, cursor)
+    first_ms = instants.after(floor_ms)
+    if first_ms is None:
+        return None
+    next_ms = _after(instants, first_ms)
+    # A successor is due only when its whole jitter is over, so jitter alone never causes a miss.
+    stale_ms = min(next_ms + _jitter_limit_ms(rules), deadline_ms(rules, first_ms) + 1)
+    if now_ms >= stale_ms:
+        return _plan_catch_up(schedule, instants, floor_ms, generation, now_ms)
+    fire_ms = _fire_ms(schedule, first_ms)
+    return Arm(name, generation, fire_ms, stale_ms, first_ms, next_ms, (first_ms,))
+
+
+def _plan_catch_up(
+    schedule: Schedule, instants: Series, floor_ms: int, generation: int, now_ms: int
+) -> Arm:
+    rules = schedule.rules
+    missed_until_ms = _missed_until_ms(rules, instants, now_ms)
+    follower_ms = _after(instants, missed_until_ms)
+    follower = (follower_ms,) if follower_ms <= now_ms else ()
+    candidates = _candidates(rules, instants, floor_ms, missed_until_ms, now_ms)
+    chosen = catch_up(candidates, rules.catch_up, followed=bool(follower))
+    taken = set(chosen)
+    fire_ms = max([now_ms, *(_fire_ms(schedule, ms) for ms in follower)])
+    new_floor_ms = follower_ms if follower else instants.before(missed_until_ms) or floor_ms
+    return Arm(
+        schedule.name,
+        generation,
+        fire_ms,
+        # Not when the successor is due: an overloaded engine would plan again for ever.
+        stale_ms=deadline_ms(rules, fire_ms) + 1,
+        floor_ms=new_floor_ms,
+        next_ms=_after(instants, new_floor_ms),
+        instants=(*chosen, *follower),
+        catching_up=bool(chosen),
+        dropped_ms=next((ms for ms in _walk(instants, floor_ms, now_ms) if ms not in taken), 0),
+        dropped=instants.count(floor_ms, missed_until_ms) - len(chosen),
+    )
+
+
+def _missed_until_ms(rules: Rules, instants: Series, now_ms: int) -> int:
+    """Every occurrence at or before this moment is missed, and no later one is."""
+    too_late_ms = now_ms - deadline_ms(rules, 0) - 1
+    latest_due_ms = instants.before(now_ms - _jitter_limit_ms(rules))
+    return too_late_ms if latest_due_ms is None else max(too_late_ms, latest_due_ms - 1)
+
+
+def _candidates(
+    rules: Rules, instants: Series, after_ms: int, until_ms: int, now_ms: int
+) -> list[int]:
+    """The few missed occurrences that the policy could choose, out of perhaps millions."""
+    if rules.catch_up_within_ms is not None:
+        after_ms = max(after_ms, now_ms - rules.catch_up_within_ms - 1)
+    if rules.catch_up == "once":
+        latest_ms = instants.before(until_ms)
+        return [latest_ms] if latest_ms is not None and latest_ms > after_ms else []
+    return list(islice(_walk(instants, after_ms, until_ms), _most(rules.catch_up)))
+
+
+def _walk(instants: Series, after_ms: int, until_ms: int) -> Iterator[int]:
+    while (after_ms := _after(instants, after_ms)) <= until_ms:
+        yield after_ms
+
+
+def _after(instants: Series, after_ms: int) -> int:
+    instant_ms = instants.after(after_ms)
+    return NEVER_MS if instant_ms is None else instant_ms

@@ -1,0 +1,63 @@
+"""The occurrences that wait, in one line for each lane."""
+
+from collections import Counter, OrderedDict
+from collections.abc import Iterator
+
+from schedsup_actors.policy.overlap import WAIT_FOR_TURN
+from schedsup_actors.records import Record
+
+
+class Queues:
+    """A schedule has one place in its lane's line, and one more for each run of a catch-up."""
+
+    def __init__(self) -> None:
+        self.lines: dict[str, OrderedDict[str | int, Record]] = {}
+        self.catching_up: Counter[str] = Counter()
+
+    def __iter__(self) -> Iterator[tuple[str, Record]]:
+        return ((lane, record) for lane, line in self.lines.items() for record in line.values())
+
+    def push(self, lane: str, record: Record, *, front: bool = False) -> Record | None:
+        """Returns the occurrence that this one coalesced with; the newer of the two is kept.
+
+        It inherits the older one's place. Sent to the back, a frequent schedule would starve.
+        """
+        if (line := self.lines.get(lane)) is None:
+            line = self.lines[lane] = OrderedDict()
+        key = _key(record)
+        if key == record.id:
+            self.catching_up[record.schedule] += 1
+        other = line.get(key)
+        if other is not None and other.id > record.id:
+            record, other = other, record
+        line[key] = record
+        if front:
+            line.move_to_end(key, last=False)
+        return other
+
+    def first(self, lane: str) -> Record:
+        return next(iter(self.lines[lane].values()))
+
+    def remove(self, lane: str, record: Record) -> Record:
+        line, key = self.lines[lane], _key(record)
+        del line[key]
+        if not line:
+            del self.lines[lane]
+        if key == record.id:
+            self.catching_up[record.schedule] -= 1
+            if not self.catching_up[record.schedule]:
+                del self.catching_up[record.schedule]
+        return record
+
+    def remove_schedule(self, lane: str, name: str) -> list[Record]:
+        if (line := self.lines.get(lane)) is None:
+            return []
+        if name in self.catching_up:
+            found = [record for record in line.values() if record.schedule == name]
+        else:
+            found = [line[name]] if name in line else []
+        return [self.remove(lane, record) for record in found]
+
+
+def _key(record: Record) -> str | int:
+    return record.id if record.reason == WAIT_FOR_TURN.reason else record.schedule

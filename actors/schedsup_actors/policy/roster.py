@@ -1,0 +1,110 @@
+"""The schedules in force, and how edits reach their cursors and whatever waits."""
+
+from collections.abc import Collection, Iterable
+
+from msgspec.structs import replace
+
+from schedsup_actors.definitions import Origin, Schedule
+from schedsup_actors.messages import Wake
+from schedsup_actors.policy import edits
+from schedsup_actors.policy.lanes import Lanes
+from schedsup_actors.policy.ledger import Ledger
+from schedsup_actors.policy.overlap import Verdict
+from schedsup_actors.records import Cursor, Record, Source
+
+
+class Roster:
+    def __init__(
+        self, ledger: Ledger, lanes: Lanes, schedules: dict[str, Schedule], source: Source
+    ) -> None:
+        self.generations: dict[str, int] = {}
+        self.generation = 0  # the latest of any schedule
+        self._schedules = schedules
+        self._unclaimed: dict[str, list[Record]] = {}  # what waits for a definition
+        self._ledger = ledger
+        self._lanes = lanes
+        self._source: Source = source
+
+    def wake(self, name: str, needed_ms: int = 0) -> None:
+        """Have the schedule planned again. Whatever it has armed is void from here on."""
+        self.generation += 1
+        self.generations[name] = self.generation
+        wake = Wake(name, self.generation, self._schedules.get(name), self._ledger.cursors[name])
+        self._ledger.wake(wake, needed_ms)
+
+    def hold(self, record: Record) -> None:
+        """Take a queued record from an earlier start."""
+        self._unclaimed.setdefault(record.schedule, []).append(record)
+
+    def define(self, schedules: Iterable[Schedule], *, boot: bool) -> None:
+        waiting = [record for schedule in schedules for record in self._define(schedule, boot)]
+        for record in sorted(waiting, key=lambda record: record.id):
+            self._lanes.enqueue(self._schedules[record.schedule].lane, record)
+
+    def _define(self, schedule: Schedule, boot: bool) -> list[Record]:
+        """Returns the records that need a place in the schedule's lane."""
+        ledger, name = self._ledger, schedule.name
+        before = ledger.cursors.get(name)
+        if before is None:
+            cursor = edits.first_cursor(schedule, ledger.now_ms)
+        else:
+            self._close_if_breached(before, schedule)
+            cursor = edits.reconcile(ledger.cursors[name], schedule, ledger.now_ms)
+        old = self._schedules.get(name)
+        if boot and old is None:
+            cursor = edits.on_boot(schedule, cursor, ledger.now_ms)
+        if cursor != ledger.cursors.get(name):
+            ledger.move(cursor)
+        self._drop(schedule, edits.lapsed_at(schedule, before, cursor, ledger.now_ms), "missed")
+        moved = self._take_waiting(name) if old is None or old.lane != schedule.lane else []
+        self._schedules[name] = schedule
+        self.wake(name)
+        return moved
+
+    def remove(self, name: str) -> None:
+        if (cursor := self._ledger.cursors.get(name)) is None:
+            return
+        self._close_if_breached(cursor, None)
+        cursor = self._ledger.cursors[name]
+        absent_ms = self._ledger.now_ms
+        self._ledger.move(replace(cursor, active=False, extra_ms=None, absent_ms=absent_ms))
+        if self._schedules.pop(name, None) is not None:
+            self.wake(name)
+            del self.generations[name]
+
+    def note_absences(self, complete: Collection[Origin], give_up_ms: int) -> None:
+        """Deal with the cursors that the start found no definition for.
+
+        Those of a `complete` origin were removed. The others may yet be declared, and then catch
+        up, unless they have been absent since before `give_up_ms`.
+        """
+        for cursor in [c for c in self._ledger.cursors.values() if c.name not in self._schedules]:
+            expired = cursor.absent_ms is not None and cursor.absent_ms < give_up_ms
+            if cursor.origin in complete or expired:
+                if cursor.active or cursor.absent_ms is None or cursor.name in self._unclaimed:
+                    self.remove(cursor.name)
+            elif cursor.absent_ms is None:
+                self._ledger.move(replace(cursor, absent_ms=self._ledger.now_ms))
+
+    def _close_if_breached(self, cursor: Cursor, new: Schedule | None) -> None:
+        """Give a record to each occurrence of the old definition that will now never run."""
+        ledger, name = self._ledger, cursor.name
+        if (reason := edits.breach(cursor, new)) is None:
+            return
+        for record in self._take_waiting(name):
+            ledger.skip(record, reason)
+        old = self._schedules.get(name)
+        if old is not None and (overtaken := edits.undecided(old, cursor, ledger.now_ms)):
+            self._drop(old, overtaken, reason)
+            floor_ms = max(cursor.floor_ms, ledger.now_ms)
+            ledger.move(replace(ledger.cursors[name], floor_ms=floor_ms, extra_ms=None))
+
+    def _take_waiting(self, name: str) -> list[Record]:
+        if (schedule := self._schedules.get(name)) is None:
+            return self._unclaimed.pop(name, [])
+        return self._lanes.queues.remove_schedule(schedule.lane, name)
+
+    def _drop(self, schedule: Schedule, dropped: edits.Dropped | None, reason: str) -> None:
+        if dropped is not None:
+            verdict = Verdict("skipped", reason)
+            self._ledger.add(schedule, dropped.first_ms, self._source, verdict, dropped.instants)

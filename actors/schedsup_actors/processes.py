@@ -1,0 +1,170 @@
+"""Finding and ending all of a run's processes.
+
+They are its process group, whatever carries its ticket in its environment, and the descendants of
+both. A process that has left the group and the tree, and has also cleared its environment, escapes.
+"""
+
+import os
+import queue
+import sys
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import psutil
+
+from schedsup_actors.wire import OWNER_VARIABLE, TICKET_VARIABLE
+
+POLL_S = 0.01
+RESCAN_S = 0.5
+# psutil derives a start time from the boot time, which is in whole seconds.
+_START_TOLERANCE_MS = 2000
+
+
+@dataclass(eq=False)
+class Victim:
+    ticket: str | None = None
+    group: int | None = None
+    workers_of: str | None = None  # an engine's workers themselves, not what they started
+    _found: set[psutil.Process] = field(default_factory=set)
+    _kill_at_s: float | None = None
+    _empty_scans: int = 0
+
+
+def started_at(pid: int, at_ms: int) -> bool:
+    """Whether `pid` is still the process that was started then, and not a later stranger."""
+    try:
+        return abs(psutil.Process(pid).create_time() * 1000 - at_ms) < _START_TOLERANCE_MS
+    except psutil.Error:
+        return False
+
+
+def has_children() -> bool:
+    return bool(psutil.Process().children())
+
+
+class _Scan:
+    """One look at every process, shared by all victims."""
+
+    def __init__(self) -> None:
+        self._by: defaultdict[tuple[str, object], list[psutil.Process]] = defaultdict(list)
+        for pid in psutil.pids():
+            if pid != os.getpid():
+                with suppress(psutil.Error, OSError):
+                    self._index(psutil.Process(pid))
+
+    def _index(self, process: psutil.Process) -> None:
+        with process.oneshot():
+            if not _is_alive(process):
+                return
+            self._by["parent", process.ppid()].append(process)
+        if sys.platform != "win32":
+            self._by["group", os.getpgid(process.pid)].append(process)
+        else:  # which has no groups to look for: the leader's tree stands in
+            self._by["group", process.pid].append(process)
+        environment = process.environ()
+        for name in (TICKET_VARIABLE, OWNER_VARIABLE):
+            if name in environment:
+                self._by[name, environment[name]].append(process)
+
+    def find(self, victim: Victim) -> set[psutil.Process]:
+        if victim.workers_of is not None:
+            return set(self._by[OWNER_VARIABLE, victim.workers_of])
+        found: set[psutil.Process] = set()
+        todo = [
+            *filter(_is_alive, victim._found),
+            *self._by[TICKET_VARIABLE, victim.ticket],
+            *self._by["group", victim.group],
+        ]
+        while todo:
+            if (process := todo.pop()) not in found:
+                found.add(process)
+                todo += self._by["parent", process.pid]
+                todo += self._by["group", process.pid]
+        return found
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        # A leader that has exited shows as a zombie while its other threads still run.
+        return process.is_running() and (
+            process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+        )
+    except psutil.Error:
+        return False
+
+
+def _strike(victims: list[Victim], grace_s: float) -> list[Victim]:
+    """Scan, and send TERM to what is new or KILL to what is overdue. Returns who is not gone."""
+    scan, now_s = _Scan(), time.monotonic()
+    for victim in victims:
+        found = scan.find(victim)
+        first = victim._kill_at_s is None
+        if victim._kill_at_s is None:
+            victim._kill_at_s = now_s + grace_s
+        for process in found:
+            with suppress(psutil.Error):
+                if now_s >= victim._kill_at_s:
+                    process.kill()
+                elif first or victim._empty_scans:  # later ones may be a trap's clean-up
+                    process.terminate()
+                    process.resume()
+        victim._found = found
+        victim._empty_scans = 0 if found else victim._empty_scans + 1
+    # One scan can miss a process that is in the middle of a fork or an exec.
+    return [victim for victim in victims if victim._empty_scans < 2]
+
+
+def _wait_for_change(victims: list[Victim], interrupted: Callable[[], bool]) -> None:
+    """Watch the known processes, which costs far less than a scan."""
+    now_s = time.monotonic()
+    kills_s = [v._kill_at_s for v in victims if v._kill_at_s and v._kill_at_s > now_s]
+    until_s = min([now_s + RESCAN_S, *kills_s])
+    while time.monotonic() < until_s and not interrupted():
+        if not all(any(map(_is_alive, victim._found)) for victim in victims):
+            return
+        time.sleep(POLL_S)
+
+
+def end_all(victims: Iterable[Victim], grace_s: float) -> None:
+    """TERM, then KILL after the grace; returns once none is left."""
+    left = list(victims)
+    while left and (left := _strike(left, grace_s)):
+        _wait_for_change(left, lambda: False)
+
+
+class Reaper:
+    """Ends victims on a thread of its own, many to a scan, and calls back from there."""
+
+    def __init__(self, grace_s: float) -> None:
+        self._grace_s = grace_s
+        self._arrivals: queue.SimpleQueue[tuple[Victim, Callable[[], object]]] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._working = False
+
+    def end(self, victim: Victim, when_gone: Callable[[], object]) -> None:
+        with self._lock:
+            self._arrivals.put((victim, when_gone))
+            if not self._working:
+                self._working = True
+                threading.Thread(target=self._work, name="reaper", daemon=True).start()
+
+    def _work(self) -> None:
+        callbacks: dict[Victim, Callable[[], object]] = {}
+        while self._collect(callbacks):
+            left = _strike(list(callbacks), self._grace_s)
+            for victim in callbacks.keys() - left:
+                callbacks.pop(victim)()
+            if left:
+                _wait_for_change(left, lambda: not self._arrivals.empty())
+
+    def _collect(self, callbacks: dict[Victim, Callable[[], object]]) -> bool:
+        with self._lock:
+            while not self._arrivals.empty():
+                victim, when_gone = self._arrivals.get()
+                callbacks[victim] = when_gone
+            self._working = bool(callbacks)
+            return self._working

@@ -1,0 +1,132 @@
+"""What the journal keeps. These structs are stored as arrays: add fields only at the end."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from schedsup_actors.definitions import Origin
+from schedsup_actors.jobs import EndState
+from schedsup_actors.timing import Dst, format_instant
+
+Source = Literal["timer", "tick", "manual"]
+Disposition = Literal["admitted", "queued", "skipped", "rejected"]
+State = Literal["running"] | EndState
+
+
+class Record(Struct, frozen=True, array_like=True, gc=False):
+    """The latest decision about one occurrence, or about a stretch of dropped ones."""
+
+    id: int
+    prev: int  # the ID of the schedule's record before this one, or 0
+    seq: int  # its place among the schedule's records
+    schedule: str
+    session: str
+    scheduled_ms: int
+    observed_ms: int
+    source: Source
+    disposition: Disposition
+    state: State | None = None
+    owner: str | None = None  # the start of the engine that admitted it
+    reason: str | None = None
+    count: int | None = None
+    error_code: str | None = None
+    exit_code: int | None = None
+    late_ms: int | None = None
+    duration_ms: int | None = None
+    attempts: int | None = None
+    pid: int | None = None  # with pid_ms, its start time: lets recovery find the process
+    pid_ms: int | None = None
+    private: bool = False  # the run had a prompt
+
+    @property
+    def ticket(self) -> str | None:
+        """Unique on the machine, because processes are found by it."""
+        return None if self.owner is None else f"{self.owner}-{self.id}"
+
+    @property
+    def is_open(self) -> bool:
+        return self.state == "running" or self.disposition == "queued"
+
+
+def record_id(reference: str) -> int | None:
+    """The ID in a ticket, or in an ID given as text."""
+    digits = reference.rpartition("-")[2]
+    return int(digits) if digits.isascii() and digits.isdigit() and len(digits) < 19 else None
+
+
+class Cursor(Struct, frozen=True, array_like=True, gc=False):
+    """How far a schedule has been decided, and all else that outlives its definition."""
+
+    name: str
+    origin: Origin
+    when: str
+    timezone: str
+    dst: Dst
+    anchor_ms: int  # where an interval's grid starts
+    floor_ms: int  # nothing at or before this instant is ever decided again
+    extra_ms: int | None = None  # an undecided occurrence off the series: a first run, @reboot
+    active: bool = True  # time that passes counts as missed
+    paused: bool = False  # by `schedule disable`
+    absent_ms: int | None = None  # since when it has had no definition
+    last_id: int = 0
+    seq: int = 0
+
+
+class Batch(Struct, frozen=True):
+    """Writes that become durable together, or not at all."""
+
+    records: list[Record]
+    cursors: list[Cursor]
+
+    def __len__(self) -> int:
+        return len(self.records) + len(self.cursors)
+
+
+class Snapshot(Struct, frozen=True):
+    """What an engine starts from."""
+
+    cursors: dict[str, Cursor]
+    open_records: list[Record]  # oldest first
+    next_id: int
+
+
+class RecordView(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A record as users see it, in history and in logs."""
+
+    id: str
+    schedule: str
+    session: str
+    scheduled_for: str
+    observed_at: str
+    source: Source
+    disposition: Disposition
+    reason: str | None = None
+    count: int | None = None
+    ticket: str | None = None
+    state: State | None = None
+    error_code: str | None = None
+    exit_code: int | None = None
+    late_ms: int | None = None
+    duration_ms: int | None = None
+    attempts: int | None = None
+
+
+def view(record: Record) -> RecordView:
+    return RecordView(
+        str(record.id),
+        record.schedule,
+        record.session,
+        format_instant(record.scheduled_ms),
+        format_instant(record.observed_ms),
+        record.source,
+        record.disposition,
+        record.reason,
+        record.count,
+        record.ticket,
+        record.state,
+        record.error_code,
+        record.exit_code,
+        record.late_ms,
+        record.duration_ms,
+        record.attempts,
+    )

@@ -1,0 +1,166 @@
+"""One run of a command: its process and its pipes."""
+
+import os
+import selectors
+import subprocess
+import time
+from contextlib import suppress
+from functools import partial
+
+from schedsup_actors.jobs import Command
+from schedsup_actors.runners import command
+from schedsup_actors.runners.capture import READ_BYTES, Capture, Pacer
+from schedsup_actors.runners.link import ms_since, now_ms
+from schedsup_actors.runners.run import Overlay, run_variables
+from schedsup_actors.wire import ABORTED, Finished, Launch, Report, Setup, Started, Stream
+
+# More than any pipe holds: past it, something that outlived the run is still writing.
+_MAX_DRAINED_BYTES = 1024 * 1024
+
+
+class Bench:
+    """What the children of one launcher share."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.selector = selectors.DefaultSelector()
+        self.reports: list[Report] = []
+        self.pacer = Pacer()
+        self.paused: dict[int, object] = {}  # pipes left unread for now, with their callbacks
+        self.overlay = Overlay()
+        self.devnull = os.open(os.devnull, os.O_RDONLY)
+
+
+class Child:
+    def __init__(self, launch: Launch, bench: Bench) -> None:
+        assert isinstance(launch.job.runner, Command)
+        self.launch = launch
+        self.process: subprocess.Popen[bytes] | None = None
+        self.aborted = False
+        self._command = launch.job.runner
+        self._bench = bench
+        self._capture: Capture | None = None
+        self._pipes: dict[int, Stream | None] = {}  # None is the one to its stdin
+        self._prompt = memoryview(launch.job.prompt.text.encode() if launch.job.prompt else b"")
+        self._started_s = time.monotonic()
+        self._failure: str | None = None
+
+    def start(self) -> None:
+        launch, bench, job = self.launch, self._bench, self.launch.job
+        theirs: list[int] = []
+        failure = None
+        at_ms = now_ms()
+        try:
+            bench.overlay.lay(_variables(launch))
+            stdin = self._pipe(None, theirs) if self._prompt else bench.devnull
+            stdio = (stdin, self._pipe("stdout", theirs), self._pipe("stderr", theirs))
+            self.process = command.spawn(self._command, job.place, stdio)
+        except command.SpawnError as error:
+            failure = error
+        except (OSError, ValueError) as error:
+            failure = command.SpawnError("spawn_failed", f"cannot start: {error}")
+        for descriptor in theirs:
+            os.close(descriptor)
+        pid = self.process.pid if self.process else None
+        bench.reports.append(Started(launch.id, at_ms, pid, at_ms))
+        if failure is not None:
+            self._failure = failure.code
+            self._keep("stderr", f"schedsup: {failure}\n".encode(errors="replace"))
+
+    def _pipe(self, stream: Stream | None, theirs: list[int]) -> int:
+        reading, writing = os.pipe()
+        ours, other = (reading, writing) if stream else (writing, reading)
+        theirs.append(other)
+        os.set_blocking(ours, False)
+        self._pipes[ours] = stream
+        if stream:
+            self._bench.selector.register(ours, selectors.EVENT_READ, partial(self._on_data, ours))
+        else:
+            self._bench.selector.register(ours, selectors.EVENT_WRITE, partial(self._feed, ours))
+        return other
+
+    def _feed(self, pipe: int) -> None:
+        try:
+            self._prompt = self._prompt[os.write(pipe, self._prompt) :]
+        except BlockingIOError:
+            return
+        except OSError:  # it will never read the rest
+            self._prompt = self._prompt[:0]
+        if not self._prompt:
+            self._close(pipe)
+
+    def _on_data(self, pipe: int) -> None:
+        bench = self._bench
+        if self._read(pipe) and bench.pacer.pause_s:
+            bench.paused[pipe] = bench.selector.unregister(pipe).data
+
+    def _read(self, pipe: int) -> int:
+        try:
+            data = os.read(pipe, READ_BYTES)
+        except BlockingIOError:
+            return 0
+        if data:
+            self._keep(self._pipes[pipe] or "stdout", data)
+        else:
+            self._close(pipe)
+        return len(data)
+
+    def _keep(self, stream: Stream, data: bytes) -> None:
+        self._capture = self._capture or Capture(self.launch, self._bench.setup)
+        output = self._capture.feed(stream, data)
+        self._bench.reports += output
+        self._bench.pacer.charge(len(data), output)
+
+    def _close(self, pipe: int) -> None:
+        if self._bench.paused.pop(pipe, None) is None:
+            self._bench.selector.unregister(pipe)
+        del self._pipes[pipe]
+        os.close(pipe)
+
+    def group_is_empty(self) -> bool:
+        assert self.process is not None
+        with suppress(PermissionError):  # it has members, under another user
+            try:
+                os.killpg(self.process.pid, 0)
+            except ProcessLookupError:
+                return True
+        return False
+
+    def finish(self) -> None:
+        for pipe, stream in list(self._pipes.items()):
+            drained = 0
+            while stream and drained < _MAX_DRAINED_BYTES and (size := self._read(pipe)):
+                drained += size
+            if pipe in self._pipes:
+                self._close(pipe)
+        kept = lost = 0
+        if self._capture is not None:
+            self._bench.reports += self._capture.close()
+            kept, lost = self._capture.file.kept_bytes, self._capture.file.lost_bytes
+        exit_code = self.process.returncode if self.process else None
+        error = self._failure or (
+            ABORTED if self.aborted else command.error_code(self._command, exit_code or 0)
+        )
+        duration_ms = ms_since(self._started_s)
+        self._bench.reports.append(
+            Finished(
+                self.launch.id,
+                "failed" if error else "completed",
+                error,
+                exit_code,
+                duration_ms,
+                kept,
+                lost,
+            )
+        )
+
+
+def _variables(launch: Launch) -> dict[str, str]:
+    job = launch.job
+    variables = dict((("PWD", job.place.cwd), *job.place.env, *run_variables(launch)))
+    variables["SCHEDSUP_MODE"] = job.mode
+    if job.model is not None:
+        variables["SCHEDSUP_MODEL"] = job.model
+    if job.thinking is not None:
+        variables["SCHEDSUP_THINKING"] = job.thinking
+    return variables

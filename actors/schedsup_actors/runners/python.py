@@ -1,0 +1,202 @@
+"""The worker that calls Python functions, one at a time.
+
+It is handed runs in batches, and one token for each but the first. It takes a token before it
+starts a run, and the supervisor can take them too: that is how the rest of a batch is withdrawn
+from behind a slow run, with no help from this process.
+"""
+
+import os
+import select
+import signal
+import sys
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from typing import TextIO
+
+from msgspec.structs import replace
+
+from schedsup_actors.jobs import Python
+from schedsup_actors.runners import functions
+from schedsup_actors.runners.capture import READ_BYTES, Capture, Pacer
+from schedsup_actors.runners.command import missing_cwd
+from schedsup_actors.runners.link import Link, inherited_socket, ms_since, now_ms
+from schedsup_actors.runners.run import Overlay, run_variables
+from schedsup_actors.wire import Finished, Launch, Ready, Report, Started, Stream
+
+# Room for what an extension module prints while it holds the interpreter lock.
+PIPE_BYTES = 256 * 1024
+
+
+class Streams:
+    """This process's stdout and stderr, turned into pipes whose content belongs to the run."""
+
+    def __init__(self, link: Link) -> None:
+        self.lock = threading.Lock()  # also orders the two threads' writes to the link
+        self.launch: Launch | None = None
+        self._link = link
+        self._capture: Capture | None = None
+        self._pacer = Pacer()
+        self._pipes: dict[int, Stream] = {_divert(1): "stdout", _divert(2): "stderr"}
+        sys.stdout, sys.stderr = _text_stream(1), _text_stream(2)
+
+    def pump(self) -> None:
+        while True:
+            ready = select.select(self._pipes, (), ())[0]
+            with self.lock:
+                for pipe in ready:
+                    self._read(pipe)
+            time.sleep(self._pacer.pause_s)
+
+    def _read(self, pipe: int) -> int:
+        try:
+            data = os.read(pipe, READ_BYTES)
+        except BlockingIOError:
+            return 0
+        if self.launch is not None:  # between runs, nobody's output is kept
+            self._capture = self._capture or Capture(self.launch, self._link.setup)
+            if output := self._capture.feed(self._pipes[pipe], data):
+                self._link.send(output)
+            self._pacer.charge(len(data), output)
+        return len(data)
+
+    def close_run(self, finished: Finished | None) -> Finished | None:
+        """Take in the rest of what has been printed."""
+        with suppress(OSError, ValueError, AttributeError):  # the job may have closed them
+            sys.stdout.flush()
+            sys.stderr.flush()
+        with self.lock:
+            for pipe in select.select(self._pipes, (), (), 0)[0]:
+                for _ in range(PIPE_BYTES // READ_BYTES):
+                    if not self._read(pipe):
+                        break
+            capture, self._capture, self.launch = self._capture, None, None
+            if capture is None or finished is None:
+                return finished
+            self._link.send(capture.close())
+        file = capture.file
+        return replace(finished, kept_bytes=file.kept_bytes, lost_bytes=file.lost_bytes)
+
+
+def _text_stream(descriptor: int) -> TextIO:
+    return open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)
+
+
+def _divert(descriptor: int) -> int:
+    """The pipe's own writing end stays open, so a job that closes its stdout does not end it."""
+    reading, writing = os.pipe()
+    os.set_blocking(reading, False)
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+    os.dup2(writing, descriptor)
+    return reading
+
+
+class Worker:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._pid = os.getpid()
+        self._started_ms = now_ms()
+        self._tokens = inherited_socket(2)
+        self._tokens.setblocking(False)
+        self._lifeline = inherited_socket(3)
+        self._lifeline.setblocking(True)
+        self._streams = Streams(link)
+        if (place := link.setup.place) is not None:
+            os.environ.update(place.env)
+            with suppress(OSError):  # each run says so
+                os.chdir(place.cwd)
+        self._overlay = Overlay()
+        # A fork that kept the link open would hide this process's death.
+        os.register_at_fork(after_in_child=link.socket.close)
+
+    def serve(self) -> None:
+        threading.Thread(target=self._streams.pump, name="output", daemon=True).start()
+        threading.Thread(target=self._watch_supervisor, name="lifeline", daemon=True).start()
+        for runner in self._link.setup.preload:
+            with suppress(BaseException):  # its run will show the error
+                functions.load(runner)
+        self._streams.close_run(None)
+        self._link.send([Ready()])
+        while (orders := self._link.receive()) is not None:
+            self._run_batch(deque(order for order in orders if isinstance(order, Launch)))
+
+    def _run_batch(self, batch: deque[Launch]) -> None:
+        reports: list[Report] = []
+        while batch:
+            launch = batch.popleft()
+            reports.append(Started(launch.id, now_ms(), self._pid, self._started_ms))
+            with self._streams.lock:
+                if not self._link.send(reports):
+                    return
+                self._streams.launch = launch
+            finished = self._run(launch)
+            reports = [finished]
+            # Before the report: once that is out, the tokens may be those of the next batch.
+            if finished.spent or (batch and not self._take_token()):
+                break
+        if reports:
+            self._link.send(reports)
+
+    def _take_token(self) -> bool:
+        try:
+            return bool(self._tokens.recv(1))
+        except OSError:
+            return False
+
+    def _run(self, launch: Launch) -> Finished:
+        job, started_s = launch.job, time.monotonic()
+        assert isinstance(job.runner, Python)
+        threads = threading.active_count() if job.prompt else 0
+        self._overlay.lay(dict(run_variables(launch)))
+        try:
+            os.chdir(job.place.cwd)
+        except OSError as error:
+            failure = missing_cwd(job.place, error)
+            print(f"schedsup: {failure}", file=sys.stderr)
+            outcome: functions.Outcome = ("failed", failure.code, None)
+        else:
+            outcome = functions.call(launch, job.runner)
+        if os.getpid() != self._pid:  # the job forked, and its child has returned
+            os._exit(0)
+        # What a prompt's run leaves behind could print it into the log of the next run.
+        spent = job.prompt is not None and _has_leftovers(threads)
+        finished = Finished(launch.id, *outcome, ms_since(started_s), 0, 0, spent)
+        return self._streams.close_run(finished) or finished
+
+    def _watch_supervisor(self) -> None:
+        with suppress(OSError):
+            self._lifeline.recv(1)
+        grace_s = self._link.setup.kill_after_ms / 1000
+        if (launch := self._streams.launch) is None:
+            time.sleep(grace_s)  # an idle worker exits by itself, after its exit handlers
+        else:
+            from schedsup_actors.processes import Victim, end_all
+
+            # The job must not go on to its next step just because its child has been ended.
+            signal.pthread_kill(threading.main_thread().ident or 0, _FREEZE)
+            end_all([Victim(launch.ticket, self._pid)], grace_s)
+        os._exit(1)
+
+
+_FREEZE = signal.SIGURG
+
+
+def _has_leftovers(threads_before: int) -> bool:
+    from schedsup_actors.processes import has_children
+
+    return threading.active_count() > threads_before or has_children()
+
+
+if __name__ == "__main__":
+    signal.signal(_FREEZE, lambda *_: threading.Event().wait())
+    own_stderr = os.dup(2)
+    try:
+        Worker(Link()).serve()
+    except Exception:
+        os.dup2(own_stderr, 2)  # our bug, not a job's: its traceback is for the operator
+        raise

@@ -1,0 +1,41 @@
+"""Durable state, behind small protocols. Their methods block, and raise StoreError."""
+
+from collections.abc import Collection
+from typing import Protocol
+
+from schedsup_actors.records import Batch, Cursor, Record, Snapshot
+
+SWEEP_ROWS = 1000
+
+
+class Store(Protocol):
+    """The journal, as its one writer sees it."""
+
+    def claim(self, fence: str) -> Snapshot:
+        """Become the writer. From here on, only commits under this fence succeed."""
+
+    def commit(self, batch: Batch, fence: str) -> None:
+        """Write and fsync."""
+
+    def sweep(self, before_ms: int, keep: int) -> None:
+        """Look at the next `SWEEP_ROWS` records, and delete those past either limit."""
+
+
+class Reader(Protocol):
+    """The journal, as anyone sees it: what has been committed, without a lock."""
+
+    def records(self, ids: Collection[int]) -> list[Record]: ...
+
+    def history(self, name: str | None, limit: int, before: int | None = None) -> list[Record]:
+        """Newest first."""
+
+    def open_records(self, name: str | None = None, limit: int | None = None) -> list[Record]:
+        """Oldest first."""
+
+    def count_open(self) -> tuple[int, int]:
+        """How many run, and how many wait."""
+
+    def cursors(self, names: Collection[str] | None = None) -> dict[str, Cursor]: ...
+
+    def ahead(self, of_ms: int, limit: int) -> list[Cursor]:
+        """The cursors whose floor is later than this."""

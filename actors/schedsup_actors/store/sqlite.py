@@ -1,0 +1,133 @@
+"""The journal in an SQLite file."""
+
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from schedsup_actors.errors import StoreError
+from schedsup_actors.store.files import fsync_folder
+from schedsup_actors.store.tables import SCHEMA, Tables
+
+# Each step takes the format one version forward; `user_version` says how many have been taken.
+MIGRATIONS = (SCHEMA,)
+
+_WRITER_SETTINGS = (
+    "journal_mode = WAL",
+    "synchronous = FULL",
+    "fullfsync = ON",  # on macOS, a plain fsync leaves the data in the drive's cache
+    "secure_delete = ON",
+    "journal_size_limit = 33554432",
+    "cache_size = -32768",
+)
+
+
+class SqliteJournal(Tables):
+    """One connection, for any thread. Readers open their own, so they never delay the writer."""
+
+    def __init__(self, path: Path | None, db: sqlite3.Connection) -> None:
+        self._path = path
+        self._db = db
+        self._lock = threading.Lock()
+
+    def __str__(self) -> str:
+        return f"the journal {self._path}"
+
+    @classmethod
+    def open(cls, path: Path) -> "SqliteJournal":
+        """Open for writing, creating or migrating the file as needed."""
+        with _blamed_on(path):
+            if not path.exists():
+                _create(path)
+            journal = cls(path, _connect(f"{path.absolute().as_uri()}?mode=rw"))
+            try:
+                version = journal._check_version()
+                for setting in _WRITER_SETTINGS:
+                    journal._db.execute(f"PRAGMA {setting}")
+                journal._migrate(version)
+            except BaseException:
+                journal.close()
+                raise
+        return journal
+
+    @classmethod
+    def open_to_read(cls, path: Path) -> "SqliteJournal":
+        """Where there is no journal yet, an empty one in memory."""
+        if not path.exists():
+            return cls.in_memory()
+        with _blamed_on(path):
+            journal = cls(path, _connect(f"{path.absolute().as_uri()}?mode=ro"))
+            journal._check_version()
+        return journal
+
+    @classmethod
+    def in_memory(cls) -> "SqliteJournal":
+        journal = cls(None, _connect(":memory:"))
+        journal._migrate(0)
+        return journal
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    def _check_version(self) -> int:
+        version: int = self._db.execute("PRAGMA user_version").fetchone()[0]
+        if version > len(MIGRATIONS):
+            message = f"{self} has format {version}, from a newer schedsup: upgrade to open it"
+            raise StoreError(message, code="format_too_new")
+        if version < 1:  # it is only ever put in place whole, so it has been emptied or swapped
+            raise sqlite3.DatabaseError("it holds no journal")
+        return version
+
+    def _migrate(self, version: int) -> None:
+        for number, statements in enumerate(MIGRATIONS[version:], version + 1):
+            with self.writing() as db:
+                for statement in (*statements, f"PRAGMA user_version = {number}"):
+                    db.execute(statement)
+
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        with self._lock, _blamed_on(self._path), self._db as db:
+            db.execute("BEGIN IMMEDIATE")
+            yield db
+
+    @contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        with self._lock, _blamed_on(self._path):
+            yield self._db
+
+
+def _connect(uri: str) -> sqlite3.Connection:
+    return sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
+
+
+def _create(path: Path) -> None:
+    """Made under another name, so that a file of this name that is empty is known to be damaged."""
+    draft = path.with_name(path.name + ".new")
+    for leftover in path.parent.glob(draft.name + "*"):
+        leftover.unlink()
+    os.close(os.open(draft, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+    journal = SqliteJournal(path, _connect(draft.absolute().as_uri()))
+    try:
+        journal._migrate(0)
+        journal._db.execute("PRAGMA journal_mode = WAL")
+    finally:
+        journal.close()
+    draft.replace(path)
+    fsync_folder(path.parent)
+
+
+@contextmanager
+def _blamed_on(path: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.OperationalError, OSError) as error:
+        raise StoreError(f"the journal {path} cannot be used: {error}") from None
+    except sqlite3.DatabaseError as error:
+        raise StoreError(
+            f"the journal {path} is damaged ({error}), and has been left as it is. Restore it"
+            " from a backup, or move it away to start again with no history",
+            code="store_damaged",
+        ) from None

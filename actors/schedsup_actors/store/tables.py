@@ -1,0 +1,194 @@
+"""The journal's tables, and the SQL that reads and writes them.
+
+Records are only ever appended at the end of their table, with no index by schedule: in a burst,
+such an index would dirty one page for each run. A schedule's records form a chain instead, from
+its cursor's `last_id` through each record's `prev`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
+from functools import lru_cache
+from typing import Any, Protocol, TypeVar
+
+from msgspec import DecodeError, msgpack
+
+from schedsup_actors.errors import StoreError
+from schedsup_actors.records import Batch, Cursor, Record, Snapshot
+from schedsup_actors.store import SWEEP_ROWS
+
+T = TypeVar("T")
+
+SCHEMA = (
+    """CREATE TABLE meta (
+        fence TEXT NOT NULL, next_id BIGINT NOT NULL, swept_id BIGINT NOT NULL)""",
+    "INSERT INTO meta VALUES ('', 1, 0)",
+    """CREATE TABLE records (
+        id INTEGER PRIMARY KEY, prev BIGINT NOT NULL, seq BIGINT NOT NULL, schedule TEXT NOT NULL,
+        observed_ms BIGINT NOT NULL, open SMALLINT NOT NULL, body BLOB NOT NULL)""",
+    "CREATE INDEX open_records ON records (id, open) WHERE open > 0",
+    """CREATE TABLE cursors (
+        name TEXT NOT NULL UNIQUE, last_id BIGINT NOT NULL, seq BIGINT NOT NULL,
+        floor_ms BIGINT NOT NULL, absent_ms BIGINT, body BLOB NOT NULL)""",
+    "CREATE INDEX absent_cursors ON cursors (absent_ms) WHERE absent_ms IS NOT NULL",
+)
+
+_RUNNING, _QUEUED = 1, 2
+_WRITE_RECORDS = """INSERT INTO records VALUES {}
+    ON CONFLICT (id) DO UPDATE SET open = excluded.open, body = excluded.body"""
+_WRITE_CURSORS = """INSERT INTO cursors VALUES {} ON CONFLICT (name) DO UPDATE SET
+    last_id = excluded.last_id, seq = excluded.seq, floor_ms = excluded.floor_ms,
+    absent_ms = excluded.absent_ms, body = excluded.body"""
+_CHAIN = """WITH RECURSIVE chain (prev, body, place) AS (
+        SELECT prev, body, 1 FROM records WHERE id = ({})
+        UNION ALL
+        SELECT r.prev, r.body, place + 1 FROM chain JOIN records r ON r.id = chain.prev
+        WHERE place < ?)
+    SELECT body FROM chain ORDER BY place"""
+_SWEEP = """DELETE FROM records WHERE id > ? AND id <= ? AND open = 0 AND (
+    observed_ms < ? OR seq <= (SELECT seq FROM cursors WHERE name = records.schedule) - ?)"""
+
+_encode = msgpack.Encoder().encode
+_RECORD = msgpack.Decoder(Record)
+_CURSOR = msgpack.Decoder(Cursor)
+_MAX_ID = 2**63 - 1
+
+
+class Rows(Protocol):
+    def fetchall(self) -> list[Any]: ...
+
+
+class Connection(Protocol):
+    def execute(self, sql: str, parameters: Sequence[Any] = ..., /) -> Rows: ...
+
+
+class Tables(ABC):
+    """Implements Store and Reader on any SQL database."""
+
+    @abstractmethod
+    def writing(self) -> AbstractContextManager[Connection]:
+        """A transaction that is durable when it ends."""
+
+    @abstractmethod
+    def reading(self) -> AbstractContextManager[Connection]: ...
+
+    def claim(self, fence: str) -> Snapshot:
+        with self.writing() as db:
+            db.execute("UPDATE meta SET fence = ?", (fence,))
+            [(next_id,)] = db.execute("SELECT next_id FROM meta").fetchall()
+        return Snapshot(self.cursors(), self.open_records(), next_id)
+
+    def commit(self, batch: Batch, fence: str) -> None:
+        records, cursors = _record_values(batch.records), _cursor_values(batch.cursors)
+        next_id = max(records[::7], default=0) + 1
+        with self.writing() as db:
+            [(owner, known_id)] = db.execute("SELECT fence, next_id FROM meta").fetchall()
+            if owner != fence:
+                raise StoreError("another process has taken over this state", code="fenced")
+            if next_id > known_id:
+                db.execute("UPDATE meta SET next_id = ?", (next_id,))
+            _write(db, _WRITE_RECORDS, 7, records)
+            _write(db, _WRITE_CURSORS, 6, cursors)
+
+    def sweep(self, before_ms: int, keep: int) -> None:
+        with self.writing() as db:
+            [(after_id,)] = db.execute("SELECT swept_id FROM meta").fetchall()
+            found = db.execute(
+                "SELECT id FROM records WHERE id > ? ORDER BY id LIMIT 1 OFFSET ?",
+                (after_id, SWEEP_ROWS - 1),
+            ).fetchall()
+            until_id = found[0][0] if found else 0  # after the last slice, start again
+            db.execute(_SWEEP, (after_id, until_id or _MAX_ID, before_ms, keep))
+            db.execute(
+                "DELETE FROM cursors WHERE absent_ms < ? AND NOT EXISTS"
+                " (SELECT 1 FROM records WHERE id = cursors.last_id)",
+                (before_ms,),
+            )
+            if until_id != after_id:
+                db.execute("UPDATE meta SET swept_id = ?", (until_id,))
+
+    def records(self, ids: Collection[int]) -> list[Record]:
+        return self._select(_RECORD, f"SELECT body FROM records WHERE {_among('id', ids)}", *ids)
+
+    def history(self, name: str | None, limit: int, before: int | None = None) -> list[Record]:
+        if name is None:
+            sql = "SELECT body FROM records WHERE id < ? ORDER BY id DESC LIMIT ?"
+            return self._select(_RECORD, sql, before or _MAX_ID, limit)
+        if before is None:
+            sql = _CHAIN.format("SELECT last_id FROM cursors WHERE name = ?")
+            return self._select(_RECORD, sql, name, limit)
+        sql = _CHAIN.format("SELECT prev FROM records WHERE id = ? AND schedule = ?")
+        return self._select(_RECORD, sql, before, name, limit)
+
+    def open_records(self, name: str | None = None, limit: int | None = None) -> list[Record]:
+        sql = """SELECT body FROM records WHERE open > 0 AND schedule = coalesce(?, schedule)
+            ORDER BY id LIMIT ?"""
+        return self._select(_RECORD, sql, name, limit or _MAX_ID)
+
+    def count_open(self) -> tuple[int, int]:
+        with self.reading() as db:
+            sql = "SELECT open, count(*) FROM records WHERE open > 0 GROUP BY open"
+            counts = dict(db.execute(sql).fetchall())
+        return counts.get(_RUNNING, 0), counts.get(_QUEUED, 0)
+
+    def cursors(self, names: Collection[str] | None = None) -> dict[str, Cursor]:
+        sql = "SELECT body FROM cursors"
+        if names is not None:
+            sql += f" WHERE {_among('name', names)}"
+        return {cursor.name: cursor for cursor in self._select(_CURSOR, sql, *names or ())}
+
+    def ahead(self, of_ms: int, limit: int) -> list[Cursor]:
+        sql = "SELECT body FROM cursors WHERE floor_ms > ? AND absent_ms IS NULL LIMIT ?"
+        return self._select(_CURSOR, sql, of_ms, limit)
+
+    def _select(self, decoder: msgpack.Decoder[T], sql: str, *parameters: object) -> list[T]:
+        with self.reading() as db:
+            rows = db.execute(sql, parameters).fetchall()
+        try:
+            return [decoder.decode(body) for (body,) in rows]
+        except (DecodeError, TypeError, UnicodeError):
+            raise StoreError(f"{self} is damaged: a row cannot be decoded") from None
+
+
+def _record_values(records: list[Record]) -> list[Any]:
+    values: list[Any] = []
+    for r in records:
+        is_open = _RUNNING if r.state == "running" else _QUEUED if r.disposition == "queued" else 0
+        values += (r.id, r.prev, r.seq, r.schedule, r.observed_ms, is_open, _encode(r))
+    return values
+
+
+def _cursor_values(cursors: list[Cursor]) -> list[Any]:
+    values: list[Any] = []
+    for c in cursors:
+        values += (c.name, c.last_id, c.seq, c.floor_ms, c.absent_ms, _encode(c))
+    return values
+
+
+def _write(db: Connection, sql: str, width: int, values: list[Any]) -> None:
+    """Many rows to a statement: `executemany` would wait for the interpreter lock after each."""
+    start = 0
+    for rows in _chunks(len(values) // width):
+        end = start + rows * width
+        db.execute(_statement(sql, width, rows), values[start:end])
+        start = end
+
+
+def _chunks(rows: int) -> Iterator[int]:
+    """Only a few sizes, so that their prepared statements stay cached."""
+    for size in (250, 50, 10, 1):
+        times, rows = divmod(rows, size)
+        yield from [size] * times
+
+
+@lru_cache(maxsize=64)
+def _statement(sql: str, width: int, rows: int) -> str:
+    return sql.format(_placeholders(width, rows))
+
+
+def _placeholders(width: int, rows: int) -> str:
+    return ",".join([f"({','.join('?' * width)})"] * rows)
+
+
+def _among(column: str, values: Collection[object]) -> str:
+    return f"{column} IN {_placeholders(len(values), 1)}" if values else "FALSE"

@@ -1,0 +1,120 @@
+"""The messages between the supervisor and its workers, and their framing."""
+
+from collections.abc import Sequence
+from typing import Generic, Literal, TypeVar
+
+from msgspec import Struct, msgpack
+
+from schedsup_actors.jobs import EndState, Job, Place, Python
+
+Stream = Literal["stdout", "stderr"]
+T = TypeVar("T")
+
+TICKET_VARIABLE = "SCHEDSUP_TICKET"
+OWNER_VARIABLE = "SCHEDSUP_WORKER_OF"
+ABORTED = "aborted"  # an error code that admission replaces with the reason for the abort
+
+
+class Message(Struct, frozen=True, array_like=True, tag=True, gc=False):
+    pass
+
+
+class Setup(Message, frozen=True):
+    """A worker's first order."""
+
+    output_dir: str
+    output_bytes: int
+    kill_after_ms: int
+    place: Place | None = None  # a Python worker serves one environment
+    preload: tuple[Python, ...] = ()
+
+
+class Launch(Message, frozen=True):
+    id: int
+    ticket: str
+    schedule: str
+    session: str
+    scheduled_for: str
+    job: Job
+
+
+class Abort(Message, frozen=True):
+    """End a run's processes. It is answered by Finished, once none is left."""
+
+    id: int
+
+
+class Ready(Message, frozen=True):
+    """A worker's first report."""
+
+
+class Started(Message, frozen=True):
+    id: int
+    at_ms: int
+    pid: int | None = None
+    pid_ms: int | None = None
+
+
+class Output(Message, frozen=True):
+    id: int
+    stream: Stream
+    lines: list[str]
+
+
+class Finished(Message, frozen=True):
+    id: int
+    state: EndState
+    error_code: str | None = None
+    exit_code: int | None = None
+    duration_ms: int | None = None
+    kept_bytes: int = 0  # of output
+    lost_bytes: int = 0  # of output that could not be written
+    spent: bool = False  # the run left something behind in its Python worker
+
+
+class Returned(Message, frozen=True):
+    """The run has not started and never will: every Python worker is taken."""
+
+    id: int
+
+
+Order = Setup | Launch | Abort
+Report = Ready | Started | Output | Finished | Returned
+
+_HEADER_BYTES = 4
+_encode = msgpack.Encoder().encode
+
+
+def frame(messages: Sequence[Message]) -> bytes:
+    body = _encode(messages)
+    return len(body).to_bytes(_HEADER_BYTES) + body
+
+
+class Deframer(Generic[T]):
+    """Turns the bytes of a stream back into messages."""
+
+    def __init__(self, decoder: msgpack.Decoder[list[T]]) -> None:
+        self._decode = decoder.decode
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes | bytearray) -> list[T]:
+        buffer, decode = self._buffer, self._decode
+        buffer += data
+        messages: list[T] = []
+        start, size = 0, len(buffer)
+        while (body := start + _HEADER_BYTES) <= size:
+            end = body + int.from_bytes(buffer[start:body])
+            if end > size:
+                break
+            messages += decode(buffer[body:end])
+            start = end
+        del buffer[:start]
+        return messages
+
+
+def order_deframer() -> Deframer[Order]:
+    return Deframer(msgpack.Decoder(list[Order]))
+
+
+def report_deframer() -> Deframer[Report]:
+    return Deframer(msgpack.Decoder(list[Report]))

@@ -1,0 +1,175 @@
+"""The supervisor's handle on one worker process, and what its pools share."""
+
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import trio
+
+from schedsup_actors.channels import Bell
+from schedsup_actors.errors import SchedsupError
+from schedsup_actors.log import Log
+from schedsup_actors.messages import Reports
+from schedsup_actors.supervision import RestartIntensity
+from schedsup_actors.wire import (
+    OWNER_VARIABLE,
+    Finished,
+    Order,
+    Report,
+    Setup,
+    frame,
+    report_deframer,
+)
+
+if TYPE_CHECKING:
+    from schedsup_actors.processes import Reaper
+
+# What a worker must not pass on to jobs: schedsup's credentials, and the marks of an outer run.
+_WITHHELD = frozenset(
+    f"SCHEDSUP_{name}"
+    for name in (
+        *("TOKEN", "DASHBOARD_TOKEN", "DATABASE_URL", "RUN_TOKEN"),
+        *("TICKET", "MODE", "MODEL", "THINKING", "SCOPE"),
+    )
+)
+EXIT_MARGIN_S = 1.0
+
+
+class Crew:
+    """What the pools of one engine share."""
+
+    def __init__(
+        self,
+        owner: str,
+        setup: Setup,
+        nursery: trio.Nursery,
+        admission: trio.abc.SendChannel[Reports],
+        log: Log,
+    ) -> None:
+        self.setup = setup
+        self.nursery = nursery
+        self.processes: set[WorkerProcess] = set()
+        self.environment = {k: v for k, v in os.environ.items() if k not in _WITHHELD}
+        self.environment[OWNER_VARIABLE] = owner
+        self.output_bytes = 0  # kept since the last sweep
+        self.log = log
+        self._admission = admission
+        self._reaper: Reaper | None = None
+        self._stillbirths = RestartIntensity(restarts=20, period_s=10)
+
+    async def report(self, reports: list[Report]) -> None:
+        for report in reports:
+            if type(report) is Finished and (report.kept_bytes or report.lost_bytes):
+                self.output_bytes += report.kept_bytes
+                if report.lost_bytes:
+                    self.log.warning("output.lost", id=str(report.id), bytes=report.lost_bytes)
+        if reports:
+            await self._admission.send(Reports(reports))
+
+    def report_soon(self, reports: list[Report]) -> None:
+        self.nursery.start_soon(self.report, reports)
+
+    async def end(self, ticket: str | None, group: int | None) -> None:
+        """Returns once none of a run's processes is left."""
+        from schedsup_actors.processes import Reaper, Victim
+
+        gone, token = trio.Event(), trio.lowlevel.current_trio_token()
+
+        def when_gone() -> None:
+            with suppress(trio.RunFinishedError):
+                token.run_sync_soon(gone.set)
+
+        self._reaper = self._reaper or Reaper(self.setup.kill_after_ms / 1000)
+        self._reaper.end(Victim(ticket, group), when_gone)
+        await gone.wait()
+
+    def note_death(self, process: "WorkerProcess", *, ready: bool) -> None:
+        """A job can kill its worker at will, so only workers that cannot even start escalate."""
+        self.log.error("actor.restarted", actor=process.kind, exit_code=process.exit_code)
+        if not ready and not self._stillbirths.allows_another():
+            raise SchedsupError(
+                f"{process.kind} workers keep dying as they start", code="no_worker"
+            )
+
+
+class WorkerProcess:
+    def __init__(self, kind: str, crew: Crew, shared: Sequence[socket.socket] = ()) -> None:
+        self.kind = kind
+        self.exit_code: int | None = None
+        self._crew = crew
+        self._outgoing = bytearray()
+        self._unsent = Bell()
+        self._link, theirs = socket.socketpair()
+        self._link.setblocking(False)
+        with theirs:
+            numbers = [inherited.fileno() for inherited in (theirs, *shared)]
+            module = f"schedsup_actors.runners.{kind}"
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", module, *map(str, numbers)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                env=crew.environment,
+                pass_fds=numbers,
+                start_new_session=True,  # out of reach of the terminal's signals
+            )
+        self.pid = self._process.pid
+        crew.processes.add(self)
+
+    def send(self, orders: Sequence[Order]) -> None:
+        """Never waits. What is unsent is bounded by `max_running`."""
+        self._outgoing += frame(orders)
+        self._flush()
+        if self._outgoing:
+            self._unsent.ring()
+
+    def _flush(self) -> None:
+        try:
+            del self._outgoing[: self._link.send(self._outgoing)]
+        except BlockingIOError:
+            pass
+        except OSError:  # it has died, which its reports will show
+            self._outgoing.clear()
+
+    async def _keep_sending(self) -> None:
+        while True:
+            await self._unsent.wait()
+            while self._outgoing:
+                await trio.lowlevel.wait_writable(self._link)
+                self._flush()
+
+    async def converse(self, take: Callable[[list[Report]], Awaitable[None]]) -> None:
+        """Pass on its reports until it dies."""
+        deframer = report_deframer()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._keep_sending)
+            while data := await self._receive():
+                await take(deframer.feed(data))
+            nursery.cancel_scope.cancel()
+
+    async def _receive(self) -> bytes:
+        await trio.lowlevel.wait_readable(self._link)
+        try:
+            return self._link.recv(1 << 16)
+        except ConnectionError:
+            return b""
+
+    def hang_up(self) -> None:
+        """A worker that loses its supervisor ends its runs, and exits."""
+        with suppress(OSError):
+            self._link.shutdown(socket.SHUT_RDWR)
+
+    async def bury(self, patience_s: float = 0) -> None:
+        """Wait for it to exit, and kill it when patience runs out."""
+        self.hang_up()
+        deadline_s = trio.current_time() + patience_s
+        while (exit_code := self._process.poll()) is None:
+            if trio.current_time() >= deadline_s:
+                self._process.kill()
+            await trio.sleep(0.002)
+        self.exit_code = exit_code
+        self._link.close()
+        self._crew.processes.discard(self)

@@ -1,0 +1,46 @@
+"""The definitions in force, from every source. Each start of the engine is given them all."""
+
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Collection
+
+from schedsup.config import Config
+from schedsup.errors import RequestError
+from schedsup_actors.definitions import Schedule
+
+_MAX_INSERTS = 100  # past this, to sort again is cheaper
+
+
+class Catalog:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.schedules = dict(config.schedules)
+        self._names: list[str] | None = None  # sorted, once somebody pages through them
+
+    def check_name_is_free(self, schedule: Schedule) -> None:
+        other = self.schedules.get(schedule.name)
+        if other is not None and other.origin != schedule.origin:
+            message = f"the name {schedule.name!r} is taken by a schedule from {other.origin}"
+            raise RequestError(message, code="schedule_exists")
+
+    def apply(self, schedules: Collection[Schedule], removed: Collection[str]) -> None:
+        if len(schedules) + len(removed) > _MAX_INSERTS:
+            self._names = None
+        for name in removed:
+            if self.schedules.pop(name, None) is not None and self._names is not None:
+                del self._names[bisect_left(self._names, name)]
+        for schedule in schedules:
+            if schedule.name not in self.schedules and self._names is not None:
+                insort(self._names, schedule.name)
+            self.schedules[schedule.name] = schedule
+
+    def page(self, limit: int, after: str | None) -> list[Schedule]:
+        if self._names is None:
+            self._names = sorted(self.schedules)
+        start = 0 if after is None else bisect_right(self._names, after)
+        return [self.schedules[name] for name in self._names[start : start + limit]]
+
+
+def difference(old: Config, new: Config) -> tuple[list[Schedule], list[str]]:
+    """What is new or changed, and the names that are gone."""
+    changed = [s for name, s in new.schedules.items() if old.schedules.get(name) != s]
+    return changed, [name for name in old.schedules if name not in new.schedules]

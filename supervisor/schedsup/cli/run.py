@@ -1,0 +1,36 @@
+"""`schedsup run`."""
+
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from schedsup.cli.options import project_options
+
+
+@click.command()
+@project_options
+@click.option("--drain", metavar="DURATION", help="On a stop, cancel the runs left after this.")
+@click.option("--standby", is_flag=True, help="Wait while another supervisor owns the state.")
+@click.option(
+    "--log-format",
+    type=click.Choice(["json", "text"], case_sensitive=False),
+    envvar="SCHEDSUP_LOG_FORMAT",
+    show_envvar=True,
+    help="By default text on a terminal, and otherwise JSON.",
+)
+def run(
+    config: Path | None,
+    state_dir: Path | None,
+    drain: str | None,
+    standby: bool,
+    log_format: Literal["json", "text"] | None,
+) -> None:
+    """Run the supervisor, in the foreground."""
+    from schedsup.daemon import serve
+    from schedsup.project import Project
+    from schedsup_actors.timing import parse_duration
+
+    drain_ms = None if drain is None else parse_duration(drain)
+    project = Project.locate(config, state_dir)
+    serve(project, drain_ms=drain_ms, standby=standby, log_format=log_format)

@@ -1,0 +1,108 @@
+"""The top of the supervision tree: it keeps an engine running on a state that this process owns.
+
+log
+engine, one-for-all: journal, workers, clock, schedules, admission
+    workers, one-for-one: launchers, callers, Python workers
+    schedules, one-for-one: an actor for each
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import trio
+
+from schedsup.catalog import Catalog
+from schedsup.errors import Unavailable
+from schedsup.project import Project
+from schedsup_actors.clock import WallClock
+from schedsup_actors.definitions import Schedule
+from schedsup_actors.engine import Engine, World
+from schedsup_actors.errors import ActorCrashed
+from schedsup_actors.log import Log
+from schedsup_actors.messages import Await, Define, Request, Stop
+from schedsup_actors.policy.gate import Stance
+from schedsup_actors.store import Store
+from schedsup_actors.supervision import RestartIntensity, describe_crash
+from schedsup_actors.workers import ProcessWorkers
+
+# Edits in one turn of admission, so that a large reload holds up no timer for long.
+EDIT_SLICE = 200
+MAX_NAMES_LOGGED = 20
+
+
+def real_world(
+    project: Project, catalog: Catalog, store: Store, log: Log, wall: WallClock, *, warm: bool
+) -> World:
+    workers = partial(
+        ProcessWorkers,
+        output_dir=project.output_dir,
+        limits=catalog.config.limits,
+        shutdown=catalog.config.shutdown,
+        log=log,
+        warm=warm,
+    )
+    return World(store, workers, wall)
+
+
+class Tree:
+    def __init__(self, catalog: Catalog, stance: Stance, log: Log) -> None:
+        self.engine: Engine | None = None
+        self.stopping = trio.Event()
+        self._catalog = catalog
+        self._stance = stance
+        self._log = log
+        self._drain_until_s = math.inf
+        self._drain = trio.CancelScope()
+
+    def stop(self, drain_s: float) -> None:
+        """Admit nothing new, and cancel the runs that are left after `drain_s`."""
+        self._drain_until_s = min(self._drain_until_s, trio.current_time() + drain_s)
+        self._drain.deadline = self._drain_until_s
+        self.stopping.set()
+
+    async def ask(self, request: Request) -> Any:
+        if self.engine is None:
+            raise Unavailable("the scheduler is not running")
+        return await self.engine.ask(request)
+
+    async def edit(self, schedules: Sequence[Schedule], removed: Sequence[str] = ()) -> None:
+        """Once this returns, the old definitions never fire."""
+        self._catalog.apply(schedules, removed)
+        for start in range(0, max(len(schedules), len(removed)), EDIT_SLICE):
+            if self.engine is not None:
+                part = slice(start, start + EDIT_SLICE)
+                await self.engine.ask(Define(tuple(schedules[part]), tuple(removed[part])))
+
+    async def run(self, world: World, on_ready: Callable[[], object]) -> None:
+        """Returns after a stop. A crash restarts the engine, through ordinary recovery."""
+        intensity = RestartIntensity(restarts=3, period_s=60)
+        stance, limits = self._stance, self._catalog.config.limits
+        while True:
+            self.engine = engine = Engine(world, limits, stance, self._log)
+            try:
+                async with engine.running(self._catalog.schedules.values()):
+                    stance = stance.restarted()
+                    await engine.ask(Await("armed"))
+                    on_ready()
+                    await self.stopping.wait()
+                    await self._wind_down(engine)
+                return
+            except ActorCrashed as crash:
+                error = describe_crash(crash.__cause__ or crash)
+                if not intensity.allows_another():
+                    self._log.error("actor.failed", actor=crash.actor, error=error)
+                    raise crash from None
+                self._log.error("actor.restarted", actor=crash.actor, error=error)
+            finally:
+                self.engine = None
+
+    async def _wind_down(self, engine: Engine) -> None:
+        runs = await engine.ask(Stop())
+        awaited = [run.schedule for run in runs[:MAX_NAMES_LOGGED]]
+        self._log.info("stopping", running=len(runs), awaiting=awaited)
+        with trio.CancelScope(deadline=self._drain_until_s) as self._drain:
+            await engine.ask(Await("idle"))
+        await engine.ask(Stop("cancel"))
+        await engine.ask(Await("idle"))
