@@ -3,6 +3,7 @@
 import heapq
 import time
 from collections.abc import Callable
+from operator import attrgetter
 
 import trio
 
@@ -52,7 +53,8 @@ class Alarms:
     def pop_due(self, now_ms: float) -> list[Arm]:
         due: list[Arm] = []
         while (next_ms := self.next_ms()) is not None and next_ms <= now_ms:
-            due += self._arms.pop(next_ms).values()
+            # Actors arm in any order; by generation, ties go in the order of the config.
+            due += sorted(self._arms.pop(next_ms).values(), key=attrgetter("generation"))
         return due
 
 
