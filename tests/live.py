@@ -1,0 +1,216 @@
+"""A project folder with real schedsup processes in it. The `live` fixture gives one to a test."""
+
+import json
+import os
+import secrets
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import closing, suppress
+
+import msgspec
+import psutil
+
+from schedsup_actors.records import view
+from schedsup_actors.store.sqlite import SqliteJournal
+
+PATIENCE_S = 60  # only a failing test waits this long
+SCHEDSUP = (sys.executable, "-m", "schedsup")
+_MARK = "LIVE_TEST_MARK"
+
+
+def until(condition, patience_s=PATIENCE_S):
+    """Poll until `condition()` is true, and return its value."""
+    deadline_s = time.monotonic() + patience_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline_s, f"still false after {patience_s} s"
+        time.sleep(0.02)
+    return value
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def having(items, **fields):
+    return [item for item in items if fields.items() <= item.items()]
+
+
+def once(name, **keys):
+    """An entry that runs as soon as it is first seen, and not again."""
+    return {"name": name, "when": "every 300d", "first_run": "now", **keys}
+
+
+def every_second(name, **keys):
+    return {"name": name, "when": "every 1s", "first_run": "now", **keys}
+
+
+def _toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f'"{key}" = {_toml(item)}' for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False)
+
+
+class Process:
+    """A process whose stdout and stderr go to files, so that it never waits for the test."""
+
+    def __init__(self, argv, files, **options):
+        self._stdout, self._stderr = files.with_suffix(".out"), files.with_suffix(".err")
+        self._events, self._offset = [], 0
+        with self._stdout.open("wb") as stdout, self._stderr.open("wb") as stderr:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
+            self.popen = subprocess.Popen(argv, start_new_session=True, **streams | options)
+        self.pid = self.popen.pid
+
+    @property
+    def stdout(self):
+        return self._stdout.read_text(errors="replace")
+
+    @property
+    def stderr(self):
+        return self._stderr.read_text(errors="replace")
+
+    def events(self, event, **fields):
+        """The lines of its JSON log so far that have this event and these fields."""
+        with self._stdout.open("rb") as file:
+            file.seek(self._offset)
+            lines = [line for line in file if line.endswith(b"\n")]
+        self._offset += sum(map(len, lines))
+        self._events += map(json.loads, lines)
+        return having(self._events, event=event, **fields)
+
+    def expect(self, event, nth=1, **fields):
+        """Wait for the nth such line, and return it."""
+
+        def look():
+            exited = self.popen.poll() is not None
+            found = self.events(event, **fields)[nth - 1 :]
+            assert found or not exited, f"it exited before {event} {fields}: {self.stderr}"
+            return found
+
+        return until(look)[0]
+
+    def workers(self, kind=""):
+        """Its live worker processes: launcher, python or caller."""
+        found = []
+        for child in psutil.Process(self.pid).children():
+            with suppress(psutil.Error):
+                if f"schedsup_actors.runners.{kind}" in " ".join(child.cmdline()):
+                    found.append(child)
+        return found
+
+    def send(self, number):
+        self.popen.send_signal(number)
+
+    def wait(self):
+        return self.popen.wait(PATIENCE_S)
+
+    def stop(self):
+        self.send(signal.SIGTERM)
+        assert self.wait() == 0, self.stderr
+
+    def kill(self):
+        self.popen.kill()
+        self.wait()
+
+
+class Live:
+    def __init__(self, root):
+        self.folder = root / "project"
+        self.folder.mkdir()
+        self.config = self.folder / "schedules.toml"
+        self.state_dir = self.folder / ".schedsup"
+        self.environment = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith("SCHEDSUP_") and not name.lower().endswith("_proxy")
+        }
+        # Every descendant inherits the mark, so `close` finds even the orphans, and nothing else.
+        self.environment |= {"TZ": "UTC", _MARK: secrets.token_hex(8)}
+        self._root = root
+        self._started = []
+
+    def write(self, name, text=""):
+        path, draft = self.folder / name, self._root / "draft"
+        draft.write_text(textwrap.dedent(text))
+        return draft.replace(path)
+
+    def lines(self, name):
+        """The whole lines of a file that a job writes; none if it is not there yet."""
+        path = self.folder / name
+        return path.read_text().split("\n")[:-1] if path.exists() else []
+
+    def pid_in(self, name):
+        """Wait for a job to write a process ID to this file."""
+        return int(until(lambda: self.lines(name))[0])
+
+    def configure(self, *entries, **tables):
+        lines = [f"{name} = {_toml(table)}" for name, table in tables.items()]
+        for entry in entries:
+            lines += ["[[entries]]", *(f"{key} = {_toml(value)}" for key, value in entry.items())]
+        self.write(self.config.name, "\n".join(lines) + "\n")
+
+    def spawn(self, *argv, env=None, **options):
+        """Start any program in the project's folder. `options` are those of Popen."""
+        files = self._root / f"process-{len(self._started)}"
+        options = {"cwd": self.folder, "env": self.environment | (env or {}), **options}
+        self._started.append(Process(list(map(str, argv)), files, **options))
+        return self._started[-1]
+
+    def start(self, *flags, **options):
+        """Start `schedsup run`, and wait until it is ready."""
+        supervisor = self.spawn(*SCHEDSUP, "run", *flags, **options)
+        supervisor.expect("ready")
+        return supervisor
+
+    def run(self, *entries, **tables):
+        self.configure(*entries, **tables)
+        return self.start()
+
+    def cli(self, *arguments, code=0, **options):
+        """Run a schedsup command to its end."""
+        process = self.spawn(*SCHEDSUP, *arguments, **options)
+        assert process.wait() == code, process.stdout + process.stderr
+        return process
+
+    def json(self, *arguments):
+        return json.loads(self.cli(*arguments, "--json").stdout)
+
+    def history(self, name=None, **fields):
+        """Records as `history --json` gives them, but oldest first, and cheap enough to poll."""
+        with closing(SqliteJournal.open_to_read(self.state_dir / "journal.db")) as journal:
+            records = journal.history(name, 1_000_000, None)
+        return having([msgspec.to_builtins(view(r)) for r in reversed(records)], **fields)
+
+    def ended(self, name, nth=1):
+        """Wait for a schedule's nth run to end, and return its record."""
+
+        def look():
+            runs = self.history(name, disposition="admitted")
+            return [run for run in runs[nth - 1 : nth] if run["state"] != "running"]
+
+        return until(look)[0]
+
+    def processes(self):
+        """All that is alive of what was started here, and of what that started."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get(_MARK) == self.environment[_MARK]:
+                    found.append(process)
+        return found
+
+    def close(self):
+        for process in self._started:
+            process.kill()
+        while left := self.processes():
+            for process in left:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
