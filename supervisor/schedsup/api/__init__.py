@@ -1,0 +1,1 @@
+"""The HTTP API and its client. Importing this, `address` or `listener` loads no HTTP library."""

@@ -1,0 +1,193 @@
+"""The route table. The app and the OpenAPI document are both made from it."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Annotated, Any, NamedTuple
+
+from msgspec import Meta, Struct
+
+from schedsup.api import wire
+from schedsup.api.bodies import decode_json
+from schedsup.contract.resource import Action, Edit, Resource, ResourceStatus
+from schedsup.contract.validation import check_id
+from schedsup.service import Control, Service
+from schedsup.views import OutputChunk, RecordView, ScheduleView, StatusView
+
+Limit = Annotated[int, Meta(ge=1, le=wire.MAX_PAGE)]
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+
+
+class NoQuery(Struct):
+    pass
+
+
+class ResourcesQuery(Struct):
+    session: str | None = None
+    limit: Annotated[int, Meta(ge=1, le=2**53)] | None = None
+    after: str | None = None
+
+
+class TimetableQuery(Struct):
+    limit: Limit = 100
+    after: str | None = None
+
+
+class RunsQuery(Struct):
+    schedule: str | None = None
+    limit: Limit = 50
+    before: str | None = None
+
+
+class OutputQuery(Struct):
+    offset: Count = 0
+
+
+class Call(Struct, frozen=True):
+    """A request that has been let in and read."""
+
+    service: Service
+    subject: str  # the path's parameter, decoded
+    query: Any
+    headers: Mapping[str, str]
+    body: bytes
+
+    def __repr__(self) -> str:
+        return f"Call({self.subject!r})"
+
+
+class Route(NamedTuple):
+    name: str
+    method: str
+    path: str
+    summary: str
+    handle: Callable[[Call], Awaitable[object]]
+    data: Any  # the type of what `handle` returns
+    query: type[Struct] = NoQuery
+    action: Action | None = None
+    status: int = 200
+
+
+async def _capabilities(call: Call) -> dict[str, Any]:
+    return await call.service.capabilities()
+
+
+async def _resources(call: Call) -> wire.Resources:
+    query = call.query
+    return wire.Resources(await call.service.resources(query.session, query.limit, query.after))
+
+
+async def _resource_status(call: Call) -> ResourceStatus:
+    return await call.service.resource_status()
+
+
+async def _resource(call: Call) -> Resource:
+    return await call.service.resource(call.subject)
+
+
+async def _edit(action: Action, call: Call) -> Resource | wire.Deleted:
+    check_id(call.subject)
+    key = wire.check_key(call.headers.get("idempotency-key", ""))
+    body = decode_json(call.body) if action in ("create", "update") else None
+    # The service judges the revision, since a replay and a 404 come before a 412.
+    revision = wire.revision_in(call.headers.get("if-match", ""), call.subject)
+    resource = await call.service.edit(Edit(action, call.subject, body, revision, key))
+    return wire.Deleted(True) if resource is None else resource
+
+
+async def _status(call: Call) -> StatusView:
+    return await call.service.status()
+
+
+async def _sessions(call: Call) -> wire.Sessions:
+    return wire.Sessions(await call.service.sessions())
+
+
+async def _timetable(call: Call) -> wire.Timetable:
+    return wire.Timetable(await call.service.timetable(call.query.limit, call.query.after))
+
+
+async def _schedule(call: Call) -> ScheduleView:
+    return await call.service.schedule(call.subject)
+
+
+async def _control(control: Control, call: Call) -> ScheduleView:
+    return await call.service.control(call.subject, control)
+
+
+async def _trigger(call: Call) -> RecordView:
+    return await call.service.trigger(call.subject)
+
+
+async def _history(call: Call) -> wire.Runs:
+    query = call.query
+    return wire.Runs(await call.service.history(query.schedule, query.limit, query.before))
+
+
+async def _run(call: Call) -> RecordView:
+    return await call.service.run(call.subject)
+
+
+async def _cancel(call: Call) -> RecordView:
+    return await call.service.cancel(call.subject)
+
+
+async def _output(call: Call) -> OutputChunk:
+    return await call.service.output(call.subject, call.query.offset)
+
+
+def _editing(action: Action, method: str, suffix: str = "") -> Route:
+    return Route(
+        f"{action}Resource",
+        method,
+        "/v1/schedule/{id}" + suffix,
+        f"{action.capitalize()} a resource",
+        partial(_edit, action),
+        wire.Deleted if action == "delete" else Resource,
+        action=action,
+        status=201 if action == "create" else 200,
+    )
+
+
+def _controlling(control: Control, summary: str) -> Route:
+    path, handle = "/v1/timetable/{id}/" + control, partial(_control, control)
+    return Route(f"{control}Schedule", "POST", path, summary, handle, ScheduleView)
+
+
+# fmt: off
+ROUTES = (
+    Route("getCapabilities", "GET", "/v1/capabilities", "Features and limits",
+          _capabilities, dict[str, Any]),
+    Route("listResources", "GET", "/v1/schedule", "Resources by ID, without their prompts",
+          _resources, wire.Resources, ResourcesQuery),
+    Route("getResourceStatus", "GET", "/v1/schedule/status", "Counts, and the next wake",
+          _resource_status, ResourceStatus),
+    Route("getResource", "GET", "/v1/schedule/{id}", "A resource, with its prompt",
+          _resource, Resource),
+    _editing("create", "POST"),
+    _editing("update", "PUT"),
+    _editing("delete", "DELETE"),
+    _editing("enable", "POST", "/enable"),
+    _editing("disable", "POST", "/disable"),
+    Route("getStatus", "GET", "/v1/status", "An overview of the supervisor",
+          _status, StatusView),
+    Route("listSessions", "GET", "/v1/session", "The sessions",
+          _sessions, wire.Sessions),
+    Route("listSchedules", "GET", "/v1/timetable", "Schedules of every source, by name",
+          _timetable, wire.Timetable, TimetableQuery),
+    Route("getSchedule", "GET", "/v1/timetable/{id}", "A schedule of any source",
+          _schedule, ScheduleView),
+    Route("runSchedule", "POST", "/v1/timetable/{id}/run", "Run it now, under its overlap policy",
+          _trigger, RecordView),
+    _controlling("enable", "Lift a disable"),
+    _controlling("disable", "Stop it from firing"),
+    _controlling("reset", "Move its cursor to now"),
+    Route("listRuns", "GET", "/v1/runs", "Records, newest first",
+          _history, wire.Runs, RunsQuery),
+    Route("getRun", "GET", "/v1/runs/{ticket}", "A record, by ticket, ID or schedule name",
+          _run, RecordView),
+    Route("cancelRun", "POST", "/v1/runs/{ticket}/cancel", "End a run, or drop one that waits",
+          _cancel, RecordView),
+    Route("getOutput", "GET", "/v1/runs/{ticket}/output", "A run's output, from an offset on",
+          _output, OutputChunk, OutputQuery),
+)
+# fmt: on

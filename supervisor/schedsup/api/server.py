@@ -1,0 +1,174 @@
+"""Hypercorn, a connection at a time.
+
+Its own `serve` has no limit on connections, waits for ever for a client that does not read, and
+lets an error in one connection end them all. So accepting, and the clocks, are here.
+"""
+
+import errno
+import math
+import secrets
+from contextlib import suppress
+from typing import Any, cast
+
+import trio
+from hypercorn.app_wrappers import ASGIWrapper
+from hypercorn.config import Config
+from hypercorn.trio.tcp_server import TCPServer
+from hypercorn.trio.worker_context import WorkerContext
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from schedsup.api.app import BearerApi
+from schedsup.service import Service
+from schedsup_actors.log import Log
+from schedsup_actors.supervision import describe_crash, first_error
+
+MAX_CONNECTIONS = 256  # for each listener, so that the network cannot lock local commands out
+MAX_HEADER_BYTES = 16 * 1024
+IDLE_S = 10.0  # from connecting, or from an answer, to the end of the next request's headers
+SEND_S = 30.0
+LINGER_S = 2.0
+LAST_CALL_S = 0.05
+GRACE_S = 2.0
+
+_OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
+_GONE = (trio.BrokenResourceError, trio.ClosedResourceError)
+
+
+def _config() -> Config:
+    config = Config()
+    config.accesslog = config.errorlog = None  # they would print targets and messages
+    config.include_server_header = False
+    config.keep_alive_timeout = IDLE_S
+    config.h11_max_incomplete_size = config.h2_max_header_list_size = MAX_HEADER_BYTES
+    config.h2_max_concurrent_streams = 16
+    # Once this queue is full, an answer given before the body was read hangs its connection.
+    # It stays short all the same: see `_Connection.receive_some`.
+    config.max_app_queue_size = cast(int, math.inf)
+    return config
+
+
+class Server:
+    def __init__(self, service: Service, log: Log) -> None:
+        self._service = service
+        self._log = log
+        self._instance_id = secrets.token_hex(16)
+        self._config = _config()
+        self._context = WorkerContext(max_requests=None)
+        self._open: set[_Connection] = set()
+
+    async def accept(
+        self, listener: trio.SocketListener, tokens: list[str], connections: trio.Nursery
+    ) -> None:
+        app = BearerApi(self._service, tokens, self._instance_id, self._log)
+        room = trio.Semaphore(MAX_CONNECTIONS)
+        while True:
+            await room.acquire()  # the rest wait in the kernel's backlog
+            connection = _Connection(await _next_stream(listener), app)
+            self._open.add(connection)
+            connections.start_soon(self._converse, connection, room)
+
+    async def _converse(self, connection: "_Connection", room: trio.Semaphore) -> None:
+        stream, app = cast(Any, connection), ASGIWrapper(cast(Any, connection.answer))
+        try:
+            with connection.scope:
+                await TCPServer(app, self._config, cast(Any, self._context), {}, stream).run()
+                if not self._context.terminated.is_set():
+                    await connection.linger()
+        except Exception as error:
+            self._log.error("api.failed", error=describe_crash(first_error(error)))
+        finally:
+            connection.abort()
+            self._open.remove(connection)
+            room.release()
+
+    async def drain(self) -> None:
+        """Let the answers in flight go out, and close every connection."""
+        with trio.CancelScope(shield=True):
+            await self._until_closed(LAST_CALL_S)  # for one who has connected and not yet asked
+            await self._context.terminated.set()
+            for connection in self._open:
+                connection.stop_lingering()
+            await self._until_closed(GRACE_S)
+        for connection in self._open:
+            connection.abort()
+
+    async def _until_closed(self, patience_s: float) -> None:
+        with trio.move_on_after(patience_s):
+            while self._open:
+                await trio.sleep(0.005)
+
+
+async def _next_stream(listener: trio.SocketListener) -> trio.SocketStream:
+    while True:
+        try:
+            return await listener.accept()
+        except OSError as error:
+            if error.errno not in _OUT_OF_RESOURCES:
+                raise
+        await trio.sleep(0.1)
+
+
+class _Connection:
+    """The stream and the app that Hypercorn is given, with a time limit on every wait."""
+
+    def __init__(self, stream: trio.SocketStream, app: ASGIApp) -> None:
+        self.socket = stream.socket
+        self.scope = trio.CancelScope(relative_deadline=IDLE_S, shield=True)  # until `drain`
+        self._stream = stream
+        self._app = app
+        self._requests = 0
+        self._reading = trio.CancelScope()
+        self._lingering = trio.CancelScope(relative_deadline=LINGER_S)
+        self._sent: trio.Event | None = None
+        self._closed = False
+
+    async def answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._requests += 1
+        self.scope.deadline = math.inf
+        try:
+            await self._app(scope, receive, send)
+        finally:
+            self._requests -= 1
+            if not self._requests:  # Hypercorn's own idle timer misses HTTP/2
+                self.scope.relative_deadline = IDLE_S
+
+    async def receive_some(self, max_bytes: int) -> bytes | bytearray:
+        if self._sent:  # a client that does not read is not read from
+            await self._sent.wait()
+        if not self._closed:
+            with trio.CancelScope() as self._reading:
+                return await self._stream.receive_some(max_bytes)
+        raise trio.ClosedResourceError
+
+    async def send_all(self, data: bytes) -> None:
+        if not data:
+            return None
+        self._sent = sent = trio.Event()
+        try:
+            with trio.move_on_after(SEND_S):
+                return await self._stream.send_all(data)
+            self.abort()
+            raise trio.BrokenResourceError
+        finally:
+            self._sent = None
+            sent.set()
+
+    async def send_eof(self) -> None:
+        await self._stream.send_eof()
+
+    async def aclose(self) -> None:
+        self._closed = True
+        self._reading.cancel()
+
+    async def linger(self) -> None:
+        """Closing on unread bytes resets the connection, and may take a refusal with it."""
+        with self._lingering, suppress(*_GONE):
+            while await self._stream.receive_some():
+                pass
+
+    def stop_lingering(self) -> None:
+        self._lingering.cancel()
+
+    def abort(self) -> None:
+        self.scope.cancel()
+        self.socket.close()  # Hypercorn shields its sends from cancellation

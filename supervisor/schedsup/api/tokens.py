@@ -1,0 +1,59 @@
+"""Where the bearer comes from."""
+
+import os
+import secrets
+from pathlib import Path
+
+from schedsup.errors import SchedsupError
+from schedsup.project import Project
+from schedsup_actors.store.files import fsync_folder, private_opener
+
+MAX_TOKEN_LENGTH = 4096
+
+
+def new_token() -> str:
+    return secrets.token_urlsafe(32)
+
+
+def bearer(project: Project, token_file: Path | None) -> str:
+    if (text := os.environ.get("SCHEDSUP_TOKEN")) is not None:
+        return clean_token(text, "SCHEDSUP_TOKEN")
+    if token_file is None:
+        token_file = project.state_dir / "token"
+        if not token_file.exists():
+            write_secret(token_file, f"{new_token()}\n".encode(), durable=True)
+    return read_token(token_file)
+
+
+def read_token(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            return clean_token(file.read(2 * MAX_TOKEN_LENGTH), str(path))
+    except OSError as error:
+        raise _refusal(str(path), f"cannot be read: {error.strerror}") from None
+
+
+def clean_token(text: str, source: str) -> str:
+    if not (token := text.strip()):
+        raise _refusal(source, "is empty")
+    if not (token.isascii() and token.isprintable() and len(token) <= MAX_TOKEN_LENGTH):
+        raise _refusal(source, f"must be one line of at most {MAX_TOKEN_LENGTH} ASCII characters")
+    return token
+
+
+def _refusal(source: str, fault: str) -> SchedsupError:
+    return SchedsupError(f"the token in {source} {fault}", code="invalid_token")
+
+
+def write_secret(path: Path, content: bytes, *, durable: bool) -> None:
+    """For the owner alone, and never seen half written."""
+    draft = path.with_name(f"{path.name}.tmp")
+    draft.unlink(missing_ok=True)
+    with open(draft, "xb", opener=private_opener) as file:
+        file.write(content)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+    draft.replace(path)
+    if durable:
+        fsync_folder(path.parent)
