@@ -42,8 +42,8 @@ def started_at(pid: int, at_ms: int) -> bool:
         return False
 
 
-def has_children() -> bool:
-    return bool(psutil.Process().children())
+def has_survivors(victim: Victim) -> bool:
+    return bool(_Scan().find(victim))
 
 
 class _Scan:
@@ -51,6 +51,7 @@ class _Scan:
 
     def __init__(self) -> None:
         self._by: defaultdict[tuple[str, object], list[psutil.Process]] = defaultdict(list)
+        self._parents: dict[int, int] = {}
         for pid in psutil.pids():
             if pid != os.getpid():
                 with suppress(psutil.Error, OSError):
@@ -60,7 +61,8 @@ class _Scan:
         with process.oneshot():
             if not _is_alive(process):
                 return
-            self._by["parent", process.ppid()].append(process)
+            parent = self._parents[process.pid] = process.ppid()
+            self._by["parent", parent].append(process)
         if sys.platform != "win32":
             self._by["group", os.getpgid(process.pid)].append(process)
         else:  # which has no groups to look for: the leader's tree stands in
@@ -69,6 +71,13 @@ class _Scan:
         for name in (TICKET_VARIABLE, OWNER_VARIABLE):
             if name in environment:
                 self._by[name, environment[name]].append(process)
+
+    def depth(self, process: psutil.Process) -> int:
+        ancestors: set[int] = set()
+        pid = process.pid
+        while (pid := self._parents.get(pid, 0)) and pid not in ancestors:
+            ancestors.add(pid)
+        return len(ancestors)
 
     def find(self, victim: Victim) -> set[psutil.Process]:
         if victim.workers_of is not None:
@@ -105,7 +114,8 @@ def _strike(victims: list[Victim], grace_s: float) -> list[Victim]:
         first = victim._kill_at_s is None
         if victim._kill_at_s is None:
             victim._kill_at_s = now_s + grace_s
-        for process in found:
+        # Parents first, or a script would go on to its next step when its child ends.
+        for process in sorted(found, key=scan.depth):
             with suppress(psutil.Error):
                 if now_s >= victim._kill_at_s:
                     process.kill()

@@ -1,20 +1,46 @@
 """The scheduler as a library, for programs that are not written on trio."""
 
 import atexit
+import os
+import threading
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
+from concurrent.futures import Future
+from contextlib import closing, suppress
 from functools import partial
 from typing import Self, TypeVar
 
 import anyio.from_thread
 import anyio.to_thread
 
+from schedsup.errors import SchedsupError
 from schedsup.project import PathLike
 from schedsup.runtime import Duration, SchedulerRuntime
 from schedsup.views import RecordView, ScheduleView, StatusView
 from schedsup_actors.timing import When
 
 T = TypeVar("T")
+
+
+class _Loop:
+    """Trio on a thread. anyio's `start_blocking_portal` would hang the exit of a forked child."""
+
+    def __init__(self) -> None:
+        opened = Future[anyio.from_thread.BlockingPortal]()
+
+        async def host() -> None:
+            async with anyio.from_thread.BlockingPortal() as portal:
+                opened.set_result(portal)
+                await portal.sleep_until_stopped()
+
+        self.pid = os.getpid()
+        run = partial(anyio.run, host, backend="trio")
+        self._thread = threading.Thread(target=run, name="schedsup", daemon=True)
+        self._thread.start()
+        self.portal = opened.result()
+
+    def close(self) -> None:
+        self.portal.call(self.portal.stop, True)
+        self._thread.join()
 
 
 class BackgroundScheduler:
@@ -26,30 +52,32 @@ class BackgroundScheduler:
 
     def __init__(self, config: PathLike | None = None, state_dir: PathLike | None = None) -> None:
         self._runtime = SchedulerRuntime(config, state_dir, standby=True)
-        self._stack = ExitStack()
-        self._portal: anyio.from_thread.BlockingPortal | None = None
-
-    def _open_portal(self) -> anyio.from_thread.BlockingPortal:
-        if self._portal is None:
-            portal = anyio.from_thread.start_blocking_portal("trio", name="schedsup")
-            self._portal = self._stack.enter_context(portal)
-            atexit.register(self.stop)
-        return self._portal
+        self._loop: _Loop | None = None
 
     def _call(self, method: Callable[..., Awaitable[T]], *args: object, **kwargs: object) -> T:
-        return self._open_portal().call(partial(method, *args, **kwargs))
+        if self._loop is None:
+            self._loop = _Loop()
+            atexit.register(self.stop)
+        if self._loop.pid != os.getpid():
+            raise RuntimeError("a scheduler's thread does not survive a fork: make one after it")
+        return self._loop.portal.call(partial(method, *args, **kwargs))
 
     def start(self) -> None:
         """Returns once the timers are armed, or it stands by."""
-        self._call(self._runtime.start)
+        try:
+            self._call(self._runtime.start)
+        except SchedsupError:
+            with suppress(SchedsupError):  # the same error again
+                self.stop()
+            raise
 
     def stop(self, drain: Duration | None = None) -> None:
         """Admit nothing new and wait for the runs. Those left after `drain` are cancelled."""
-        portal, self._portal = self._portal, None
+        loop, self._loop = self._loop, None
         atexit.unregister(self.stop)
-        with self._stack:
-            if portal is not None:
-                portal.call(self._runtime.stop, drain)
+        if loop is not None and loop.pid == os.getpid():  # a fork runs the exit handlers too
+            with closing(loop):
+                loop.portal.call(self._runtime.stop, drain)
 
     def __enter__(self) -> Self:
         self.start()

@@ -20,6 +20,8 @@ RELOAD_SIGNALS = (signal.SIGHUP, signal.SIGUSR2)
 def serve(
     project: Project, *, drain_ms: int | None, standby: bool, log_format: LogFormat | None
 ) -> None:
+    # Until there is a handler, a request to reload would kill the process.
+    signal.pthread_sigmask(signal.SIG_BLOCK, RELOAD_SIGNALS)
     gc.disable()  # loading makes much, and none of it is garbage
     # The journal's thread gets the interpreter back this soon after each statement.
     sys.setswitchinterval(0.001)
@@ -37,6 +39,7 @@ def _settle_memory() -> None:
 
 async def _supervise(owner: Owner, drain_ms: int | None) -> None:
     with trio.open_signal_receiver(*STOP_SIGNALS, *RELOAD_SIGNALS) as signals:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, RELOAD_SIGNALS)
 
         async def obey(nursery: trio.Nursery) -> None:
             async for number in signals:

@@ -1,6 +1,9 @@
 """The worker that makes the POSTs of `url` runs, many at a time."""
 
+import ssl
 import time
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import httpx
@@ -17,6 +20,23 @@ CONNECT_TIMEOUT_S = 30.0
 MAX_ANSWER_BYTES = 1024 * 1024  # the rest is not read
 
 
+@cache
+def _tls() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
+
+
+def _client() -> httpx.AsyncClient:
+    """One for each call, so that no cookie passes between sessions.
+
+    Nor is a request sent down a connection that the server has closed, leaving its fate unknown.
+    """
+    return httpx.AsyncClient(
+        verify=_tls(),
+        timeout=httpx.Timeout(None, connect=CONNECT_TIMEOUT_S),
+        headers={"Accept-Encoding": "identity", "User-Agent": "schedsup"},
+    )
+
+
 class Call:
     def __init__(self, launch: Launch, link: Link) -> None:
         self.scope = trio.CancelScope()
@@ -26,13 +46,14 @@ class Call:
         self._sent = False
         self._status: int | None = None
 
-    async def make(self, client: httpx.AsyncClient) -> None:
+    async def make(self) -> None:
         started_s, error_code = time.monotonic(), ABORTED
         self._link.send([Started(self._launch.id, now_ms())])
         with self.scope:
             try:
-                await self._post(client)
-            except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+                async with _client() as client:
+                    await self._post(client)
+            except Exception as error:  # a bad proxy or certificate variable raises other kinds
                 error_code = "no_answer" if self._sent else "connect_failed"
                 # Only its kind: the message may quote the URL or a header.
                 note = f"schedsup: the request failed: {type(error).__name__}\n"
@@ -86,19 +107,14 @@ class Call:
 
 async def serve(link: Link) -> None:
     calls: dict[int, Call] = {}
-    tls = httpx.create_ssl_context()
 
     async def make(run_id: int) -> None:
-        # A client for each call: no cookie passes between sessions, and no request is sent down
-        # a connection that the server has closed, which would leave its fate unknown.
-        timeout = httpx.Timeout(None, connect=CONNECT_TIMEOUT_S)
-        plain = {"Accept-Encoding": "identity", "User-Agent": "schedsup"}
-        async with httpx.AsyncClient(verify=tls, timeout=timeout, headers=plain) as client:
-            await calls[run_id].make(client)
-            del calls[run_id]
+        await calls[run_id].make()
+        del calls[run_id]
 
     async with trio.open_nursery() as nursery:
-        await httpx.AsyncClient(verify=tls).aclose()  # loads the transport's modules
+        with suppress(Exception):  # each call will say so
+            await _client().aclose()  # loads the transport's modules
         link.send([Ready()])
         while True:
             await trio.lowlevel.wait_readable(link.socket)

@@ -4,7 +4,7 @@ import importlib
 import sys
 from collections.abc import Callable, Coroutine
 from pathlib import Path
-from types import CoroutineType, ModuleType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType, ModuleType
 from typing import Any, NamedTuple
 
 from schedsup_actors.jobs import EndState, Python
@@ -75,6 +75,8 @@ def call(launch: Launch, runner: Python) -> Outcome:
             kwargs["run"] = describe_run(launch)
         if isinstance(result := function.call(*args, **kwargs), CoroutineType):
             _await(result)
+        elif isinstance(result, GeneratorType | AsyncGeneratorType):
+            raise TypeError(f"{runner.target} is a generator, so calling it runs none of its code")
     except SystemExit as exit_:
         return _exited(exit_.code)
     except BaseException as error:

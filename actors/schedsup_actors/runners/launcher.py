@@ -4,7 +4,6 @@ import os
 import selectors
 import signal
 import socket
-import sys
 from collections import OrderedDict, deque
 from contextlib import suppress
 from functools import partial
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from schedsup_actors.runners.child import Bench, Child
 from schedsup_actors.runners.link import Link
+from schedsup_actors.runners.orphans import adopt_orphans
 from schedsup_actors.wire import ABORTED, Abort, Finished, Launch, Ready
 
 if TYPE_CHECKING:
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 SPAWN_SLICE = 16
 # The last member of a group may be another process's child, and then no signal tells of its exit.
 GROUP_POLL_S = 0.1
-_PR_SET_CHILD_SUBREAPER = 36
 
 
 class Launcher:
@@ -135,14 +134,7 @@ class Launcher:
         child.finish()
 
 
-def _adopt_orphans() -> None:
-    """Otherwise, under an init that does not reap, a zombie would keep its group from emptying."""
-    if sys.platform == "linux":
-        import ctypes
-
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-
-
 if __name__ == "__main__":
-    _adopt_orphans()
+    # Under an init that does not reap, a zombie would keep its group from emptying.
+    adopt_orphans(True)
     Launcher(Link()).serve()

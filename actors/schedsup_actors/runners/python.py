@@ -22,6 +22,7 @@ from schedsup_actors.runners import functions
 from schedsup_actors.runners.capture import READ_BYTES, Capture, Pacer
 from schedsup_actors.runners.command import missing_cwd
 from schedsup_actors.runners.link import Link, inherited_socket, ms_since, now_ms
+from schedsup_actors.runners.orphans import adopt_orphans, has_descendants
 from schedsup_actors.runners.run import Overlay, run_variables
 from schedsup_actors.wire import Finished, Launch, Ready, Report, Started, Stream
 
@@ -105,6 +106,9 @@ class Worker:
         self._tokens.setblocking(False)
         self._lifeline = inherited_socket(3)
         self._lifeline.setblocking(True)
+        del sys.argv[1:]  # a job that parses its command line must find it empty
+        self._ready = False
+        self._orphaned = False
         self._streams = Streams(link)
         if (place := link.setup.place) is not None:
             os.environ.update(place.env)
@@ -121,6 +125,7 @@ class Worker:
             with suppress(BaseException):  # its run will show the error
                 functions.load(runner)
         self._streams.close_run(None)
+        self._ready = True
         self._link.send([Ready()])
         while (orders := self._link.receive()) is not None:
             self._run_batch(deque(order for order in orders if isinstance(order, Launch)))
@@ -131,7 +136,7 @@ class Worker:
             launch = batch.popleft()
             reports.append(Started(launch.id, now_ms(), self._pid, self._started_ms))
             with self._streams.lock:
-                if not self._link.send(reports):
+                if self._orphaned or not self._link.send(reports):
                     return
                 self._streams.launch = launch
             finished = self._run(launch)
@@ -151,7 +156,10 @@ class Worker:
     def _run(self, launch: Launch) -> Finished:
         job, started_s = launch.job, time.monotonic()
         assert isinstance(job.runner, Python)
-        threads = threading.active_count() if job.prompt else 0
+        threads = 0
+        if job.prompt is not None:
+            threads = threading.active_count()
+            adopt_orphans(True)
         self._overlay.lay(dict(run_variables(launch)))
         try:
             os.chdir(job.place.cwd)
@@ -164,7 +172,7 @@ class Worker:
         if os.getpid() != self._pid:  # the job forked, and its child has returned
             os._exit(0)
         # What a prompt's run leaves behind could print it into the log of the next run.
-        spent = job.prompt is not None and _has_leftovers(threads)
+        spent = job.prompt is not None and _has_leftovers(launch, threads)
         finished = Finished(launch.id, *outcome, ms_since(started_s), 0, 0, spent)
         return self._streams.close_run(finished) or finished
 
@@ -172,24 +180,26 @@ class Worker:
         with suppress(OSError):
             self._lifeline.recv(1)
         grace_s = self._link.setup.kill_after_ms / 1000
-        if (launch := self._streams.launch) is None:
-            time.sleep(grace_s)  # an idle worker exits by itself, after its exit handlers
-        else:
+        with self._streams.lock:  # so that no run starts after this look
+            self._orphaned, launch = True, self._streams.launch
+        if launch is not None:
             from schedsup_actors.processes import Victim, end_all
 
             # The job must not go on to its next step just because its child has been ended.
             signal.pthread_kill(threading.main_thread().ident or 0, _FREEZE)
             end_all([Victim(launch.ticket, self._pid)], grace_s)
+        elif self._ready:
+            time.sleep(grace_s)  # an idle worker exits by itself, after its exit handlers
         os._exit(1)
 
 
 _FREEZE = signal.SIGURG
 
 
-def _has_leftovers(threads_before: int) -> bool:
-    from schedsup_actors.processes import has_children
-
-    return threading.active_count() > threads_before or has_children()
+def _has_leftovers(launch: Launch, threads_before: int) -> bool:
+    left = threading.active_count() > threads_before or has_descendants(launch.ticket)
+    adopt_orphans(False)  # those of other runs would stay here as zombies
+    return left
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from schedsup_actors.workers.process import EXIT_MARGIN_S, Crew
 from schedsup_actors.workers.python_pool import PythonPool
 from schedsup_actors.workers.shared_pool import SharedPool
 
-MAX_WARM_UP_S = 5.0
+MAX_WARM_UP_S = 2.0  # no timer is armed meanwhile, and a module may never finish its import
 MAX_LAUNCHERS = 4
 DESCRIPTORS_PER_RUN = 4  # its three streams and its output file
 SWEEP_CHECK_S = 1.0
