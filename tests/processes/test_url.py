@@ -1,0 +1,93 @@
+import json
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from live import once
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.requests.append((self.headers, body))
+        if self.path == "/hang":
+            self.server.closing.wait()
+        elif self.path != "/drop":
+            self.send_response(int(self.path[1:]))
+            self.end_headers()
+            self.wfile.write(b"the answer")
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.closing = [], threading.Event()
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        yield server
+        server.closing.set()
+        server.shutdown()
+
+
+@pytest.fixture
+def closed_port():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]
+
+
+def test_the_post_carries_the_run_and_its_headers(live, server):
+    headers = {"Authorization": "Bearer ${KEY}"}
+    live.configure(once("hook", url=f"{server.url}/200", headers=headers, prompt="Héllo"))
+    live.start(env={"KEY": "sesame"})
+    run = live.ended("hook")
+    [(headers, body)] = server.requests
+    assert run["state"] == "completed"
+    assert (headers["Authorization"], headers["Content-Type"]) == (
+        "Bearer sesame",
+        "application/json",
+    )
+    assert (body["prompt"], body["mode"]) == ("Héllo", "read-only")
+    for field in ("schedule", "session", "ticket", "scheduled_for"):
+        assert body[field] == run[field]
+    assert live.cli("logs", "hook").stdout == "the answer"
+
+
+def test_a_refusal_is_retried_under_one_idempotency_key(live, server, closed_port):
+    supervisor = live.run(
+        once("error", url=f"{server.url}/500", retries=1),
+        once("refused", url=f"http://127.0.0.1:{closed_port}/?key=sesame", retries=1),
+    )
+    for name, code in (("error", "http_500"), ("refused", "connect_failed")):
+        run = live.ended(name)
+        assert (run["state"], run["error_code"], run["attempts"]) == ("failed", code, 2)
+    first, second = (headers["Idempotency-Key"] for headers, _ in server.requests)
+    assert first == second == f"error@{live.ended('error')['scheduled_for']}"
+    supervisor.stop()
+    assert "sesame" not in supervisor.stdout + supervisor.stderr
+
+
+def test_sent_but_unanswered_is_indeterminate_and_never_retried(live, server):
+    live.run(
+        once("drop", url=f"{server.url}/drop", retries=3),
+        once("hang", url=f"{server.url}/hang", retries=3, timeout="2s"),
+    )
+    for name, code in (("drop", "no_answer"), ("hang", "timeout")):
+        run = live.ended(name)
+        assert (run["state"], run["error_code"]) == ("indeterminate", code)
+    assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize("variable", ["ALL_PROXY", "SSL_CERT_FILE"])
+def test_a_bad_setting_for_http_fails_only_the_url_runs(live, server, closed_port, variable):
+    live.configure(once("hook", url=f"{server.url}/200"), once("other", command="true"))
+    supervisor = live.start(env={variable: f"nonsense://127.0.0.1:{closed_port}"})
+    assert live.ended("hook")["error_code"] == "connect_failed"
+    assert live.ended("other")["state"] == "completed"
+    supervisor.stop()
+    assert supervisor.events("actor.restarted") == []
