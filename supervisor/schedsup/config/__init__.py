@@ -3,6 +3,7 @@
 from schedsup.config.loader import (
     DEFAULT_NAMES,
     Config,
+    Server,
     build_entry,
     empty_config,
     find_config,
@@ -15,6 +16,7 @@ __all__ = [
     "Config",
     "ConfigError",
     "Problem",
+    "Server",
     "build_entry",
     "empty_config",
     "find_config",

@@ -1,6 +1,7 @@
 """Reads the text files that make up a config."""
 
 import io
+from collections.abc import Callable
 from pathlib import Path
 
 from schedsup.config.problems import Invalid
@@ -8,9 +9,9 @@ from schedsup.config.problems import Invalid
 MIB = 1024 * 1024
 
 
-def read_text(path: Path, limit_bytes: int) -> str:
+def read_text(path: Path, limit_bytes: int, opener: Callable[[str, int], int] | None = None) -> str:
     try:
-        with path.open("rb") as file:
+        with open(path, "rb", opener=opener) as file:
             data = file.read(limit_bytes + 1)
     except OSError as error:
         raise Invalid(f"cannot be read: {error.strerror}") from None

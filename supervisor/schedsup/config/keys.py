@@ -9,6 +9,7 @@ from msgspec import Struct
 from schedsup.config import functions, values
 from schedsup.config.problems import Address, Invalid, Report, nearest
 from schedsup.config.values import Reader
+from schedsup.contract.limits import ContractLimits, highest
 from schedsup_actors.definitions import Overlap
 from schedsup_actors.jobs import Mode, Secret
 
@@ -67,6 +68,23 @@ LIMITS: Settings = {
     "output_per_run": ("output_run_bytes", values.size),
     "output_total": ("output_total_bytes", values.size),
 }
+CONTRACT_LIMITS: Settings = {
+    key: (
+        key,
+        values.size_up_to(highest(key))
+        if key.endswith("_bytes")
+        else values.integer(1, min(highest(key), 10**9)),
+    )
+    for key in ContractLimits.__struct_fields__
+}
+SERVER: Settings = {
+    "listen": ("listen", values.address),
+    "token_file": ("token_file", values.path),
+}
+SCHEDULES: Settings = {
+    "defaults": ("defaults", values.table),
+    "imports": ("imports", values.paths),
+}
 SHUTDOWN: Settings = {
     "drain": ("drain_ms", values.or_none(values.duration)),
     "kill_after": ("kill_after_ms", values.duration),
@@ -83,7 +101,6 @@ _SYNONYMS = {
     "run": "command",
     "environment": "env",
     "jobs": "entries",
-    "schedules": "entries",
 }
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from schedsup.config import keys, values
 from schedsup.config.builder import Basis, Builder
@@ -13,6 +14,8 @@ from schedsup.config.files import MIB, read_text
 from schedsup.config.keys import Settings, read_table
 from schedsup.config.problems import Invalid, Lines, Report
 from schedsup.config.slips import explain_slip
+from schedsup.config.sources import Sources
+from schedsup.contract.limits import ContractLimits
 from schedsup_actors.definitions import Limits, Origin, Schedule, Session, Shutdown
 from schedsup_actors.timing import When
 
@@ -20,8 +23,16 @@ DEFAULT_NAMES = ("schedules.toml", "schedsup.yaml")
 MAX_CONFIG_BYTES = 128 * MIB
 
 _SECTIONS: dict[str, values.Reader] = dict.fromkeys(
-    ("defaults", "sessions", "entries", "limits", "shutdown"), lambda section: section
+    ("defaults", "sessions", "entries", "limits", "shutdown", "server", "schedules"),
+    lambda section: section,
 )
+
+
+class Server(Struct, frozen=True):
+    """How the HTTP API is reached."""
+
+    listen: tuple[str, int] | None = None  # host and port
+    token_file: Path | None = None
 
 
 class Config(Struct, frozen=True):
@@ -35,6 +46,10 @@ class Config(Struct, frozen=True):
     shutdown: Shutdown
     files: tuple[Path, ...]  # every file that was read
     basis: Basis
+    server: Server
+    contract_limits: ContractLimits
+    resource_defaults: Mapping[str, Any] = {}  # for imports, which hold them already
+    imports: tuple[Mapping[str, Any], ...] = ()  # valid bodies, in the contract's keys
 
 
 def find_config(explicit: Path | None) -> Path | None:
@@ -108,7 +123,7 @@ def _build(
     document: object, path: Path | None, folder: Path, environ: Mapping[str, str], report: Report
 ) -> Config:
     sections = read_table(document, _SECTIONS, (), None, report).values
-    limits = Limits(**_settings(sections, "limits", keys.LIMITS, environ, report))
+    limits, contract_limits = _limits(sections, environ, report)
     shutdown = Shutdown(**_settings(sections, "shutdown", keys.SHUTDOWN, environ, report))
     raw_defaults = sections.get("defaults")
     defaults = read_table(raw_defaults, keys.DEFAULT_KEYS, ("defaults",), "[defaults]", report)
@@ -117,7 +132,52 @@ def _build(
     sessions = _sessions(sections.get("sessions"), builder, report)
     schedules = _schedules(sections.get("entries"), limits.max_entries, builder, report)
     files = tuple(dict.fromkeys([path, *builder.sources.files])) if path else ()
-    return Config(path, folder, schedules, sessions, limits, shutdown, files, basis)
+    server = _server(sections, builder.sources, environ, report)
+    config = Config(
+        path, folder, schedules, sessions, limits, shutdown, files, basis, server, contract_limits
+    )
+    return _with_imports(config, sections, builder.sources, report)
+
+
+def _limits(
+    sections: Mapping[str, object], environ: Mapping[str, str], report: Report
+) -> tuple[Limits, ContractLimits]:
+    found = _settings(sections, "limits", keys.LIMITS | keys.CONTRACT_LIMITS, environ, report)
+    contract = {key: found.pop(key) for key in keys.CONTRACT_LIMITS if key in found}
+    return Limits(**found), ContractLimits(**contract)
+
+
+def _server(
+    sections: Mapping[str, object], sources: Sources, environ: Mapping[str, str], report: Report
+) -> Server:
+    found = _settings(sections, "server", keys.SERVER, environ, report)
+    found |= {key: sources.resolve(name) for key, name in found.items() if key.endswith("_file")}
+    return Server(**found)
+
+
+def _with_imports(
+    config: Config, sections: Mapping[str, object], sources: Sources, report: Report
+) -> Config:
+    if isinstance(sections.get("schedules"), list):
+        fault = Invalid("holds only defaults and imports", 'did you mean "entries"?')
+        report.add(("schedules",), None, "schedules", fault)
+        return config
+    if not (
+        found := _settings(sections, "schedules", keys.SCHEDULES, config.basis.environ, report)
+    ):
+        return config
+    from schedsup.config.imports import Importer
+
+    importer = Importer(config.contract_limits, config.sessions.values(), config.schedules, report)
+    importer.set_defaults(found.get("defaults", {}))
+    for path in dict.fromkeys(map(sources.resolve, found.get("imports", ()))):
+        importer.read(path)
+    return replace(
+        config,
+        files=tuple(dict.fromkeys([*config.files, *importer.files])),
+        resource_defaults=importer.defaults,
+        imports=tuple(importer.definitions),
+    )
 
 
 def _settings(

@@ -6,11 +6,14 @@ value's type but never quotes it: it may be a prompt that went to the wrong key.
 
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
 from functools import lru_cache
-from os import PathLike, fspath
+from os import PathLike, fspath, pathsep
 from typing import Any
+
+import msgspec
 
 from schedsup.config.problems import Invalid, nearest
 from schedsup_actors.jobs import Secret
@@ -23,6 +26,7 @@ MAX_DURATION_MS = 100 * 366 * 86_400_000
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}")
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,6})?) *(?:([kmgt])(i?))?b?")
+_ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+(?:%[\w.-]+)?)\]|([\w.-]*)):([0-9]{1,5})", re.ASCII)
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _KINDS: dict[type | tuple[type, ...], str] = {
     bool: "true or false",
@@ -176,6 +180,42 @@ def size(value: object) -> int:
     number, prefix, binary = match.groups()
     power = "kmgt".index(prefix) + 1 if prefix else 0
     return int(Decimal(number) * (1024 if binary else 1000) ** power)
+
+
+def size_up_to(most: int) -> Callable[[object], int]:
+    def read(value: object) -> int:
+        if not 1 <= (result := size(value)) <= most:
+            raise Invalid(f"must be from 1 to {most:,} bytes")
+        return result
+
+    return read
+
+
+def address(value: object) -> tuple[str, int]:
+    """A host and a port to listen on. No host means loopback; port 0, any free one."""
+    match = _ADDRESS.fullmatch(value.strip()) if isinstance(value, str) else None
+    if not match or int(match[3]) > 65535:
+        raise Invalid("must be HOST:PORT", 'write it as "127.0.0.1:8080", "[::1]:8080" or ":8080"')
+    return match[1] or match[2] or "127.0.0.1", int(match[3])
+
+
+def paths(value: object) -> tuple[str, ...]:
+    """A list, or text in the manner of PATH."""
+    if isinstance(value, str):
+        value = word(value).split(pathsep)
+    if not isinstance(value, list):
+        raise wrong_type(value, "a list of files", 'write it as ["daily.yaml"]')
+    return tuple(map(path, value))
+
+
+def table(value: object) -> Mapping[str, object]:
+    """A table, or its JSON."""
+    if isinstance(value, str):
+        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+            value = msgspec.json.decode(value)
+    if not isinstance(value, Mapping):
+        raise wrong_type(value, "a table")
+    return value
 
 
 def when(value: object) -> When:

@@ -12,6 +12,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import YAMLError
 
 from schedsup.config.problems import Address, Invalid, Lines
+from schedsup.config.scalars import Bare, typed
 
 MAX_DEPTH = 64
 # Aliases may repeat this many values, and so many more for each value that is written out.
@@ -25,24 +26,6 @@ _TYPED = re.compile(  # the booleans and numbers of YAML 1.2's core schema
     r"true|True|TRUE|false|False|FALSE|0o[0-7]+|0x[0-9a-fA-F]+|\.(?:nan|NaN|NAN)"
     r"|[-+]?(?:\.(?:inf|Inf|INF)|(?:\.[0-9]+|[0-9]{1,4000}(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?)"
 )
-
-
-class _Bare(str):
-    """An unquoted scalar that reads as a number or a boolean.
-
-    It stays text, so that `UMASK: 022` and `model: 4.10` keep their digits. Only a function's
-    arguments, whose types the schema cannot know, take the value that YAML gives it.
-    """
-
-    def typed(self) -> bool | int | float:
-        lower = self.lower()
-        if lower in ("true", "false"):
-            return lower == "true"
-        if lower.startswith(("0x", "0o")):
-            return int(lower, 0)
-        if lower.lstrip("+-").isdigit():
-            return int(lower)
-        return float(lower.replace(".inf", "inf").replace(".nan", "nan"))
 
 
 def parse(text: str) -> object:
@@ -130,7 +113,7 @@ class _Builder:
             table = base | table
         for key in ("args", "kwargs"):
             if key in table and _holds_arguments(address):
-                table[key] = _typed(table[key])
+                table[key] = typed(table[key])
         return table
 
     def _enter(self, address: Address, step: str | int, event: Any) -> Address:
@@ -148,7 +131,7 @@ def _scalar(event: Any) -> str | None:
         return None
     if "\xa0" in value and _LOST_KEY.match(value):
         raise _fault(event, "not valid YAML: a key is not set off by plain spaces")
-    return _Bare(value) if _TYPED.fullmatch(value) else value
+    return Bare(value) if _TYPED.fullmatch(value) else value
 
 
 def _merged(value: object, event: Any) -> dict[str, object]:
@@ -161,14 +144,6 @@ def _merged(value: object, event: Any) -> dict[str, object]:
 
 def _holds_arguments(address: Address) -> bool:
     return address == ("defaults",) or (len(address) == 2 and address[0] == "entries")
-
-
-def _typed(value: object) -> object:
-    if isinstance(value, list):
-        return [_typed(item) for item in value]
-    if isinstance(value, dict):
-        return {key: _typed(item) for key, item in value.items()}
-    return value.typed() if isinstance(value, _Bare) else value
 
 
 def _fault(event: Any, message: str, fix: str | None = None) -> Invalid:

@@ -1,0 +1,90 @@
+"""`[schedules]`: contract resources that are kept in files beside the config."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from schedsup.config.problems import Invalid, Report
+from schedsup.config.scalars import with_types
+from schedsup.contract.book import Book
+from schedsup.contract.documents import TYPED_KEYS, prompt_path, read_document, with_prompt_file
+from schedsup.contract.fields import invalid, is_identifier
+from schedsup.contract.limits import ContractLimits
+from schedsup.contract.resource import Edit
+from schedsup.contract.sessions import SessionCatalog
+from schedsup.contract.validation import Definition, read_defaults, read_definition
+from schedsup.errors import RequestError
+from schedsup_actors.definitions import Session
+
+
+class Importer:
+    """Tries each import on an empty book, so that `check` finds what storing it would."""
+
+    def __init__(
+        self,
+        limits: ContractLimits,
+        sessions: Iterable[Session],
+        entries: Mapping[str, object],
+        report: Report,
+    ) -> None:
+        self.defaults: dict[str, Any] = {}
+        self.definitions: list[Definition] = []
+        self.files: list[Path] = []
+        self._book = Book(limits)
+        self._sessions = SessionCatalog(sessions)
+        self._entries = entries
+        self._report = report
+
+    def set_defaults(self, raw: object) -> None:
+        try:
+            self.defaults = read_defaults(with_types(raw, TYPED_KEYS), self._book.limits)
+        except RequestError as error:
+            self._report.add(("schedules", "defaults"), "[schedules]", None, Invalid(str(error)))
+
+    def read(self, path: Path) -> None:
+        self.files.append(path)
+        try:
+            bodies = _bodies(read_document(path, private=False), path)
+        except RequestError as error:
+            self._fault("[schedules]", "imports", error)
+            return
+        for number, body in enumerate(bodies, 1):
+            try:
+                self._add(body, path.parent)
+            except RequestError as error:
+                self._fault(f"import {path}", _label(body, number), error)
+                if error.code == "schedule_capacity":
+                    break  # the rest would say the same
+
+    def _add(self, body: object, folder: Path) -> None:
+        if prompt_file := prompt_path(body, folder):
+            self.files.append(prompt_file)
+        body = with_prompt_file(body, folder)
+        definition = read_definition(body, self._book.limits, self.defaults)
+        schedule_id = definition["scheduleId"]
+        if schedule_id in self._entries:
+            raise invalid("scheduleId", "is also the name of an entry: give each its own")
+        if schedule_id in self._book.resources:
+            raise invalid("scheduleId", "is also that of an earlier import: give each its own")
+        edit = Edit("create", schedule_id, definition)
+        self._book.apply(schedule_id, self._book.propose(edit, 0, self._sessions))
+        self.definitions.append(definition)
+
+    def _fault(self, label: str, field: str, error: RequestError) -> None:
+        self._report.add(("schedules", "imports"), label, field, Invalid(str(error)))
+
+
+def _bodies(document: object, path: Path) -> list[object]:
+    if isinstance(document, dict) and "schedules" not in document:
+        return [document]
+    if isinstance(document, dict) and len(document) == 1:
+        document = document["schedules"]
+    if document is not None and not isinstance(document, list):
+        shapes = 'one schedule, a list of them, or such a list under "schedules" and nothing else'
+        raise invalid(str(path), f"must hold {shapes}")
+    return document or []
+
+
+def _label(body: object, number: int) -> str:
+    schedule_id = body.get("scheduleId") if isinstance(body, dict) else None
+    return f'schedule "{schedule_id}"' if is_identifier(schedule_id) else f"schedule {number}"

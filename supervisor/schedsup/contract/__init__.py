@@ -1,0 +1,1 @@
+"""The v1 schedule contract: resources, their rules and their files."""

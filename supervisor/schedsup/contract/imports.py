@@ -1,0 +1,50 @@
+"""Reconciles the config's imports with the stored resources."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from schedsup.contract.book import Book
+from schedsup.contract.resource import Edit, Resource
+from schedsup.contract.sessions import SessionCatalog
+from schedsup.contract.validation import check_id
+from schedsup.errors import RequestError
+
+
+def plan_imports(
+    book: Book,
+    imports: Iterable[Mapping[str, Any]],
+    disabled: Collection[str],
+    sessions: SessionCatalog | None,
+    now_ms: int,
+) -> list[Resource]:
+    """The resources to store: those that are new or differ. Raises if any cannot be stored.
+
+    `disabled` holds the IDs on which a disable stands.
+    """
+    if not (bodies := list(imports)):
+        return []
+    trial = Book(book.limits, book.resources.values())
+    planned = []
+    for body in bodies:
+        schedule_id = check_id(body.get("scheduleId"))
+        wanted = {**body, "enabled": False} if schedule_id in disabled else body
+        if resource := _change(trial, schedule_id, wanted, sessions, now_ms):
+            trial.apply(schedule_id, resource)
+            planned.append(resource)
+    return planned
+
+
+def _change(
+    book: Book, schedule_id: str, body: object, sessions: SessionCatalog | None, now_ms: int
+) -> Resource | None:
+    old = book.resources.get(schedule_id)
+    edit = Edit("update" if old else "create", schedule_id, body, old.revision if old else None)
+    try:
+        new = book.propose(edit, now_ms, sessions)
+    except RequestError as error:
+        raise RequestError(f'import "{schedule_id}": {error}', code=error.code) from None
+    if old and new and replace(new, revision=old.revision, updated_at=old.updated_at) == old:
+        return None
+    return new
