@@ -30,6 +30,8 @@ class OutputWriter:
         self._total = 0
 
     def write(self, data: bytes) -> None:
+        if not self._size:
+            return
         try:
             if self._total < self._size and not self._has_room():
                 self.lost_bytes += len(data)
@@ -54,10 +56,8 @@ class OutputWriter:
         start = (total - len(data)) % self._size
         for offset, part in ((start, data[: self._size - start]), (0, data[self._size - start :])):
             if part:
-                file.seek(_HEADER.size + offset)
-                file.write(part)
-        file.seek(0)
-        file.write(_HEADER.pack(total, self._size))
+                _write_at(file, _HEADER.size + offset, part)
+        _write_at(file, 0, _HEADER.pack(total, self._size))
         self._total = total
         self.kept_bytes = max(min(total, self._size), _BLOCK_BYTES)
 
@@ -65,6 +65,12 @@ class OutputWriter:
         if self._file is not None:
             with suppress(OSError):
                 self._file.close()
+
+
+def _write_at(file: BinaryIO, offset: int, data: bytes) -> None:
+    file.seek(offset)
+    while data:  # an unbuffered write that meets a limit is cut short, and only the next one fails
+        data = data[file.write(data) :]
 
 
 def _read_header(file: BinaryIO) -> tuple[int, int] | None:

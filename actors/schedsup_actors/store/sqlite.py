@@ -41,6 +41,8 @@ class SqliteJournal(Tables):
         with _blamed_on(path):
             if not path.exists():
                 _create(path)
+            # Checked read-only first: to close a writer folds the write-ahead log into the file.
+            cls.open_to_read(path).close()
             journal = cls(path, _connect(f"{path.absolute().as_uri()}?mode=rw"))
             try:
                 version = journal._check_version()
@@ -58,8 +60,14 @@ class SqliteJournal(Tables):
         if not path.exists():
             return cls.in_memory()
         with _blamed_on(path):
+            if not path.stat().st_size:  # SQLite would delete its write-ahead log
+                raise sqlite3.DatabaseError("it is empty")
             journal = cls(path, _connect(f"{path.absolute().as_uri()}?mode=ro"))
-            journal._check_version()
+            try:
+                journal._check_version()
+            except BaseException:
+                journal.close()
+                raise
         return journal
 
     @classmethod
@@ -115,15 +123,24 @@ def _create(path: Path) -> None:
         journal._db.execute("PRAGMA journal_mode = WAL")
     finally:
         journal.close()
+    _set_aside_log(path)
     draft.replace(path)
     fsync_folder(path.parent)
+
+
+def _set_aside_log(path: Path) -> None:
+    """SQLite would replay the write-ahead log of a journal that was moved away into the new one."""
+    log = path.with_name(path.name + "-wal")
+    if log.exists():
+        log.replace(log.with_name(f"{log.name}.{log.stat().st_mtime_ns}.orphan"))
+    path.with_name(path.name + "-shm").unlink(missing_ok=True)
 
 
 @contextmanager
 def _blamed_on(path: Path | None) -> Iterator[None]:
     try:
         yield
-    except (sqlite3.OperationalError, OSError) as error:
+    except (sqlite3.OperationalError, sqlite3.ProgrammingError, OSError) as error:
         raise StoreError(f"the journal {path} cannot be used: {error}") from None
     except sqlite3.DatabaseError as error:
         raise StoreError(
