@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 import trio
 
-from schedsup_actors.errors import ActorCrashed, SchedsupError
+from schedsup_actors.errors import ActorCrashed, SchedsupError, StoreError
 
 
 class Actor(Protocol):
@@ -76,7 +76,8 @@ async def children(specs: Sequence[ChildSpec]) -> AsyncIterator[None]:
                     for child in reversed(started):
                         await child.stop()
     except BaseExceptionGroup as group:
-        error = first_error(group)
+        # A crash leads to a restart, which must not follow a failed write.
+        error = first_error(group.subgroup(StoreError) or group)
         raise error from error.__cause__
 
 

@@ -8,6 +8,7 @@ engine, one-for-all: journal, workers, clock, schedules, admission
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -24,7 +25,7 @@ from schedsup_actors.log import Log
 from schedsup_actors.messages import Await, Define, Request, Stop
 from schedsup_actors.policy.gate import Stance
 from schedsup_actors.store import Store
-from schedsup_actors.supervision import RestartIntensity, describe_crash
+from schedsup_actors.supervision import ChildSpec, RestartIntensity, children, describe_crash
 from schedsup_actors.workers import ProcessWorkers
 
 # Edits in one turn of admission, so that a large reload holds up no timer for long.
@@ -70,10 +71,18 @@ class Tree:
     async def edit(self, schedules: Sequence[Schedule], removed: Sequence[str] = ()) -> None:
         """Once this returns, the old definitions never fire."""
         self._catalog.apply(schedules, removed)
-        for start in range(0, max(len(schedules), len(removed)), EDIT_SLICE):
+        names = [*removed, *(schedule.name for schedule in schedules)]
+        for start in range(0, len(names), EDIT_SLICE):
             if self.engine is not None:
-                part = slice(start, start + EDIT_SLICE)
-                await self.engine.ask(Define(tuple(schedules[part]), tuple(removed[part])))
+                await self.engine.ask(self._as_in_force(names[start : start + EDIT_SLICE]))
+
+    def _as_in_force(self, names: Sequence[str]) -> Define:
+        """From the catalog, since another edit may have come in between two slices of this one."""
+        in_force = self._catalog.schedules
+        return Define(
+            tuple(in_force[name] for name in names if name in in_force),
+            tuple(name for name in names if name not in in_force),
+        )
 
     async def run(self, world: World, on_ready: Callable[[], object]) -> None:
         """Returns after a stop. A crash restarts the engine, through ordinary recovery."""
@@ -81,8 +90,9 @@ class Tree:
         stance, limits = self._stance, self._catalog.config.limits
         while True:
             self.engine = engine = Engine(world, limits, stance, self._log)
+            brake = ChildSpec("brake", partial(self._brake, engine))
             try:
-                async with engine.running(self._catalog.schedules.values()):
+                async with children([brake]), engine.running(self._catalog.schedules.values()):
                     stance = stance.restarted()
                     await engine.ask(Await("armed"))
                     on_ready()
@@ -97,6 +107,13 @@ class Tree:
                 self._log.error("actor.restarted", actor=crash.actor, error=error)
             finally:
                 self.engine = None
+
+    async def _brake(self, engine: Engine, *, task_status: trio.TaskStatus[None]) -> None:
+        """Pass a stop on at once, so that an engine that is still starting admits nothing."""
+        task_status.started()
+        await self.stopping.wait()
+        with suppress(Unavailable):
+            await engine.ask(Stop())
 
     async def _wind_down(self, engine: Engine) -> None:
         runs = await engine.ask(Stop())

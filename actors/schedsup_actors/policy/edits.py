@@ -7,7 +7,16 @@ from msgspec.structs import replace
 from schedsup_actors.definitions import Schedule
 from schedsup_actors.policy.missed import deadline_ms, series_of
 from schedsup_actors.records import Cursor
-from schedsup_actors.timing import At, Cron, Interval, Reboot, format_instant, parse_when
+from schedsup_actors.timing import (
+    At,
+    Cron,
+    Interval,
+    Reboot,
+    When,
+    format_instant,
+    parse_when,
+    series,
+)
 
 FLOOR_AHEAD_MS = 3_600_000
 
@@ -29,8 +38,11 @@ def breach(cursor: Cursor, schedule: Schedule | None) -> str | None:
 
 def _same_when(cursor: Cursor, schedule: Schedule) -> bool:
     """By meaning: to respell `@daily` as `0 0 * * *` is no edit."""
-    when = schedule.when
-    return cursor.when == when.text or parse_when(cursor.when, dialect="supercronic") == when
+    return cursor.when == schedule.when.text or _stored_when(cursor) == schedule.when
+
+
+def _stored_when(cursor: Cursor) -> When:
+    return parse_when(cursor.when, dialect="supercronic")
 
 
 def first_cursor(schedule: Schedule, now_ms: int) -> Cursor:
@@ -88,7 +100,17 @@ def lapsed_at(
     if before is not None and breach(before, schedule) != "rescheduled":
         return None
     instant_ms = _past_at_ms(schedule, after, 0, now_ms)
-    return None if instant_ms is None or instant_ms > after.floor_ms else Dropped(instant_ms, 1)
+    if instant_ms is None or instant_ms > after.floor_ms:
+        return None
+    return None if before and _has_decided(before, instant_ms) else Dropped(instant_ms, 1)
+
+
+def _has_decided(cursor: Cursor, instant_ms: int) -> bool:
+    """Whether the cursor is that of an `at` for this same instant, and is past it."""
+    when = _stored_when(cursor)
+    if not isinstance(when, At) or cursor.floor_ms < instant_ms:
+        return False
+    return series(when, cursor.timezone, cursor.dst).before(instant_ms) == instant_ms
 
 
 def _past_at_ms(schedule: Schedule, cursor: Cursor, after_ms: int, now_ms: int) -> int | None:
@@ -108,6 +130,11 @@ def undecided(schedule: Schedule, cursor: Cursor, now_ms: int) -> Dropped | None
     if cursor.extra_ms is not None:
         return Dropped(cursor.extra_ms, due + 1)
     return Dropped(first_ms, due) if first_ms is not None and due else None
+
+
+def unfired_extra(cursor: Cursor) -> Dropped | None:
+    """A first run or @reboot that an earlier start left undecided."""
+    return None if cursor.extra_ms is None else Dropped(cursor.extra_ms, 1)
 
 
 def on_boot(schedule: Schedule, cursor: Cursor, now_ms: int) -> Cursor:

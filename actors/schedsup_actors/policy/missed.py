@@ -1,8 +1,11 @@
 """What a schedule does next: which occurrences are on time, and what becomes of missed ones."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from typing import TypeVar
+
+from msgspec.structs import replace
 
 from schedsup_actors.definitions import CatchUp, Rules, Schedule
 from schedsup_actors.messages import Arm
@@ -28,7 +31,7 @@ def catch_up(missed: Sequence[T], policy: CatchUp, *, followed: bool = False) ->
 
 
 def _most(policy: CatchUp) -> int:
-    if isinstance(policy, int) and 1 <= policy <= MAX_CATCH_UP_NUMBER:
+    if type(policy) is int and 1 <= policy <= MAX_CATCH_UP_NUMBER:
         return policy
     if policy not in ("skip", "all"):
         raise ValueError(f"catch_up is skip, once, all or 1 to {MAX_CATCH_UP_NUMBER}")
@@ -52,16 +55,44 @@ def _fire_ms(schedule: Schedule, instant_ms: int) -> int:
     return instant_ms + jitter_ms(schedule.name, instant_ms, _jitter_limit_ms(schedule.rules))
 
 
+@dataclass(frozen=True, slots=True)
+class _LedBy:
+    """An instant off the series, and then what the series has after a floor."""
+
+    first_ms: int
+    rest: Series
+    floor_ms: int
+
+    def after(self, ms: int) -> int | None:
+        return self.first_ms if ms < self.first_ms else self.rest.after(max(ms, self.floor_ms))
+
+    def before(self, ms: int) -> int | None:
+        last_ms = self.rest.before(ms)
+        if last_ms is not None and last_ms > self.floor_ms:
+            return last_ms
+        return self.first_ms if ms >= self.first_ms else None
+
+    def count(self, after_ms: int, until_ms: int) -> int:
+        later = self.rest.count(max(after_ms, self.floor_ms), until_ms)
+        return later + (after_ms < self.first_ms <= until_ms)
+
+
 def plan(schedule: Schedule, cursor: Cursor, generation: int, now_ms: int) -> Arm | None:
     """The schedule's next decision, or None if it has no more."""
     if not cursor.active:
         return None
-    name, rules, floor_ms = schedule.name, schedule.rules, cursor.floor_ms
-    if (extra_ms := cursor.extra_ms) is not None:
-        return Arm(
-            name, generation, _fire_ms(schedule, extra_ms), NEVER_MS, floor_ms, 0, (extra_ms,)
-        )
-    instants = series_of(schedule, cursor)
+    instants, floor_ms = series_of(schedule, cursor), cursor.floor_ms
+    if (extra_ms := cursor.extra_ms) is None:
+        return _plan(schedule, instants, floor_ms, generation, now_ms)
+    # A first run or @reboot can be missed like any other occurrence, but it never moves the floor.
+    arm = _plan(schedule, _LedBy(extra_ms, instants, floor_ms), extra_ms - 1, generation, now_ms)
+    return replace(arm, floor_ms=floor_ms) if arm and arm.floor_ms == extra_ms else arm
+
+
+def _plan(
+    schedule: Schedule, instants: Series, floor_ms: int, generation: int, now_ms: int
+) -> Arm | None:
+    name, rules = schedule.name, schedule.rules
     first_ms = instants.after(floor_ms)
     if first_ms is None:
         return None

@@ -55,6 +55,8 @@ class Roster:
             cursor = edits.on_boot(schedule, cursor, ledger.now_ms)
         if cursor != ledger.cursors.get(name):
             ledger.move(cursor)
+        if old is None and before is not None and cursor.extra_ms != before.extra_ms:
+            self._drop(schedule, edits.unfired_extra(before), "missed")
         self._drop(schedule, edits.lapsed_at(schedule, before, cursor, ledger.now_ms), "missed")
         moved = self._take_waiting(name) if old is None or old.lane != schedule.lane else []
         self._schedules[name] = schedule

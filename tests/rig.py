@@ -1,0 +1,284 @@
+"""The real supervision tree and journal, in a world that a test controls.
+
+It needs trio's autojumping clock. The engine reads the wall every second, so `trio.sleep` suits
+minutes; for longer stretches, `step` the wall or `restart` after some downtime.
+"""
+
+import math
+from collections import defaultdict, deque
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import trio
+import trio.testing
+from msgspec.structs import replace
+
+from schedsup.catalog import Catalog
+from schedsup.config import build_entry, empty_config
+from schedsup.errors import SchedsupError
+from schedsup.tree import Tree
+from schedsup_actors.definitions import Limits
+from schedsup_actors.engine import World
+from schedsup_actors.log import Log
+from schedsup_actors.messages import Reports
+from schedsup_actors.policy.gate import Stance
+from schedsup_actors.store.sqlite import SqliteJournal
+from schedsup_actors.timing import parse_instant
+from schedsup_actors.wire import ABORTED, Abort, Finished, Launch, Started
+
+MINUTE, HOUR, DAY = 60, 3600, 86_400
+START = "2027-03-01T08:00:00Z"
+CONFIG = empty_config(Path("/"), {"TZ": "UTC"})
+
+
+def entry(name, when, *, session=None, per_schedule=False, **keys):
+    """A schedule with a config entry's defaults, but that a first run is only on request."""
+    schedule = build_entry(CONFIG, name, when, {"command": "true", **keys}, origin="config")
+    rules = replace(schedule.rules, first_run=keys.get("first_run", "next"))
+    return replace(schedule, rules=rules, session=session, per_schedule=per_schedule)
+
+
+class Wall:
+    """Follows trio's clock. A suspend looks the same as a step forward."""
+
+    def __init__(self):
+        self._rate = 1.0
+        self.set(START)
+
+    def __call__(self):
+        return round(self._set_ms + (trio.current_time() - self._set_s) * 1000 * self._rate, 3)
+
+    def set(self, instant):
+        """Show this instant, and count the seconds of a test from it."""
+        self.zero_ms = self._set_ms = parse_instant(instant)
+        self._set_s = trio.current_time()
+
+    def step(self, by_s):
+        self._set_ms, self._set_s = self() + by_s * 1000, trio.current_time()
+
+    def drift(self, rate):
+        """Below 1, every timer fires early."""
+        self.step(0)
+        self._rate = rate
+
+    def seconds(self, instant_ms=None):
+        return round(((self() if instant_ms is None else instant_ms) - self.zero_ms) / 1000, 3)
+
+
+class Disk:
+    """An `offload` that calls inline, since virtual time would run on past a thread."""
+
+    def __init__(self):
+        self.commit_s = 0
+        self.faults = deque()  # for each coming commit: None, or (error, is it written first)
+
+    async def __call__(self, function, *args):
+        await trio.lowlevel.checkpoint()
+        if function.__name__ != "commit":
+            return function(*args)
+        error, written = (self.faults and self.faults.popleft()) or (None, True)
+        with trio.CancelScope(shield=True):  # like a thread, it cannot be interrupted
+            await trio.sleep(self.commit_s)
+        if written:
+            function(*args)
+        if error:
+            raise error
+        return None
+
+    def fail(self, error, *, after=0, written=False):
+        """A StoreError is a failing disk; any other error crashes the journal's actor."""
+        self.faults.extend([*[None] * after, (error, written)])
+
+
+@dataclass(eq=False)
+class Attempt:
+    """What a job saw of itself. Times are the wall's seconds."""
+
+    launch: Launch
+    lane: str
+    due_s: float
+    start_s: float
+    end_s: float | None = None
+    result: Finished | None = None
+    scope: trio.CancelScope = field(default_factory=trio.CancelScope)
+    ended: trio.Event = field(default_factory=trio.Event)
+
+
+class Workers:
+    """Its runs outlive their engine, as processes can, until they are reaped."""
+
+    def __init__(self, rig, nursery):
+        self.attempts = []
+        self.takes_s = defaultdict(float)  # by schedule
+        self.ends = defaultdict(list)  # by schedule: its next end states, before "completed"
+        self.dying_s = 0  # from an abort to the end
+        self.broken_promises = []
+        self._alive = []
+        self._rig = rig
+        self._nursery = nursery
+
+    async def reap(self, runs):
+        tickets = {run.ticket for run in runs}
+        for attempt in [a for a in self._alive if a.launch.ticket in tickets]:
+            attempt.scope.cancel()
+            await attempt.ended.wait()
+
+    async def run(self, jobs, orders, reports, *, task_status):
+        async with trio.open_nursery() as nursery:
+            task_status.started()
+            async for message in orders:
+                for order in message.orders:
+                    self._obey(order, nursery, reports)
+
+    def _obey(self, order, nursery, reports):
+        if isinstance(order, Launch):
+            attempt = self._begin(order)
+            self._nursery.start_soon(self._work, attempt)
+            nursery.start_soon(self._report, reports, attempt)
+        elif isinstance(order, Abort):
+            for attempt in self._alive:
+                if attempt.launch.id == order.id:
+                    attempt.scope.cancel()
+
+    def _begin(self, launch):
+        wall, schedule = self._rig.wall, self._rig.catalog.schedules.get(launch.schedule)
+        lane = launch.schedule if schedule and schedule.per_schedule else launch.session
+        due_s = wall.seconds(parse_instant(launch.scheduled_for))
+        attempt = Attempt(launch, lane, due_s, wall.seconds())
+        self.broken_promises += [(promise, launch) for promise in self._broken_by(attempt)]
+        self.attempts.append(attempt)
+        self._alive.append(attempt)
+        return attempt
+
+    def _broken_by(self, attempt):
+        launch = attempt.launch
+        if [r.state for r in self._rig.store.records([launch.id])] != ["running"]:
+            yield "started before it was on disk"
+        if any(other.lane == attempt.lane for other in self._alive):
+            yield "started in a busy session"
+        if any(
+            (a.launch.schedule, a.due_s) == (launch.schedule, attempt.due_s)
+            and a.launch.ticket != launch.ticket
+            for a in self.attempts
+        ):
+            yield "started twice"
+
+    async def _work(self, attempt):
+        name, began_s = attempt.launch.schedule, trio.current_time()
+        with attempt.scope:
+            await trio.sleep(self.takes_s[name])
+        if attempt.scope.cancelled_caught:
+            await trio.sleep(self.dying_s)
+            state, code = "failed", ABORTED
+        else:
+            state = self.ends[name].pop(0) if self.ends[name] else "completed"
+            code = "exit" if state == "failed" else None
+        duration_ms = round((trio.current_time() - began_s) * 1000)
+        attempt.result = Finished(attempt.launch.id, state, code, duration_ms=duration_ms)
+        attempt.end_s = self._rig.wall.seconds()
+        self._alive.remove(attempt)
+        attempt.ended.set()
+
+    async def _report(self, reports, attempt):
+        await reports.send(Reports([Started(attempt.launch.id, int(self._rig.wall()))]))
+        await attempt.ended.wait()
+        await reports.send(Reports([attempt.result]))
+
+
+class Rig:
+    """One state folder, and the supervisors that own it in turn."""
+
+    def __init__(self, nursery, capacity):
+        self.wall = Wall()
+        self.disk = Disk()
+        self.store = SqliteJournal.in_memory()
+        self.workers = Workers(self, nursery)
+        self.events = []  # (level, event, fields)
+        self._world = World(self.store, lambda _: self.workers, self.wall, self.disk, capacity)
+        self._nursery = nursery
+        self._log = Log(lambda *line: self.events.append(line), self.wall)
+        nursery.start_soon(partial(self._log.run, task_status=trio.TASK_STATUS_IGNORED))
+
+    def boot(self, *schedules, **limits):
+        """Start a supervisor, and do not wait for it."""
+        by_name = {schedule.name: schedule for schedule in schedules}
+        self.catalog = Catalog(replace(CONFIG, schedules=by_name, limits=Limits(**limits)))
+        self.tree = Tree(self.catalog, Stance(), self._log)
+        self.error = None  # what it exited with
+        self.ready, self.exited, self._process = trio.Event(), trio.Event(), trio.CancelScope()
+        self._limits = limits
+        self._nursery.start_soon(self._supervise)
+
+    async def _supervise(self):
+        try:
+            with self._process:
+                await self.tree.run(self._world, self.ready.set)
+        except SchedsupError as error:
+            self.error = error
+        self.ready.set()
+        self.exited.set()
+
+    async def start(self, *schedules, **limits):
+        self.boot(*schedules, **limits)
+        with trio.fail_after(MINUTE):
+            await self.ready.wait()
+
+    async def stop(self, drain_s=math.inf):
+        self.tree.stop(drain_s)
+        with trio.fail_after(2 * HOUR):
+            await self.exited.wait()
+
+    async def crash(self):
+        """As `kill -9`: nothing more is decided, and the runs go on."""
+        self._process.cancel()
+        await self.exited.wait()
+
+    async def restart(self, *schedules, down_s=0, crash=False):
+        """With these schedules, or else with those in force."""
+        await (self.crash() if crash else self.stop())
+        self.wall.step(down_s)
+        await self.start(*(schedules or self.catalog.schedules.values()), **self._limits)
+
+    async def until(self, wall_s):
+        await trio.sleep(wall_s - self.wall.seconds())
+
+    def attempts(self, name=None):
+        return [a for a in self.workers.attempts if name in (None, a.launch.schedule)]
+
+    def ran(self, name=None):
+        """When each attempt was due, in the order of their starts."""
+        return [attempt.due_s for attempt in self.attempts(name)]
+
+    def starts(self, name=None):
+        return [attempt.start_s for attempt in self.attempts(name)]
+
+    def records(self, name=None):
+        return self.store.history(name, 1_000_000)[::-1]
+
+    def story(self, name=None):
+        """Each record as its second and its fate: `(60, "skipped missed x3")`."""
+        return [(self.wall.seconds(r.scheduled_ms), _fate(r)) for r in self.records(name)]
+
+    def logged(self, event):
+        return [{"level": level, **fields} for level, name, fields in self.events if name == event]
+
+
+def _fate(record):
+    count = (record.count or 1) > 1 and f"x{record.count}"
+    words = record.state or record.disposition, record.reason, record.error_code, count
+    return " ".join(filter(None, words))
+
+
+@asynccontextmanager
+async def open_rig(capacity=256):
+    """On the way out, it checks that no launch broke a promise."""
+    is_virtual = isinstance(trio.lowlevel.current_clock(), trio.testing.MockClock)
+    assert is_virtual, "the test itself must take the autojump_clock fixture"
+    async with trio.open_nursery() as nursery:
+        rig = Rig(nursery, capacity)
+        yield rig
+        nursery.cancel_scope.cancel()
+    rig.store.close()
+    assert not rig.workers.broken_promises
