@@ -20,7 +20,7 @@ MAX_DOCUMENT_BYTES = 128 * MIB
 # In YAML, any other key's unquoted value is text, so that `id: 4.10` keeps its digits.
 TYPED_KEYS = ("enabled", "jitterMs", "maxAdmissionDelayMs", "maxRuns", "expectedRevision")
 
-_FILE_NAME = re.compile(r"[\w./\\:~-]+\.\w+", re.ASCII)
+_FILE_NAME = re.compile(r"[\w./-]+\.\w+", re.ASCII)
 
 
 def read_document(path: str | os.PathLike[str], *, private: bool) -> object:
@@ -92,10 +92,16 @@ def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
     return result
 
 
+def _is_file_name(path: Path) -> bool:
+    """What does not exist, and looks like no file, may be a prompt given in place of its file."""
+    if os.path.lexists(path):
+        return True
+    folder = next(filter(os.path.lexists, path.parents), path.anchor)
+    return _FILE_NAME.fullmatch(path.relative_to(folder).as_posix()) is not None
+
+
 def _refusal(path: Path, fault: Invalid) -> RequestError:
-    # A name that is no file's, and looks like none, may be a prompt given in place of its file.
-    is_name = os.path.lexists(path) or _FILE_NAME.fullmatch(path.name)
-    place = str(path) if is_name else "the file"
+    place = str(path) if _is_file_name(path) else "the named file"
     head = f"{place}:{fault.line}:" if fault.line else place
     fix = f" ({fault.fix})" if fault.fix else ""
     return RequestError(f"{head} {fault.message}{fix}", code="invalid_schedule")

@@ -74,7 +74,8 @@ def integer(least: int, most: int) -> Reader:
         if isinstance(value, float) and value.is_integer():  # to JSON, 1.0 is 1
             value = int(value)
         if type(value) is not int or not least <= value <= most:
-            raise invalid(place, f"must be a whole number from {least} to {most:,}")
+            hint = ", not text" if isinstance(value, str) else ""
+            raise invalid(place, f"must be a whole number from {least} to {most:,}{hint}")
         return value
 
     return read
