@@ -20,7 +20,7 @@ from schedsup_actors.supervision import RestartIntensity, describe_crash, first_
 
 if TYPE_CHECKING:
     from schedsup.api.server import Server
-    from schedsup.config import ServerSettings
+    from schedsup.config import Server as ServerSettings
 
 BACKLOG = 1024
 
