@@ -10,12 +10,17 @@ import trio
 from schedsup_actors.channels import pending
 from schedsup_actors.log import Log
 from schedsup_actors.messages import Arm, Barrier, Disarm, Due
+from schedsup_actors.policy.edits import FLOOR_AHEAD_MS
 
 WallClock = Callable[[], float]  # UTC milliseconds
 
 # The monotonic clock knows nothing of steps or suspends, so the wall is read this often.
 MAX_SLEEP_S = 1.0
 JUMP_MS = 2000
+_STEPPED_BACK = (
+    "the clock went back by over an hour, and no schedule repeats that time."
+    " If it was wrong before, run `schedsup schedule reset NAME`"
+)
 
 
 def system_clock() -> float:
@@ -115,6 +120,8 @@ class Clock:
             jump_ms = round(now_ms - trio.current_time() * 1000 - offset_ms)
             if abs(jump_ms) >= JUMP_MS and not self._held:
                 self._log.warning("clock.jumped", by_ms=jump_ms)
+                if jump_ms < -FLOOR_AHEAD_MS:
+                    self._log.error("clock.behind", error=_STEPPED_BACK)
             barriers, self._barriers = self._barriers, []
             if due := self.alarms.pop_due(now_ms):  # a timer is a hint: the wall decides
                 await self._admission.send(Due(due))

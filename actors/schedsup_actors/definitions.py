@@ -7,7 +7,7 @@ from msgspec import Struct
 from schedsup_actors.jobs import Job, Mode, Place, Runner
 from schedsup_actors.timing import Dst, When
 
-Origin = Literal["config", "code"]
+Origin = Literal["config", "code", "resource"]
 Overlap = Literal["skip", "queue-one", "reject"]
 CatchUp = Literal["skip", "once", "all"] | int
 
@@ -53,6 +53,7 @@ class Schedule(Struct, frozen=True, gc=False):
     per_schedule: bool = False  # it has its own copy of that session
     enabled: bool = True
     origin: Origin = "config"
+    since_ms: int | None = None  # if it has a past elsewhere: how far that was decided
 
     @property
     def lane(self) -> str:

@@ -65,6 +65,10 @@ class Engine:
     def next_wake_ms(self) -> int | None:
         return self._clock.alarms.next_ms() if self._clock else None
 
+    @property
+    def has_timers(self) -> bool:
+        return self._stance.timers
+
     async def ask(self, request: Request) -> Any:
         """The answer comes once the request's effects are durable."""
         reply = Reply[Any]()

@@ -43,7 +43,11 @@ class Url(Struct, frozen=True, array_like=True, tag=True, gc=False):
     headers: tuple[tuple[str, Secret], ...] = ()
 
 
-Runner = Command | Python | Url
+class NoRunner(Struct, frozen=True, array_like=True, tag=True, gc=False):
+    """The schedule's session is gone, so its occurrences are rejected."""
+
+
+Runner = Command | Python | Url | NoRunner
 
 
 class Place(Struct, frozen=True, array_like=True, gc=False, cache_hash=True):

@@ -66,7 +66,7 @@ class Journal:
                 continue
             await self._offload(self._store.commit, commit.batch, self._fence)
             commit.reply.give(None)
-            self._debt += SWEPT_PER_WRITE * len(commit.batch.records)
+            self._debt += SWEPT_PER_WRITE * (len(commit.batch.records) + len(commit.batch.items))
 
     def _next_sweep_s(self) -> float:
         if self._debt > MAX_SWEEP_DEBT:
@@ -76,8 +76,8 @@ class Journal:
         return max(due_s, trio.current_time() + self._lull.in_s + SWEEP_GAP_S)
 
     async def sweep(self) -> None:
-        limits = self._limits
-        before_ms = int(self._wall()) - limits.history_age_ms
-        await self._offload(self._store.sweep, before_ms, limits.history_records)
+        limits, now_ms = self._limits, int(self._wall())
+        before_ms = now_ms - limits.history_age_ms
+        await self._offload(self._store.sweep, before_ms, limits.history_records, now_ms)
         self._debt = max(0, self._debt - SWEEP_ROWS)
         self._swept_s = trio.current_time()

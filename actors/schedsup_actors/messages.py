@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from schedsup_actors.definitions import Schedule
 from schedsup_actors.jobs import Job
-from schedsup_actors.records import Cursor, Record
+from schedsup_actors.records import Cursor, Item, Record
 from schedsup_actors.wire import Abort, Launch, Output, Report
 
 
@@ -93,6 +93,24 @@ class Define(Message, frozen=True):
 
     schedules: tuple[Schedule, ...] = ()
     removed: tuple[str, ...] = ()
+    paused: bool | None = None  # sets or lifts a `schedule disable` on those added
+    items: tuple[Item, ...] = ()  # to commit with the edit
+
+
+class Keep(Message, frozen=True):
+    items: tuple[Item, ...]
+
+
+class Trigger(Message, frozen=True):
+    """A manual run. Answered with its record."""
+
+    name: str
+
+
+class Reset(Message, frozen=True):
+    """Bring a floor that is ahead of the clock back to now."""
+
+    name: str
 
 
 class Cancel(Message, frozen=True):
@@ -113,4 +131,5 @@ class Await(Message, frozen=True):
     until: Literal["armed", "idle"]
 
 
-Request = Define | Cancel | Stop | Await
+Instruction = Define | Keep | Trigger | Reset | Cancel | Stop
+Request = Instruction | Await

@@ -1,5 +1,6 @@
 """What the journal keeps. These structs are stored as arrays: add fields only at the end."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -72,14 +73,27 @@ class Cursor(Struct, frozen=True, array_like=True, gc=False):
     seq: int = 0
 
 
+class Item(Struct, frozen=True, gc=False):
+    """A value that is kept beside the records, and committed with them."""
+
+    kind: str
+    key: str
+    body: bytes | None  # None deletes it
+    expires_ms: int | None = None
+
+    def __repr__(self) -> str:
+        return f"Item({self.kind!r}, {self.key!r})"
+
+
 class Batch(Struct, frozen=True):
     """Writes that become durable together, or not at all."""
 
     records: list[Record]
     cursors: list[Cursor]
+    items: Sequence[Item] = ()
 
     def __len__(self) -> int:
-        return len(self.records) + len(self.cursors)
+        return len(self.records) + len(self.cursors) + len(self.items)
 
 
 class Snapshot(Struct, frozen=True):

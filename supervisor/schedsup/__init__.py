@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from schedsup.background import BackgroundScheduler as BackgroundScheduler
     from schedsup.config import ConfigError as ConfigError
+    from schedsup.contract.store import FileScheduleStore as FileScheduleStore
     from schedsup.errors import SchedsupError as SchedsupError
     from schedsup.runtime import SchedulerRuntime as SchedulerRuntime
     from schedsup_actors.policy.missed import catch_up as catch_up
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "BackgroundScheduler": "schedsup.background",
     "ConfigError": "schedsup.config",
+    "FileScheduleStore": "schedsup.contract.store",
     "SchedsupError": "schedsup.errors",
     "SchedulerRuntime": "schedsup.runtime",
     "catch_up": "schedsup_actors.policy.missed",

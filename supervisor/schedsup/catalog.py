@@ -4,23 +4,45 @@ from bisect import bisect_left, bisect_right, insort
 from collections.abc import Collection
 
 from schedsup.config import Config
+from schedsup.contract.book import Book
+from schedsup.contract.sessions import SessionCatalog
 from schedsup.errors import RequestError
-from schedsup_actors.definitions import Schedule
+from schedsup_actors.definitions import Origin, Schedule
+from schedsup_actors.errors import unknown_schedule
 
 _MAX_INSERTS = 100  # past this, to sort again is cheaper
+_ORIGINS: dict[Origin, str] = {
+    "config": "an entry of the config",
+    "code": "an entry declared in code",
+    "resource": "a schedule resource",
+}
 
 
 class Catalog:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.schedules = dict(config.schedules)
+        self.sessions = SessionCatalog(config.sessions.values())
+        self.book = Book(config.contract_limits)
+        self.problems: list[str] = []  # of resource files that could not be loaded
         self._names: list[str] | None = None  # sorted, once somebody pages through them
 
-    def check_name_is_free(self, schedule: Schedule) -> None:
-        other = self.schedules.get(schedule.name)
-        if other is not None and other.origin != schedule.origin:
-            message = f"the name {schedule.name!r} is taken by a schedule from {other.origin}"
+    def get(self, name: str) -> Schedule:
+        if name not in self.schedules:
+            raise unknown_schedule(name)
+        return self.schedules[name]
+
+    def check_name_is_free(self, name: str, origin: Origin) -> None:
+        other = self.schedules.get(name)
+        if other is not None and other.origin != origin:
+            message = f"the name {name!r} is taken by {_ORIGINS[other.origin]}"
             raise RequestError(message, code="schedule_exists")
+
+    def adopt(self, config: Config) -> None:
+        """Take a config's sessions and limits. Its entries are applied as an edit."""
+        self.config = config
+        self.sessions = SessionCatalog(config.sessions.values())
+        self.book.limits = config.contract_limits
 
     def apply(self, schedules: Collection[Schedule], removed: Collection[str]) -> None:
         if len(schedules) + len(removed) > _MAX_INSERTS:

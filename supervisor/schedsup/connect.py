@@ -1,22 +1,137 @@
-"""How a command reaches the service."""
+"""How a command reaches the service: remotely, through the state's owner, or by itself."""
 
 from collections.abc import Awaitable, Callable
-from functools import cache
-from typing import TypeVar
+from contextlib import AsyncExitStack
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import trio
 
+from schedsup.api.address import is_served, read_owner
 from schedsup.catalog import Catalog
-from schedsup.local import LocalService
+from schedsup.contract.editor import load_resources
+from schedsup.contract.files import ResourceFiles
+from schedsup.errors import RequestError, Unavailable
+from schedsup.local import StateReader
 from schedsup.project import Project
+from schedsup.reading import Reading
 from schedsup.service import Service
 from schedsup_actors.clock import system_clock
+from schedsup_actors.messages import Await
+from schedsup_actors.policy.gate import Stance
+
+if TYPE_CHECKING:
+    from schedsup.owner import Owner
 
 T = TypeVar("T")
 
+RETRY_S = 0.05
+MAX_WAIT_S = 60.0  # for an owner that is starting or leaving
 
-def call(project: Project, function: Callable[[Service], Awaitable[T]]) -> T:
-    if not project.state_dir.exists():
-        project.require_config()
-    catalog = cache(lambda: Catalog(project.load()))
-    return trio.run(function, LocalService(project, catalog, system_clock, None))
+_WITHOUT_TIMERS = Stance(boot=False, timers=False)
+
+
+class Remote(NamedTuple):
+    url: str
+    token: str
+
+    def __repr__(self) -> str:
+        return "Remote()"
+
+
+Target = Project | Remote
+
+
+def call(target: Target, function: Callable[[Service], Awaitable[T]]) -> T:
+    async def main() -> T:
+        async with AsyncExitStack() as stack:
+            if isinstance(target, Remote):
+                from schedsup.api.client import over_url
+
+                return await function(await stack.enter_async_context(over_url(*target)))
+            if not target.state_dir.exists():
+                target.require_config()
+            return await function(cast(Service, _Local(target, stack)))
+
+    return trio.run(main, restrict_keyboard_interrupt_to_checkpoints=True)
+
+
+def read_catalog(project: Project) -> Catalog:
+    """Every definition, without the lock, and leaving the state as it is."""
+    catalog, files = Catalog(project.load()), ResourceFiles(project.state_dir)
+    load = partial(load_resources, catalog, files, int(system_clock()), repair=False)
+    Reading(project.journal_path).read_now(load)
+    return catalog
+
+
+def check_same_config(project: Project, owners: str | None) -> None:
+    ours = project.config_path
+    if ours is not None and (owners is None or Path(owners).resolve() != ours.resolve()):
+        theirs = f"the config {owners}" if owners else "no config"
+        message = f"the supervisor of {project.state_dir} runs {theirs}, not {ours}"
+        raise RequestError(message, code="config_mismatch")
+
+
+class _Local:
+    """Each call goes to whoever owns the state at that moment, so owners may come and go.
+
+    With no owner, a read needs no lock, and anything else makes this process the owner.
+    """
+
+    def __init__(self, project: Project, stack: AsyncExitStack) -> None:
+        self._project = project
+        self._stack = stack
+        self._through: Service | None = None
+        catalog = cache(partial(read_catalog, project))
+        self._reader = StateReader(project, catalog, Reading(project.journal_path), system_clock)
+
+    def __getattr__(self, method: str) -> Callable[..., Awaitable[Any]]:
+        return partial(self._call, method)
+
+    async def _call(self, method: str, *args: object, **kwargs: object) -> Any:
+        reads = hasattr(self._reader, method)
+        deadline_s = trio.current_time() + MAX_WAIT_S
+        while trio.current_time() < deadline_s:
+            self._through = self._through or await self._connect()
+            if self._through is None and reads:
+                return await getattr(self._reader, method)(*args, **kwargs)
+            self._through = self._through or await self._own()
+            try:
+                if self._through is not None:
+                    return await getattr(self._through, method)(*args, **kwargs)
+            except Unavailable as error:
+                if not reads and error.code != "unreachable":  # it may have taken effect
+                    raise
+                self._through = None
+            await trio.sleep(RETRY_S)
+        raise Unavailable(f"the process that owns {self._project.state_dir} does not answer")
+
+    async def _connect(self) -> Service | None:
+        if not is_served(self._project) or (owner := read_owner(self._project)) is None:
+            return None
+        from schedsup.api.client import over_socket
+
+        check_same_config(self._project, owner.config)
+        return await self._stack.enter_async_context(over_socket(self._project, owner.token))
+
+    async def _own(self) -> Service | None:
+        from schedsup.owner import Owner
+        from schedsup.ownership import AlreadyOwned
+
+        project = self._project.require_config()
+        owner = Owner(
+            project, project.load(), lambda *_: None, daemon=False, stance=_WITHOUT_TIMERS
+        )
+        try:
+            await self._stack.enter_async_context(owner.running())
+        except AlreadyOwned:
+            return None
+        self._stack.push_async_exit(partial(_linger, owner))
+        return owner.service
+
+
+async def _linger(owner: "Owner", error: type[BaseException] | None, *_: object) -> None:
+    """Other commands may have started runs through this process."""
+    if error is None or issubclass(error, Exception):
+        await owner.tree.ask(Await("idle"))

@@ -18,7 +18,12 @@ RELOAD_SIGNALS = (signal.SIGHUP, signal.SIGUSR2)
 
 
 def serve(
-    project: Project, *, drain_ms: int | None, standby: bool, log_format: LogFormat | None
+    project: Project,
+    *,
+    listen: tuple[str, int] | None,
+    drain_ms: int | None,
+    standby: bool,
+    log_format: LogFormat | None,
 ) -> None:
     # Until there is a handler, a request to reload would kill the process.
     signal.pthread_sigmask(signal.SIG_BLOCK, RELOAD_SIGNALS)
@@ -27,7 +32,7 @@ def serve(
     sys.setswitchinterval(0.001)
     config = project.require_config().load()
     with stream_sink(sys.stdout.fileno(), log_format) as sink:
-        trio.run(_supervise, Owner(project, config, sink, standby=standby), drain_ms)
+        trio.run(_supervise, Owner(project, config, sink, standby=standby, listen=listen), drain_ms)
 
 
 def _settle_memory() -> None:

@@ -1,68 +1,66 @@
-"""The service, on a state folder of this machine."""
+"""The service on a state folder of this machine. What it reads is what has been committed."""
 
 import os
-from collections.abc import Callable
-from typing import Literal, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any
 
-import trio
+from msgspec.structs import replace
 
 from schedsup import queries
 from schedsup.catalog import Catalog
+from schedsup.contract.editor import Editor
+from schedsup.contract.limits import capabilities
+from schedsup.contract.resource import PRIVATE, Edit, Resource, ResourceStatus
+from schedsup.contract.schedules import to_schedule, with_triggers
 from schedsup.errors import RequestError
 from schedsup.project import Project
+from schedsup.reading import Reading
+from schedsup.service import Control
 from schedsup.tree import Tree
-from schedsup.views import OutputChunk, RecordView, ScheduleView, StatusView
+from schedsup.views import OutputChunk, RecordView, ScheduleView, SessionView, StatusView
 from schedsup_actors.clock import WallClock
 from schedsup_actors.errors import unknown_schedule
+from schedsup_actors.messages import Cancel, Define, Reset, Trigger
 from schedsup_actors.records import record_id, view
 from schedsup_actors.store import Reader
 from schedsup_actors.store.output import read_output
-from schedsup_actors.store.sqlite import SqliteJournal
-from schedsup_actors.timing import format_instant
-
-T = TypeVar("T")
+from schedsup_actors.timing import format_instant, tz_database_version
 
 MAX_OPEN_SHOWN = 100
+RESOURCE_PAGE = 1024
 
 
-class LocalService:
+class StateReader:
+    """The half of the service that needs no lock and no engine."""
+
     def __init__(
-        self, project: Project, catalog: Callable[[], Catalog], wall: WallClock, tree: Tree | None
+        self, project: Project, catalog: Callable[[], Catalog], reading: Reading, wall: WallClock
     ) -> None:
         self._project = project
         self._catalog = catalog  # called on use: history can be read under a broken config
+        self._read = reading.read
         self._wall = wall
-        self._tree = tree
-
-    async def _read(self, query: Callable[[Reader], T]) -> T:
-        def on_a_thread() -> T:
-            reader = SqliteJournal.open_to_read(self._project.journal_path)
-            try:
-                return query(reader)
-            finally:
-                reader.close()
-
-        return await trio.to_thread.run_sync(on_a_thread)
 
     def _is_defined(self, name: str) -> bool:
         return name in self._catalog().schedules
 
     async def status(self) -> StatusView:
         schedules, now_ms = list(self._catalog().schedules.values()), int(self._wall())
-        engine = self._tree and self._tree.engine
-        phase = self._phase()
-        wake_ms = engine.next_wake_ms if engine else None
+        return await self._status(
+            await self._read(lambda reader: queries.earliest_ms(reader, schedules, now_ms))
+        )
+
+    async def _status(self, next_ms: int | None) -> StatusView:
+        catalog, now_ms, path = self._catalog(), int(self._wall()), self._project.config_path
+        schedules = list(catalog.schedules.values())
 
         def query(reader: Reader) -> StatusView:
-            cursors = reader.cursors()
-            paused = {name for name, cursor in cursors.items() if cursor.paused}
-            upcoming = (queries.next_ms(s, cursors.get(s.name), now_ms) for s in schedules)
-            next_ms = wake_ms if engine else min(filter(None, upcoming), default=None)
+            paused = set(reader.paused())
             running, queued = reader.count_open()
             return StatusView(
-                supervisor=phase,
-                pid=os.getpid() if engine else None,
-                config=str(self._project.config_path) if self._project.config_path else None,
+                supervisor="stopped",
+                pid=None,
+                config=str(path) if path else None,
                 state_dir=str(self._project.state_dir),
                 schedules=len(schedules),
                 enabled=sum(s.enabled and s.name not in paused for s in schedules),
@@ -70,21 +68,33 @@ class LocalService:
                 queued=queued,
                 next_wake_at=None if next_ms is None else format_instant(next_ms),
                 open=[view(record) for record in reader.open_records(limit=MAX_OPEN_SHOWN)],
-                problems=queries.problems(reader, now_ms),
+                problems=[*catalog.problems, *queries.problems(reader, now_ms)],
             )
 
         return await self._read(query)
 
-    def _phase(self) -> Literal["running", "standby", "stopping", "stopped"]:
-        if self._tree is None:
-            return "stopped"
-        if self._tree.engine is None:
-            return "stopped" if self._tree.stopping.is_set() else "standby"
-        return "stopping" if self._tree.stopping.is_set() else "running"
+    async def sessions(self) -> list[SessionView]:
+        return [
+            SessionView(
+                s.id,
+                s.name,
+                s.mode,
+                s.per_schedule,
+                queries.runner_kind(s.runner) if s.runner else None,
+            )
+            for s in self._catalog().config.sessions.values()
+        ]
 
     async def timetable(self, limit: int = 100, after: str | None = None) -> list[ScheduleView]:
-        page = self._catalog().page(limit, after)
-        return await self._read(lambda reader: queries.timetable(reader, page, int(self._wall())))
+        found: list[ScheduleView] = []
+        while page := self._catalog().page(min(limit - len(found), queries.MAX_NAMED), after):
+            found += await self._read(lambda r: queries.timetable(r, page, int(self._wall())))
+            after = page[-1].name
+        return found
+
+    async def schedule(self, name: str) -> ScheduleView:
+        one = [self._catalog().get(name)]
+        return (await self._read(lambda r: queries.timetable(r, one, int(self._wall()))))[0]
 
     async def history(
         self, name: str | None = None, limit: int = 50, before: str | None = None
@@ -112,3 +122,105 @@ class LocalService:
             return OutputChunk(data, end, not record.is_open)
 
         return await self._read(query)
+
+    def _has_timers(self) -> bool:
+        return False
+
+    async def capabilities(self) -> dict[str, Any]:
+        return {
+            "schedules": capabilities(self._catalog().book.limits, self._has_timers()),
+            "timezoneDatabaseVersion": tz_database_version(),
+        }
+
+    async def resources(
+        self, session: str | None = None, limit: int | None = None, after: str | None = None
+    ) -> list[Resource]:
+        catalog = self._catalog()
+        session_id = None if session is None else catalog.sessions.resolve(session).id
+        page = catalog.book.page(session_id, min(limit or RESOURCE_PAGE, RESOURCE_PAGE), after)
+        return [replace(resource, prompt=PRIVATE) for resource in await self._present(page)]
+
+    async def resource(self, schedule_id: str) -> Resource:
+        return await self._present_one(self._catalog().book.get(schedule_id))
+
+    async def _present_one(self, resource: Resource) -> Resource:
+        return (await self._present([resource]))[0]
+
+    async def _present(self, resources: Sequence[Resource]) -> list[Resource]:
+        """With the fields that the journal owns."""
+        sessions, now_ms = self._catalog().sessions, int(self._wall())
+        names = [resource.schedule_id for resource in resources]
+        cursors, last = await self._read(lambda reader: queries.standing(reader, names))
+
+        def present(name: str, resource: Resource) -> Resource:
+            cursor = cursors.get(name)
+            # Its own `enabled` says it all, and may be newer than the cursor.
+            cursor = replace(cursor, paused=False) if cursor else None
+            next_ms = queries.next_ms(to_schedule(resource, sessions), cursor, now_ms)
+            return with_triggers(resource, next_ms, last.get(name))
+
+        return list(map(present, names, resources))
+
+    async def resource_status(self) -> ResourceStatus:
+        catalog, now_ms = self._catalog(), int(self._wall())
+        schedules = [s for name in catalog.book.resources if (s := catalog.schedules.get(name))]
+        next_ms = await self._read(lambda reader: queries.earliest_ms(reader, schedules, now_ms))
+        return ResourceStatus(
+            timer_runtime=self._has_timers(),
+            external_timers_supported=True,
+            schedule_count=len(catalog.book.resources),
+            enabled_count=catalog.book.enabled_count,
+            next_wake_at=None if next_ms is None else format_instant(next_ms),
+        )
+
+
+class LocalService(StateReader):
+    """The whole service, in the process that owns the state."""
+
+    def __init__(
+        self,
+        project: Project,
+        catalog: Catalog,
+        reading: Reading,
+        wall: WallClock,
+        tree: Tree,
+        editor: Editor,
+    ) -> None:
+        super().__init__(project, lambda: catalog, reading, wall)
+        self._tree = tree
+        self._editor = editor
+
+    def _has_timers(self) -> bool:
+        return self._tree.engine is not None and self._tree.engine.has_timers
+
+    async def status(self) -> StatusView:
+        engine, stopping = self._tree.engine, self._tree.stopping.is_set()
+        if engine is None:
+            return replace(await super().status(), supervisor="stopped" if stopping else "standby")
+        if not engine.has_timers:
+            return await super().status()
+        status = await self._status(engine.next_wake_ms)
+        return replace(status, supervisor="stopping" if stopping else "running", pid=os.getpid())
+
+    async def control(self, name: str, control: Control) -> ScheduleView:
+        schedule = self._catalog().get(name)
+        if control == "reset":
+            await self._tree.ask(Reset(name))
+        elif schedule.origin == "resource":
+            await self.edit(Edit(control, name, revision=self._catalog().book.get(name).revision))
+        elif control == "enable" and not schedule.enabled:
+            message = f"{name!r} has enabled = false in its definition: change it there"
+            raise RequestError(message, code="schedule_read_only")
+        else:
+            await self._tree.ask(Define((schedule,), paused=control == "disable"))
+        return await self.schedule(name)
+
+    async def trigger(self, name: str) -> RecordView:
+        return view(await self._tree.ask(Trigger(name)))
+
+    async def cancel(self, reference: str) -> RecordView:
+        record = await self._read(lambda r: queries.find_open(r, reference, self._is_defined))
+        return view(await self._tree.ask(Cancel(record.id)))
+
+    async def edit(self, edit: Edit) -> Resource | None:
+        return await self._editor.edit(edit, self._present_one)

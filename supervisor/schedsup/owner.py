@@ -2,18 +2,29 @@
 
 import math
 import os
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing, suppress
+from functools import partial
 
 import trio
 
+from schedsup.api.listener import Api
 from schedsup.catalog import Catalog, difference
 from schedsup.config import Config, ConfigError
-from schedsup.errors import RequestError
+from schedsup.contract.book import Book
+from schedsup.contract.editor import Editor, load_resources
+from schedsup.contract.files import ResourceFiles
+from schedsup.contract.imports import plan_imports
+from schedsup.contract.resource import Resource
+from schedsup.contract.schedules import to_schedule
+from schedsup.contract.sessions import SessionCatalog
+from schedsup.errors import SchedsupError, Unavailable, one_error
 from schedsup.local import LocalService
 from schedsup.ownership import Ownership, ownership
 from schedsup.project import Project
+from schedsup.reading import Reading
 from schedsup.tree import Tree, real_world
+from schedsup_actors.channels import Bell
 from schedsup_actors.clock import WallClock, system_clock
 from schedsup_actors.log import Log, Sink
 from schedsup_actors.policy.gate import Stance
@@ -22,20 +33,32 @@ from schedsup_actors.supervision import ChildSpec, children
 
 
 class Owner:
+    """A `daemon` stays, and may `standby`. Any other gives way at once if there is an owner."""
+
     def __init__(
         self,
         project: Project,
         config: Config,
         sink: Sink,
         *,
+        daemon: bool = True,
         standby: bool = False,
+        listen: tuple[str, int] | None = None,
+        stance: Stance | None = None,
         wall: WallClock = system_clock,
     ) -> None:
-        self.catalog = Catalog(config)
+        self.catalog = catalog = Catalog(config)
         self.log = Log(sink, wall)
-        self.tree = Tree(self.catalog, Stance(), self.log)
-        self.service = LocalService(project, lambda: self.catalog, wall, self.tree)
+        self.tree = Tree(catalog, stance or Stance(), self.log)
+        self.ended = trio.Event()
+        self._files = ResourceFiles(project.state_dir)
+        self._reading = reading = Reading(project.journal_path)
+        self._editor = Editor(catalog, self.tree, self._files, reading, wall)
+        self.service = LocalService(project, catalog, reading, wall, self.tree, self._editor)
+        listen = (listen or config.server.listen) if daemon else None
+        self._api = Api(project, config.server, self.service, self.log, listen)
         self._project = project
+        self._daemon = daemon
         self._standby = standby
         self._wall = wall
         self._waiting = trio.CancelScope()
@@ -46,6 +69,35 @@ class Owner:
         drain_ms = self.catalog.config.shutdown.drain_ms if drain_ms is None else drain_ms
         self.tree.stop(math.inf if drain_ms is None else drain_ms / 1000)
         self._waiting.cancel()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """From the start until the end of the block. An interrupt or a cancel cancels the runs."""
+        started, ended = trio.Event(), self.ended
+
+        async def run() -> None:
+            try:
+                with trio.CancelScope(shield=True):
+                    await self.run(started.set)
+            finally:
+                ended.set()
+            started.set()
+
+        with one_error():
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(run)
+                try:
+                    await started.wait()
+                    try:
+                        yield
+                    except Exception:
+                        self.stop()
+                        await ended.wait()
+                        raise
+                    self.stop()
+                    await ended.wait()
+                finally:
+                    self.stop(0)
 
     async def run(self, on_started: Callable[[], object]) -> None:
         """`on_started` is called when timers are armed, or when it begins to stand by."""
@@ -58,6 +110,10 @@ class Owner:
             self.log.info("stopped")
 
     async def _acquire(self, locks: Ownership, on_started: Callable[[], object]) -> None:
+        if not self._daemon:
+            if not locks.try_as_owner():
+                raise locks.refusal()
+            return
         if not locks.try_as_daemon():
             if not self._standby:
                 raise locks.refusal()
@@ -67,35 +123,95 @@ class Owner:
         await locks.wait_as_owner()
 
     async def _serve(self, on_started: Callable[[], object]) -> None:
-        def on_ready() -> None:
-            on_started()
-            self.log.info(
-                "ready",
-                schedules=len(self.catalog.schedules),
-                state_dir=str(self._project.state_dir),
-                pid=os.getpid(),
-            )
+        project, catalog = self._project, self.catalog
+        store = await trio.to_thread.run_sync(SqliteJournal.open, project.journal_path)
+        with closing(store), closing(self._reading):
+            self._reading.reuse_connections()
+            load = partial(load_resources, catalog, self._files, int(self._wall()), repair=True)
+            await self._reading.read(load)
+            for problem in catalog.problems:
+                self.log.error("resource.rejected", error=problem)
+            imports = await self._plan_imports(catalog.config)
+            catalog.apply([to_schedule(resource, catalog.sessions) for resource in imports], ())
+            world = real_world(project, catalog, store, self.log, self._wall, warm=self._daemon)
+            armed = Bell()
+            front = ChildSpec("front", partial(self._front, armed, imports, on_started))
+            async with children([front]):
+                await self.tree.run(world, armed.ring)
 
-        store = await trio.to_thread.run_sync(SqliteJournal.open, self._project.journal_path)
-        with closing(store):
-            world = real_world(self._project, self.catalog, store, self.log, self._wall, warm=True)
-            await self.tree.run(world, on_ready)
+    async def _front(
+        self,
+        armed: Bell,
+        imports: list[Resource],
+        on_started: Callable[[], object],
+        *,
+        task_status: trio.TaskStatus[None],
+    ) -> None:
+        """Opens the API once resources are in order. It stays open while the engine restarts."""
+        task_status.started()
+        await armed.wait()
+        with suppress(Unavailable):  # the next start takes it up again
+            await self._editor.finish_publishing()
+            await self._import(imports)
+        async with trio.open_nursery() as nursery:
+            await nursery.start(self._api.run)
+            on_started()
+            while True:
+                self._say_ready()
+                await armed.wait()
+                with suppress(Unavailable):
+                    await self._editor.finish_publishing()
+
+    def _say_ready(self) -> None:
+        self.log.info(
+            "ready",
+            schedules=len(self.catalog.schedules),
+            state_dir=str(self._project.state_dir),
+            pid=os.getpid(),
+            **({"listen": self._api.address} if self._api.address else {}),
+        )
+
+    async def _plan_imports(self, config: Config) -> list[Resource]:
+        if not config.imports:
+            return []
+        disabled = set(await self._reading.read(lambda reader: reader.paused()))
+        sessions, now_ms = SessionCatalog(config.sessions.values()), int(self._wall())
+        return plan_imports(self.catalog.book, config.imports, disabled, sessions, now_ms)
+
+    async def _import(self, resources: list[Resource]) -> None:
+        await self._editor.store(resources)
+        for resource in resources:
+            say = self.log.warning if resource.revision else self.log.info  # it replaced one
+            say("resource.imported", schedule=resource.schedule_id, revision=resource.revision)
 
     async def reload(self) -> None:
         """Apply what has changed in the config. A bad one raises, and changes nothing."""
         async with self._reloading:
-            old = self.catalog.config
+            catalog, old = self.catalog, self.catalog.config
             try:
                 new = await trio.to_thread.run_sync(self._project.load)
                 changed, removed = await trio.to_thread.run_sync(difference, old, new)
+                imports = await self._plan_imports(new) if self.tree.engine else []
+                if (new.contract_limits, new.sessions) != (old.contract_limits, old.sessions):
+                    await trio.to_thread.run_sync(
+                        _check_capacity, new, [*catalog.book.resources.values()]
+                    )
                 for schedule in changed:
-                    self.catalog.check_name_is_free(schedule)
-            except (ConfigError, RequestError) as error:
+                    catalog.check_name_is_free(schedule.name, schedule.origin)
+            except (ConfigError, SchedsupError) as error:
                 self.log.error("config.rejected", error=str(error))
                 raise
-            self.catalog.config = new
-            await self.tree.edit(changed, removed)
             added = sum(schedule.name not in old.schedules for schedule in changed)
-            self.log.info(
-                "config.reloaded", added=added, changed=len(changed) - added, removed=len(removed)
-            )
+            counts = {"added": added, "changed": len(changed) - added, "removed": len(removed)}
+            catalog.adopt(new)
+            if new.sessions != old.sessions:
+                changed += [
+                    to_schedule(r, catalog.sessions) for r in catalog.book.resources.values()
+                ]
+            await self.tree.edit(changed, removed)
+            await self._import(imports)
+            self.log.info("config.reloaded", **counts)
+
+
+def _check_capacity(config: Config, resources: list[Resource]) -> None:
+    Book(config.contract_limits, resources).check_capacity(SessionCatalog(config.sessions.values()))

@@ -6,6 +6,7 @@ from functools import lru_cache
 from schedsup.errors import RequestError
 from schedsup.views import ScheduleView
 from schedsup_actors.definitions import Schedule
+from schedsup_actors.jobs import NoRunner, Runner
 from schedsup_actors.policy import edits
 from schedsup_actors.policy.missed import series_of
 from schedsup_actors.records import Cursor, Record, record_id, view
@@ -14,6 +15,7 @@ from schedsup_actors.timing import Interval, describe, format_instant
 
 MAX_LOOK_BACK = 1000  # records, for a schedule's latest run
 MAX_PROBLEMS = 20
+MAX_NAMED = 2000  # schedules in one query
 
 _describe = lru_cache(maxsize=4096)(describe)
 
@@ -31,10 +33,22 @@ def next_ms(schedule: Schedule, cursor: Cursor | None, now_ms: int) -> int | Non
 
 
 def timetable(reader: Reader, schedules: Sequence[Schedule], now_ms: int) -> list[ScheduleView]:
-    cursors = reader.cursors([schedule.name for schedule in schedules])
-    latest = reader.records([cursor.last_id for cursor in cursors.values()])
-    last = {record.schedule: record for record in latest}
+    cursors, last = standing(reader, [schedule.name for schedule in schedules])
     return [_schedule(s, cursors.get(s.name), last.get(s.name), now_ms) for s in schedules]
+
+
+def standing(reader: Reader, names: list[str]) -> tuple[dict[str, Cursor], dict[str, Record]]:
+    """These schedules' cursors, and their latest records."""
+    cursors = reader.cursors(names)
+    latest = reader.records([cursor.last_id for cursor in cursors.values()])
+    return cursors, {record.schedule: record for record in latest}
+
+
+def earliest_ms(reader: Reader, schedules: Sequence[Schedule], now_ms: int) -> int | None:
+    few = [schedule.name for schedule in schedules] if len(schedules) <= MAX_NAMED else None
+    cursors = reader.cursors(few)
+    upcoming = (next_ms(schedule, cursors.get(schedule.name), now_ms) for schedule in schedules)
+    return min(filter(None, upcoming), default=None)
 
 
 def _schedule(
@@ -49,11 +63,24 @@ def _schedule(
         timezone=schedule.timezone,
         enabled=schedule.enabled and not (cursor and cursor.paused),
         session=schedule.session or schedule.name,
-        runner=type(schedule.job.runner).__name__.lower(),
+        runner=runner_kind(schedule.job.runner),
         has_prompt=schedule.job.prompt is not None,
+        mode=schedule.job.mode,
+        dst=schedule.dst,
+        overlap=schedule.rules.overlap,
+        catch_up=schedule.rules.catch_up,
+        jitter_ms=schedule.rules.jitter_ms,
+        max_delay_ms=schedule.rules.max_delay_ms,
+        retries=schedule.rules.retries,
+        timeout_ms=schedule.job.timeout_ms,
+        paused=cursor is not None and cursor.paused,
         next_at=None if upcoming_ms is None else format_instant(upcoming_ms),
         last=view(last) if last else None,
     )
+
+
+def runner_kind(runner: Runner) -> str:
+    return "none" if isinstance(runner, NoRunner) else type(runner).__name__.lower()
 
 
 def by_ticket(reader: Reader, reference: str) -> Record | None:
@@ -81,3 +108,12 @@ def problems(reader: Reader, now_ms: int) -> list[str]:
         edits.explain_floor(cursor)
         for cursor in reader.ahead(now_ms + edits.FLOOR_AHEAD_MS, MAX_PROBLEMS)
     ]
+
+
+def find_open(reader: Reader, reference: str, is_defined: Callable[[str], bool]) -> Record:
+    """What `cancel` means: a run, or a schedule's run, or else what that schedule has waiting."""
+    if not (is_defined(reference) or reader.cursors([reference])):
+        return find_run(reader, reference, is_defined)
+    if records := reader.open_records(reference):
+        return next((record for record in records if record.ticket), records[0])
+    raise RequestError(f"nothing of {reference!r} runs or waits", code="run_ended")

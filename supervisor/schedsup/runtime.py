@@ -8,14 +8,12 @@ from typing import Any, Self
 import trio
 
 from schedsup.config import build_entry
-from schedsup.errors import RequestError
+from schedsup.errors import RequestError, SchedsupError
 from schedsup.logs import library_sink
 from schedsup.owner import Owner
 from schedsup.project import PathLike, Project
 from schedsup.views import RecordView, ScheduleView, StatusView
 from schedsup_actors.channels import Reply
-from schedsup_actors.errors import unknown_schedule
-from schedsup_actors.supervision import first_error
 from schedsup_actors.timing import When, parse_duration
 
 Duration = str | float | timedelta
@@ -41,28 +39,25 @@ class SchedulerRuntime:
         self._ended: Reply[None] | None = None
         self._context: AbstractAsyncContextManager[None] | None = None
 
-    async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        """Run until `stop`. To cancel this ends the runs, which become `indeterminate`."""
+    @asynccontextmanager
+    async def _running(self) -> AsyncIterator[None]:
         if self._ended is not None:
             raise RuntimeError("a SchedulerRuntime runs only once: make another")
         self._ended = ended = Reply[None]()
-        started = trio.Event()
         try:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._run_owner, started)
-                await started.wait()
-                task_status.started()
-        except BaseExceptionGroup as group:
-            error = first_error(group)
-            if isinstance(error, Exception):
-                ended.fail(error)
-            raise error from None
+            async with self._owner.running():
+                yield
+        except SchedsupError as error:
+            ended.fail(error)
+            raise
         finally:
             ended.give(None)
 
-    async def _run_owner(self, started: trio.Event) -> None:
-        await self._owner.run(started.set)
-        started.set()
+    async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        """Run until `stop`. To cancel this cancels the runs too."""
+        async with self._running():
+            task_status.started()
+            await self._owner.tree.stopping.wait()
 
     async def start(self) -> None:
         """Run in the background. Returns once the timers are armed; `stop` raises a later error."""
@@ -81,7 +76,7 @@ class SchedulerRuntime:
         """Admit nothing new and wait for the runs. Those left after `drain` are cancelled."""
         if self._ended is not None:
             self._owner.stop(None if drain is None else _to_ms(drain))
-            await self._ended.wait()
+            await (self._owner.ended if self._context else self._ended).wait()
 
     async def __aenter__(self) -> Self:
         self._context = self._running()
@@ -92,18 +87,6 @@ class SchedulerRuntime:
         assert self._context is not None
         return await self._context.__aexit__(*exception)
 
-    @asynccontextmanager
-    async def _running(self) -> AsyncIterator[None]:
-        try:
-            async with trio.open_nursery() as nursery:
-                await nursery.start(self.run)
-                yield
-                self._owner.stop()
-        except BaseExceptionGroup as group:
-            if len(group.exceptions) > 1:
-                raise
-            raise group.exceptions[0] from group.exceptions[0].__cause__
-
     async def reload(self) -> None:
         """Read the config again and apply the difference. A bad one raises ConfigError."""
         await self._owner.reload()
@@ -112,14 +95,12 @@ class SchedulerRuntime:
         """Declare an entry, or replace one. Its cursor and history persist by its name."""
         catalog = self._owner.catalog
         schedule = build_entry(catalog.config, name, when, entry_keys)
-        catalog.check_name_is_free(schedule)
+        catalog.check_name_is_free(name, schedule.origin)
         await self._owner.tree.edit([schedule])
 
     async def remove(self, name: str) -> None:
         """Take away an entry that was declared in code. A run in progress goes on."""
-        if (schedule := self._owner.catalog.schedules.get(name)) is None:
-            raise unknown_schedule(name)
-        if schedule.origin != "code":
+        if self._owner.catalog.get(name).origin != "code":
             raise RequestError(f"{name!r} was not declared in code", code="schedule_read_only")
         await self._owner.tree.edit([], [name])
 

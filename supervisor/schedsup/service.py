@@ -1,15 +1,35 @@
-"""The one interface that the command line and the library are fronts on."""
+"""The one interface that the command line, the HTTP API and the library are fronts on.
 
-from typing import Protocol
+Its methods raise RequestError, with a code, for what cannot be done, and Unavailable when the
+scheduler is not there to answer.
+"""
 
-from schedsup.views import OutputChunk, RecordView, ScheduleView, StatusView
+from typing import Any, Literal, Protocol
+
+from schedsup.contract.resource import Edit, Resource, ResourceStatus
+from schedsup.views import OutputChunk, RecordView, ScheduleView, SessionView, StatusView
+
+Control = Literal["enable", "disable", "reset"]
 
 
 class Service(Protocol):
     async def status(self) -> StatusView: ...
 
+    async def sessions(self) -> list[SessionView]: ...
+
+    # Schedules of every source.
+
     async def timetable(self, limit: int = 100, after: str | None = None) -> list[ScheduleView]:
-        """Every schedule of every source, by name."""
+        """By name."""
+
+    async def schedule(self, name: str) -> ScheduleView: ...
+
+    async def control(self, name: str, control: Control) -> ScheduleView: ...
+
+    async def trigger(self, name: str) -> RecordView:
+        """Run it now, under its overlap policy. Follow the record by its ID, with `run`."""
+
+    # Records and runs.
 
     async def history(
         self, name: str | None = None, limit: int = 50, before: str | None = None
@@ -17,6 +37,26 @@ class Service(Protocol):
         """Newest first. `before` is the ID of the last record of the page before."""
 
     async def run(self, reference: str) -> RecordView:
-        """By ticket, or a schedule's latest by its name."""
+        """By ticket or record ID, or a schedule's latest by its name."""
+
+    async def cancel(self, reference: str) -> RecordView:
+        """Answers once the run has been told to end. An occurrence that waits is dropped."""
 
     async def output(self, ticket: str, offset: int = 0) -> OutputChunk: ...
+
+    # Contract resources.
+
+    async def capabilities(self) -> dict[str, Any]:
+        """`schedules`, which is the contract's, and `timezoneDatabaseVersion`."""
+
+    async def resources(
+        self, session: str | None = None, limit: int | None = None, after: str | None = None
+    ) -> list[Resource]:
+        """By ID, without their prompts. A page is by default, and at most, 1,024 long."""
+
+    async def resource(self, schedule_id: str) -> Resource: ...
+
+    async def resource_status(self) -> ResourceStatus: ...
+
+    async def edit(self, edit: Edit) -> Resource | None:
+        """Answers once it is durable; with None for a delete."""

@@ -4,10 +4,12 @@ from typing import Literal
 
 from msgspec import Struct
 
-from schedsup_actors.definitions import Origin
+from schedsup_actors.definitions import CatchUp, Origin, Overlap
+from schedsup_actors.jobs import Mode
 from schedsup_actors.records import RecordView
+from schedsup_actors.timing import Dst
 
-__all__ = ["OutputChunk", "RecordView", "ScheduleView", "StatusView"]
+__all__ = ["OutputChunk", "RecordView", "ScheduleView", "SessionView", "StatusView"]
 
 
 class OutputChunk(Struct, frozen=True):
@@ -26,8 +28,25 @@ class ScheduleView(Struct, frozen=True, omit_defaults=True, gc=False):
     session: str
     runner: str
     has_prompt: bool
+    mode: Mode
+    dst: Dst
+    overlap: Overlap
+    catch_up: CatchUp
+    jitter_ms: int
+    max_delay_ms: int
+    retries: int
+    timeout_ms: int | None = None
+    paused: bool = False  # a `schedule disable` stands
     next_at: str | None = None  # absent if it has none, or if that depends on when it is first seen
     last: RecordView | None = None
+
+
+class SessionView(Struct, frozen=True, omit_defaults=True):
+    id: str
+    name: str
+    mode: Mode
+    per_schedule: bool
+    runner: str | None = None  # absent if each of its entries brings its own
 
 
 class StatusView(Struct, frozen=True):

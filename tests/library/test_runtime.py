@@ -34,7 +34,7 @@ async def test_it_runs_between_start_and_stop(make):
     assert [record.error_code for record in await runtime.history()] == ["shutdown"]
 
 
-async def test_cancelling_it_in_a_nursery_leaves_its_runs_indeterminate(live, make):
+async def test_cancelling_it_in_a_nursery_cancels_its_runs(live, make):
     async with trio.open_nursery() as nursery:
         await nursery.start((runtime := make()).run)
         await runtime.add("long", "every 1h", command="echo $$ > pid; exec sleep 999")
@@ -43,7 +43,7 @@ async def test_cancelling_it_in_a_nursery_leaves_its_runs_indeterminate(live, ma
     with pytest.raises(ProcessLookupError):
         os.kill(pid, 0)
     async with make() as runtime:
-        assert [record.state for record in await runtime.history()] == ["indeterminate"]
+        assert [record.error_code for record in await runtime.history()] == ["shutdown"]
 
 
 async def test_a_cursor_persists_by_name(make):

@@ -56,7 +56,7 @@ def first_cursor(schedule: Schedule, now_ms: int) -> Cursor:
         schedule.timezone,
         schedule.dst,
         anchor_ms=now_ms,
-        floor_ms=now_ms,
+        floor_ms=now_ms if schedule.since_ms is None else schedule.since_ms,
         extra_ms=now_ms if runs_now and schedule.enabled else None,
         active=schedule.enabled,
     )

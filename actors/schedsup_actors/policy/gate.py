@@ -10,14 +10,26 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from schedsup_actors.definitions import Limits, Origin, Schedule
-from schedsup_actors.errors import RequestError
-from schedsup_actors.messages import Arm, Cancel, Define, Due, Reports, Stop, Warm
+from schedsup_actors.errors import RequestError, unknown_schedule
+from schedsup_actors.messages import (
+    Arm,
+    Cancel,
+    Define,
+    Due,
+    Instruction,
+    Keep,
+    Reports,
+    Reset,
+    Stop,
+    Trigger,
+    Warm,
+)
 from schedsup_actors.policy.lanes import Lanes
 from schedsup_actors.policy.ledger import Ledger
 from schedsup_actors.policy.overlap import Verdict
 from schedsup_actors.policy.roster import Roster
 from schedsup_actors.policy.running import Running
-from schedsup_actors.records import Record, Snapshot, Source
+from schedsup_actors.records import Item, Record, Snapshot, Source
 from schedsup_actors.wire import Finished, Output, Returned, Started
 
 # Decisions in one commit: the first runs of a burst start while the rest are written.
@@ -34,6 +46,7 @@ class Stance(Struct, frozen=True):
 
     source: Source = "timer"
     boot: bool = True  # @reboot schedules fire
+    timers: bool = True  # without them, nothing starts but on request
     clock_held: bool = False
     complete: frozenset[Origin] = frozenset({"config"})  # a schedule not given was removed
 
@@ -47,6 +60,7 @@ class Gate:
         self.ledger = Ledger(snapshot.cursors, count(snapshot.next_id), owner)
         self.running = Running(self.ledger, clock_held=stance.clock_held)
         self.lanes = Lanes(self.ledger, self.running, self._schedules, limits)
+        self.lanes.only = None if stance.timers else set()
         self.roster = Roster(self.ledger, self.lanes, self._schedules, stance.source)
         self.undecided: deque[Arm] = deque()
         self._limits = limits
@@ -75,26 +89,70 @@ class Gate:
         self.roster.note_absences(self._stance.complete, give_up_ms)
 
     def on_due(self, message: Due) -> None:
-        self.undecided.extend(message.arms)
+        if self._stance.timers:
+            self.undecided.extend(message.arms)
 
     def on_reports(self, message: Reports) -> None:
         handlers = self._on_report
         for report in message.reports:
             handlers[type(report)](report)
 
-    def on_request(self, request: Define | Cancel | Stop) -> object:
+    def on_request(self, request: Instruction) -> object:
         """Raises RequestError, having changed nothing."""
         match request:
-            case Define(schedules, removed):
-                for name in removed:
-                    self.roster.remove(name)
-                self.roster.define(schedules, boot=False)
-                self.ledger.orders.append(Warm([s.job for s in schedules if s.enabled]))
-                return None
+            case Define():
+                self._define(request)
+            case Keep(items):
+                self._keep(items)
+            case Trigger(name):
+                return self._trigger(name)
+            case Reset(name):
+                self._reset(name)
             case Cancel(record_id):
                 return self._cancel(record_id)
             case Stop(runs):
                 return self._stop(cancel=runs == "cancel")
+        return None
+
+    def _define(self, edit: Define) -> None:
+        for name in edit.removed:
+            self.roster.remove(name)
+        self.roster.define(edit.schedules, boot=False)
+        for schedule in edit.schedules if edit.paused is not None else ():
+            cursor = self.ledger.cursors[schedule.name]
+            if cursor.paused != edit.paused:
+                self.ledger.move(replace(cursor, paused=edit.paused))
+                self.roster.define([schedule], boot=False)
+        self._keep(edit.items)
+        self.ledger.orders.append(Warm([s.job for s in edit.schedules if s.enabled]))
+
+    def _keep(self, items: Iterable[Item]) -> None:
+        for item in items:
+            self.ledger.keep(item)
+
+    def _defined(self, name: str) -> Schedule:
+        if name not in self._schedules:
+            raise unknown_schedule(name)
+        return self._schedules[name]
+
+    def _trigger(self, name: str) -> Record:
+        schedule = self._defined(name)
+        if self.running.stopping:
+            raise RequestError("the scheduler is stopping, and starts nothing new", code="stopping")
+        if not self.ledger.cursors[name].active:
+            raise RequestError(f"{name!r} is disabled: enable it first", code="schedule_disabled")
+        if self.lanes.only is not None:
+            self.lanes.only.add(schedule.lane)
+            self.lanes.ready.append(schedule.lane)
+        self.lanes.release(len(self.lanes.ready))
+        return self.lanes.admit(schedule, self.ledger.now_ms, "manual")
+
+    def _reset(self, name: str) -> None:
+        self._defined(name)
+        cursor, now_ms = self.ledger.cursors[name], self.ledger.now_ms
+        extra_ms = cursor.extra_ms and min(cursor.extra_ms, now_ms)
+        self.ledger.move(replace(cursor, floor_ms=min(cursor.floor_ms, now_ms), extra_ms=extra_ms))
+        self.roster.wake(name)
 
     def _cancel(self, record_id: int) -> Record:
         if (run := self.running.runs.get(record_id)) is not None:
@@ -139,7 +197,7 @@ class Gate:
     @property
     def is_idle(self) -> bool:
         """Nothing runs, and nothing is about to."""
-        starting = self.undecided or self.lanes.queues.lines
+        starting = self.undecided or self.lanes.any_waiting
         return not self.running.runs and (self.running.stopping or not starting)
 
     @property

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from schedsup_actors.definitions import Limits, Schedule
-from schedsup_actors.jobs import Python
+from schedsup_actors.jobs import NoRunner, Python
 from schedsup_actors.policy.ledger import Ledger
 from schedsup_actors.policy.missed import MAX_CATCH_UP
 from schedsup_actors.policy.overlap import (
@@ -22,6 +22,8 @@ from schedsup_actors.policy.runs import Phase
 from schedsup_actors.records import Record, Source
 from schedsup_actors.wire import ABORTED, Finished, Returned
 
+_NO_SESSION = Verdict("rejected", "session_unavailable")
+
 
 class Lanes:
     def __init__(
@@ -29,6 +31,7 @@ class Lanes:
     ) -> None:
         self.queues = Queues()
         self.ready: deque[str] = deque()  # lanes that may have a run waiting only for room
+        self.only: set[str] | None = None  # while timers are off: the lanes that may move
         self._parked: deque[str] = deque()  # those that wait only for a Python worker
         self._python_is_full = False
         self._ledger = ledger
@@ -39,6 +42,11 @@ class Lanes:
     @property
     def room(self) -> int:
         return self._limits.max_running - len(self._running.runs)
+
+    @property
+    def any_waiting(self) -> bool:
+        lines = self.queues.lines
+        return bool(lines) if self.only is None else any(lane in lines for lane in self.only)
 
     def _has_worker_for(self, schedule: Schedule) -> bool:
         """Short Python runs are admitted ahead of their workers; long ones wait here, on disk."""
@@ -53,11 +61,14 @@ class Lanes:
     ) -> Record:
         """Start, queue or drop an occurrence."""
         lane = schedule.lane
-        busy = lane in self._running.lanes or lane in self.queues.lines
-        room = self.room > 0 and not self.ready and self._has_worker_for(schedule)
+        busy = lane in self._running.lanes
+        ahead = self.ready or lane in self.queues.lines
+        room = self.room > 0 and not ahead and self._has_worker_for(schedule)
         verdict = judge(schedule.rules.overlap, busy, room, catching_up)
         if verdict is WAIT_FOR_TURN and self.queues.catching_up[schedule.name] > MAX_CATCH_UP:
             verdict = Verdict("skipped", "missed")
+        if type(schedule.job.runner) is NoRunner:
+            verdict = _NO_SESSION
         record = self._ledger.add(schedule, instant_ms, source, verdict)
         if verdict is START:
             self._running.start(record, schedule, lane)
@@ -88,11 +99,15 @@ class Lanes:
             self._python_is_full = False
 
     def _release_first(self, lane: str) -> None:
+        if self.only is not None and lane not in self.only:
+            return
         while lane in self.queues.lines and lane not in self._running.lanes:
             record = self.queues.first(lane)
             schedule = self._schedules[record.schedule]
             if waited_too_long(schedule.rules, record, self._ledger.now_ms):
                 self._ledger.skip(self.queues.remove(lane, record), "missed")
+            elif type(schedule.job.runner) is NoRunner:
+                self._ledger.drop(self.queues.remove(lane, record), _NO_SESSION)
             elif self._has_worker_for(schedule):
                 self._start(self.queues.remove(lane, record), schedule)
             else:

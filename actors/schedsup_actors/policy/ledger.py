@@ -9,7 +9,7 @@ from schedsup_actors.definitions import Schedule
 from schedsup_actors.messages import Decided, Event, Wake, Warm
 from schedsup_actors.policy.missed import NEVER_MS
 from schedsup_actors.policy.overlap import START, Verdict
-from schedsup_actors.records import Batch, Cursor, Record, Source
+from schedsup_actors.records import Batch, Cursor, Item, Record, Source
 from schedsup_actors.wire import Abort, Launch
 
 _EVENTS = {
@@ -42,17 +42,21 @@ class Ledger:
         self.events: list[Event] = []
         self.records: dict[int, Record] = {}
         self._cursors: dict[str, Cursor] = {}
+        self._items: dict[tuple[str, str], Item] = {}
         self._wakes: list[Wake] = []
         self._needed_ms = NEVER_MS
 
     def take(self) -> Turn:
-        batch = Batch(list(self.records.values()), list(self._cursors.values()))
+        batch = Batch([*self.records.values()], [*self._cursors.values()], [*self._items.values()])
         turn = Turn(batch, self.orders, Decided(self._wakes, self._needed_ms), self.events)
         self._turn_page()
         return turn
 
     def move(self, cursor: Cursor) -> None:
         self.cursors[cursor.name] = self._cursors[cursor.name] = cursor
+
+    def keep(self, item: Item) -> None:
+        self._items[item.kind, item.key] = item
 
     def wake(self, wake: Wake, needed_ms: int) -> None:
         self._wakes.append(wake)
@@ -95,5 +99,9 @@ class Ledger:
         return record
 
     def skip(self, record: Record, reason: str) -> Record:
+        return self.drop(record, Verdict("skipped", reason))
+
+    def drop(self, record: Record, verdict: Verdict) -> Record:
         """Close the record of an occurrence that was waiting."""
-        return self.write(replace(record, disposition="skipped", reason=reason), _EVENTS["skipped"])
+        record = replace(record, disposition=verdict.disposition, reason=verdict.reason)
+        return self.write(record, _EVENTS[verdict.disposition])

@@ -24,7 +24,7 @@ _IN_A_BUSY_SESSION: dict[Overlap, Verdict] = {
 
 
 def judge(overlap: Overlap, busy: bool, room: bool, catching_up: bool) -> Verdict:
-    """`busy`: something runs or waits in its session. `room`: one more run may start."""
+    """`busy`: something runs in its session. `room`: one more run may start."""
     if room and not busy:
         return START
     if catching_up:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Protocol
 
-from schedsup_actors.records import Batch, Cursor, Record, Snapshot
+from schedsup_actors.records import Batch, Cursor, Item, Record, Snapshot
 
 SWEEP_ROWS = 1000
 
@@ -17,8 +17,11 @@ class Store(Protocol):
     def commit(self, batch: Batch, fence: str) -> None:
         """Write and fsync."""
 
-    def sweep(self, before_ms: int, keep: int) -> None:
-        """Look at the next `SWEEP_ROWS` records, and delete those past either limit."""
+    def sweep(self, before_ms: int, keep: int, now_ms: int = 0) -> None:
+        """Look at the next `SWEEP_ROWS` records, and delete those past either limit.
+
+        As many items go too, if they have expired.
+        """
 
 
 class Reader(Protocol):
@@ -39,3 +42,9 @@ class Reader(Protocol):
 
     def ahead(self, of_ms: int, limit: int) -> list[Cursor]:
         """The cursors whose floor is later than this."""
+
+    def paused(self) -> list[str]:
+        """The names on which a `schedule disable` stands."""
+
+    def items(self, kind: str, now_ms: int, key: str | None = None) -> list[Item]:
+        """Those that have not expired."""

@@ -14,7 +14,7 @@ from typing import Any, Protocol, TypeVar
 from msgspec import DecodeError, msgpack
 
 from schedsup_actors.errors import StoreError
-from schedsup_actors.records import Batch, Cursor, Record, Snapshot
+from schedsup_actors.records import Batch, Cursor, Item, Record, Snapshot
 from schedsup_actors.store import SWEEP_ROWS
 
 T = TypeVar("T")
@@ -29,8 +29,13 @@ SCHEMA = (
     "CREATE INDEX open_records ON records (id, open) WHERE open > 0",
     """CREATE TABLE cursors (
         name TEXT NOT NULL UNIQUE, last_id BIGINT NOT NULL, seq BIGINT NOT NULL,
-        floor_ms BIGINT NOT NULL, absent_ms BIGINT, body BLOB NOT NULL)""",
+        floor_ms BIGINT NOT NULL, absent_ms BIGINT, paused SMALLINT NOT NULL,
+        body BLOB NOT NULL)""",
     "CREATE INDEX absent_cursors ON cursors (absent_ms) WHERE absent_ms IS NOT NULL",
+    """CREATE TABLE items (
+        kind TEXT NOT NULL, key TEXT NOT NULL, body BLOB NOT NULL, expires_ms BIGINT,
+        PRIMARY KEY (kind, key))""",
+    "CREATE INDEX expiring_items ON items (expires_ms) WHERE expires_ms IS NOT NULL",
 )
 
 _RUNNING, _QUEUED = 1, 2
@@ -38,7 +43,11 @@ _WRITE_RECORDS = """INSERT INTO records VALUES {}
     ON CONFLICT (id) DO UPDATE SET open = excluded.open, body = excluded.body"""
 _WRITE_CURSORS = """INSERT INTO cursors VALUES {} ON CONFLICT (name) DO UPDATE SET
     last_id = excluded.last_id, seq = excluded.seq, floor_ms = excluded.floor_ms,
-    absent_ms = excluded.absent_ms, body = excluded.body"""
+    absent_ms = excluded.absent_ms, paused = excluded.paused, body = excluded.body"""
+_WRITE_ITEMS = """INSERT INTO items VALUES {}
+    ON CONFLICT (kind, key) DO UPDATE SET body = excluded.body, expires_ms = excluded.expires_ms"""
+_SWEEP_ITEMS = """DELETE FROM items WHERE (kind, key) IN
+    (SELECT kind, key FROM items WHERE expires_ms <= ? LIMIT ?)"""
 _CHAIN = """WITH RECURSIVE chain (prev, body, place) AS (
         SELECT prev, body, 1 FROM records WHERE id = ({})
         UNION ALL
@@ -88,10 +97,12 @@ class Tables(ABC):
             if next_id > known_id:
                 db.execute("UPDATE meta SET next_id = ?", (next_id,))
             _write(db, _WRITE_RECORDS, 7, records)
-            _write(db, _WRITE_CURSORS, 6, cursors)
+            _write(db, _WRITE_CURSORS, 7, cursors)
+            _write_items(db, batch.items)
 
-    def sweep(self, before_ms: int, keep: int) -> None:
+    def sweep(self, before_ms: int, keep: int, now_ms: int = 0) -> None:
         with self.writing() as db:
+            db.execute(_SWEEP_ITEMS, (now_ms, SWEEP_ROWS))
             [(after_id,)] = db.execute("SELECT swept_id FROM meta").fetchall()
             found = db.execute(
                 "SELECT id FROM records WHERE id > ? ORDER BY id LIMIT 1 OFFSET ?",
@@ -141,6 +152,20 @@ class Tables(ABC):
         sql = "SELECT body FROM cursors WHERE floor_ms > ? AND absent_ms IS NULL LIMIT ?"
         return self._select(_CURSOR, sql, of_ms, limit)
 
+    def paused(self) -> list[str]:
+        with self.reading() as db:
+            sql = "SELECT name FROM cursors WHERE paused = 1 AND absent_ms IS NULL"
+            return [name for (name,) in db.execute(sql).fetchall()]
+
+    def items(self, kind: str, now_ms: int, key: str | None = None) -> list[Item]:
+        sql = "SELECT * FROM items WHERE kind = ? AND (expires_ms IS NULL OR expires_ms > ?)"
+        with self.reading() as db:
+            if key is None:
+                rows = db.execute(f"{sql} ORDER BY key", (kind, now_ms))
+            else:
+                rows = db.execute(f"{sql} AND key = ?", (kind, now_ms, key))
+            return [Item(*row) for row in rows.fetchall()]
+
     def _select(self, decoder: msgpack.Decoder[T], sql: str, *parameters: object) -> list[T]:
         with self.reading() as db:
             rows = db.execute(sql, parameters).fetchall()
@@ -161,8 +186,18 @@ def _record_values(records: list[Record]) -> list[Any]:
 def _cursor_values(cursors: list[Cursor]) -> list[Any]:
     values: list[Any] = []
     for c in cursors:
-        values += (c.name, c.last_id, c.seq, c.floor_ms, c.absent_ms, _encode(c))
+        values += (c.name, c.last_id, c.seq, c.floor_ms, c.absent_ms, int(c.paused), _encode(c))
     return values
+
+
+def _write_items(db: Connection, items: Sequence[Item]) -> None:
+    values: list[Any] = []
+    for item in items:
+        if item.body is None:
+            db.execute("DELETE FROM items WHERE kind = ? AND key = ?", (item.kind, item.key))
+        else:
+            values += (item.kind, item.key, item.body, item.expires_ms)
+    _write(db, _WRITE_ITEMS, 4, values)
 
 
 def _write(db: Connection, sql: str, width: int, values: list[Any]) -> None:

@@ -4,7 +4,9 @@ from typing import Any
 
 import click
 
+from schedsup.cli.cancel import cancel
 from schedsup.cli.check import check
+from schedsup.cli.completion import completion
 from schedsup.cli.history import history
 from schedsup.cli.init import init
 from schedsup.cli.logs import logs
@@ -12,7 +14,9 @@ from schedsup.cli.options import FAILED, INTERRUPTED, MISUSED, project_flags
 from schedsup.cli.output import say
 from schedsup.cli.preview import preview
 from schedsup.cli.run import run
+from schedsup.cli.schedule import schedule
 from schedsup.cli.status import status
+from schedsup.errors import SchedsupError, one_error
 
 __all__ = ["main"]
 
@@ -22,26 +26,19 @@ class _Main(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with one_error():
+                return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):
             raise
-        except (Exception, KeyboardInterrupt, BaseExceptionGroup) as error:
-            code = _report(_sole(error))
+        except (Exception, KeyboardInterrupt) as error:
+            code = _report(error)
             if code is None:
                 raise
         raise click.exceptions.Exit(code)
 
 
-def _sole(error: BaseException) -> BaseException:
-    """A nursery wraps even a single error in a group."""
-    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-        error = error.exceptions[0]
-    return error
-
-
 def _report(error: BaseException) -> int | None:
     from schedsup.config import ConfigError
-    from schedsup_actors.errors import SchedsupError
     from schedsup_actors.timing import TimingError
 
     match error:
@@ -60,7 +57,7 @@ def _report(error: BaseException) -> int | None:
 
 @click.group(
     cls=_Main,
-    commands=[check, history, init, logs, preview, run, status],
+    commands=[cancel, check, completion, history, init, logs, preview, run, schedule, status],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="schedsup", message="schedsup %(version)s")

@@ -3,15 +3,15 @@
 import re
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from schedsup.cli.options import json_option, project_options
+from schedsup.cli.options import complete_names, json_option, service_options
 from schedsup.cli.output import print_json
 
 if TYPE_CHECKING:
+    from schedsup.connect import Target
     from schedsup.service import Service
 
 _POLL_S = 0.1
@@ -20,33 +20,30 @@ _STEERING = re.compile(rb"\x1b(?!\[[0-9;]*m)|[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1
 
 
 @click.command()
-@click.argument("ref", metavar="NAME|TICKET")
+@click.argument("ref", metavar="NAME|TICKET", shell_complete=complete_names)
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the run ends.")
 @json_option
-@project_options
-def logs(
-    config: Path | None, state_dir: Path | None, ref: str, follow: bool, as_json: bool
-) -> None:
+@service_options
+def logs(target: "Target", ref: str, follow: bool, as_json: bool) -> None:
     """Print a run's output.
 
     A schedule's NAME stands for its latest run.
     """
     from schedsup.connect import call
-    from schedsup.project import Project
 
     output = bytearray()
 
     async def read(service: "Service") -> str:
         ticket = (await service.run(ref)).ticket or ref
-        await _copy(service, ticket, follow, output.extend if as_json else _write)
+        await copy_output(service, ticket, follow, output.extend if as_json else write_output)
         return ticket
 
-    ticket = call(Project.locate(config, state_dir), read)
+    ticket = call(target, read)
     if as_json:
         print_json({"ticket": ticket, "output": output.decode(errors="replace")})
 
 
-async def _copy(
+async def copy_output(
     service: "Service", ticket: str, follow: bool, write: Callable[[bytes], None]
 ) -> None:
     import trio
@@ -63,7 +60,7 @@ async def _copy(
         await trio.sleep(_POLL_S)
 
 
-def _write(data: bytes) -> None:
+def write_output(data: bytes) -> None:
     """Byte for byte, except that a job is not to steer the reader's terminal."""
     if sys.stdout.isatty():
         data = _STEERING.sub("\N{REPLACEMENT CHARACTER}".encode(), data)

@@ -1,12 +1,19 @@
 """The options and exit codes that commands share."""
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
+
+if TYPE_CHECKING:
+    from schedsup.connect import Remote
+
+_MAX_COMPLETIONS = 200
 
 FAILED = 1
 MISUSED = 2  # bad usage or config
@@ -61,3 +68,68 @@ def project_options(function: Callback) -> Callback:
         return function(*args, config=config, state_dir=state_dir, **kwargs)
 
     return project_flags(with_project)
+
+
+def service_options(function: Callback) -> Callback:
+    """As `project_options`, with `--url` and `--token-file`; passes the choice as `target`."""
+
+    @wraps(function)
+    def with_target(
+        config: Path | None,
+        state_dir: Path | None,
+        url: str | None,
+        token_file: Path | None,
+        **kwargs: Any,
+    ) -> Any:
+        from schedsup.project import Project
+
+        target = remote(url, token_file) if url else Project.locate(config, state_dir)
+        return function(target=target, **kwargs)
+
+    return project_options(url_option(token_file_option(with_target)))
+
+
+url_option = click.option(
+    "--url", envvar="SCHEDSUP_URL", show_envvar=True, help="A remote supervisor's address."
+)
+token_file_option = click.option(
+    "--token-file",
+    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    envvar="SCHEDSUP_TOKEN_FILE",
+    help="Holds the bearer for --url; by default it is SCHEDSUP_TOKEN.",
+)
+
+
+def remote(url: str, token_file: Path | None) -> "Remote":
+    from schedsup.connect import Remote
+
+    token = os.environ.get("SCHEDSUP_TOKEN", "")
+    if token_file is not None:
+        token = token_file.expanduser().read_text("utf-8-sig", "replace")
+    if not token.strip():
+        raise click.UsageError("--url needs a bearer: give --token-file, or set SCHEDSUP_TOKEN")
+    return Remote(url, token.strip())
+
+
+def complete_names(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
+    """Shell completion of schedules' names. It must never fail, or print."""
+    from schedsup.connect import call
+    from schedsup.project import Project
+
+    with suppress(Exception):
+        meta = ctx.meta
+        project = Project.locate(meta.get("schedsup.config"), meta.get("schedsup.state_dir"))
+        after = start[:-1] + chr(ord(start[-1]) - 1) + "~" if start else None
+        page = call(project, lambda service: service.timetable(_MAX_COMPLETIONS, after))
+        return [schedule.name for schedule in page if schedule.name.startswith(start)]
+    return []
+
+
+def read_address(ctx: click.Context, _: click.Parameter, text: str | None) -> object:
+    from schedsup.config.problems import Invalid
+    from schedsup.config.values import address
+
+    try:
+        return None if text is None else address(text)
+    except Invalid as fault:
+        raise click.BadParameter(f"it {fault.message}; {fault.fix}") from None

@@ -6,7 +6,7 @@ from schedsup.cli.output import Cell, Column, Styled, print_table, say, say_wrap
 from schedsup.cli.records import print_records, result
 from schedsup.cli.times import local_and_utc, now_ms, span, viewer_zone
 from schedsup.views import ScheduleView, StatusView
-from schedsup_actors.timing import parse_instant
+from schedsup_actors.timing import format_duration, parse_instant
 
 _COLUMNS = (
     Column("SCHEDULE"),
@@ -14,10 +14,11 @@ _COLUMNS = (
     Column("UTC"),
     Column("LAST", wraps_at=18),
     Column("WHEN", wraps_at=20, optional=True),
+    Column("SESSION", optional=True),
 )
 
 
-def print_overview(status: StatusView, schedules: Sequence[ScheduleView]) -> None:
+def print_counts(status: StatusView) -> None:
     pid = f" (process {status.pid})" if status.pid else ""
     say(f"Supervisor  {status.supervisor}{pid}")
     if status.config:
@@ -30,6 +31,10 @@ def print_overview(status: StatusView, schedules: Sequence[ScheduleView]) -> Non
         say(f"Next        {moment(status.next_wake_at, viewer_zone())}")
     for problem in status.problems:
         say_wrapped(f"Problem     {problem}")
+
+
+def print_overview(status: StatusView, schedules: Sequence[ScheduleView]) -> None:
+    print_counts(status)
     if status.open:
         say()
         print_records(status.open)
@@ -37,7 +42,7 @@ def print_overview(status: StatusView, schedules: Sequence[ScheduleView]) -> Non
         say()
         print_schedules(schedules)
     if (more := status.schedules - len(schedules)) > 0:
-        say(f"and {more:,} more")
+        say(f"and {more:,} more: see `schedsup schedule list`")
 
 
 def _was_cut_off(status: StatusView) -> bool:
@@ -59,4 +64,42 @@ def _row(schedule: ScheduleView) -> tuple[Cell, ...]:
     if schedule.next_at:
         upcoming = local_and_utc(parse_instant(schedule.next_at), schedule.timezone)
     last = result(schedule.last) if schedule.last else ""
-    return schedule.name, *upcoming, last, schedule.description
+    source = "" if schedule.source == "config" else f" [{schedule.source}]"
+    shared = "" if schedule.session == schedule.name else schedule.session
+    return schedule.name + source, *upcoming, last, schedule.description, shared
+
+
+def _upcoming(schedule: ScheduleView) -> str:
+    if schedule.next_at:
+        return moment(schedule.next_at, schedule.timezone)
+    return "none is planned" if schedule.enabled else "none: it is disabled"
+
+
+def say_next(schedule: ScheduleView) -> None:
+    say(f"{schedule.name}: {schedule.description} ({schedule.timezone})")
+    say(f"Next run: {_upcoming(schedule)}")
+
+
+def print_schedule(schedule: ScheduleView, revision: int | None) -> None:
+    last = schedule.last
+    when = last and local_and_utc(parse_instant(last.scheduled_for), schedule.timezone)[0]
+    facts = {
+        "Name": schedule.name,
+        "Source": schedule.source + ("" if revision is None else f", at revision {revision}"),
+        "When": f"{schedule.description} ({schedule.when})",
+        "Zone": f"{schedule.timezone}, dst {schedule.dst}",
+        "Next": _upcoming(schedule),
+        "Last": last and f"{result(last).text}, due {when}",
+        "Session": schedule.session,
+        "Runs": f"a prompt to {schedule.runner}, {schedule.mode}"
+        if schedule.has_prompt
+        else schedule.runner,
+        "Overlap": schedule.overlap,
+        "Catch-up": f"{schedule.catch_up}, after {format_duration(schedule.max_delay_ms)}",
+        "Jitter": schedule.jitter_ms and format_duration(schedule.jitter_ms),
+        "Timeout": schedule.timeout_ms and format_duration(schedule.timeout_ms),
+        "Retries": schedule.retries,
+    }
+    for label, fact in facts.items():
+        if fact:
+            say(f"{label:10}{fact}")

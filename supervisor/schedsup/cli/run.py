@@ -5,11 +5,12 @@ from typing import Literal
 
 import click
 
-from schedsup.cli.options import project_options
+from schedsup.cli.options import project_options, read_address
 
 
 @click.command()
 @project_options
+@click.option("--listen", metavar="HOST:PORT", callback=read_address, help="Serve the API on TCP.")
 @click.option("--drain", metavar="DURATION", help="On a stop, cancel the runs left after this.")
 @click.option("--standby", is_flag=True, help="Wait while another supervisor owns the state.")
 @click.option(
@@ -22,6 +23,7 @@ from schedsup.cli.options import project_options
 def run(
     config: Path | None,
     state_dir: Path | None,
+    listen: tuple[str, int] | None,
     drain: str | None,
     standby: bool,
     log_format: Literal["json", "text"] | None,
@@ -33,4 +35,4 @@ def run(
 
     drain_ms = None if drain is None else parse_duration(drain)
     project = Project.locate(config, state_dir)
-    serve(project, drain_ms=drain_ms, standby=standby, log_format=log_format)
+    serve(project, listen=listen, drain_ms=drain_ms, standby=standby, log_format=log_format)

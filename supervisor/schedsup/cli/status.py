@@ -1,14 +1,14 @@
 """`schedsup status`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from schedsup.cli.options import json_option, project_options
+from schedsup.cli.options import json_option, service_options
 from schedsup.cli.output import print_json
 
 if TYPE_CHECKING:
+    from schedsup.connect import Target
     from schedsup.service import Service
 
 _SCHEDULES_SHOWN = 40
@@ -16,12 +16,11 @@ _SCHEDULES_SHOWN = 40
 
 @click.command()
 @json_option
-@project_options
-def status(config: Path | None, state_dir: Path | None, as_json: bool) -> None:
+@service_options
+def status(target: "Target", as_json: bool) -> None:
     """Show whether a supervisor runs, and what is due next."""
     from schedsup.cli.overview import print_overview
     from schedsup.connect import call
-    from schedsup.project import Project
 
     async def ask(service: "Service") -> None:
         overview = await service.status()
@@ -30,4 +29,4 @@ def status(config: Path | None, state_dir: Path | None, as_json: bool) -> None:
         else:
             print_overview(overview, await service.timetable(_SCHEDULES_SHOWN))
 
-    call(Project.locate(config, state_dir), ask)
+    call(target, ask)

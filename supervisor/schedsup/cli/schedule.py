@@ -1,0 +1,155 @@
+"""`schedsup schedule`: the commands for a schedule of any source."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import click
+
+from schedsup.cli import resources
+from schedsup.cli.cancel import report, until_ended
+from schedsup.cli.logs import copy_output, write_output
+from schedsup.cli.options import FAILED, complete_names, json_option, project_flags, service_options
+from schedsup.cli.output import print_json, say
+from schedsup.errors import RequestError
+
+if TYPE_CHECKING:
+    from schedsup.connect import Target
+    from schedsup.service import Control, Service
+    from schedsup.views import RecordView
+
+_ALL = 10**9
+_name = click.argument("name", shell_complete=complete_names)
+
+
+@click.group(commands=[resources.create, resources.update, resources.delete])
+@project_flags
+def schedule() -> None:
+    """List, run and edit schedules."""
+
+
+@schedule.command("list")
+@click.option("--session", metavar="ID|NAME", help="Only this session's.")
+@json_option
+@service_options
+def list_(target: "Target", session: str | None, as_json: bool) -> None:
+    """Show every schedule, with its next run and its last result."""
+    from schedsup.cli.overview import print_schedules
+    from schedsup.connect import call
+
+    async def ask(service: "Service") -> None:
+        found = await service.timetable(_ALL)
+        if session is not None:
+            ids = {s.id for s in await service.sessions() if session in (s.id, s.name)}
+            if not ids:
+                raise RequestError(f"there is no session {session!r}", code="session_not_found")
+            found = [each for each in found if each.session in ids]
+        if as_json:
+            print_json(found)
+        elif found:
+            print_schedules(found)
+        else:
+            say("There are no schedules.")
+
+    call(target, ask)
+
+
+@schedule.command()
+@_name
+@json_option
+@service_options
+def show(target: "Target", name: str, as_json: bool) -> None:
+    """Show one schedule, but not its prompt.
+
+    With --json, a contract resource is printed in the contract's own form.
+    """
+    from schedsup.cli.overview import print_schedule
+    from schedsup.connect import call
+
+    async def ask(service: "Service") -> None:
+        found = await service.schedule(name)
+        resource = await service.resource(name) if found.source == "resource" else None
+        if as_json:
+            print_json(resources.masked(resource) if resource else found)
+        else:
+            print_schedule(found, resource.revision if resource else None)
+
+    call(target, ask)
+
+
+@schedule.command()
+@click.argument("name", required=False, shell_complete=complete_names)
+@json_option
+@service_options
+def status(target: "Target", name: str | None, as_json: bool) -> None:
+    """Show how a schedule stands; without a NAME, how all of them do."""
+    from schedsup.cli.overview import print_counts, print_schedules
+    from schedsup.connect import call
+
+    async def ask(service: "Service") -> None:
+        if name is not None:
+            found = await service.schedule(name)
+            print_json(found) if as_json else print_schedules([found])
+        elif as_json:
+            print_json(await resources.overall_status(service))
+        else:
+            print_counts(await service.status())
+
+    call(target, ask)
+
+
+@schedule.command()
+@_name
+@json_option
+@service_options
+def run(target: "Target", name: str, as_json: bool) -> None:
+    """Run a schedule now, print its output, and exit with 1 unless it completes.
+
+    Its overlap policy applies. Its own occurrences are not moved.
+    """
+    from schedsup.connect import call
+
+    async def follow(service: "Service") -> "RecordView":
+        record = await service.trigger(name)
+        if not as_json:
+            with suppress(BrokenPipeError):
+                await copy_output(service, record.id, True, write_output)
+        return await until_ended(service, record)
+
+    record = call(target, follow)
+    report(record, as_json, err=True)
+    if record.state != "completed":
+        raise click.exceptions.Exit(FAILED)
+
+
+def _control(control: "Control", summary: str) -> None:
+    @schedule.command(control, help=summary)
+    @_name
+    @json_option
+    @service_options
+    def command(target: "Target", name: str, as_json: bool, revision: int | None = None) -> None:
+        from schedsup.cli.overview import say_next
+        from schedsup.connect import call
+        from schedsup.contract.resource import Edit
+
+        async def ask(service: "Service") -> None:
+            if revision is not None and control != "reset":
+                await service.edit(Edit(control, name, revision=revision))
+                found = await service.schedule(name)
+            else:
+                found = await service.control(name, control)
+            if not as_json:
+                say_next(found)
+            elif found.source == "resource":
+                print_json(resources.masked(await service.resource(name)))
+            else:
+                print_json(found)
+
+        call(target, ask)
+
+    if control != "reset":
+        resources.revision_option(command)
+
+
+_control("enable", "Lift a disable. The time in between does not count as missed.")
+_control("disable", "Stop a schedule from running until it is enabled. A run in progress goes on.")
+_control("reset", "Let a schedule run again after the clock was wrongly set ahead.")

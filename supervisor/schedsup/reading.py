@@ -1,0 +1,47 @@
+"""Reads of the journal, on threads, through connections of their own."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import trio
+
+from schedsup_actors.store import Reader
+from schedsup_actors.store.sqlite import SqliteJournal
+
+T = TypeVar("T")
+
+MAX_READERS = 4
+
+
+class Reading:
+    def __init__(self, journal_path: Path) -> None:
+        self._path = journal_path
+        self._idle: list[SqliteJournal] = []
+        self._limiter = trio.CapacityLimiter(MAX_READERS)  # apart from the journal's own thread
+        self._reusing = False
+
+    def reuse_connections(self) -> None:
+        """For an owner: the file is there to stay, and `close` will be called."""
+        self._reusing = True
+
+    async def read(self, query: Callable[[Reader], T]) -> T:
+        return await trio.to_thread.run_sync(self.read_now, query, limiter=self._limiter)
+
+    def read_now(self, query: Callable[[Reader], T]) -> T:
+        try:
+            reader = self._idle.pop()
+        except IndexError:
+            reader = SqliteJournal.open_to_read(self._path)
+        try:
+            return query(reader)
+        finally:
+            if self._reusing:
+                self._idle.append(reader)
+            else:
+                reader.close()
+
+    def close(self) -> None:
+        self._reusing = False
+        while self._idle:
+            self._idle.pop().close()
