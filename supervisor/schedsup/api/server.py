@@ -53,7 +53,6 @@ class Server:
         self._log = log
         self._instance_id = secrets.token_hex(16)
         self._config = _config()
-        self._context = WorkerContext(max_requests=None)
         self._open: set[_Connection] = set()
 
     async def accept(
@@ -68,12 +67,12 @@ class Server:
             connections.start_soon(self._converse, connection, room)
 
     async def _converse(self, connection: "_Connection", room: trio.Semaphore) -> None:
-        stream, app = cast(Any, connection), ASGIWrapper(cast(Any, connection.answer))
+        app = ASGIWrapper(cast(Any, connection.answer))
+        context, stream = cast(Any, connection.context), cast(Any, connection)
         try:
             with connection.scope:
-                await TCPServer(app, self._config, cast(Any, self._context), {}, stream).run()
-                if not self._context.terminated.is_set():
-                    await connection.linger()
+                await TCPServer(app, self._config, context, {}, stream).run()
+                await connection.linger()
         except Exception as error:
             self._log.error("api.failed", error=describe_crash(first_error(error)))
         finally:
@@ -85,9 +84,8 @@ class Server:
         """Let the answers in flight go out, and close every connection."""
         with trio.CancelScope(shield=True):
             await self._until_closed(LAST_CALL_S)  # for one who has connected and not yet asked
-            await self._context.terminated.set()
-            for connection in self._open:
-                connection.stop_lingering()
+            for connection in list(self._open):
+                await connection.wind_up()
             await self._until_closed(GRACE_S)
         for connection in self._open:
             connection.abort()
@@ -113,6 +111,9 @@ class _Connection:
 
     def __init__(self, stream: trio.SocketStream, app: ASGIApp) -> None:
         self.socket = stream.socket
+        # Its own, because only its `terminated` ends Hypercorn's idle timer, which would otherwise
+        # hold the place of a connection that has already closed.
+        self.context = WorkerContext(max_requests=None)
         self.scope = trio.CancelScope(relative_deadline=IDLE_S, shield=True)  # until `drain`
         self._stream = stream
         self._app = app
@@ -133,12 +134,19 @@ class _Connection:
                 self.scope.relative_deadline = IDLE_S
 
     async def receive_some(self, max_bytes: int) -> bytes | bytearray:
-        if self._sent:  # a client that does not read is not read from
+        if self._sent is not None:  # a client that does not read is not read from
             await self._sent.wait()
-        if not self._closed:
-            with trio.CancelScope() as self._reading:
-                return await self._stream.receive_some(max_bytes)
-        raise trio.ClosedResourceError
+        data: bytes | bytearray = b""
+        with self._reading_scope(), suppress(*_GONE):
+            data = await self._stream.receive_some(max_bytes)
+        if not data:
+            await self.context.terminated.set()
+            raise trio.ClosedResourceError
+        return data
+
+    def _reading_scope(self) -> trio.CancelScope:
+        self._reading = trio.CancelScope(deadline=-math.inf if self._closed else math.inf)
+        return self._reading
 
     async def send_all(self, data: bytes) -> None:
         if not data:
@@ -166,8 +174,10 @@ class _Connection:
             while await self._stream.receive_some():
                 pass
 
-    def stop_lingering(self) -> None:
+    async def wind_up(self) -> None:
+        """Close now if idle, and otherwise after the answer."""
         self._lingering.cancel()
+        await self.context.terminated.set()
 
     def abort(self) -> None:
         self.scope.cancel()
