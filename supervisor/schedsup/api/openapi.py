@@ -61,8 +61,8 @@ def _without_nulls(schema: Json) -> Json:
 def _not_null(field: Json) -> Json:
     if field.get("default", ...) is not None:
         return field
-    (kind,) = (option for option in field["anyOf"] if option != {"type": "null"})
-    return dict(kind)
+    kinds: list[Json] = [kind for kind in field["anyOf"] if kind != {"type": "null"}]
+    return kinds[0] if len(kinds) == 1 else {"anyOf": kinds}
 
 
 def _operation(route: Route, data: Json, failure: Json) -> Json:

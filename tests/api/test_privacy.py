@@ -1,0 +1,139 @@
+"""A marker is planted in prompts, and looked for wherever a prompt must not be."""
+
+import json
+from contextlib import suppress
+
+import psutil
+
+from live import SCHEDSUP, until
+from schedsup.api.routes import ROUTES
+
+MARKER = "zebra7431"
+PROMPT = f"Tell nobody about {MARKER}."
+SESSIONS = {
+    "many": {"command": ["cat"], "per_schedule": True},
+    "held": {"command": "cat; cat >&2; echo $$ > held; sleep 600"},
+    "broken": {"python": "jobs:fail"},
+}
+
+
+def bad_bodies(api):
+    good = api.body(prompt=PROMPT)
+    text = json.dumps(good)
+    changes = (
+        {"cron": "never"},
+        {"timezone": "Nowhere"},
+        {"sessionRef": "nobody"},
+        {"extra": PROMPT},
+        {"jitterMs": PROMPT},
+        {"overlapPolicy": PROMPT},
+        {PROMPT: None},  # what a stray line of a prompt is in YAML
+        {"prompt": [PROMPT]},
+        {"prompt": {PROMPT: 1}},
+        {"prompt": PROMPT + "\ud800"},
+        {"prompt": PROMPT * 5000},
+        {"prompt": PROMPT * 50_000},
+    )
+    broken = (text[:-1], text[:-4], PROMPT, json.dumps(PROMPT), f"[{text}]")
+    texts = [*(json.dumps(good | change) for change in changes), *broken]
+    return [*(text.encode() for text in texts), text.encode().replace(b"Tell", b"\xff")]
+
+
+def start(served):
+    served.live.write("jobs.py", "def fail(run):\n    raise ValueError(run.prompt)\n")
+    entry = {"name": "asked", "when": "manual", "session": "many", "prompt": PROMPT}
+    api = served.start(entry, sessions=SESSIONS)
+    for name in SESSIONS:
+        api.create(f"in-{name}", sessionRef=name, prompt=PROMPT)
+        api.data("POST", f"/v1/timetable/in-{name}/run")
+    api.live.ended("in-many"), api.live.ended("in-broken"), api.live.pid_in("held")
+    return api
+
+
+def argv_of(live):
+    found = []
+    for process in live.processes():
+        with suppress(psutil.Error):
+            found += process.cmdline()
+    return found
+
+
+def test_no_route_but_those_for_content_gives_a_prompt_away(served):
+    api, showing = start(served), set()
+    seen = argv_of(api.live)
+    etag = api.send("GET", "/v1/schedule/in-many").headers["etag"]
+    for body in bad_bodies(api):
+        for method, name in (("POST", "new"), ("PUT", "in-many")):
+            response = api.send(method, f"/v1/schedule/{name}", content=body, if_match=etag)
+            assert response.is_client_error
+            seen.append(response.text)
+    with api.connect() as client:
+        client.sendall(f"{PROMPT}\r\n\r\n".encode())
+        seen.append(client.makefile().read())
+
+    ticket = api.live.ended("in-many")["ticket"]
+    for route in sorted(ROUTES, key=lambda route: route.method == "DELETE"):
+        for name in ("asked", "in-broken", "in-many", "nobody"):
+            etag = api.send("GET", f"/v1/schedule/{name}").headers.get("etag")
+            path = route.path.format(id=name, ticket=ticket)
+            for key in ("same", "same", None):
+                headers = {"if_match": etag, "idempotency_key": key}
+                response = api.send(route.method, path, api.body(prompt=PROMPT), **headers)
+                if MARKER in response.text:
+                    showing.add((route.name, response.is_success))
+    verbs = ("get", "create", "update", "enable", "disable")
+    assert showing == {(f"{verb}Resource", True) for verb in verbs}
+
+    api.data("POST", "/v1/runs/in-held/cancel")
+    api.process.stop()
+    seen += [api.process.stdout, api.process.stderr]
+    assert [text for text in seen if MARKER in text] == []
+
+
+def test_no_command_but_those_that_print_output_gives_a_prompt_away(served):
+    api, live = start(served), served.live
+
+    def private(name, content):
+        (path := live.folder / name).touch(mode=0o600)
+        path.write_bytes(content)
+        return name
+
+    def output(command):
+        process = started[command]
+        assert process.wait() in (0, 1, 2)
+        assert "Traceback" not in process.stderr
+        return process.stdout + process.stderr
+
+    def run(*commands):
+        for pair in zip(commands[::2], [*commands[1::2], None], strict=False):
+            started.update({c: live.spawn(*SCHEDSUP, *c.split()) for c in pair if c})
+            seen.extend(argv_of(live))
+            seen.extend(output(command) for command in pair if command)
+
+    started, seen = {}, []
+    good = private("good.json", json.dumps(api.body(prompt=PROMPT)).encode())
+    text = private("prompt.txt", PROMPT.encode())
+    bad = [private(f"bad-{n}.json", body) for n, body in enumerate(bad_bodies(api))]
+    bad = [bad[n] for n in (6, 10, 13, 17)] + [private("bad.yaml", f"prompt: a: {PROMPT}".encode())]
+    remote = f"--url {api.url} --token-file {live.state_dir / 'token'}"
+    run(f"schedule create made --file {good}", "check")
+    assert api.data("GET", "/v1/schedule/made")["prompt"] == PROMPT
+    run(
+        *(f"schedule create bad --file {name}" for name in bad),
+        f"schedule create made --file {good}",
+    )
+    run(
+        f"schedule update made --file {good} --prompt-file {text} {remote}",
+        "schedule run in-broken --json",
+    )
+    run(f"schedule update made --file {good} --revision 9", "schedule run asked --json")
+    run(*(f"schedule {verb} made" for verb in ("disable", "enable", "reset")))
+    run("status", "history", "schedule list", "schedule status", "schedule show asked")
+    run("cancel in-held", "schedule delete made")
+    until(lambda: api.data("GET", "/v1/runs/in-held")["state"] != "running")
+    api.process.stop()
+    run(*(f"{command} --json" for command in ("check", "status", "history", "schedule list")))
+
+    assert MARKER in live.cli("logs", "in-many").stdout
+    seen += [api.process.stdout, api.process.stderr]
+    assert [text for text in seen if MARKER in text] == []
