@@ -23,7 +23,7 @@ from schedsup_actors.runners.capture import READ_BYTES, Capture, Pacer
 from schedsup_actors.runners.command import missing_cwd
 from schedsup_actors.runners.link import Link, inherited_socket, ms_since, now_ms
 from schedsup_actors.runners.orphans import adopt_orphans, has_descendants
-from schedsup_actors.runners.run import Overlay, run_variables
+from schedsup_actors.runners.run import run_variables
 from schedsup_actors.wire import Finished, Launch, Ready, Report, Started, Stream
 
 # Room for what an extension module prints while it holds the interpreter lock.
@@ -39,12 +39,19 @@ class Streams:
         self._link = link
         self._capture: Capture | None = None
         self._pacer = Pacer()
-        self._pipes: dict[int, Stream] = {_divert(1): "stdout", _divert(2): "stderr"}
+        (out, self._stdout), (err, self._stderr) = _pipe(), _pipe()
+        self._pipes: dict[int, Stream] = {out: "stdout", err: "stderr"}
+        self._readable = [out, err]
+        self._reopen()
+
+    def _reopen(self) -> None:
+        os.dup2(self._stdout, 1)
+        os.dup2(self._stderr, 2)
         sys.stdout, sys.stderr = _text_stream(1), _text_stream(2)
 
     def pump(self) -> None:
         while True:
-            ready = select.select(self._pipes, (), ())[0]
+            ready = select.select(self._readable, (), ())[0]
             with self.lock:
                 for pipe in ready:
                     self._read(pipe)
@@ -64,11 +71,13 @@ class Streams:
 
     def close_run(self, finished: Finished | None) -> Finished | None:
         """Take in the rest of what has been printed."""
-        with suppress(OSError, ValueError, AttributeError):  # the job may have closed them
+        try:
             sys.stdout.flush()
             sys.stderr.flush()
+        except (OSError, ValueError, AttributeError):  # the job has closed or replaced them
+            self._reopen()
         with self.lock:
-            for pipe in select.select(self._pipes, (), (), 0)[0]:
+            for pipe in select.select(self._readable, (), (), 0)[0]:
                 for _ in range(PIPE_BYTES // READ_BYTES):
                     if not self._read(pipe):
                         break
@@ -84,7 +93,7 @@ def _text_stream(descriptor: int) -> TextIO:
     return open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)
 
 
-def _divert(descriptor: int) -> int:
+def _pipe() -> tuple[int, int]:
     """The pipe's own writing end stays open, so a job that closes its stdout does not end it."""
     reading, writing = os.pipe()
     os.set_blocking(reading, False)
@@ -93,8 +102,7 @@ def _divert(descriptor: int) -> int:
 
         with suppress(OSError):
             fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
-    os.dup2(writing, descriptor)
-    return reading
+    return reading, writing
 
 
 class Worker:
@@ -114,7 +122,7 @@ class Worker:
             os.environ.update(place.env)
             with suppress(OSError):  # each run says so
                 os.chdir(place.cwd)
-        self._overlay = Overlay()
+        self._variables: dict[str, str] = {}
         # A fork that kept the link open would hide this process's death.
         os.register_at_fork(after_in_child=link.socket.close)
 
@@ -160,7 +168,9 @@ class Worker:
         if job.prompt is not None:
             threads = threading.active_count()
             adopt_orphans(True)
-        self._overlay.lay(dict(run_variables(launch)))
+        for name, value in run_variables(launch):
+            if self._variables.get(name) != value:
+                os.environ[name] = self._variables[name] = value
         try:
             os.chdir(job.place.cwd)
         except OSError as error:

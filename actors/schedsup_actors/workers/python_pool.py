@@ -13,6 +13,11 @@ from schedsup_actors.workers.process import EXIT_MARGIN_S, Crew
 from schedsup_actors.workers.python_worker import Habitat, PythonWorker, habitat
 
 WATCH_S = 0.004
+# A worker that merely waits for a core looks slow too, and a new one would only add to that.
+STUCK_S = 0.02
+# Each run of a batch is reported at once, but to wake for each report would double its cost.
+GATHER_S = 0.0005
+GATHER_RUNS = 16
 # With every worker taken for this long, what waits goes back to admission, to wait on disk.
 FULL_S = 0.25
 MAX_IDLE_S = 300.0
@@ -129,6 +134,8 @@ class PythonPool:
             home.stuck_since_s = None
             return
         home.stuck_since_s = home.stuck_since_s or now_s
+        if active and now_s - home.stuck_since_s < STUCK_S:
+            return
         # One that is importing its modules may take any time, so it is not counted on for long.
         starting = sum(
             not w.ready.is_set() and not (w.preloading and now_s - w.since_s > FULL_S)
@@ -196,6 +203,8 @@ class PythonPool:
             worker.process.hang_up()
         self.dispatch()
         await self._crew.report(passed)
+        if len(worker.batch) > GATHER_RUNS:
+            await trio.sleep(GATHER_S)
 
     def _dismiss(self, worker: PythonWorker, *, expected: bool) -> None:
         home = self._homes[worker.habitat]
