@@ -2,6 +2,7 @@
 
 They are its process group, whatever carries its ticket in its environment, and the descendants of
 both. A process that has left the group and the tree, and has also cleared its environment, escapes.
+On Windows the leader stands in for the group, and TERM is as final as KILL.
 """
 
 import os
@@ -43,7 +44,7 @@ def started_at(pid: int, at_ms: int) -> bool:
 
 
 def has_survivors(victim: Victim) -> bool:
-    return bool(_Scan().find(victim))
+    return bool(_scan().find(victim))
 
 
 class _Scan:
@@ -65,14 +66,15 @@ class _Scan:
             self._by["parent", parent].append(process)
         if sys.platform != "win32":
             self._by["group", os.getpgid(process.pid)].append(process)
-        else:  # which has no groups to look for: the leader's tree stands in
-            self._by["group", process.pid].append(process)
+        self._index_environment(process)
+
+    def _index_environment(self, process: psutil.Process) -> None:
         environment = process.environ()
         for name in (TICKET_VARIABLE, OWNER_VARIABLE):
             if name in environment:
                 self._by[name, environment[name]].append(process)
 
-    def depth(self, process: psutil.Process) -> int:
+    def depth(self, process: psutil.Process) -> float:
         ancestors: set[int] = set()
         pid = process.pid
         while (pid := self._parents.get(pid, 0)) and pid not in ancestors:
@@ -91,9 +93,39 @@ class _Scan:
         while todo:
             if (process := todo.pop()) not in found:
                 found.add(process)
-                todo += self._by["parent", process.pid]
-                todo += self._by["group", process.pid]
+                todo += self._followers(process)
         return found
+
+    def _followers(self, process: psutil.Process) -> list[psutil.Process]:
+        return self._by["parent", process.pid] + self._by["group", process.pid]
+
+
+class _TreeScan(_Scan):
+    """For Windows, where to ask for one process's parent or status is to list them all.
+
+    An orphan there also keeps its parent's ID, which is soon reused; `children` sees through that.
+    """
+
+    def _index(self, process: psutil.Process) -> None:
+        self._by["group", process.pid].append(process)
+        self._index_environment(process)
+
+    def depth(self, process: psutil.Process) -> float:
+        with suppress(psutil.Error):
+            return process.create_time()  # a parent is older than its children
+        return 0
+
+    def _followers(self, process: psutil.Process) -> list[psutil.Process]:
+        with suppress(psutil.Error):
+            return [child for child in process.children() if child.pid != os.getpid()]
+        return []
+
+    def find(self, victim: Victim) -> set[psutil.Process]:
+        return set(filter(_is_alive, super().find(victim)))
+
+
+def _scan() -> _Scan:
+    return _TreeScan() if sys.platform == "win32" else _Scan()
 
 
 def _is_alive(process: psutil.Process) -> bool:
@@ -108,7 +140,7 @@ def _is_alive(process: psutil.Process) -> bool:
 
 def _strike(victims: list[Victim], grace_s: float) -> list[Victim]:
     """Scan, and send TERM to what is new or KILL to what is overdue. Returns who is not gone."""
-    scan, now_s = _Scan(), time.monotonic()
+    scan, now_s = _scan(), time.monotonic()
     for victim in victims:
         found = scan.find(victim)
         first = victim._kill_at_s is None

@@ -4,14 +4,14 @@ import os
 import selectors
 import subprocess
 import time
-from contextlib import suppress
 from functools import partial
 
 from schedsup_actors.jobs import Command
 from schedsup_actors.runners import command
 from schedsup_actors.runners.capture import READ_BYTES, Capture, Pacer
 from schedsup_actors.runners.link import ms_since, now_ms
-from schedsup_actors.runners.run import Overlay, run_variables
+from schedsup_actors.runners.run import run_variables
+from schedsup_actors.runners.system import system
 from schedsup_actors.wire import ABORTED, Finished, Launch, Report, Setup, Started, Stream
 
 # More than any pipe holds: past it, something that outlived the run is still writing.
@@ -23,11 +23,11 @@ class Bench:
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
-        self.selector = selectors.DefaultSelector()
+        self.selector = system.Selector()
         self.reports: list[Report] = []
         self.pacer = Pacer()
         self.paused: dict[int, object] = {}  # pipes left unread for now, with their callbacks
-        self.overlay = Overlay()
+        self.spawner = system.Spawner()
         self.devnull = os.open(os.devnull, os.O_RDONLY)
 
 
@@ -37,6 +37,7 @@ class Child:
         self.launch = launch
         self.process: subprocess.Popen[bytes] | None = None
         self.aborted = False
+        self.condemned = False  # the reaper has it, or has had it
         self._command = launch.job.runner
         self._bench = bench
         self._capture: Capture | None = None
@@ -46,15 +47,14 @@ class Child:
         self._failure: str | None = None
 
     def start(self) -> None:
-        launch, bench, job = self.launch, self._bench, self.launch.job
+        launch, bench = self.launch, self._bench
         theirs: list[int] = []
         failure = None
         at_ms = now_ms()
         try:
-            bench.overlay.lay(_variables(launch))
             stdin = self._pipe(None, theirs) if self._prompt else bench.devnull
             stdio = (stdin, self._pipe("stdout", theirs), self._pipe("stderr", theirs))
-            self.process = command.spawn(self._command, job.place, stdio)
+            self.process = self._spawn(stdio)
         except command.SpawnError as error:
             failure = error
         except (OSError, ValueError) as error:
@@ -67,11 +67,17 @@ class Child:
             self._failure = failure.code
             self._keep("stderr", f"schedsup: {failure}\n".encode(errors="replace"))
 
+    def _spawn(self, stdio: tuple[int, int, int]) -> subprocess.Popen[bytes]:
+        place, variables = self.launch.job.place, _variables(self.launch)
+        try:
+            return self._bench.spawner.start(self._command, place.cwd, variables, stdio)
+        except OSError as error:
+            raise command.explain(error, self._command, place) from None
+
     def _pipe(self, stream: Stream | None, theirs: list[int]) -> int:
-        reading, writing = os.pipe()
+        reading, writing = system.output_pipe() if stream else system.input_pipe()
         ours, other = (reading, writing) if stream else (writing, reading)
         theirs.append(other)
-        os.set_blocking(ours, False)
         self._pipes[ours] = stream
         if stream:
             self._bench.selector.register(ours, selectors.EVENT_READ, partial(self._on_data, ours))
@@ -81,7 +87,7 @@ class Child:
 
     def _feed(self, pipe: int) -> None:
         try:
-            self._prompt = self._prompt[os.write(pipe, self._prompt) :]
+            self._prompt = self._prompt[system.write(pipe, self._prompt) :]
         except BlockingIOError:
             return
         except OSError:  # it will never read the rest
@@ -96,7 +102,7 @@ class Child:
 
     def _read(self, pipe: int) -> int:
         try:
-            data = os.read(pipe, READ_BYTES)
+            data = system.read(pipe, READ_BYTES)
         except BlockingIOError:
             return 0
         if data:
@@ -119,12 +125,10 @@ class Child:
 
     def group_is_empty(self) -> bool:
         assert self.process is not None
-        with suppress(PermissionError):  # it has members, under another user
-            try:
-                os.killpg(self.process.pid, 0)
-            except ProcessLookupError:
-                return True
-        return False
+        if (empty := system.group_is_empty(self.process.pid)) is not None:
+            return empty
+        # With no groups, what holds its output open stands in; after a prompt, only a scan will do.
+        return self.launch.job.prompt is None and not self._pipes
 
     def finish(self) -> None:
         for pipe, stream in list(self._pipes.items()):

@@ -1,9 +1,7 @@
 """The worker that starts commands and reads their output, many at a time, on one thread."""
 
-import os
 import selectors
 import signal
-import socket
 from collections import OrderedDict, deque
 from contextlib import suppress
 from functools import partial
@@ -12,6 +10,7 @@ from typing import TYPE_CHECKING
 from schedsup_actors.runners.child import Bench, Child
 from schedsup_actors.runners.link import Link
 from schedsup_actors.runners.orphans import adopt_orphans
+from schedsup_actors.runners.system import system
 from schedsup_actors.wire import ABORTED, Abort, Finished, Launch, Ready
 
 if TYPE_CHECKING:
@@ -31,18 +30,17 @@ class Launcher:
         self._children: dict[int, Child] = {}  # by run
         self._leaders: dict[int, Child] = {}  # by process ID, until the leader exits
         self._lingering: set[Child] = set()  # the leader has exited, its group has not
-        self._condemned: set[Child] = set()  # the reaper has them
         self._gone: deque[Child] = deque()  # the reaper is done with them
         self._reaper: Reaper | None = None
         self._supervised = True
-        self._alarm, self._doorbell = socket.socketpair()
+        self._alarm, self._doorbell = system.socket_pair()
 
     def serve(self) -> None:
         bench = self._bench
         self._doorbell.setblocking(False)
         signal.set_wakeup_fd(self._doorbell.fileno(), warn_on_full_buffer=False)
-        # A handler, as an ignored signal would be inherited. The supervisor says when to stop.
-        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        # A handler, as an ignored signal would be inherited.
+        for number in system.CAUGHT_SIGNALS:
             signal.signal(number, lambda *_: None)
         bench.selector.register(self._alarm, selectors.EVENT_READ, partial(self._alarm.recv, 4096))
         bench.selector.register(self._link.socket, selectors.EVENT_READ, self._take_orders)
@@ -82,7 +80,7 @@ class Launcher:
     def _abort(self, run_id: int) -> None:
         if self._unstarted.pop(run_id, None) is not None:
             self._bench.reports.append(Finished(run_id, "failed", ABORTED))
-        elif (child := self._children.get(run_id)) and child not in self._condemned:
+        elif (child := self._children.get(run_id)) and not child.condemned:
             child.aborted = True
             self._condemn(child)
 
@@ -91,7 +89,7 @@ class Launcher:
 
         assert child.process is not None
         self._lingering.discard(child)
-        self._condemned.add(child)
+        child.condemned = True
         self._reaper = self._reaper or Reaper(self._link.setup.kill_after_ms / 1000)
         victim = Victim(child.launch.ticket, child.process.pid)
         self._reaper.end(victim, partial(self._on_gone, child))
@@ -113,12 +111,11 @@ class Launcher:
 
     def _collect_exits(self) -> None:
         gone = [self._gone.popleft() for _ in range(len(self._gone))]
-        with suppress(ChildProcessError):
-            while (exited := os.waitpid(-1, os.WNOHANG))[0]:
-                if (child := self._leaders.pop(exited[0], None)) and child.process:
-                    child.process.returncode = os.waitstatus_to_exitcode(exited[1])
-                    if child not in self._condemned:
-                        self._lingering.add(child)
+        for pid, exit_code in system.exits(self._leaders):
+            if (child := self._leaders.pop(pid, None)) and child.process:
+                child.process.returncode = exit_code
+                if not child.condemned:
+                    self._lingering.add(child)
         for child in list(self._lingering):
             if child.group_is_empty():
                 self._finish(child)
@@ -129,7 +126,6 @@ class Launcher:
 
     def _finish(self, child: Child) -> None:
         self._lingering.discard(child)
-        self._condemned.discard(child)
         del self._children[child.launch.id]
         child.finish()
 

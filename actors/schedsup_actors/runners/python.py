@@ -6,7 +6,6 @@ from behind a slow run, with no help from this process.
 """
 
 import os
-import select
 import signal
 import sys
 import threading
@@ -24,6 +23,7 @@ from schedsup_actors.runners.command import missing_cwd
 from schedsup_actors.runners.link import Link, inherited_socket, ms_since, now_ms
 from schedsup_actors.runners.orphans import adopt_orphans, has_descendants
 from schedsup_actors.runners.run import run_variables
+from schedsup_actors.runners.system import system
 from schedsup_actors.wire import Finished, Launch, Ready, Report, Started, Stream
 
 # Room for what an extension module prints while it holds the interpreter lock.
@@ -51,7 +51,7 @@ class Streams:
 
     def pump(self) -> None:
         while True:
-            ready = select.select(self._readable, (), ())[0]
+            ready = system.readable(self._readable, None)
             with self.lock:
                 for pipe in ready:
                     self._read(pipe)
@@ -59,7 +59,7 @@ class Streams:
 
     def _read(self, pipe: int) -> int:
         try:
-            data = os.read(pipe, READ_BYTES)
+            data = system.read(pipe, READ_BYTES)
         except BlockingIOError:
             return 0
         if self.launch is not None:  # between runs, nobody's output is kept
@@ -77,7 +77,7 @@ class Streams:
         except (OSError, ValueError, AttributeError):  # the job has closed or replaced them
             self._reopen()
         with self.lock:
-            for pipe in select.select(self._readable, (), (), 0)[0]:
+            for pipe in system.readable(self._readable, 0):
                 for _ in range(PIPE_BYTES // READ_BYTES):
                     if not self._read(pipe):
                         break
@@ -95,8 +95,7 @@ def _text_stream(descriptor: int) -> TextIO:
 
 def _pipe() -> tuple[int, int]:
     """The pipe's own writing end stays open, so a job that closes its stdout does not end it."""
-    reading, writing = os.pipe()
-    os.set_blocking(reading, False)
+    reading, writing = system.output_pipe()
     if sys.platform == "linux":
         import fcntl
 
@@ -124,7 +123,7 @@ class Worker:
                 os.chdir(place.cwd)
         self._variables: dict[str, str] = {}
         # A fork that kept the link open would hide this process's death.
-        os.register_at_fork(after_in_child=link.socket.close)
+        system.after_fork(link.socket.close)
 
     def serve(self) -> None:
         threading.Thread(target=self._streams.pump, name="output", daemon=True).start()
@@ -196,14 +195,14 @@ class Worker:
             from schedsup_actors.processes import Victim, end_all
 
             # The job must not go on to its next step just because its child has been ended.
-            signal.pthread_kill(threading.main_thread().ident or 0, _FREEZE)
+            system.signal_main_thread(_FREEZE)
             end_all([Victim(launch.ticket, self._pid)], grace_s)
         elif self._ready:
             time.sleep(grace_s)  # an idle worker exits by itself, after its exit handlers
         os._exit(1)
 
 
-_FREEZE = signal.SIGURG
+_FREEZE = system.SPARE_SIGNAL
 
 
 def _has_leftovers(launch: Launch, threads_before: int) -> bool:

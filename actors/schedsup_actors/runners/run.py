@@ -1,6 +1,5 @@
 """What a job is told about its run."""
 
-import os
 from datetime import datetime
 
 from msgspec import Struct
@@ -49,25 +48,3 @@ def run_variables(launch: Launch) -> Pairs:
         (TICKET_VARIABLE, launch.ticket),
         ("SCHEDSUP_SCHEDULED_FOR", launch.scheduled_for),
     )
-
-
-class Overlay:
-    """Variables laid over this process's environment, which its children then inherit.
-
-    To change the few that differ is far cheaper than to build an environment for each child.
-    """
-
-    def __init__(self) -> None:
-        self._base = dict(os.environ)
-        self._laid: dict[str, str] = {}
-
-    def lay(self, variables: dict[str, str]) -> None:
-        for name in self._laid.keys() - variables.keys():
-            if name in self._base:
-                os.environ[name] = self._base[name]
-            else:
-                os.environ.pop(name, None)
-        laid, self._laid = self._laid, variables
-        for name, value in variables.items():
-            if laid.get(name) != value:
-                os.environ[name] = value

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import subprocess
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -14,6 +13,7 @@ from schedsup_actors.channels import Bell
 from schedsup_actors.errors import SchedsupError
 from schedsup_actors.log import Log
 from schedsup_actors.messages import Reports
+from schedsup_actors.runners.system import system
 from schedsup_actors.supervision import RestartIntensity
 from schedsup_actors.wire import (
     OWNER_VARIABLE,
@@ -103,19 +103,18 @@ class WorkerProcess:
         self._crew = crew
         self._outgoing = bytearray()
         self._unsent = Bell()
-        self._link, theirs = socket.socketpair()
+        self._connection = system.Connection()
+        self._link = self._connection.ours
         self._link.setblocking(False)
-        with theirs:
-            numbers = [inherited.fileno() for inherited in (theirs, *shared)]
-            module = f"schedsup_actors.runners.{kind}"
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", module, *map(str, numbers)],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                env=crew.environment,
-                pass_fds=numbers,
-                start_new_session=True,  # out of reach of the terminal's signals
-            )
+        sockets = (self._connection.theirs, *shared)
+        numbers = [str(inherited.fileno()) for inherited in sockets]
+        argv = [sys.executable, "-P", "-m", f"schedsup_actors.runners.{kind}", *numbers]
+        try:
+            self._process = system.start_worker(argv, crew.environment, sockets)
+        except BaseException:
+            self._connection.close()
+            raise
+        self._connection.hand_to(self._process)
         self.pid = self._process.pid
         crew.processes.add(self)
 
@@ -159,8 +158,7 @@ class WorkerProcess:
 
     def hang_up(self) -> None:
         """A worker that loses its supervisor ends its runs, and exits."""
-        with suppress(OSError):
-            self._link.shutdown(socket.SHUT_RDWR)
+        self._connection.hang_up()
 
     async def bury(self, patience_s: float = 0) -> None:
         """Wait for it to exit, and kill it when patience runs out."""
@@ -171,5 +169,5 @@ class WorkerProcess:
                 self._process.kill()
             await trio.sleep(0.002)
         self.exit_code = exit_code
-        self._link.close()
+        self._connection.close()
         self._crew.processes.discard(self)

@@ -1,12 +1,12 @@
 """The supervisor's side of one Python worker: its batch, and the tokens for it."""
 
-import socket
 from collections import deque
 
 import trio
 from msgspec.structs import replace
 
 from schedsup_actors.jobs import Pairs, Place, Python
+from schedsup_actors.runners.system import system
 from schedsup_actors.wire import Finished, Launch, Ready, Report, Started
 from schedsup_actors.workers.process import Crew, WorkerProcess
 
@@ -39,9 +39,9 @@ class PythonWorker:
         self.since_s = trio.current_time()  # of this batch, or of being idle
         self._finished = 0
         self._slow = False
-        self._token_box, self._tokens = socket.socketpair()
+        self._token_box, self._tokens = system.socket_pair()
         self._tokens.setblocking(False)
-        self._lifeline, theirs = socket.socketpair()
+        self._lifeline, theirs = system.socket_pair()
         with theirs:
             self.process = WorkerProcess("python", crew, (self._tokens, theirs))
         self.process.send([replace(crew.setup, place=place, preload=preload)])

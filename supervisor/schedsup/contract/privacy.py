@@ -45,4 +45,8 @@ def _check(status: os.stat_result, own_groups: bool) -> None:
 
 
 def _only_own_group(status: os.stat_result) -> bool:
-    return not status.st_mode & 0o007 and status.st_gid in (os.getegid(), *os.getgroups())
+    return (
+        sys.platform != "win32"
+        and not status.st_mode & 0o007
+        and status.st_gid in (os.getegid(), *os.getgroups())
+    )

@@ -1,0 +1,157 @@
+"""Processes and pipes on Linux and macOS. `windows` has the same names."""
+
+import os
+import re
+import select
+import selectors
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from schedsup_actors.jobs import Command
+
+if TYPE_CHECKING:
+    from schedsup_actors.runners.child import Child
+
+assert sys.platform != "win32"
+
+# SIGCHLD wakes a launcher. The rest must not end it: the supervisor says when to stop.
+CAUGHT_SIGNALS = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+SPARE_SIGNAL = signal.SIGURG
+# As in make: a path and plain words mean the same without a shell, at half the cost.
+_PLAIN = re.compile(r"[\w.+-]*/[\w./+-]+( +[\w./+=:,@%-]+)* *", re.ASCII)
+
+Selector = selectors.DefaultSelector
+socket_pair = socket.socketpair
+read = os.read
+write = os.write
+
+
+class Connection:
+    """The supervisor's link to a worker."""
+
+    def __init__(self) -> None:
+        self.ours, self.theirs = socket_pair()
+
+    def hand_to(self, worker: subprocess.Popen[bytes]) -> None:
+        self.theirs.close()
+
+    def hang_up(self) -> None:
+        with suppress(OSError):
+            self.ours.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self.ours.close()
+        self.theirs.close()
+
+
+def start_worker(
+    argv: list[str], environment: dict[str, str], sockets: Sequence[socket.socket]
+) -> subprocess.Popen[bytes]:
+    """It inherits the sockets, under the same numbers."""
+    return subprocess.Popen(
+        argv,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        env=environment,
+        pass_fds=[inherited.fileno() for inherited in sockets],
+        start_new_session=True,  # out of reach of the terminal's signals
+    )
+
+
+class Overlay:
+    """Variables laid over this process's environment, which its children then inherit.
+
+    To change the few that differ is far cheaper than to build an environment for each child.
+    """
+
+    def __init__(self) -> None:
+        self._base = dict(os.environ)
+        self._laid: dict[str, str] = {}
+
+    def lay(self, variables: dict[str, str]) -> None:
+        for name in self._laid.keys() - variables.keys():
+            if name in self._base:
+                os.environ[name] = self._base[name]
+            else:
+                os.environ.pop(name, None)
+        laid, self._laid = self._laid, variables
+        for name, value in variables.items():
+            if laid.get(name) != value:
+                os.environ[name] = value
+
+
+class Spawner:
+    """Starts each command as the leader of a new process group."""
+
+    def __init__(self) -> None:
+        self._overlay = Overlay()
+
+    def start(
+        self, command: Command, cwd: str, variables: dict[str, str], stdio: tuple[int, int, int]
+    ) -> subprocess.Popen[bytes]:
+        self._overlay.lay(variables)
+        words = command.command
+        if isinstance(words, str):
+            if command.shell == "/bin/sh" and _PLAIN.fullmatch(words):
+                try:
+                    return _popen(tuple(words.split()), cwd, stdio)
+                except OSError:
+                    pass  # a script with no #! line, say: the shell knows what to do
+            words = (command.shell, "-c", words)
+        return _popen(words, cwd, stdio)
+
+
+def _popen(argv: tuple[str, ...], cwd: str, stdio: tuple[int, int, int]) -> subprocess.Popen[bytes]:
+    stdin, stdout, stderr = stdio
+    return subprocess.Popen(
+        argv, stdin=stdin, stdout=stdout, stderr=stderr, cwd=cwd, process_group=0
+    )
+
+
+def exits(leaders: Mapping[int, "Child"]) -> Iterator[tuple[int, int]]:
+    """The ID and exit code of each child process that has newly exited, adopted ones too."""
+    with suppress(ChildProcessError):
+        while (exited := os.waitpid(-1, os.WNOHANG))[0]:
+            yield exited[0], os.waitstatus_to_exitcode(exited[1])
+
+
+def group_is_empty(leader: int) -> bool | None:
+    """None where there are no groups."""
+    with suppress(PermissionError):  # it has members, under another user
+        try:
+            os.killpg(leader, 0)
+        except ProcessLookupError:
+            return True
+    return False
+
+
+def output_pipe() -> tuple[int, int]:
+    """When it is empty, `read` raises BlockingIOError."""
+    reading, writing = os.pipe()
+    os.set_blocking(reading, False)
+    return reading, writing
+
+
+def input_pipe() -> tuple[int, int]:
+    """Its writing end is for `write`, which takes what it can without waiting."""
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    return reading, writing
+
+
+def readable(pipes: list[int], timeout_s: float | None) -> list[int]:
+    return select.select(pipes, (), (), timeout_s)[0]
+
+
+def signal_main_thread(number: int) -> None:
+    signal.pthread_kill(threading.main_thread().ident or 0, number)
+
+
+def after_fork(in_child: Callable[[], object]) -> None:
+    os.register_at_fork(after_in_child=in_child)
