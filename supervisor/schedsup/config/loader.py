@@ -59,12 +59,14 @@ def find_config(explicit: Path | None) -> Path | None:
     return next((Path(name).absolute() for name in DEFAULT_NAMES if os.path.lexists(name)), None)
 
 
-def load_config(path: Path, environ: Mapping[str, str] = os.environ) -> Config:
-    """Read a file, or raise ConfigError with all that is wrong with it."""
+def load_config(
+    path: Path, environ: Mapping[str, str] = os.environ, *, text: str | None = None
+) -> Config:
+    """Read a file, or `text` in its place, or raise ConfigError with all that is wrong with it."""
     path = path.absolute()  # not resolved: a ConfigMap's link leads to a folder that is replaced
     report = Report(path)
     try:
-        document, find_lines = _parse(path)
+        document, find_lines = parse_config(path, text)
     except Invalid as fault:
         report.add((), None, None, fault)
         document, find_lines = None, dict
@@ -85,7 +87,7 @@ def empty_config(folder: Path, environ: Mapping[str, str] = os.environ) -> Confi
 def build_entry(
     config: Config,
     name: str,
-    when: str | When,
+    when: str | When | None,
     keys: Mapping[str, object],
     *,
     origin: Origin = "code",
@@ -98,13 +100,14 @@ def build_entry(
     raw = {key: value for key, value in keys.items() if value is not None}
     if "timeout" in keys:
         raw.setdefault("timeout", "none")
-    schedule = Builder(config.basis, report).entry({**raw, "name": name, "when": when}, (), origin)
+    raw |= {"name": name} if when is None else {"name": name, "when": when}
+    schedule = Builder(config.basis, report).entry(raw, (), origin)
     report.check()
     assert schedule is not None
     return schedule
 
 
-def _parse(path: Path) -> tuple[object, Callable[[], Lines]]:
+def parse_config(path: Path, text: str | None) -> tuple[object, Callable[[], Lines]]:
     suffix = path.suffix.lower()
     if suffix == ".toml":
         from schedsup.config.toml_file import find_lines, parse
@@ -112,7 +115,7 @@ def _parse(path: Path) -> tuple[object, Callable[[], Lines]]:
         from schedsup.config.yaml_file import find_lines, parse
     else:
         raise Invalid("is of an unknown format", "end its name with .toml, .yaml or .yml")
-    text = read_text(path, MAX_CONFIG_BYTES)
+    text = read_text(path, MAX_CONFIG_BYTES) if text is None else text
     try:
         return parse(text), lambda: find_lines(text)
     except Invalid as fault:

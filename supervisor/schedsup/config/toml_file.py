@@ -3,6 +3,8 @@
 import re
 import tomllib
 from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from schedsup.config.problems import Address, Invalid, Lines
 
@@ -47,15 +49,31 @@ def _syntax_fault(message: str, text: str) -> Invalid:
     return Invalid(f"not valid TOML at its end: {reason}", fix, text.rstrip().count("\n") + 1)
 
 
+class Statement(NamedTuple):
+    """A table's header, or a key with its value."""
+
+    address: Address
+    start: int  # of its key
+    end: int  # of its last line, before the line feed
+
+
 def find_lines(text: str) -> Lines:
     """Where each table and key of a valid document starts. tomllib does not keep that."""
     lines: dict[Address, int] = {}
+    line, counted = 1, 0
+    for address, start, _ in statements(text):
+        line += text.count("\n", counted, start)
+        counted = start
+        for length in range(1, len(address) + 1):
+            lines.setdefault(address[:length], line)
+    return lines
+
+
+def statements(text: str) -> Iterator[Statement]:
     arrays: Counter[Address] = Counter()
     table: Address = ()
-    line, counted, position = 1, 0, 0
+    position = 0
     while match := _STATEMENT.match(text, position):
-        line += text.count("\n", counted, match.end())
-        counted = match.end()
         key: Address = tuple(part.strip("\"'") for part in re.findall(_KEY_PART, match["key"]))
         if match["header"] == "[[":
             arrays[key] += 1
@@ -63,16 +81,20 @@ def find_lines(text: str) -> Lines:
             key = (key[0], arrays[key[:1]] - 1, *key[1:])
         address = key if match["header"] else table + key
         table = key if match["header"] else table
-        for length in range(1, len(address) + 1):
-            lines.setdefault(address[:length], line)
         position = _end_of_value(text, match.end())
-    return lines
+        yield Statement(address, match.start("key"), position)
+
+
+def tokens(text: str, start: int, end: int) -> Iterator[tuple[re.Match[str], int]]:
+    """Strings, comments, brackets and line feeds, each with the depth of nesting after it."""
+    depth = 0
+    for token in _VALUE_TOKEN.finditer(text, start, end):
+        depth += (token[0] in ("[", "{")) - (token[0] in ("]", "}"))
+        yield token, depth
 
 
 def _end_of_value(text: str, position: int) -> int:
-    depth = 0
-    for token in _VALUE_TOKEN.finditer(text, position):
-        depth += (token[0] in ("[", "{")) - (token[0] in ("]", "}"))
+    for token, depth in tokens(text, position, len(text)):
         if token[0] == "\n" and depth == 0:
             return token.start()
     return len(text)

@@ -1,0 +1,200 @@
+"""`schedsup schedule add` and `remove`: entries of the TOML config."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+from schedsup.cli.options import Callback, complete_names, json_option, project_options
+from schedsup.cli.output import print_json, say
+from schedsup.cli.times import now_ms
+from schedsup.errors import RequestError
+
+if TYPE_CHECKING:
+    from schedsup.project import Project
+
+
+def _when(text: str) -> str:
+    from schedsup_actors.timing import resolve_relative
+
+    return resolve_relative(text, now_ms() // 1000 * 1000)
+
+
+def _prompt(text: str) -> str:
+    if text != "-":
+        return text
+    from schedsup.config.files import MIB, decode, read_up_to
+    from schedsup.config.problems import Invalid
+
+    try:
+        return decode(read_up_to(sys.stdin.buffer, MIB))
+    except Invalid as fault:
+        raise click.BadParameter(f"stdin {fault.message}") from None
+
+
+def _path(text: str) -> Path | str:
+    """From where the user stands. `~` is left for the config to expand."""
+    return text if text.startswith("~") or not text.strip() else Path(text).absolute()
+
+
+def _count(text: str) -> int | str:
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else text
+
+
+def _json(text: str) -> object:
+    import msgspec
+
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        raise click.BadParameter("it is not JSON") from None
+
+
+def _pairs(texts: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in text for text in texts):
+        raise click.BadParameter("write it as NAME=VALUE")
+    return dict(text.split("=", 1) for text in texts)
+
+
+class Flag(NamedTuple):
+    metavar: str
+    help: str
+    read: Callable[[Any], object] = str
+    repeats: bool = False
+
+
+# By entry key, in the order in which they are written. The config's readers judge the values.
+FLAGS = {
+    "when": Flag("WHEN", 'As in "30 9 * * mon-fri", "every 15m" or "in 8m".', _when),
+    "timezone": Flag("ZONE", "An IANA zone; by default the host's."),
+    "session": Flag("NAME", "A session of the config to run in."),
+    "prompt": Flag("TEXT", "The prompt. - reads it from stdin, out of sight of `ps`.", _prompt),
+    "prompt_file": Flag("FILE", "A file that holds the prompt.", _path),
+    "command": Flag("LINE", "A shell command. A prompt arrives on its stdin."),
+    "python": Flag("MODULE:FUNCTION", "A function to call."),
+    "args": Flag("JSON", "The function's arguments, as a list.", _json),
+    "kwargs": Flag("JSON", "Its keyword arguments, as an object.", _json),
+    "url": Flag("URL", "An address to POST to."),
+    "headers": Flag("NAME=VALUE", "A header for --url. May be repeated.", _pairs, repeats=True),
+    "cwd": Flag("FOLDER", "Where it runs; by default the config's folder.", _path),
+    "env": Flag("NAME=VALUE", "A variable. May be repeated.", _pairs, repeats=True),
+    "env_file": Flag("FILE", "A file of variables.", _path),
+    "mode": Flag("MODE", "read-only, ask, auto or yolo."),
+    "model": Flag("NAME", "The model to ask for."),
+    "thinking": Flag("LEVEL", "From off to max."),
+    "overlap": Flag("POLICY", "If its session is busy: skip, reject or queue-one."),
+    "catch_up": Flag("POLICY", "For missed runs: skip, once, all or a number.", _count),
+    "catch_up_within": Flag("DURATION", "Drop missed runs that are older."),
+    "first_run": Flag("now|next", "Whether it runs as soon as it is seen."),
+    "dst": Flag("literal|once", "The rule for times that DST drops or repeats."),
+    "jitter": Flag("DURATION", "Delay each run by up to this much."),
+    "max_delay": Flag("DURATION", "A run that is later counts as missed."),
+    "timeout": Flag("DURATION", "Stop a run that takes longer."),
+    "retries": Flag("N", "Repeat a failed run up to N times.", _count),
+}
+
+
+def _read_flag(ctx: click.Context, option: click.Parameter, given: object) -> object:
+    return None if given in (None, ()) else FLAGS[option.name or ""].read(given)
+
+
+def _entry_options(function: Callback) -> Callback:
+    for key, flag in reversed(FLAGS.items()):
+        function = click.option(
+            f"--{key.replace('_', '-')}",
+            metavar=flag.metavar,
+            help=flag.help,
+            multiple=flag.repeats,
+            callback=_read_flag,
+        )(function)
+    return function
+
+
+# click's own complaint about extra words would quote them, and they may be a prompt's.
+@click.command(context_settings={"allow_extra_args": True})
+@click.argument("name")
+@_entry_options
+@click.option("--enabled/--disabled", default=None, help="Whether it runs; by default it does.")
+@json_option
+@project_options
+def add(
+    config: Path | None, state_dir: Path | None, name: str, as_json: bool, **flags: Any
+) -> None:
+    """Append an entry to the TOML config, which is created if it is missing.
+
+    \b
+    schedsup schedule add backup --when @daily --command "make backup"
+    schedsup schedule add ci --when "in 8m" --command "claude -p" --prompt - < ask.txt
+    """
+    from schedsup import connect
+    from schedsup.cli.overview import say_next
+    from schedsup.config import DEFAULT_NAMES, find_config
+    from schedsup.config.editing import add_entry
+    from schedsup.project import Project
+
+    if click.get_current_context().args:
+        raise click.UsageError("there are words left over: put a value with spaces in quotes")
+    path = find_config(config) or Path(DEFAULT_NAMES[0]).absolute()
+    project, name = Project.at(path, state_dir), name.strip()
+    given = (key for key in (*FLAGS, "enabled") if flags[key] is not None)
+    keys = {key: _seen_from(path.parent, flags[key]) for key in given}
+    _check_owner(project)
+    add_entry(path, {"name": name, **keys}, lambda: _check_name_is_free(project, name))
+    connect.reload_owner(project)
+    added = connect.call(project, lambda service: service.schedule(name))
+    if as_json:
+        print_json(added)
+    else:
+        say(f"Added to {path}.")
+        say_next(added)
+
+
+@click.command()
+@click.argument("name", shell_complete=complete_names)
+@json_option
+@project_options
+def remove(config: Path | None, state_dir: Path | None, name: str, as_json: bool) -> None:
+    """Remove a schedule. The rest of the config stays as it is, and the history is kept."""
+    from schedsup import connect
+    from schedsup.config.editing import remove_entry
+    from schedsup.project import Project
+
+    project, name = Project.locate(config, state_dir), name.strip()
+    _check_owner(project)
+    if project.config_path and remove_entry(project.config_path, name):
+        connect.reload_owner(project)
+    else:
+        connect.call(project, lambda service: service.remove(name))
+    print_json({"removed": True}) if as_json else say(f"Removed {name}.")
+
+
+def _seen_from(folder: Path, value: object) -> object:
+    """A path inside the config's folder is stored as relative, so that the folder can move."""
+    if not isinstance(value, Path):
+        return value
+    if not value.is_relative_to(folder := folder.resolve()):
+        return str(value)
+    inside = str(value.relative_to(folder))
+    return f".{os.sep}{inside}" if inside.startswith("~") else inside
+
+
+def _check_owner(project: "Project") -> None:
+    """A supervisor that runs another config refuses any question. Learn that before writing."""
+    from schedsup.api.address import is_served
+    from schedsup.connect import call
+
+    if is_served(project):
+        call(project, lambda service: service.sessions())
+
+
+def _check_name_is_free(project: "Project", name: str) -> None:
+    from schedsup.connect import read_catalog
+
+    is_new = not (project.config_path and project.config_path.exists())
+    catalog = read_catalog(project._replace(config_path=None) if is_new else project)
+    if name in catalog.book.resources:
+        message = f"the name {name!r} is taken by a schedule resource"
+        raise RequestError(message, code="schedule_exists")

@@ -1,0 +1,118 @@
+"""Adds an entry to a TOML config, or removes one, leaving every other byte as it is."""
+
+import os
+import tomllib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+from schedsup.config.files import decode, read_bytes
+from schedsup.config.loader import MAX_CONFIG_BYTES, build_entry, load_config, parse_config
+from schedsup.config.problems import ConfigError, Invalid, Problem
+from schedsup.config.rewriting import replace_file, sole_writer
+from schedsup.config.splicing import with_entry, without_entry
+from schedsup.errors import RequestError, StoreError
+
+
+def add_entry(path: Path, entry: Mapping[str, Any], check: Callable[[], None]) -> None:
+    """Write only if the whole result is valid, and `check`, called just before, does not raise."""
+
+    def append(before: bytes) -> bytes:
+        config = load_config(path, text=decode(before))
+        if (name := entry["name"]) in config.schedules:
+            message = f"{path} already has an entry {name!r}: remove it, or choose another name"
+            raise RequestError(message, code="schedule_exists")
+        # On its own first, so that its faults are not given lines that the file does not have.
+        build_entry(config, name, entry.get("when"), entry, origin="config")
+        after = with_entry(before.decode(), entry).encode()
+        if len(after) > MAX_CONFIG_BYTES:
+            raise Invalid("would be too large to read")
+        load_config(path, text=decode(after))
+        check()
+        return after
+
+    if not _is_toml(path):
+        _refuse_format(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _edit(path, append)
+
+
+def remove_entry(path: Path, name: str) -> bool:
+    """Whether the file had it. The file need only be TOML, so an entry at fault can go too."""
+
+    def cut(before: bytes) -> bytes:
+        parse_config(path, decode(before))
+        rest, entries = _meaning(before)
+        found = [index for index, entry in enumerate(entries) if _name_of(entry) == name]
+        if not found:
+            return before
+        if len(found) > 1:
+            raise Invalid(f'has {len(found)} entries named "{name}"', "remove one by hand")
+        del entries[found[0]]
+        try:
+            after = without_entry(before.decode(), found[0]).encode()
+            if _meaning(after) == (rest, entries):
+                return after
+        except (tomllib.TOMLDecodeError, IndexError):
+            pass
+        raise Invalid("is laid out so that this entry cannot be cut out", "remove it by hand")
+
+    if _is_toml(path):
+        return path.exists() and _edit(path, cut)
+    if name in load_config(path).schedules:
+        _refuse_format(path)
+    return False
+
+
+def _is_toml(path: Path) -> bool:
+    return path.suffix.lower() == ".toml"
+
+
+def _refuse_format(path: Path) -> NoReturn:
+    _refuse(path, Invalid("is not TOML, the one format that schedsup edits", "edit it by hand"))
+
+
+def _refuse(path: Path, fault: Invalid) -> NoReturn:
+    problem = Problem(file=str(path), line=fault.line, message=fault.message, fix=fault.fix)
+    raise ConfigError([problem]) from None
+
+
+def _meaning(content: bytes) -> tuple[dict[str, Any], list[object]]:
+    document = tomllib.loads(decode(content), parse_float=str)  # a NaN must equal itself
+    entries = document.pop("entries") if isinstance(document.get("entries"), list) else []
+    return document, entries
+
+
+def _name_of(entry: object) -> str | None:
+    name = entry.get("name") if isinstance(entry, dict) else None
+    return name.strip() if isinstance(name, str) else None
+
+
+def _edit(path: Path, change: Callable[[bytes], bytes]) -> bool:
+    target = Path(os.path.realpath(path))  # a link stays a link
+    try:
+        with sole_writer(target.parent):
+            before = _read(target)
+            if (after := change(before)) == before:
+                return False
+            _write(target, before, after)
+            return True
+    except Invalid as fault:
+        refusal = fault
+    _refuse(path, refusal)
+
+
+def _read(path: Path) -> bytes:
+    return read_bytes(path, MAX_CONFIG_BYTES) if os.path.lexists(path) else b""
+
+
+def _write(path: Path, before: bytes, after: bytes) -> None:
+    if _read(path) != before:  # an editor takes no lock
+        raise StoreError(f"{path} was changed meanwhile: try again", code="config_changed")
+    if path.exists() and not os.access(path, os.W_OK):
+        raise StoreError(f"{path} is read-only", code="config_unwritable")
+    try:
+        replace_file(path, after)
+    except OSError as error:
+        message = f"cannot replace {path}: {error.strerror}"
+        raise StoreError(message, code="config_unwritable") from None

@@ -1,0 +1,55 @@
+"""The tick as a launch agent."""
+
+import os
+import plistlib
+from pathlib import Path
+
+from schedsup.host.system import HostError, ask, require, save
+from schedsup.host.tick import Entry, Tick
+
+
+def render(tick: Tick) -> Entry:
+    agent = {
+        "Label": tick.label,
+        # launchd skips a job that is still running, and kills it on unloading. So the job is only
+        # a shell that starts the tick and leaves.
+        "ProgramArguments": ["/bin/sh", "-c", '"$@" &', "schedsup", *tick.argv],
+        "AbandonProcessGroup": True,
+        "EnvironmentVariables": dict(tick.environment),
+        # Each minute on the minute, and on waking; StartInterval would count from the loading.
+        "StartCalendarInterval": {},
+    }
+    try:
+        return Entry(plistlib.dumps(agent).decode())
+    except ValueError:
+        raise HostError("launchd cannot hold a path with a control character in it") from None
+
+
+def install(tick: Tick) -> None:
+    path = _path(tick.label)
+    save(path, render(tick).text)
+    _unload(tick.label)
+    require(ask("launchctl", "enable", f"{_domain()}/{tick.label}"))
+    require(ask("launchctl", "bootstrap", _domain(), str(path)))
+
+
+def uninstall(label: str) -> bool:
+    path = _path(label)
+    found = _unload(label) or path.exists()
+    path.unlink(missing_ok=True)
+    return found
+
+
+def _unload(label: str) -> bool:
+    service = f"{_domain()}/{label}"
+    if loaded := ask("launchctl", "print", service).returncode == 0:
+        require(ask("launchctl", "bootout", service))
+    return loaded
+
+
+def _domain() -> str:
+    return f"gui/{os.getuid()}"
+
+
+def _path(label: str) -> Path:
+    return Path.home() / "Library" / "LaunchAgents" / f"{label}.plist"
