@@ -22,8 +22,8 @@ from schedsup.tree import Tree
 from schedsup_actors.definitions import Limits
 from schedsup_actors.engine import World
 from schedsup_actors.log import Log
-from schedsup_actors.messages import Reports
-from schedsup_actors.policy.gate import Stance
+from schedsup_actors.messages import Await, Reports
+from schedsup_actors.policy.stance import Stance
 from schedsup_actors.store.sqlite import SqliteJournal
 from schedsup_actors.timing import parse_instant
 from schedsup_actors.wire import ABORTED, Abort, Finished, Launch, Started
@@ -201,11 +201,11 @@ class Rig:
         self._log = Log(lambda *line: self.events.append(line), self.wall)
         nursery.start_soon(partial(self._log.run, task_status=trio.TASK_STATUS_IGNORED))
 
-    def boot(self, *schedules, **limits):
+    def boot(self, *schedules, stance=None, **limits):
         """Start a supervisor, and do not wait for it."""
         by_name = {schedule.name: schedule for schedule in schedules}
         self.catalog = Catalog(replace(CONFIG, schedules=by_name, limits=Limits(**limits)))
-        self.tree = Tree(self.catalog, Stance(), self._log)
+        self.tree = Tree(self.catalog, stance or Stance(), self._log)
         self.error = None  # what it exited with
         self.ready, self.exited, self._process = trio.Event(), trio.Event(), trio.CancelScope()
         self._limits = limits
@@ -224,6 +224,11 @@ class Rig:
         self.boot(*schedules, **limits)
         with trio.fail_after(MINUTE):
             await self.ready.wait()
+
+    async def tick(self, *schedules):
+        await self.start(*schedules, stance=Stance(source="tick", boot=False))
+        await self.tree.ask(Await("idle"))
+        await self.stop()
 
     async def stop(self, drain_s=math.inf):
         self.tree.stop(drain_s)

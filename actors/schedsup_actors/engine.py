@@ -18,7 +18,8 @@ from schedsup_actors.jobs import Job
 from schedsup_actors.journal import Commit, Journal, Offload
 from schedsup_actors.log import Log
 from schedsup_actors.messages import Arm, Barrier, Decided, Disarm, Orders, Reports, Request
-from schedsup_actors.policy.gate import Gate, Stance
+from schedsup_actors.policy.gate import Gate
+from schedsup_actors.policy.stance import Stance
 from schedsup_actors.records import Record
 from schedsup_actors.schedule import Schedules
 from schedsup_actors.store import Store
@@ -60,6 +61,7 @@ class Engine:
         self._requests, self._inbox = trio.open_memory_channel[Inbound](world.capacity)
         self._unanswered: set[Reply[Any]] = set()
         self._clock: Clock | None = None
+        self._journal: Journal | None = None
 
     @property
     def next_wake_ms(self) -> int | None:
@@ -68,6 +70,10 @@ class Engine:
     @property
     def has_timers(self) -> bool:
         return self._stance.timers
+
+    async def tidy(self) -> None:
+        if self._journal is not None:
+            await self._journal.catch_up()
 
     async def ask(self, request: Request) -> Any:
         """The answer comes once the request's effects are durable."""
@@ -101,8 +107,15 @@ class Engine:
         to_workers, orders = trio.open_memory_channel[Orders](world.capacity)
         to_clock, arms = trio.open_memory_channel[Arm | Disarm | Barrier](world.capacity)
         to_schedules, wakes = trio.open_memory_channel[Decided | Barrier](world.capacity)
-        journal = Journal(
-            world.store, self.id, commits, world.offload, wall, self._limits, log.lull
+        journal = self._journal = Journal(
+            world.store,
+            self.id,
+            commits,
+            world.offload,
+            wall,
+            self._limits,
+            log.lull,
+            sweeps=not self._stance.clock_held,
         )
         self._clock = Clock(wall, arms, self._requests, log, held=self._stance.clock_held)
         jobs = [schedule.job for schedule in schedules if schedule.enabled]

@@ -1,5 +1,6 @@
 """The journal actor: makes batches durable, off the event loop, and sweeps out old history."""
 
+import math
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -16,6 +17,7 @@ T = TypeVar("T")
 # Each record written pays for the sweep to look at this many, so that sweeping keeps up.
 SWEPT_PER_WRITE = 2
 MAX_SWEEP_DEBT = 1_000_000
+MAX_PARTING_SWEEPS = 100
 SWEEP_GAP_S = 0.01
 SWEEP_AFTER_WRITE_S = 2.0
 SWEEP_WHEN_IDLE_S = 60.0
@@ -44,6 +46,8 @@ class Journal:
         wall: WallClock,
         limits: Limits,
         lull: Lull,
+        *,
+        sweeps: bool,
     ) -> None:
         self._store = store
         self._fence = fence
@@ -52,6 +56,7 @@ class Journal:
         self._wall = wall
         self._limits = limits
         self._lull = lull
+        self._sweeps = sweeps  # not by a held clock, which could age all history at a stroke
         self._debt = 0
         self._swept_s = trio.current_time()
 
@@ -69,11 +74,19 @@ class Journal:
             self._debt += SWEPT_PER_WRITE * (len(commit.batch.records) + len(commit.batch.items))
 
     def _next_sweep_s(self) -> float:
+        if not self._sweeps:
+            return math.inf
         if self._debt > MAX_SWEEP_DEBT:
             return self._swept_s + SWEEP_GAP_S
         wait_s = SWEEP_AFTER_WRITE_S if self._debt else SWEEP_WHEN_IDLE_S
         due_s = self._swept_s + (0 if self._debt >= SWEEP_ROWS else wait_s)
         return max(due_s, trio.current_time() + self._lull.in_s + SWEEP_GAP_S)
+
+    async def catch_up(self) -> None:
+        """For an owner that does not stay long enough to be idle."""
+        for _ in range(MAX_PARTING_SWEEPS):
+            if self._sweeps and self._debt:
+                await self.sweep()
 
     async def sweep(self) -> None:
         limits, now_ms = self._limits, int(self._wall())

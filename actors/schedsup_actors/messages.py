@@ -113,6 +113,10 @@ class Reset(Message, frozen=True):
     name: str
 
 
+class StartTimers(Message, frozen=True):
+    """A tick has found this owner: if its timers are off, it takes on the tick's work."""
+
+
 class Cancel(Message, frozen=True):
     """End a run, or drop an occurrence that waits."""
 
@@ -131,5 +135,5 @@ class Await(Message, frozen=True):
     until: Literal["armed", "idle"]
 
 
-Instruction = Define | Keep | Trigger | Reset | Cancel | Stop
+Instruction = Define | Keep | Trigger | Reset | StartTimers | Cancel | Stop
 Request = Instruction | Await

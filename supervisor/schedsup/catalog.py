@@ -11,7 +11,7 @@ from schedsup_actors.definitions import Origin, Schedule
 from schedsup_actors.errors import unknown_schedule
 
 _MAX_INSERTS = 100  # past this, to sort again is cheaper
-_ORIGINS: dict[Origin, str] = {
+ORIGINS: dict[Origin, str] = {
     "config": "an entry of the config",
     "code": "an entry declared in code",
     "resource": "a schedule resource",
@@ -35,7 +35,7 @@ class Catalog:
     def check_name_is_free(self, name: str, origin: Origin) -> None:
         other = self.schedules.get(name)
         if other is not None and other.origin != origin:
-            message = f"the name {name!r} is taken by {_ORIGINS[other.origin]}"
+            message = f"the name {name!r} is taken by {ORIGINS[other.origin]}"
             raise RequestError(message, code="schedule_exists")
 
     def adopt(self, config: Config) -> None:

@@ -1,7 +1,7 @@
 """How a command reaches the service: remotely, through the state's owner, or by itself."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
@@ -12,14 +12,14 @@ from schedsup.api.address import is_served, read_owner
 from schedsup.catalog import Catalog
 from schedsup.contract.editor import load_resources
 from schedsup.contract.files import ResourceFiles
-from schedsup.errors import RequestError, Unavailable
+from schedsup.errors import RequestError, SchedsupError, Unavailable
 from schedsup.local import StateReader
 from schedsup.project import Project
 from schedsup.reading import Reading
 from schedsup.service import Service
 from schedsup_actors.clock import system_clock
 from schedsup_actors.messages import Await
-from schedsup_actors.policy.gate import Stance
+from schedsup_actors.policy.stance import Stance
 
 if TYPE_CHECKING:
     from schedsup.owner import Owner
@@ -29,7 +29,7 @@ T = TypeVar("T")
 RETRY_S = 0.05
 MAX_WAIT_S = 60.0  # for an owner that is starting or leaving
 
-_WITHOUT_TIMERS = Stance(boot=False, timers=False)
+_WITHOUT_TIMERS = Stance(source="tick", boot=False, timers=False)
 
 
 class Remote(NamedTuple):
@@ -55,6 +55,27 @@ def call(target: Target, function: Callable[[Service], Awaitable[T]]) -> T:
             return await function(cast(Service, _Local(target, stack)))
 
     return trio.run(main, restrict_keyboard_interrupt_to_checkpoints=True)
+
+
+def reload_owner(project: Project) -> None:
+    """Have the state's owner, if there is one, apply the config as it is now."""
+
+    async def reload() -> None:
+        async with AsyncExitStack() as stack:
+            if service := await owners_service(project, stack):
+                with suppress(Unavailable):  # it is leaving, and the next owner reads the file
+                    await service.reload()
+
+    trio.run(reload)
+
+
+async def owners_service(project: Project, stack: AsyncExitStack) -> Service | None:
+    if not is_served(project) or (owner := read_owner(project)) is None:
+        return None
+    from schedsup.api.client import over_socket
+
+    check_same_config(project, owner.config)
+    return await stack.enter_async_context(over_socket(project, owner.token))
 
 
 def read_catalog(project: Project) -> Catalog:
@@ -93,27 +114,20 @@ class _Local:
         reads = hasattr(self._reader, method)
         deadline_s = trio.current_time() + MAX_WAIT_S
         while trio.current_time() < deadline_s:
-            self._through = self._through or await self._connect()
+            self._through = self._through or await owners_service(self._project, self._stack)
             if self._through is None and reads:
                 return await getattr(self._reader, method)(*args, **kwargs)
             self._through = self._through or await self._own()
             try:
                 if self._through is not None:
                     return await getattr(self._through, method)(*args, **kwargs)
-            except Unavailable as error:
-                if not reads and error.code != "unreachable":  # it may have taken effect
+            except SchedsupError as error:
+                not_begun = error.code in ("unreachable", "unauthorized")  # the owner has changed
+                if not (not_begun or (reads and isinstance(error, Unavailable))):
                     raise
                 self._through = None
             await trio.sleep(RETRY_S)
         raise Unavailable(f"the process that owns {self._project.state_dir} does not answer")
-
-    async def _connect(self) -> Service | None:
-        if not is_served(self._project) or (owner := read_owner(self._project)) is None:
-            return None
-        from schedsup.api.client import over_socket
-
-        check_same_config(self._project, owner.config)
-        return await self._stack.enter_async_context(over_socket(self._project, owner.token))
 
     async def _own(self) -> Service | None:
         from schedsup.owner import Owner

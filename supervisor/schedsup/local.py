@@ -1,13 +1,14 @@
 """The service on a state folder of this machine. What it reads is what has been committed."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from schedsup import queries
-from schedsup.catalog import Catalog
+from schedsup.catalog import ORIGINS, Catalog
+from schedsup.config import ConfigError
 from schedsup.contract.editor import Editor
 from schedsup.contract.limits import capabilities
 from schedsup.contract.resource import PRIVATE, Edit, Resource, ResourceStatus
@@ -20,7 +21,7 @@ from schedsup.tree import Tree
 from schedsup.views import OutputChunk, RecordView, ScheduleView, SessionView, StatusView
 from schedsup_actors.clock import WallClock
 from schedsup_actors.errors import unknown_schedule
-from schedsup_actors.messages import Cancel, Define, Reset, Trigger
+from schedsup_actors.messages import Cancel, Define, Reset, StartTimers, Trigger
 from schedsup_actors.records import record_id, view
 from schedsup_actors.store import Reader
 from schedsup_actors.store.output import read_output
@@ -185,10 +186,12 @@ class LocalService(StateReader):
         wall: WallClock,
         tree: Tree,
         editor: Editor,
+        reload: Callable[[], Awaitable[None]],
     ) -> None:
         super().__init__(project, lambda: catalog, reading, wall)
         self._tree = tree
         self._editor = editor
+        self._reload = reload
 
     def _has_timers(self) -> bool:
         return self._tree.engine is not None and self._tree.engine.has_timers
@@ -215,6 +218,13 @@ class LocalService(StateReader):
             await self._tree.ask(Define((schedule,), paused=control == "disable"))
         return await self.schedule(name)
 
+    async def remove(self, name: str) -> None:
+        catalog = self._catalog()
+        if (origin := catalog.get(name).origin) != "resource":
+            message = f"{name!r} is {ORIGINS[origin]}: remove it there"
+            raise RequestError(message, code="schedule_read_only")
+        await self.edit(Edit("delete", name, revision=catalog.book.get(name).revision))
+
     async def trigger(self, name: str) -> RecordView:
         return view(await self._tree.ask(Trigger(name)))
 
@@ -224,3 +234,12 @@ class LocalService(StateReader):
 
     async def edit(self, edit: Edit) -> Resource | None:
         return await self._editor.edit(edit, self._present_one)
+
+    async def reload(self) -> None:
+        try:
+            await self._reload()
+        except ConfigError as error:
+            raise RequestError(str(error), code="invalid_config") from None
+
+    async def tick(self) -> None:
+        await self._tree.ask(StartTimers())

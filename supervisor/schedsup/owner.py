@@ -27,7 +27,7 @@ from schedsup.tree import Tree, real_world
 from schedsup_actors.channels import Bell
 from schedsup_actors.clock import WallClock, system_clock
 from schedsup_actors.log import Log, Sink
-from schedsup_actors.policy.gate import Stance
+from schedsup_actors.policy.stance import Stance
 from schedsup_actors.store.sqlite import SqliteJournal
 from schedsup_actors.supervision import ChildSpec, children
 
@@ -54,7 +54,9 @@ class Owner:
         self._files = ResourceFiles(project.state_dir)
         self._reading = reading = Reading(project.journal_path)
         self._editor = Editor(catalog, self.tree, self._files, reading, wall)
-        self.service = LocalService(project, catalog, reading, wall, self.tree, self._editor)
+        self.service = LocalService(
+            project, catalog, reading, wall, self.tree, self._editor, self.reload
+        )
         listen = (listen or config.server.listen) if daemon else None
         self._api = Api(project, config.server, self.service, self.log, listen)
         self._project = project

@@ -26,6 +26,9 @@ class Service(Protocol):
 
     async def control(self, name: str, control: Control) -> ScheduleView: ...
 
+    async def remove(self, name: str) -> None:
+        """Delete one that is stored in the state, whatever its revision."""
+
     async def trigger(self, name: str) -> RecordView:
         """Run it now, under its overlap policy. Follow the record by its ID, with `run`."""
 
@@ -60,3 +63,11 @@ class Service(Protocol):
 
     async def edit(self, edit: Edit) -> Resource | None:
         """Answers once it is durable; with None for a delete."""
+
+    # The supervisor itself.
+
+    async def reload(self) -> None:
+        """Apply what has changed in the config. A bad one changes nothing."""
+
+    async def tick(self) -> None:
+        """See to what is due: a tick has found that this process owns the state."""

@@ -23,7 +23,7 @@ from schedsup_actors.engine import Engine, World
 from schedsup_actors.errors import ActorCrashed
 from schedsup_actors.log import Log
 from schedsup_actors.messages import Await, Define, Request, Stop
-from schedsup_actors.policy.gate import Stance
+from schedsup_actors.policy.stance import Stance
 from schedsup_actors.store import Store
 from schedsup_actors.supervision import ChildSpec, RestartIntensity, children, describe_crash
 from schedsup_actors.workers import ProcessWorkers
@@ -123,3 +123,4 @@ class Tree:
             await engine.ask(Await("idle"))
         await engine.ask(Stop("cancel"))
         await engine.ask(Await("idle"))
+        await engine.tidy()

@@ -19,6 +19,7 @@ from schedsup_actors.timing import (
 )
 
 FLOOR_AHEAD_MS = 3_600_000
+TICK_START_MS = 10_000
 
 
 class Dropped(NamedTuple):
@@ -83,6 +84,18 @@ def reconcile(cursor: Cursor, schedule: Schedule, now_ms: int) -> Cursor:
         anchor_ms=cursor.anchor_ms if _same_when(cursor, schedule) else now_ms,
     )
     return _open_for_at(schedule, restarted, cursor.floor_ms, now_ms)
+
+
+def on_the_minute(schedule: Schedule, cursor: Cursor, now_ms: int) -> Cursor:
+    """Start a new interval of whole minutes at the minute that this tick was started for.
+
+    Ticks take more or less time to start, so a grid from the first would often miss a later one.
+    """
+    when, past_ms = schedule.when, now_ms % 60_000
+    in_minutes = isinstance(when, Interval) and when.period_ms % 60_000 == 0
+    if in_minutes and cursor.anchor_ms == now_ms and past_ms < TICK_START_MS:
+        return replace(cursor, anchor_ms=now_ms - past_ms)
+    return cursor
 
 
 def _open_for_at(schedule: Schedule, cursor: Cursor, decided_ms: int, now_ms: int) -> Cursor:

@@ -6,10 +6,9 @@ from collections.abc import Callable, Collection, Iterable
 from itertools import count
 from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from schedsup_actors.definitions import Limits, Origin, Schedule
+from schedsup_actors.definitions import Limits, Schedule
 from schedsup_actors.errors import RequestError, unknown_schedule
 from schedsup_actors.messages import (
     Arm,
@@ -20,6 +19,7 @@ from schedsup_actors.messages import (
     Keep,
     Reports,
     Reset,
+    StartTimers,
     Stop,
     Trigger,
     Warm,
@@ -29,7 +29,8 @@ from schedsup_actors.policy.ledger import Ledger
 from schedsup_actors.policy.overlap import Verdict
 from schedsup_actors.policy.roster import Roster
 from schedsup_actors.policy.running import Running
-from schedsup_actors.records import Item, Record, Snapshot, Source
+from schedsup_actors.policy.stance import Stance
+from schedsup_actors.records import Item, Record, Snapshot
 from schedsup_actors.wire import Finished, Output, Returned, Started
 
 # Decisions in one commit: the first runs of a burst start while the rest are written.
@@ -41,19 +42,6 @@ MAX_UNDECIDED_MS = 5000
 _MISSED = Verdict("skipped", "missed")
 
 
-class Stance(Struct, frozen=True):
-    """The ways in which one start of the engine differs from another."""
-
-    source: Source = "timer"
-    boot: bool = True  # @reboot schedules fire
-    timers: bool = True  # without them, nothing starts but on request
-    clock_held: bool = False
-    complete: frozenset[Origin] = frozenset({"config"})  # a schedule not given was removed
-
-    def restarted(self) -> "Stance":
-        return replace(self, boot=False)
-
-
 class Gate:
     def __init__(self, snapshot: Snapshot, owner: str, limits: Limits, stance: Stance) -> None:
         self._schedules: dict[str, Schedule] = {}
@@ -61,7 +49,7 @@ class Gate:
         self.running = Running(self.ledger, clock_held=stance.clock_held)
         self.lanes = Lanes(self.ledger, self.running, self._schedules, limits)
         self.lanes.only = None if stance.timers else set()
-        self.roster = Roster(self.ledger, self.lanes, self._schedules, stance.source)
+        self.roster = Roster(self.ledger, self.lanes, self._schedules, stance)
         self.undecided: deque[Arm] = deque()
         self._limits = limits
         self._stance = stance
@@ -108,6 +96,8 @@ class Gate:
                 return self._trigger(name)
             case Reset(name):
                 self._reset(name)
+            case StartTimers():
+                self._start_timers()
             case Cancel(record_id):
                 return self._cancel(record_id)
             case Stop(runs):
@@ -135,10 +125,22 @@ class Gate:
             raise unknown_schedule(name)
         return self._schedules[name]
 
-    def _trigger(self, name: str) -> Record:
-        schedule = self._defined(name)
+    def _check_not_stopping(self) -> None:
         if self.running.stopping:
             raise RequestError("the scheduler is stopping, and starts nothing new", code="stopping")
+
+    def _start_timers(self) -> None:
+        self._check_not_stopping()
+        if not self._stance.timers:
+            self._stance = replace(self._stance, timers=True)
+            self.lanes.only = None
+            self.lanes.ready.extend(self.lanes.queues.lines)
+            for name in self._schedules:
+                self.roster.wake(name)
+
+    def _trigger(self, name: str) -> Record:
+        schedule = self._defined(name)
+        self._check_not_stopping()
         if not self.ledger.cursors[name].active:
             raise RequestError(f"{name!r} is disabled: enable it first", code="schedule_disabled")
         if self.lanes.only is not None:

@@ -10,12 +10,13 @@ from schedsup_actors.policy import edits
 from schedsup_actors.policy.lanes import Lanes
 from schedsup_actors.policy.ledger import Ledger
 from schedsup_actors.policy.overlap import Verdict
-from schedsup_actors.records import Cursor, Record, Source
+from schedsup_actors.policy.stance import Stance
+from schedsup_actors.records import Cursor, Record
 
 
 class Roster:
     def __init__(
-        self, ledger: Ledger, lanes: Lanes, schedules: dict[str, Schedule], source: Source
+        self, ledger: Ledger, lanes: Lanes, schedules: dict[str, Schedule], stance: Stance
     ) -> None:
         self.generations: dict[str, int] = {}
         self.generation = 0  # the latest of any schedule
@@ -23,7 +24,7 @@ class Roster:
         self._unclaimed: dict[str, list[Record]] = {}  # what waits for a definition
         self._ledger = ledger
         self._lanes = lanes
-        self._source: Source = source
+        self._stance = stance
 
     def wake(self, name: str, needed_ms: int = 0) -> None:
         """Have the schedule planned again. Whatever it has armed is void from here on."""
@@ -50,6 +51,8 @@ class Roster:
         else:
             self._close_if_breached(before, schedule)
             cursor = edits.reconcile(ledger.cursors[name], schedule, ledger.now_ms)
+        if self._stance.source == "tick" and not self._stance.clock_held:
+            cursor = edits.on_the_minute(schedule, cursor, ledger.now_ms)
         old = self._schedules.get(name)
         if boot and old is None:
             cursor = edits.on_boot(schedule, cursor, ledger.now_ms)
@@ -109,4 +112,6 @@ class Roster:
     def _drop(self, schedule: Schedule, dropped: edits.Dropped | None, reason: str) -> None:
         if dropped is not None:
             verdict = Verdict("skipped", reason)
-            self._ledger.add(schedule, dropped.first_ms, self._source, verdict, dropped.instants)
+            self._ledger.add(
+                schedule, dropped.first_ms, self._stance.source, verdict, dropped.instants
+            )

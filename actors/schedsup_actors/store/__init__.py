@@ -27,6 +27,8 @@ class Store(Protocol):
 class Reader(Protocol):
     """The journal, as anyone sees it: what has been committed, without a lock."""
 
+    def snapshot(self) -> Snapshot: ...
+
     def records(self, ids: Collection[int]) -> list[Record]: ...
 
     def history(self, name: str | None, limit: int, before: int | None = None) -> list[Record]:

@@ -62,8 +62,12 @@ class SqliteJournal(Tables):
         with _blamed_on(path):
             if not path.stat().st_size:  # SQLite would delete its write-ahead log
                 raise sqlite3.DatabaseError("it is empty")
-            journal = cls(path, _connect(f"{path.absolute().as_uri()}?mode=ro"))
+            # Read-only, it would leave behind the two side files that it makes; otherwise, it
+            # would fold a crashed writer's log into the file.
+            mode = "ro" if path.with_name(path.name + "-wal").exists() else "rw"
+            journal = cls(path, _connect(f"{path.absolute().as_uri()}?mode={mode}"))
             try:
+                journal._db.execute("PRAGMA query_only = ON")
                 journal._check_version()
             except BaseException:
                 journal.close()

@@ -84,6 +84,10 @@ class Tables(ABC):
     def claim(self, fence: str) -> Snapshot:
         with self.writing() as db:
             db.execute("UPDATE meta SET fence = ?", (fence,))
+        return self.snapshot()
+
+    def snapshot(self) -> Snapshot:
+        with self.reading() as db:
             [(next_id,)] = db.execute("SELECT next_id FROM meta").fetchall()
         return Snapshot(self.cursors(), self.open_records(), next_id)
 

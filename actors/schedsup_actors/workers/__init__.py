@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -23,7 +24,7 @@ MAX_WARM_UP_S = 2.0  # no timer is armed meanwhile, and a module may never finis
 MAX_LAUNCHERS = 4
 DESCRIPTORS_PER_RUN = 4  # its three streams and its output file
 SWEEP_CHECK_S = 1.0
-SWEEP_PERIOD_S = 3600.0
+SWEEP_PERIOD_S = 600.0
 
 
 class ProcessWorkers:
@@ -78,14 +79,20 @@ class ProcessWorkers:
     async def _sweep_output(self, crew: Crew) -> None:
         limits = self._limits
         margin = limits.output_total_bytes // 10  # swept down to 90%, and again before it is full
+        marker = self._output_dir.with_suffix(".swept")  # so that not every tick pays for a sweep
+        is_due = not marker.exists() or abs(time.time() - marker.stat().st_mtime) > SWEEP_PERIOD_S
         while True:
-            crew.output_bytes = 0
-            before_s = time.time() - limits.history_age_ms / 1000
-            room = limits.output_total_bytes - margin
-            await trio.to_thread.run_sync(sweep_output, self._output_dir, before_s, room)
+            if is_due:
+                crew.output_bytes = 0
+                before_s = time.time() - limits.history_age_ms / 1000
+                room = limits.output_total_bytes - margin
+                await trio.to_thread.run_sync(sweep_output, self._output_dir, before_s, room)
+                with suppress(OSError):
+                    marker.touch(0o600)
             with trio.move_on_after(SWEEP_PERIOD_S):
                 while crew.output_bytes <= margin:
                     await trio.sleep(SWEEP_CHECK_S)
+            is_due = True
 
 
 class _Pools:

@@ -87,6 +87,15 @@ class HttpService:
     async def control(self, name: str, control: Control) -> ScheduleView:
         return await self._call(ScheduleView, "POST", f"{_schedule_path(name)}/{control}")
 
+    async def remove(self, name: str) -> None:
+        await self._call(wire.Deleted, "DELETE", _schedule_path(name))
+
+    async def reload(self) -> None:
+        await self._call(wire.Done, "POST", "/v1/reload")
+
+    async def tick(self) -> None:
+        await self._call(wire.Done, "POST", "/v1/tick")
+
     async def trigger(self, name: str) -> RecordView:
         return await self._call(RecordView, "POST", f"{_schedule_path(name)}/run")
 

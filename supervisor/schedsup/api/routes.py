@@ -118,6 +118,21 @@ async def _trigger(call: Call) -> RecordView:
     return await call.service.trigger(call.subject)
 
 
+async def _remove(call: Call) -> wire.Deleted:
+    await call.service.remove(call.subject)
+    return wire.Deleted(True)
+
+
+async def _reload(call: Call) -> wire.Done:
+    await call.service.reload()
+    return wire.Done(True)
+
+
+async def _tick(call: Call) -> wire.Done:
+    await call.service.tick()
+    return wire.Done(True)
+
+
 async def _history(call: Call) -> wire.Runs:
     query = call.query
     return wire.Runs(await call.service.history(query.schedule, query.limit, query.before))
@@ -170,12 +185,18 @@ ROUTES = (
     _editing("disable", "POST", "/disable"),
     Route("getStatus", "GET", "/v1/status", "An overview of the supervisor",
           _status, StatusView),
+    Route("reload", "POST", "/v1/reload", "Apply what has changed in the config",
+          _reload, wire.Done),
+    Route("tick", "POST", "/v1/tick", "See to what is due, if its timers are off",
+          _tick, wire.Done),
     Route("listSessions", "GET", "/v1/session", "The sessions",
           _sessions, wire.Sessions),
     Route("listSchedules", "GET", "/v1/timetable", "Schedules of every source, by name",
           _timetable, wire.Timetable, TimetableQuery),
     Route("getSchedule", "GET", "/v1/timetable/{id}", "A schedule of any source",
           _schedule, ScheduleView),
+    Route("removeSchedule", "DELETE", "/v1/timetable/{id}", "Delete one that the state holds",
+          _remove, wire.Deleted),
     Route("runSchedule", "POST", "/v1/timetable/{id}/run", "Run it now, under its overlap policy",
           _trigger, RecordView),
     _controlling("enable", "Lift a disable"),

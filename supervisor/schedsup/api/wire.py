@@ -27,6 +27,7 @@ STATUSES = {
     "request_timeout": 408,
     "idempotency_conflict": 409,
     "run_ended": 409,
+    "schedule_disabled": 409,
     "schedule_exists": 409,
     "schedule_identity_conflict": 409,
     "schedule_read_only": 409,
@@ -78,6 +79,10 @@ class Sessions(Struct, frozen=True):
 
 class Deleted(Struct, frozen=True):
     deleted: bool
+
+
+class Done(Struct, frozen=True):
+    done: bool
 
 
 def etag(schedule_id: str, revision: int) -> str:

@@ -9,6 +9,7 @@ from schedsup.cli.check import check
 from schedsup.cli.completion import completion
 from schedsup.cli.history import history
 from schedsup.cli.init import init
+from schedsup.cli.install import install_tick, uninstall_tick
 from schedsup.cli.logs import logs
 from schedsup.cli.options import FAILED, INTERRUPTED, MISUSED, project_flags
 from schedsup.cli.output import say
@@ -16,6 +17,7 @@ from schedsup.cli.preview import preview
 from schedsup.cli.run import run
 from schedsup.cli.schedule import schedule
 from schedsup.cli.status import status
+from schedsup.cli.tick import tick
 from schedsup.errors import SchedsupError, one_error
 
 __all__ = ["main"]
@@ -57,7 +59,21 @@ def _report(error: BaseException) -> int | None:
 
 @click.group(
     cls=_Main,
-    commands=[cancel, check, completion, history, init, logs, preview, run, schedule, status],
+    commands=[
+        cancel,
+        check,
+        completion,
+        history,
+        init,
+        install_tick,
+        logs,
+        preview,
+        run,
+        schedule,
+        status,
+        tick,
+        uninstall_tick,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="schedsup", message="schedsup %(version)s")

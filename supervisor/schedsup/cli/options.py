@@ -101,11 +101,10 @@ token_file_option = click.option(
 
 
 def remote(url: str, token_file: Path | None) -> "Remote":
+    from schedsup.api.tokens import read_token
     from schedsup.connect import Remote
 
-    token = os.environ.get("SCHEDSUP_TOKEN", "")
-    if token_file is not None:
-        token = token_file.expanduser().read_text("utf-8-sig", "replace")
+    token = read_token(token_file) if token_file else os.environ.get("SCHEDSUP_TOKEN", "")
     if not token.strip():
         raise click.UsageError("--url needs a bearer: give --token-file, or set SCHEDSUP_TOKEN")
     return Remote(url, token.strip())

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from schedsup.cli import resources
+from schedsup.cli import entries, resources
 from schedsup.cli.cancel import report, until_ended
 from schedsup.cli.logs import copy_output, write_output
 from schedsup.cli.options import FAILED, complete_names, json_option, project_flags, service_options
@@ -21,7 +21,9 @@ _ALL = 10**9
 _name = click.argument("name", shell_complete=complete_names)
 
 
-@click.group(commands=[resources.create, resources.update, resources.delete])
+@click.group(
+    commands=[entries.add, entries.remove, resources.create, resources.update, resources.delete]
+)
 @project_flags
 def schedule() -> None:
     """List, run and edit schedules."""

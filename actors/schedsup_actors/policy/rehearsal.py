@@ -1,0 +1,33 @@
+"""A start's first decisions, made by the real gate, with no actors and nothing written."""
+
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from schedsup_actors.definitions import Limits, Schedule
+from schedsup_actors.messages import Due
+from schedsup_actors.policy.gate import FLOWING_S, Gate
+from schedsup_actors.policy.missed import plan
+from schedsup_actors.policy.stance import Stance
+from schedsup_actors.records import Record, Snapshot
+
+
+def rehearse(
+    snapshot: Snapshot, schedules: Collection[Schedule], limits: Limits, stance: Stance, now_ms: int
+) -> list[Record]:
+    """Oldest first. No run ends, so what waits behind one stays `queued`."""
+    gate = Gate(snapshot, "", limits, stance)
+    gate.set_time(now_ms, 0)
+    gate.recover([r for r in snapshot.open_records if r.disposition == "queued"], schedules)
+    records: dict[int, Record] = {}
+    while True:
+        gate.advance()
+        turn = gate.ledger.take()
+        records |= {record.id: record for record in turn.batch.records}
+        if not (turn.batch or turn.decided.wakes or gate.undecided):
+            return [replace(records[key], owner=None, state=None) for key in sorted(records)]
+        wakes = turn.decided.wakes
+        arms = (plan(w.schedule, w.cursor, w.generation, now_ms) for w in wakes if w.schedule)
+        due = [arm for arm in arms if arm and arm.fire_ms <= now_ms]
+        gate.on_due(Due(sorted(due, key=lambda arm: arm.fire_ms)))
+        gate.set_time(now_ms, gate.ledger.monotonic_s + FLOWING_S)

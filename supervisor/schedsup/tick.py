@@ -1,0 +1,77 @@
+"""`schedsup tick`: the daemon's runtime, which stops when nothing runs or waits."""
+
+from contextlib import AsyncExitStack, suppress
+
+import trio
+
+from schedsup.config import Config
+from schedsup.connect import RETRY_S, owners_service, read_catalog
+from schedsup.errors import RequestError, Unavailable
+from schedsup.owner import Owner
+from schedsup.ownership import AlreadyOwned
+from schedsup.project import Project
+from schedsup.reading import Reading
+from schedsup.signals import obeying_signals
+from schedsup_actors.clock import WallClock, system_clock
+from schedsup_actors.log import Sink
+from schedsup_actors.messages import Await
+from schedsup_actors.policy.rehearsal import rehearse
+from schedsup_actors.policy.stance import Stance
+from schedsup_actors.records import RecordView, view
+
+# An owner that does not answer is starting, leaving or busy. It is waited for this long.
+MAX_WAIT_S = 3.0
+
+
+def _stance(held_ms: int | None) -> Stance:
+    return Stance(source="tick", boot=False, clock_held=held_ms is not None)
+
+
+def _clock(held_ms: int | None) -> WallClock:
+    return system_clock if held_ms is None else lambda: held_ms
+
+
+def tick(project: Project, held_ms: int | None, sink: Sink) -> bool:
+    """False if the work was left to another process, which owns the state."""
+    return trio.run(_tick, project, project.load(), held_ms, sink)
+
+
+async def _tick(project: Project, config: Config, held_ms: int | None, sink: Sink) -> bool:
+    deadline_s = trio.current_time() + MAX_WAIT_S
+    while True:
+        with suppress(AlreadyOwned):
+            wall = _clock(held_ms)
+            await _own(
+                Owner(project, config, sink, daemon=False, stance=_stance(held_ms), wall=wall)
+            )
+            return True
+        if await _hand_over(project) or trio.current_time() > deadline_s:
+            return False
+        await trio.sleep(RETRY_S)
+
+
+async def _own(owner: Owner) -> None:
+    async with obeying_signals(owner, None), owner.running():
+        while not owner.tree.stopping.is_set():
+            with suppress(Unavailable):  # the engine is restarting
+                await owner.tree.ask(Await("idle"))
+                break
+            await trio.sleep(RETRY_S)
+
+
+async def _hand_over(project: Project) -> bool:
+    async with AsyncExitStack() as stack:
+        if service := await owners_service(project, stack):
+            with trio.move_on_after(MAX_WAIT_S), suppress(Unavailable, RequestError):
+                await service.tick()
+                return True
+    return False
+
+
+def dry_run(project: Project, held_ms: int | None) -> list[RecordView]:
+    """What a tick would decide at once. It takes no lock, and writes nothing."""
+    catalog = read_catalog(project)
+    snapshot = Reading(project.journal_path).read_now(lambda reader: reader.snapshot())
+    schedules, limits = list(catalog.schedules.values()), catalog.config.limits
+    now_ms = int(_clock(held_ms)())
+    return [view(r) for r in rehearse(snapshot, schedules, limits, _stance(held_ms), now_ms)]
