@@ -4,14 +4,24 @@ from typing import Literal
 
 from msgspec import Struct
 
-from schedsup_actors.jobs import Job, Mode, Place, Runner
+from schedsup_actors.jobs import Command, Job, Mode, NoRunner, Place, Runner, Scope, Secret
 from schedsup_actors.timing import Dst, When
 
-Origin = Literal["config", "code", "resource"]
+Origin = Literal["config", "code", "resource", "self"]
 Overlap = Literal["skip", "queue-one", "reject"]
 CatchUp = Literal["skip", "once", "all"] | int
 
 MIB = 1024 * 1024
+
+
+class Guards(Struct, frozen=True, gc=False):
+    """What is checked around a schedule's runs."""
+
+    precheck: Command | None = None
+    verify: Command | None = None
+    pause_after_failures: int | None = None
+    daily_runs: int | None = None  # these two are its session's, for any 24 hours
+    daily_usd: float | None = None
 
 
 class Session(Struct, frozen=True, gc=False):
@@ -26,6 +36,27 @@ class Session(Struct, frozen=True, gc=False):
     mode: Mode = "read-only"
     model: str | None = None
     thinking: str | None = None
+    scope: Scope | None = None
+    enforces: tuple[str, ...] = ()
+    continues: bool = True
+    schedule_self: bool = False
+    guards: Guards | None = None
+
+    def job(self, prompt: Secret, timeout_ms: int | None) -> Job:
+        """A prompt for its own runner, with all of its authority."""
+        return Job(
+            self.runner or NoRunner(),
+            self.place,
+            prompt,
+            self.timeout_ms or timeout_ms,
+            self.mode,
+            self.model,
+            self.thinking,
+            self.scope,
+            self.enforces,
+            self.continues,
+            self.schedule_self,
+        )
 
 
 class Rules(Struct, frozen=True, gc=False):
@@ -54,13 +85,21 @@ class Schedule(Struct, frozen=True, gc=False):
     enabled: bool = True
     origin: Origin = "config"
     since_ms: int | None = None  # if it has a past elsewhere: how far that was decided
+    until_ms: int | None = None  # it has no occurrence after this
+    host: str | None = None  # the schedule whose own session, or copy of one, it shares
+    guards: Guards | None = None
 
     @property
     def lane(self) -> str:
         """The key under which its runs exclude one another. No name or ID holds a slash."""
         if self.session is None or self.per_schedule:
-            return "/" + self.name
+            return "/" + (self.host or self.name)
         return self.session
+
+    @property
+    def session_name(self) -> str:
+        """A private session is known by its schedule's name."""
+        return self.session or self.host or self.name
 
 
 class Limits(Struct, frozen=True):

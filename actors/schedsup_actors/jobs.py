@@ -43,11 +43,18 @@ class Url(Struct, frozen=True, array_like=True, tag=True, gc=False):
     headers: tuple[tuple[str, Secret], ...] = ()
 
 
+class Agent(Struct, frozen=True, array_like=True, tag=True, gc=False):
+    """An agent's command line, driven by its adapter."""
+
+    cli: Literal["claude", "codex", "pi"]
+    approve: tuple[str, ...] = ()  # the questions that are answered with yes
+
+
 class NoRunner(Struct, frozen=True, array_like=True, tag=True, gc=False):
     """The schedule's session is gone, so its occurrences are rejected."""
 
 
-Runner = Command | Python | Url | NoRunner
+Runner = Command | Python | Url | Agent | NoRunner
 
 
 class Place(Struct, frozen=True, array_like=True, gc=False, cache_hash=True):
@@ -60,6 +67,23 @@ class Place(Struct, frozen=True, array_like=True, gc=False, cache_hash=True):
         return f"Place({self.cwd!r})"
 
 
+class Scope(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Caveats on a run. None is no limit, and an empty list allows nothing."""
+
+    tools: tuple[str, ...] | None = None
+    paths: tuple[str, ...] | None = None  # globs, from the session's folder
+    hosts: tuple[str, ...] | None = None
+    calls: int | None = None
+    until_ms: int | None = None
+
+
+class Narrowing(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What somebody asks for. They get no more of it than they already have."""
+
+    mode: Mode | None = None
+    scope: Scope | None = None
+
+
 class Job(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """All that a worker needs to know of a schedule."""
 
@@ -70,3 +94,7 @@ class Job(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     mode: Mode = "read-only"
     model: str | None = None
     thinking: str | None = None
+    scope: Scope | None = None
+    enforces: tuple[str, ...] = ()  # the caveats that a command, function or URL says it honours
+    continues: bool = False  # an agent goes on with its session's conversation
+    schedule_self: bool = False

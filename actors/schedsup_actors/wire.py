@@ -5,7 +5,7 @@ from typing import Generic, Literal, TypeVar
 
 from msgspec import Struct, msgpack
 
-from schedsup_actors.jobs import EndState, Job, Place, Python
+from schedsup_actors.jobs import EndState, Job, Place, Python, Secret
 
 Stream = Literal["stdout", "stderr"]
 T = TypeVar("T")
@@ -13,6 +13,7 @@ T = TypeVar("T")
 TICKET_VARIABLE = "SCHEDSUP_TICKET"
 OWNER_VARIABLE = "SCHEDSUP_WORKER_OF"
 ABORTED = "aborted"  # an error code that admission replaces with the reason for the abort
+CONVERSATION_LOST = "conversation_lost"  # nothing has run, and admission starts a new one
 
 
 class Message(Struct, frozen=True, array_like=True, tag=True, gc=False):
@@ -22,6 +23,7 @@ class Message(Struct, frozen=True, array_like=True, tag=True, gc=False):
 class Setup(Message, frozen=True):
     """A worker's first order."""
 
+    state_dir: str
     output_dir: str
     output_bytes: int
     kill_after_ms: int
@@ -36,6 +38,8 @@ class Launch(Message, frozen=True):
     session: str
     scheduled_for: str
     job: Job
+    conversation: str | None = None  # the one for an agent to go on with
+    token: Secret | None = None  # lets the run call `schedule_self`
 
 
 class Abort(Message, frozen=True):
@@ -70,6 +74,9 @@ class Finished(Message, frozen=True):
     kept_bytes: int = 0  # of output
     lost_bytes: int = 0  # of output that could not be written
     spent: bool = False  # the run left something behind in its Python worker
+    conversation: str | None = None  # the one that an agent used
+    cost_usd: float | None = None
+    denials: int | None = None
 
 
 class Returned(Message, frozen=True):

@@ -10,7 +10,7 @@ from pathlib import Path
 import trio
 
 from schedsup_actors.definitions import Limits, Shutdown
-from schedsup_actors.jobs import Command, Job, Python, Url
+from schedsup_actors.jobs import Agent, Command, Job, Python, Url
 from schedsup_actors.log import Log
 from schedsup_actors.messages import Orders, Reports, Warm
 from schedsup_actors.records import Record
@@ -34,7 +34,9 @@ class ProcessWorkers:
         self._owner = owner
         self._output_dir = output_dir
         self._limits = limits
-        self._setup = Setup(str(output_dir), limits.output_run_bytes, shutdown.kill_after_ms)
+        self._setup = Setup(
+            str(output_dir.parent), str(output_dir), limits.output_run_bytes, shutdown.kill_after_ms
+        )
         self._grace_s = shutdown.kill_after_ms / 1000
         self._log = log
         self._warm = warm
@@ -105,8 +107,10 @@ class _Pools:
         self._pools: dict[type, PythonPool | SharedPool] = {
             Python: self.python,
             Command: self._launchers,
+            Agent: self._launchers,
             Url: self._callers,
         }
+        self._each = tuple(dict.fromkeys(self._pools.values()))
         self._warm = warm
 
     def warm(self, jobs: list[Job]) -> list[trio.Event]:
@@ -124,11 +128,11 @@ class _Pools:
             if type(order) is Launch:
                 pools[type(order.job.runner)].launch(order)
             elif type(order) is Abort:
-                for pool in pools.values():
+                for pool in self._each:
                     pool.abort(order)
             elif type(order) is Warm:
                 self.warm(order.jobs)
-        for pool in pools.values():
+        for pool in self._each:
             pool.dispatch()
 
 
