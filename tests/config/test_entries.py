@@ -120,7 +120,7 @@ def test_an_unusable_tz_matters_only_to_entries_that_need_it(entry, refusal):
     ("keys", "field", "words"),
     [
         ("", None, "nothing to run"),
-        ('prompt = "Hello"', None, 'add command = ["'),
+        ('prompt = "Hello"', None, 'add agent = "claude"'),
         (RUN + 'url = "http://a.test"', "url", "keep one of command, url"),
         (RUN + "timeout = 30", "timeout", "give it a unit"),
         (RUN + 'timeout = "0s"', "timeout", "longer than 0s"),

@@ -1,6 +1,7 @@
 """`schedsup schedule add` and `remove`: entries of the TOML config."""
 
 import os
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -59,6 +60,21 @@ def _pairs(texts: tuple[str, ...]) -> dict[str, str]:
     return dict(text.split("=", 1) for text in texts)
 
 
+def _amount(text: str) -> float | str:
+    return float(text) if re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?", text) else text
+
+
+def _scope(texts: tuple[str, ...]) -> dict[str, int | str]:
+    from schedsup.config.caveats import assignments
+    from schedsup.config.problems import Invalid
+
+    try:
+        found = assignments(texts)
+    except Invalid as fault:
+        raise click.BadParameter(f"it {fault.message}: {fault.fix}") from None
+    return {key: _count(text) if key == "calls" else text for key, text in found.items()}
+
+
 class Flag(NamedTuple):
     metavar: str
     help: str
@@ -73,6 +89,7 @@ FLAGS = {
     "session": Flag("NAME", "A session of the config to run in."),
     "prompt": Flag("TEXT", "The prompt. - reads it from stdin, out of sight of `ps`.", _prompt),
     "prompt_file": Flag("FILE", "A file that holds the prompt.", _path),
+    "agent": Flag("CLI", "The agent that gets the prompt: claude, codex or pi."),
     "command": Flag("LINE", "A shell command. A prompt arrives on its stdin."),
     "python": Flag("MODULE:FUNCTION", "A function to call."),
     "args": Flag("JSON", "The function's arguments, as a list.", _json),
@@ -83,6 +100,13 @@ FLAGS = {
     "env": Flag("NAME=VALUE", "A variable. May be repeated.", _pairs, repeats=True),
     "env_file": Flag("FILE", "A file of variables.", _path),
     "mode": Flag("MODE", "read-only, ask, auto or yolo."),
+    "scope": Flag(
+        "KEY=VALUE", "Limit tools, paths, hosts, calls or until. May be repeated.", _scope, True
+    ),
+    "allowlist": Flag("TOOLS", "The only tools that it may use, with commas."),
+    "approve": Flag("RULES", 'What claude may do without asking, as in "Bash(npm *)".'),
+    "enforces": Flag("KEYS", "The scope keys that a command, function or URL honours."),
+    "context": Flag("continue|fresh", "Whether an agent goes on with its conversation."),
     "model": Flag("NAME", "The model to ask for."),
     "thinking": Flag("LEVEL", "From off to max."),
     "overlap": Flag("POLICY", "If its session is busy: skip, reject or queue-one."),
@@ -94,6 +118,11 @@ FLAGS = {
     "max_delay": Flag("DURATION", "A run that is later counts as missed."),
     "timeout": Flag("DURATION", "Stop a run that takes longer."),
     "retries": Flag("N", "Repeat a failed run up to N times.", _count),
+    "precheck": Flag("LINE", "A command whose exit 1 skips the run."),
+    "verify": Flag("LINE", "A command that must succeed after the run."),
+    "pause_after_failures": Flag("N", "Disable it after N failures in a row.", _count),
+    "daily_runs": Flag("N", "The most runs in any 24 hours.", _count),
+    "daily_usd": Flag("AMOUNT", "Skip runs once this was spent in 24 hours.", _amount),
 }
 
 
@@ -117,6 +146,9 @@ def _entry_options(function: Callback) -> Callback:
 @click.command(context_settings={"allow_extra_args": True})
 @click.argument("name")
 @_entry_options
+@click.option(
+    "--schedule-self/--no-schedule-self", default=None, help="Let its runs schedule further runs."
+)
 @click.option("--enabled/--disabled", default=None, help="Whether it runs; by default it does.")
 @json_option
 @project_options
@@ -127,7 +159,7 @@ def add(
 
     \b
     schedsup schedule add backup --when @daily --command "make backup"
-    schedsup schedule add ci --when "in 8m" --command "claude -p" --prompt - < ask.txt
+    schedsup schedule add ci --when "in 8m" --agent claude --prompt - < ask.txt
     """
     from schedsup import connect
     from schedsup.cli.overview import say_next
@@ -139,7 +171,7 @@ def add(
         raise click.UsageError("there are words left over: put a value with spaces in quotes")
     path = find_config(config) or Path(DEFAULT_NAMES[0]).absolute()
     project, name = Project.at(path, state_dir), name.strip()
-    given = (key for key in (*FLAGS, "enabled") if flags[key] is not None)
+    given = (key for key in (*FLAGS, "schedule_self", "enabled") if flags[key] is not None)
     keys = {key: _seen_from(path.parent, flags[key]) for key in given}
     _check_owner(project)
     add_entry(path, {"name": name, **keys}, lambda: _check_name_is_free(project, name))

@@ -10,6 +10,7 @@ from schedsup.config.loader import (
     load_config,
 )
 from schedsup.config.problems import ConfigError, Problem
+from schedsup.config.requests import read_catch_up, read_narrowing
 
 __all__ = [
     "DEFAULT_NAMES",
@@ -21,4 +22,6 @@ __all__ = [
     "empty_config",
     "find_config",
     "load_config",
+    "read_catch_up",
+    "read_narrowing",
 ]

@@ -1,15 +1,17 @@
 """Builds sessions and schedules with every default filled in. Entries of any source pass here."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from schedsup.config import values
+from schedsup.config.grants import Grants
 from schedsup.config.keys import (
     ENTRY_KEYS,
-    MODES,
+    GRANT_KEYS,
     PLACE_KEYS,
     RUNNER_KEYS,
     SESSION_KEYS,
@@ -20,15 +22,24 @@ from schedsup.config.problems import Address, Invalid, Report, nearest
 from schedsup.config.runners import Runners, shared
 from schedsup.config.sources import Sources
 from schedsup_actors.definitions import Origin, Rules, Schedule, Session
-from schedsup_actors.jobs import Job, Mode, Python, Runner, Secret, Url
+from schedsup_actors.jobs import Agent, Job, NoRunner, Python, Runner, Secret, Url
 from schedsup_actors.timing import Cron, Interval, When
 
 PROMPT_TIMEOUT_MS = 3_600_000
 MAX_DELAY_MS = 300_000
 
-_PRIVATE_KEYS = ("url", "headers", *PLACE_KEYS)  # a shared session decides on these
-_INHERITED_KEYS = ("timeout", "model", "thinking")  # from a session to its entries
-_RUNNER_OF = {"args": Python, "kwargs": Python, "headers": Url}
+# A shared session decides on these.
+_PRIVATE_KEYS = ("url", "agent", "headers", *PLACE_KEYS, *GRANT_KEYS)
+_INHERITED_KEYS = ("timeout", "model", "thinking", "context")  # from a session to its entries
+_RUNNERS_OF: dict[str, tuple[str, Callable[[Runner | None], bool]]] = {
+    "args": ("a python runner", lambda runner: isinstance(runner, Python)),
+    "kwargs": ("a python runner", lambda runner: isinstance(runner, Python)),
+    "headers": ("a url runner", lambda runner: isinstance(runner, Url)),
+    "approve": ("claude", lambda runner: isinstance(runner, Agent) and runner.cli == "claude"),
+    "context": ("an agent", lambda runner: isinstance(runner, Agent)),
+    "enforces": ("a command, python or url runner", lambda runner: not isinstance(runner, Agent)),
+    "schedule_self": ("a session that has a runner", lambda runner: runner is not None),
+}
 
 
 class Basis(Struct, frozen=True):
@@ -52,6 +63,7 @@ class Builder:
         self._sessions = basis.sessions
         self._report = report
         self._runners = Runners(basis.defaults, self.sources, report)
+        self._grants = Grants(basis.defaults, report)
 
     def declare_session(self, name: str, raw: object) -> Session:
         """Add a session to the basis, for the entries that follow."""
@@ -59,16 +71,24 @@ class Builder:
         table = read_table(raw, SESSION_KEYS, ("sessions", name), label, self._report)
         self._runners.attempt(table, None, values.name, name)
         keys = self._defaults.values | table.values
+        place, runner = self._runners.place(table), self._runners.runner(table)
+        job = Job(runner or NoRunner(), place, mode=table.values.get("mode", "read-only"))
+        job = self._grants.alone(job, table, prompted=runner is not None)
         session = Session(
             id=keys.get("id", name),
             name=name,
-            place=self._runners.place(table),
-            runner=self._runners.runner(table),
+            place=place,
+            runner=runner,
             timeout_ms=keys.get("timeout"),
             per_schedule=keys.get("per_schedule", False),
-            mode=table.values.get("mode", "read-only"),
+            mode=job.mode,
             model=keys.get("model"),
             thinking=keys.get("thinking"),
+            scope=job.scope,
+            enforces=job.enforces,
+            continues=keys.get("context", "continue") == "continue",
+            schedule_self=job.schedule_self,
+            guards=self._grants.budget(runner, table, prompted=runner is not None),
         )
         self._check_runner_keys(table, session.runner)
         self._sessions[name] = session, table
@@ -99,6 +119,7 @@ class Builder:
             per_schedule=session.per_schedule if session else False,
             enabled=keys.get("enabled", True),
             origin=origin,
+            guards=self._grants.guards(job, table, keys, session),
         )
 
     def _require(self, table: Table, key: str, example: str) -> None:
@@ -111,14 +132,16 @@ class Builder:
         return self._runners.attempt(self._defaults, "timezone", lambda: self.sources.zone)
 
     def _session(self, table: Table) -> tuple[Session, Table] | tuple[None, None]:
-        holder = self._runners.holder(table, "session", "url")  # a URL needs a private session
+        # An entry's own URL or agent needs a private session.
+        holder = self._runners.holder(table, "session", "url", "agent")
         name = holder.values.get("session")
         if name is None:
             return None, None
         if name not in self._sessions:
             holder.fault(self._report, "session", _unknown_session(name, tuple(self._sessions)))
             return None, None
-        for key in filter(table.values.__contains__, _PRIVATE_KEYS):
+        keys = _PRIVATE_KEYS if table.sets(*RUNNER_KEYS) else (*_PRIVATE_KEYS, "enforces")
+        for key in filter(table.values.__contains__, keys):
             fault = Invalid("is decided by the entry's session", f"move it to [sessions.{name}]")
             table.fault(self._report, key, fault)
         return self._sessions[name]
@@ -132,7 +155,6 @@ class Builder:
     ) -> Job | None:
         prompt = self._prompt(table)
         place = session.place if session else self._runners.place(table)
-        mode = self._mode(table, keys.get("mode", "read-only"), session, session_table)
         own = session is None or table.sets(*RUNNER_KEYS)
         runner = session.runner if session and not own else self._runners.runner(table)
         if runner is None:
@@ -142,8 +164,20 @@ class Builder:
         if isinstance(runner, Python):
             runner = self._runners.with_arguments(runner, table)
         timeout_ms = keys.get("timeout", PROMPT_TIMEOUT_MS if prompt else None)
-        model, thinking = keys.get("model"), keys.get("thinking")
-        return shared(Job(runner, place, prompt, timeout_ms, mode, model, thinking))
+        mode, model = keys.get("mode", "read-only"), keys.get("model")
+        job = Job(runner, place, prompt, timeout_ms, mode, model, keys.get("thinking"))
+        if isinstance(runner, Agent):
+            self._require_prompt(table)
+            context = keys.get("context", "continue" if session else "fresh")
+            job = replace(job, continues=context == "continue")
+        if session and session_table:
+            return shared(self._grants.within(job, table, session, session_table, own))
+        return shared(self._grants.alone(job, table, prompted=prompt is not None))
+
+    def _require_prompt(self, table: Table) -> None:
+        if not any(layer.sets("prompt", "prompt_file") for layer in (table, self._defaults)):
+            fault = Invalid("has an agent, but no prompt", 'add prompt = "..." or prompt_file')
+            table.fault(self._report, None, fault)
 
     def _prompt(self, table: Table) -> Secret | None:
         holder = self._runners.holder(table, "prompt", "prompt_file")
@@ -151,25 +185,10 @@ class Builder:
             return self._runners.attempt(holder, "prompt_file", self.sources.prompt, name)
         return holder.values.get("prompt")
 
-    def _mode(
-        self, table: Table, asked: Mode, session: Session | None, session_table: Table | None
-    ) -> Mode:
-        if session is None or MODES.index(asked) <= MODES.index(session.mode):
-            return asked
-        # A default is narrowed without complaint: it was not written for this session.
-        if "mode" in table.values and not (session_table and "mode" in session_table.bad):
-            fault = Invalid(
-                f'asks for {asked}, but session "{session.name}" allows only {session.mode}',
-                f'lower it, or set mode = "{asked}" in [sessions.{session.name}]',
-            )
-            table.fault(self._report, "mode", fault)
-        return session.mode
-
     def _check_runner_keys(self, table: Table, runner: Runner | None) -> None:
-        for key, kind in _RUNNER_OF.items():
-            if key in table.values and not isinstance(runner, kind) and not table.bad:
-                message = f"applies only to a {kind.__name__.lower()} runner"
-                table.fault(self._report, key, Invalid(message, "remove it"))
+        for key, (runners, fits) in _RUNNERS_OF.items():
+            if key in table.values and not fits(runner) and not table.bad:
+                table.fault(self._report, key, Invalid(f"applies only to {runners}", "remove it"))
 
     def _report_no_runner(self, table: Table, session_table: Table | None) -> None:
         layers = (table, self._defaults)
@@ -180,7 +199,7 @@ class Builder:
         if table.sets("prompt", "prompt_file"):
             fault = Invalid(
                 "has a prompt, but nothing to send it to",
-                'add command = ["claude", "-p"], or any other program that reads a prompt '
+                'add agent = "claude" (or codex, or pi), or a command that reads a prompt '
                 "on stdin, to the entry, its session or [defaults]",
             )
         else:

@@ -6,14 +6,13 @@ from typing import Any, get_args
 
 from msgspec import Struct
 
-from schedsup.config import functions, values
+from schedsup.config import caveats, functions, values
 from schedsup.config.problems import Address, Invalid, Report, nearest
 from schedsup.config.values import Reader
 from schedsup.contract.limits import ContractLimits, highest
 from schedsup_actors.definitions import Overlap
-from schedsup_actors.jobs import Mode, Secret
-
-MODES: tuple[Mode, ...] = get_args(Mode)  # from the least authority to the most
+from schedsup_actors.jobs import Secret
+from schedsup_actors.policy.authority import ENFORCED, MODES
 
 # These stand on a session, or on an entry that has a private one.
 PLACE_KEYS: dict[str, Reader] = {
@@ -25,13 +24,25 @@ RUNNER_KEYS: dict[str, Reader] = {
     "command": values.command,
     "python": functions.function,
     "url": lambda value: Secret(values.word(value)),
+    "agent": values.choice(*ENFORCED),
+}
+GRANT_KEYS: dict[str, Reader] = {
+    "approve": caveats.approve,
+    "schedule_self": values.flag,
+    "daily_runs": values.or_none(values.integer(1)),
+    "daily_usd": values.or_none(values.dollars),
 }
 _COMMON_KEYS: dict[str, Reader] = {
     **PLACE_KEYS,
     **RUNNER_KEYS,
+    **GRANT_KEYS,
     "headers": values.pairs(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", '{ Authorization = "Bearer ${KEY}" }'),
     "timeout": values.or_none(values.positive_duration),
     "mode": values.choice(*MODES),
+    "scope": caveats.scope,
+    "allowlist": caveats.tools,
+    "enforces": caveats.enforces,
+    "context": values.choice("continue", "fresh"),
     "model": values.word,
     "thinking": values.choice("off", "minimal", "low", "medium", "high", "xhigh", "max"),
 }
@@ -51,6 +62,9 @@ DEFAULT_KEYS: dict[str, Reader] = {
     "jitter": values.duration,
     "max_delay": values.duration,
     "retries": values.integer(0, 100),
+    "precheck": values.or_none(values.command),
+    "verify": values.or_none(values.command),
+    "pause_after_failures": values.or_none(values.integer(1)),
     "args": functions.args,
     "kwargs": functions.kwargs,
     **_COMMON_KEYS,
@@ -101,6 +115,9 @@ _SYNONYMS = {
     "run": "command",
     "environment": "env",
     "jobs": "entries",
+    "tools": "allowlist",
+    "allowed_tools": "allowlist",
+    "budget": "daily_usd",
 }
 
 

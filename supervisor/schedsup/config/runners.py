@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from schedsup.config.keys import PLACE_KEYS, RUNNER_KEYS, Table
 from schedsup.config.problems import Invalid, Report
 from schedsup.config.sources import Sources
-from schedsup_actors.jobs import Command, Place, Python, Runner, Secret, Url
+from schedsup_actors.jobs import Agent, Command, Place, Python, Runner, Secret, Url
 
 T = TypeVar("T")
 
@@ -61,6 +61,9 @@ class Runners:
             return shared(Python(function.target, shared(tuple(path))))
         if "url" in holder.values:
             return self._url(table, holder)
+        if cli := holder.values.get("agent"):
+            approve = self.holder(table, "approve").values.get("approve", ())
+            return shared(Agent(cli, approve if cli == "claude" else ()))
         return None
 
     def with_arguments(self, runner: Python, table: Table) -> Python:

@@ -121,6 +121,14 @@ def integer(least: int, most: int = 10**9) -> Callable[[object], int]:
     return read
 
 
+def dollars(value: object) -> float:
+    if isinstance(value, str) and re.fullmatch(r"\s*\$?[0-9]{0,9}\.?[0-9]{1,9}\s*", value):
+        value = float(value.strip().removeprefix("$"))
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value <= 10**9:
+        raise Invalid("must be an amount of dollars above 0", "write it as 2.50")
+    return float(value)
+
+
 def choice(*options: str) -> Callable[[object], str]:
     def read(value: object) -> str:
         given = value.strip().lower() if isinstance(value, str) else ""
