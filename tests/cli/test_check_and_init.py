@@ -22,6 +22,50 @@ cwd = "[bold]gone\\u001b[2J"
 """
 
 
+@pytest.fixture(autouse=True)
+def install(tmp_path_factory, monkeypatch):
+    """Puts a program on a PATH that holds nothing else. It leaves a mark if it is run."""
+    folder = tmp_path_factory.mktemp("bin")
+    monkeypatch.setenv("PATH", str(folder))
+
+    def install(name):
+        (folder / name).write_text(f"#!/bin/sh\n: > {folder}/ran\n")
+        (folder / name).chmod(0o755)
+        return folder
+
+    yield install
+    assert not (folder / "ran").exists()
+
+
+@pytest.mark.parametrize("agent", ["claude", "codex", "pi"])
+@pytest.mark.parametrize("name", ["schedules.toml", "schedsup.yaml"])
+def test_init_gives_an_agent_on_path_a_read_only_weekday_prompt(cli, install, name, agent):
+    install(agent)
+    assert f"Found {agent}" in cli("init", "-c", name).stdout
+    hello, standup = json.loads(cli("check", "--json").stdout)["schedules"]
+    assert (hello["agent"], standup["agent"], standup["mode"]) == (None, agent, "read-only")
+    assert standup["when"] == "30 9 * * mon-fri"
+
+
+def test_check_shows_an_agents_authority_and_whether_it_is_installed(cli, project, install):
+    entry = '[[entries]]\nname = "a"\nwhen = "manual"\nagent = "claude"\nprompt = "Xyzzy"\n'
+    entry += 'mode = "auto"\nscope = { paths = "a,b", hosts = [], calls = 0, until = "90s" }\n'
+    (project / "schedules.toml").write_text(entry)
+    shown = cli("check").stdout
+    assert "prompt to claude (auto)" in shown
+    assert "limited to: paths a, b; hosts none; calls 0; until 1m30s." in shown
+    assert "claude is not on PATH" in shown and "up to the runner" not in shown
+    folder = install("claude")
+    assert "not on PATH" not in cli("check").stdout
+    (project / "schedules.toml").write_text(entry + f'env = {{ PATH = "{folder}" }}')
+    assert "not on PATH" not in cli("check", PATH=str(project)).stdout
+
+
+def test_check_says_that_the_mode_of_a_plain_command_is_up_to_it(cli, project):
+    (project / "schedules.toml").write_text(CONFIG)
+    assert f"Note on {LONG}: The mode is up to the runner" in cli("check").stdout
+
+
 @pytest.mark.parametrize("name", ["schedules.toml", "schedsup.yaml"])
 def test_the_starter_is_valid_owner_only_and_so_are_its_examples(cli, project, name):
     cli("init", "-c", name)

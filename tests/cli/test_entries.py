@@ -66,6 +66,20 @@ def test_a_missing_config_is_made_owner_only_and_the_schedule_is_put_in_words(ad
     assert list(config.parent.iterdir()) == [config]
 
 
+def test_an_agent_is_added_with_its_scope_and_guards(add, config):
+    agent = ("--when", "manual", "--agent", "claude", "--prompt", "Hi", "--mode", "auto")
+    assert "twice" in add(*agent, "--scope", "paths=a", "--scope", "paths=b", code=2).stderr
+    add(
+        *agent,
+        *("--scope", "paths=src/**,docs", "--scope", "calls=5", "--approve", "Bash(a,b),Edit"),
+        *("--daily-usd", "2.50", "--verify", "make test", "--schedule-self"),
+    )
+    added = load_config(config).schedules["new"]
+    assert (added.job.scope.paths, added.job.scope.calls) == (("src/**", "docs"), 5)
+    assert (added.job.runner.approve, added.job.schedule_self) == (("Bash(a,b)", "Edit"), True)
+    assert (added.guards.daily_usd, added.guards.verify.command) == (2.5, "make test")
+
+
 def test_flags_become_values_of_the_right_type(add, config):
     add(
         *("--when", "manual", "--python", "a:b", "--args", '[1, "x", 0.5]', "--disabled"),

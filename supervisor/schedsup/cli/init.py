@@ -1,7 +1,9 @@
 """`schedsup init`."""
 
 import os
+import re
 import shlex
+import shutil
 from pathlib import Path
 
 import click
@@ -10,6 +12,7 @@ from schedsup.cli.options import project_options
 from schedsup.cli.output import say
 
 _STARTERS = {".toml": "starter.toml", ".yaml": "starter.yaml", ".yml": "starter.yaml"}
+_BEFORE_THE_AGENT = "shows its answer.\n"
 
 
 @click.command()
@@ -18,20 +21,33 @@ def init(config: Path | None, state_dir: Path | None) -> None:
     """Write a starter config that works as it is.
 
     It goes to schedules.toml, or to the TOML or YAML file that -c names.
+    If claude, codex or pi is on PATH, it gets a read-only prompt for weekday mornings.
     """
     from importlib.resources import files
 
     from schedsup.config import DEFAULT_NAMES, find_config
+    from schedsup_actors.policy.authority import ENFORCED
 
     path = find_config(config) or Path(DEFAULT_NAMES[0]).absolute()
     if path.suffix.lower() not in _STARTERS:
         raise click.UsageError("The config's name must end with .toml, .yaml or .yml.")
-    _create(path, (files("schedsup.cli") / _STARTERS[path.suffix.lower()]).read_bytes())
+    starter = (files("schedsup.cli") / _STARTERS[path.suffix.lower()]).read_text("utf-8")
+    agent = next(filter(shutil.which, ENFORCED), None)
+    _create(path, (_with_agent(starter, agent) if agent else starter).encode())
     flag = f" -c {shlex.quote(str(config))}" if config else ""
-    say(f"Wrote {path}. Next:\n")
+    say(f"Wrote {path}.")
+    if agent:
+        say(f'Found {agent}: "standup" prompts it on the first start, then on weekdays at 09:30.')
+    say("Next:\n")
     say(f"  schedsup check{flag}      # what will run, and when")
     say(f"  schedsup run{flag}        # run it, until Ctrl-C")
     say(f"  schedsup history{flag}    # what happened")
+
+
+def _with_agent(starter: str, agent: str) -> str:
+    """The starter, with its last example in force."""
+    head, note, example = starter.partition(_BEFORE_THE_AGENT)
+    return head + note + re.sub(r"(?m)^( *)# ", r"\1", example).replace('"claude"', f'"{agent}"')
 
 
 def _create(path: Path, content: bytes) -> None:

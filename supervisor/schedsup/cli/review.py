@@ -1,5 +1,6 @@
 """What `check` says of a valid config."""
 
+import shutil
 from collections import defaultdict
 from functools import cache
 from pathlib import Path
@@ -12,6 +13,8 @@ from schedsup.cli.times import local_and_utc, now_ms
 from schedsup.config import Config
 from schedsup_actors import timing
 from schedsup_actors.definitions import Schedule
+from schedsup_actors.jobs import Agent, Job, Mode, Place, Scope
+from schedsup_actors.policy.authority import CAVEATS
 
 _YEAR_MS = 366 * 86_400_000
 _NAMES_IN_A_NOTE = 5
@@ -32,6 +35,9 @@ class Review(Struct, gc=False):
     enabled: bool
     session: str | None
     runner: str
+    agent: str | None
+    mode: Mode
+    scope: Scope | None
     has_prompt: bool
     first_run: str
     next: dict[str, str] | None
@@ -41,14 +47,21 @@ class Review(Struct, gc=False):
 def review(config: Config) -> list[Review]:
     after_ms = now_ms()
     outlook, is_folder = cache(_outlook), cache(lambda cwd: Path(cwd).is_dir())
+    is_on_path = cache(_is_on_path)
     session_names = {session.id: name for name, session in config.sessions.items()}
 
     def one(schedule: Schedule) -> Review:
         description, upcoming, notes = outlook(
             schedule.when, schedule.timezone, schedule.dst, after_ms
         )
-        if not is_folder(cwd := schedule.job.place.cwd):
+        job = schedule.job
+        agent = job.runner.cli if isinstance(job.runner, Agent) else None
+        if not is_folder(cwd := job.place.cwd):
             notes += (f"The folder {cwd} is missing, so a run would fail.",)
+        if agent and not is_on_path(agent, job.place):
+            notes += (f"{agent} is not on PATH, so a run would fail.",)
+        if job.prompt and not agent:
+            notes += (_up_to_the_runner(job),)
         return Review(
             name=schedule.name,
             when=schedule.when.text,
@@ -56,14 +69,32 @@ def review(config: Config) -> list[Review]:
             timezone=schedule.timezone,
             enabled=schedule.enabled,
             session=session_names.get(schedule.session or ""),
-            runner=type(schedule.job.runner).__name__.lower(),
-            has_prompt=schedule.job.prompt is not None,
+            runner=_kind(job),
+            agent=agent,
+            mode=job.mode,
+            scope=job.scope,
+            has_prompt=job.prompt is not None,
             first_run=schedule.rules.first_run,
             next=upcoming if schedule.enabled else None,
             notes=notes if schedule.enabled else (),
         )
 
     return [one(schedule) for schedule in config.schedules.values()]
+
+
+def _kind(job: Job) -> str:
+    return type(job.runner).__name__.lower()
+
+
+def _is_on_path(program: str, place: Place) -> bool:
+    return shutil.which(program, path=dict(place.env).get("PATH")) is not None
+
+
+def _up_to_the_runner(job: Job) -> str:
+    return (
+        f"The mode is up to the runner: schedsup tells a {_kind(job)} runner that it is "
+        f"{job.mode}, but cannot hold it to that."
+    )
 
 
 def _outlook(
@@ -90,7 +121,8 @@ def print_review(config: Config, reviews: list[Review]) -> None:
 
 
 def _row(review: Review, schedule: Schedule) -> tuple[Cell, ...]:
-    runs = ("prompt to " if review.has_prompt else "") + review.runner
+    runs = ("prompt to " if review.has_prompt else "") + (review.agent or review.runner)
+    runs += f" ({review.mode})" if review.has_prompt else ""
     runs += f" in {review.session}" if review.session else ""
     words = review.description + (", and when first seen" if review.first_run == "now" else "")
     if review.next:
@@ -112,9 +144,22 @@ def _why_no_next(schedule: Schedule) -> str:
     return "never: its time is past"
 
 
+def _scope_in_words(scope: Scope) -> str:
+    limits = {key: getattr(scope, key) for key in CAVEATS}
+    limits["until"] = scope.until_ms and timing.format_duration(scope.until_ms)
+    shown = (
+        f"{key} {', '.join(limit) or 'none' if isinstance(limit, tuple) else limit}"
+        for key, limit in limits.items()
+        if limit is not None
+    )
+    return f"It is limited to: {'; '.join(shown)}."
+
+
 def _notes(reviews: list[Review]) -> dict[str, list[str]]:
     names = defaultdict(list)
     for each in reviews:
+        if each.scope:
+            names[_scope_in_words(each.scope)].append(each.name)
         for note in each.notes:
             names[note].append(each.name)
     return names

@@ -4,11 +4,6 @@
 defaults:
   # timezone: Europe/London     # by default, the host's
 
-# A session runs one thing at a time. Its command gets each prompt on stdin.
-sessions:
-  # review:
-  #   command: [llm]
-
 entries:
   - name: hello
     when: "every 10s"           # or "30 9 * * mon-fri", "@daily", "at 2030-03-01 09:00"
@@ -26,7 +21,9 @@ entries:
   #   python: jobs:cleanup      # cleanup() in jobs.py, beside this file
   #   kwargs: { days: 30 }
 
+  # An agent is read-only unless its mode says otherwise. `schedsup logs standup` shows its answer.
   # - name: standup
   #   when: "30 9 * * mon-fri"
-  #   session: review
-  #   prompt: Suggest three questions for today's stand-up.
+  #   agent: "claude"           # claude, codex or pi
+  #   prompt: Say in five lines what is in this folder, and what changed lately.
+  #   daily_runs: 5
