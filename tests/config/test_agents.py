@@ -103,6 +103,8 @@ def test_a_runner_may_declare_what_it_enforces(entry, refusal):
         (PI + "scope = { paths = [] }", "scope", "pi cannot enforce paths"),
         (CODEX + 'allowlist = "Read"', "allowlist", "codex cannot enforce tools"),
         (CLAUDE + 'allowlist = "Bash(git *)"', "allowlist", "in approve"),
+        (CLAUDE + 'allowlist = "Read, Write"', "allowlist", "Write, which mode read-only"),
+        (PI + 'mode = "auto"\nallowlist = "edit,bash"', "allowlist", "names bash, which"),
         (CLAUDE + 'allowlist = "Read Grep"', "allowlist", "not a tool"),
         (CLAUDE + 'scope = { path = "a" }', "scope", '"paths"?'),
         (CLAUDE + 'scope = { paths = "a/../b" }', "scope", "with .."),

@@ -21,6 +21,10 @@ from schedsup_actors.timing import format_duration
 MODES: tuple[Mode, ...] = get_args(Mode)  # from the least authority to the most
 CAVEATS = ("tools", "paths", "hosts", "calls")  # those up to the runner; `until` is the engine's
 ENFORCED: dict[str, tuple[str, ...]] = {"claude": CAVEATS, "pi": ("tools",), "codex": ()}
+_LEAST_MODE: dict[str, dict[str, Mode]] = {
+    "claude": {"write": "ask", "edit": "ask", "notebookedit": "ask"},
+    "pi": {"write": "auto", "edit": "auto", "bash": "yolo"},
+}
 
 Patterns = tuple[str, ...] | None
 Meet = Callable[[str, str], str | None]  # the narrower of a held and an asked pattern, if either is
@@ -59,6 +63,15 @@ def unenforceable(job: Job) -> list[str]:
     enforced = ENFORCED[job.runner.cli] if isinstance(job.runner, Agent) else job.enforces
     limited = (key for key in CAVEATS if getattr(job.scope, key, None) is not None)
     return [key for key in limited if key not in enforced]
+
+
+def withheld_tools(job: Job) -> list[str]:
+    """The tools that the job's scope names, and that its mode keeps from its agent even so."""
+    needs = _LEAST_MODE.get(job.runner.cli, {}) if isinstance(job.runner, Agent) else {}
+    higher = MODES[MODES.index(job.mode) + 1 :]
+    return [
+        tool for tool in (job.scope or Scope()).tools or () if needs.get(tool.lower()) in higher
+    ]
 
 
 def _least(held: int | None, asked: int | None) -> int | None:

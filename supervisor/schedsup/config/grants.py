@@ -11,7 +11,7 @@ from schedsup.config.problems import Invalid, Report
 from schedsup.config.runners import shared
 from schedsup_actors.definitions import Guards, Session
 from schedsup_actors.jobs import Agent, Command, Job, Narrowing, NoRunner, Runner
-from schedsup_actors.policy.authority import ENFORCED, cuts, narrow, unenforceable
+from schedsup_actors.policy.authority import ENFORCED, cuts, narrow, unenforceable, withheld_tools
 
 _REPORTS_COST = ("claude", "pi")
 _NO_GUARDS = Guards()
@@ -108,6 +108,13 @@ class Grants:
         if job.scope is None or isinstance(job.runner, NoRunner):
             return
         if "enforces" not in (*table.bad, *self._defaults.bad) and (fault := _scope_fault(job)):
+            table.fault(self._report, _scope_key(table), fault)
+        # Tools that come from a session or a default were not named for this mode.
+        if "tools" in caveats_of(table.values) and not table.bad and (idle := withheld_tools(job)):
+            fault = Invalid(
+                f"names {', '.join(idle)}, which mode {job.mode} does not allow",
+                "a scope only narrows: raise the mode, or leave that out",
+            )
             table.fault(self._report, _scope_key(table), fault)
 
     def _check_cost(self, runner: Runner | None, daily_usd: float | None, table: Table) -> None:
