@@ -113,6 +113,7 @@ class Workers:
         self.attempts = []
         self.takes_s = defaultdict(float)  # by schedule
         self.ends = defaultdict(list)  # by schedule: its next end states, before "completed"
+        self.reports = defaultdict(dict)  # by schedule: more fields of its Finished
         self.dying_s = 0  # from an abort to the end
         self.broken_promises = []
         self._alive = []
@@ -176,7 +177,9 @@ class Workers:
             state = self.ends[name].pop(0) if self.ends[name] else "completed"
             code = "exit" if state == "failed" else None
         duration_ms = round((trio.current_time() - began_s) * 1000)
-        attempt.result = Finished(attempt.launch.id, state, code, duration_ms=duration_ms)
+        attempt.result = Finished(
+            attempt.launch.id, state, code, duration_ms=duration_ms, **self.reports[name]
+        )
         attempt.end_s = self._rig.wall.seconds()
         self._alive.remove(attempt)
         attempt.ended.set()

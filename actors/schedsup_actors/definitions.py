@@ -86,7 +86,8 @@ class Schedule(Struct, frozen=True, gc=False):
     origin: Origin = "config"
     since_ms: int | None = None  # if it has a past elsewhere: how far that was decided
     until_ms: int | None = None  # it has no occurrence after this
-    host: str | None = None  # the schedule whose own session, or copy of one, it shares
+    host: str | None = None  # of a self-schedule: the one whose session it shares
+    depth: int = 0  # how many self-schedules led to it, itself included
     guards: Guards | None = None
 
     @property

@@ -121,7 +121,7 @@ class Engine:
         jobs = [schedule.job for schedule in schedules if schedule.enabled]
 
         async def admit(*, task_status: trio.TaskStatus[None]) -> None:
-            gate = Gate(snapshot, self.id, self._limits, self._stance)
+            gate = Gate(snapshot, self.id, self._limits, self._stance, secrets.token_bytes(32))
             gate.set_time(int(wall()), trio.current_time())
             gate.recover(snapshot.open_records, schedules)
             actor = Admission(gate, wall, self._inbox, to_journal, to_workers, to_schedules, log)

@@ -125,4 +125,4 @@ def _render(timestamp: str, events: list[Event]) -> Iterator[Line]:
 def _level(record: Record) -> Level:
     if record.disposition == "rejected" or record.state in ("failed", "indeterminate"):
         return "error"
-    return "warning" if record.disposition == "skipped" else "info"
+    return "warning" if record.disposition == "skipped" and record.reason != "precheck" else "info"

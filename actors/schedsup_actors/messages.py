@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from schedsup_actors.definitions import Schedule
-from schedsup_actors.jobs import Job
+from schedsup_actors.jobs import Job, Narrowing, Secret
 from schedsup_actors.records import Cursor, Item, Record
 from schedsup_actors.wire import Abort, Launch, Output, Report
 
@@ -105,6 +105,13 @@ class Trigger(Message, frozen=True):
     """A manual run. Answered with its record."""
 
     name: str
+    narrowed: Narrowing | None = None
+
+
+class Identify(Message, frozen=True):
+    """Answered with the schedule of the run that holds this token, as it was admitted."""
+
+    token: Secret
 
 
 class Reset(Message, frozen=True):
@@ -135,5 +142,5 @@ class Await(Message, frozen=True):
     until: Literal["armed", "idle"]
 
 
-Instruction = Define | Keep | Trigger | Reset | StartTimers | Cancel | Stop
+Instruction = Define | Keep | Trigger | Identify | Reset | StartTimers | Cancel | Stop
 Request = Instruction | Await

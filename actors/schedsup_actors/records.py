@@ -6,12 +6,16 @@ from typing import Literal
 from msgspec import Struct
 
 from schedsup_actors.definitions import Origin
-from schedsup_actors.jobs import EndState
+from schedsup_actors.jobs import EndState, Narrowing
 from schedsup_actors.timing import Dst, format_instant
 
 Source = Literal["timer", "tick", "manual"]
 Disposition = Literal["admitted", "queued", "skipped", "rejected"]
 State = Literal["running"] | EndState
+Conversation = Literal["new", "continued", "restarted"]
+
+# The kinds of item that admission keeps.
+SPEND, CONVERSATION = "spend", "conversation"
 
 
 class Record(Struct, frozen=True, array_like=True, gc=False):
@@ -38,6 +42,10 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
     pid: int | None = None  # with pid_ms, its start time: lets recovery find the process
     pid_ms: int | None = None
     private: bool = False  # the run had a prompt
+    narrowed: Narrowing | None = None  # what a manual run was limited to
+    conversation: Conversation | None = None
+    cost_usd: float | None = None
+    denials: int | None = None
 
     @property
     def ticket(self) -> str | None:
@@ -71,6 +79,7 @@ class Cursor(Struct, frozen=True, array_like=True, gc=False):
     absent_ms: int | None = None  # since when it has had no definition
     last_id: int = 0
     seq: int = 0
+    failures: int = 0  # in a row; counted only where something depends on it
 
 
 class Item(Struct, frozen=True, gc=False):
@@ -102,6 +111,7 @@ class Snapshot(Struct, frozen=True):
     cursors: dict[str, Cursor]
     open_records: list[Record]  # oldest first
     next_id: int
+    items: Sequence[Item] = ()  # of admission's own kinds
 
 
 class RecordView(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -123,6 +133,9 @@ class RecordView(Struct, frozen=True, omit_defaults=True, gc=False):
     late_ms: int | None = None
     duration_ms: int | None = None
     attempts: int | None = None
+    conversation: Conversation | None = None
+    cost_usd: float | None = None
+    denials: int | None = None
 
 
 def view(record: Record) -> RecordView:
@@ -143,4 +156,7 @@ def view(record: Record) -> RecordView:
         record.late_ms,
         record.duration_ms,
         record.attempts,
+        record.conversation,
+        record.cost_usd,
+        record.denials,
     )

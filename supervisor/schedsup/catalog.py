@@ -7,6 +7,7 @@ from schedsup.config import Config
 from schedsup.contract.book import Book
 from schedsup.contract.sessions import SessionCatalog
 from schedsup.errors import RequestError
+from schedsup.wakes.rules import SelfSchedule, to_schedule
 from schedsup_actors.definitions import Origin, Schedule
 from schedsup_actors.errors import unknown_schedule
 
@@ -15,6 +16,7 @@ ORIGINS: dict[Origin, str] = {
     "config": "an entry of the config",
     "code": "an entry declared in code",
     "resource": "a schedule resource",
+    "self": "a self-schedule",
 }
 
 
@@ -24,6 +26,7 @@ class Catalog:
         self.schedules = dict(config.schedules)
         self.sessions = SessionCatalog(config.sessions.values())
         self.book = Book(config.contract_limits)
+        self.wakes: dict[str, SelfSchedule] = {}
         self.problems: list[str] = []  # of resource files that could not be loaded
         self._names: list[str] | None = None  # sorted, once somebody pages through them
 
@@ -37,6 +40,14 @@ class Catalog:
         if other is not None and other.origin != origin:
             message = f"the name {name!r} is taken by {ORIGINS[other.origin]}"
             raise RequestError(message, code="schedule_exists")
+
+    def wake_schedule(self, wake: SelfSchedule) -> Schedule:
+        session = self.sessions.by_id.get(wake.session or "")
+        return to_schedule(wake, self.schedules.get(wake.host), session)
+
+    def wakes_of(self, hosts: Collection[str]) -> list[Schedule]:
+        """The self-schedules that follow from these, as they are now."""
+        return [self.wake_schedule(wake) for wake in self.wakes.values() if wake.host in hosts]
 
     def adopt(self, config: Config) -> None:
         """Take a config's sessions and limits. Its entries are applied as an edit."""

@@ -13,10 +13,11 @@ from schedsup.catalog import Catalog
 from schedsup.contract.editor import load_resources
 from schedsup.contract.files import ResourceFiles
 from schedsup.errors import RequestError, SchedsupError, Unavailable
-from schedsup.local import StateReader
 from schedsup.project import Project
 from schedsup.reading import Reading
 from schedsup.service import Service
+from schedsup.state_reader import StateReader
+from schedsup.wakes.desk import load_wakes
 from schedsup_actors.clock import system_clock
 from schedsup_actors.messages import Await
 from schedsup_actors.policy.stance import Stance
@@ -82,7 +83,9 @@ def read_catalog(project: Project) -> Catalog:
     """Every definition, without the lock, and leaving the state as it is."""
     catalog, files = Catalog(project.load()), ResourceFiles(project.state_dir)
     load = partial(load_resources, catalog, files, int(system_clock()), repair=False)
-    Reading(project.journal_path).read_now(load)
+    reading = Reading(project.journal_path)
+    reading.read_now(load)
+    reading.read_now(partial(load_wakes, catalog))
     return catalog
 
 

@@ -1,183 +1,39 @@
-"""The service on a state folder of this machine. What it reads is what has been committed."""
+"""The service in the process that owns the state."""
 
 import os
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
 from schedsup import queries
 from schedsup.catalog import ORIGINS, Catalog
-from schedsup.config import ConfigError
+from schedsup.config import ConfigError, read_narrowing
 from schedsup.contract.editor import Editor
-from schedsup.contract.limits import capabilities
-from schedsup.contract.resource import PRIVATE, Edit, Resource, ResourceStatus
-from schedsup.contract.schedules import to_schedule, with_triggers
+from schedsup.contract.resource import Edit, Resource
 from schedsup.errors import RequestError
 from schedsup.project import Project
 from schedsup.reading import Reading
 from schedsup.service import Control
+from schedsup.state_reader import StateReader
 from schedsup.tree import Tree
-from schedsup.views import OutputChunk, RecordView, ScheduleView, SessionView, StatusView
+from schedsup.views import (
+    Limitation,
+    RecordView,
+    ScheduleView,
+    StatusView,
+    WakeView,
+    Wish,
+)
+from schedsup.wakes.desk import Desk
+from schedsup.wakes.rules import check_enforceable
 from schedsup_actors.clock import WallClock
-from schedsup_actors.errors import unknown_schedule
 from schedsup_actors.messages import Cancel, Define, Reset, StartTimers, Trigger
-from schedsup_actors.records import record_id, view
-from schedsup_actors.store import Reader
-from schedsup_actors.store.output import read_output
-from schedsup_actors.timing import format_instant, tz_database_version
-
-MAX_OPEN_SHOWN = 100
-RESOURCE_PAGE = 1024
-
-
-class StateReader:
-    """The half of the service that needs no lock and no engine."""
-
-    def __init__(
-        self, project: Project, catalog: Callable[[], Catalog], reading: Reading, wall: WallClock
-    ) -> None:
-        self._project = project
-        self._catalog = catalog  # called on use: history can be read under a broken config
-        self._read = reading.read
-        self._wall = wall
-
-    def _is_defined(self, name: str) -> bool:
-        return name in self._catalog().schedules
-
-    async def status(self) -> StatusView:
-        schedules, now_ms = list(self._catalog().schedules.values()), int(self._wall())
-        return await self._status(
-            await self._read(lambda reader: queries.earliest_ms(reader, schedules, now_ms))
-        )
-
-    async def _status(self, next_ms: int | None) -> StatusView:
-        catalog, now_ms, path = self._catalog(), int(self._wall()), self._project.config_path
-        schedules = list(catalog.schedules.values())
-
-        def query(reader: Reader) -> StatusView:
-            paused = set(reader.paused())
-            running, queued = reader.count_open()
-            return StatusView(
-                supervisor="stopped",
-                pid=None,
-                config=str(path) if path else None,
-                state_dir=str(self._project.state_dir),
-                schedules=len(schedules),
-                enabled=sum(s.enabled and s.name not in paused for s in schedules),
-                running=running,
-                queued=queued,
-                next_wake_at=None if next_ms is None else format_instant(next_ms),
-                open=[view(record) for record in reader.open_records(limit=MAX_OPEN_SHOWN)],
-                problems=[*catalog.problems, *queries.problems(reader, now_ms)],
-            )
-
-        return await self._read(query)
-
-    async def sessions(self) -> list[SessionView]:
-        return [
-            SessionView(
-                s.id,
-                s.name,
-                s.mode,
-                s.per_schedule,
-                queries.runner_kind(s.runner) if s.runner else None,
-            )
-            for s in self._catalog().config.sessions.values()
-        ]
-
-    async def timetable(self, limit: int = 100, after: str | None = None) -> list[ScheduleView]:
-        found: list[ScheduleView] = []
-        while page := self._catalog().page(min(limit - len(found), queries.MAX_NAMED), after):
-            found += await self._read(lambda r: queries.timetable(r, page, int(self._wall())))
-            after = page[-1].name
-        return found
-
-    async def schedule(self, name: str) -> ScheduleView:
-        one = [self._catalog().get(name)]
-        return (await self._read(lambda r: queries.timetable(r, one, int(self._wall()))))[0]
-
-    async def history(
-        self, name: str | None = None, limit: int = 50, before: str | None = None
-    ) -> list[RecordView]:
-        before_id = None if before is None else record_id(before)
-
-        def query(reader: Reader) -> list[RecordView]:
-            records = reader.history(name, limit, before_id)
-            if name and not (records or reader.cursors([name]) or self._is_defined(name)):
-                raise unknown_schedule(name)
-            return [view(record) for record in records]
-
-        return await self._read(query)
-
-    async def run(self, reference: str) -> RecordView:
-        return view(await self._read(lambda r: queries.find_run(r, reference, self._is_defined)))
-
-    async def output(self, ticket: str, offset: int = 0) -> OutputChunk:
-        def query(reader: Reader) -> OutputChunk:
-            if (record := queries.by_ticket(reader, ticket)) is None:
-                raise RequestError(f"there is no run {ticket!r}", code="run_not_found")
-            if record.ticket is None:
-                return OutputChunk(b"", offset, not record.is_open)
-            data, end = read_output(self._project.output_dir, record.ticket, offset)
-            return OutputChunk(data, end, not record.is_open)
-
-        return await self._read(query)
-
-    def _has_timers(self) -> bool:
-        return False
-
-    async def capabilities(self) -> dict[str, Any]:
-        return {
-            "schedules": capabilities(self._catalog().book.limits, self._has_timers()),
-            "timezoneDatabaseVersion": tz_database_version(),
-        }
-
-    async def resources(
-        self, session: str | None = None, limit: int | None = None, after: str | None = None
-    ) -> list[Resource]:
-        catalog = self._catalog()
-        session_id = None if session is None else catalog.sessions.resolve(session).id
-        page = catalog.book.page(session_id, min(limit or RESOURCE_PAGE, RESOURCE_PAGE), after)
-        return [replace(resource, prompt=PRIVATE) for resource in await self._present(page)]
-
-    async def resource(self, schedule_id: str) -> Resource:
-        return await self._present_one(self._catalog().book.get(schedule_id))
-
-    async def _present_one(self, resource: Resource) -> Resource:
-        return (await self._present([resource]))[0]
-
-    async def _present(self, resources: Sequence[Resource]) -> list[Resource]:
-        """With the fields that the journal owns."""
-        sessions, now_ms = self._catalog().sessions, int(self._wall())
-        names = [resource.schedule_id for resource in resources]
-        cursors, last = await self._read(lambda reader: queries.standing(reader, names))
-
-        def present(name: str, resource: Resource) -> Resource:
-            cursor = cursors.get(name)
-            # Its own `enabled` says it all, and may be newer than the cursor.
-            cursor = replace(cursor, paused=False) if cursor else None
-            next_ms = queries.next_ms(to_schedule(resource, sessions), cursor, now_ms)
-            return with_triggers(resource, next_ms, last.get(name))
-
-        return list(map(present, names, resources))
-
-    async def resource_status(self) -> ResourceStatus:
-        catalog, now_ms = self._catalog(), int(self._wall())
-        schedules = [s for name in catalog.book.resources if (s := catalog.schedules.get(name))]
-        next_ms = await self._read(lambda reader: queries.earliest_ms(reader, schedules, now_ms))
-        return ResourceStatus(
-            timer_runtime=self._has_timers(),
-            external_timers_supported=True,
-            schedule_count=len(catalog.book.resources),
-            enabled_count=catalog.book.enabled_count,
-            next_wake_at=None if next_ms is None else format_instant(next_ms),
-        )
+from schedsup_actors.policy.authority import narrow
+from schedsup_actors.records import view
+from schedsup_actors.timing import format_local, parse_instant
 
 
 class LocalService(StateReader):
-    """The whole service, in the process that owns the state."""
-
     def __init__(
         self,
         project: Project,
@@ -186,11 +42,13 @@ class LocalService(StateReader):
         wall: WallClock,
         tree: Tree,
         editor: Editor,
+        desk: Desk,
         reload: Callable[[], Awaitable[None]],
     ) -> None:
         super().__init__(project, lambda: catalog, reading, wall)
         self._tree = tree
         self._editor = editor
+        self._desk = desk
         self._reload = reload
 
     def _has_timers(self) -> bool:
@@ -220,13 +78,20 @@ class LocalService(StateReader):
 
     async def remove(self, name: str) -> None:
         catalog = self._catalog()
-        if (origin := catalog.get(name).origin) != "resource":
+        if (origin := catalog.get(name).origin) == "self":
+            await self._desk.remove(name)
+        elif origin == "resource":
+            await self.edit(Edit("delete", name, revision=catalog.book.get(name).revision))
+        else:
             message = f"{name!r} is {ORIGINS[origin]}: remove it there"
             raise RequestError(message, code="schedule_read_only")
-        await self.edit(Edit("delete", name, revision=catalog.book.get(name).revision))
 
-    async def trigger(self, name: str) -> RecordView:
-        return view(await self._tree.ask(Trigger(name)))
+    async def trigger(self, name: str, limitation: Limitation | None = None) -> RecordView:
+        narrowed = None
+        if limitation is not None and limitation != Limitation():
+            narrowed = read_narrowing(limitation.mode, limitation.scope, limitation.allowlist)
+            check_enforceable(narrow(self._catalog().get(name).job, narrowed))
+        return view(await self._tree.ask(Trigger(name, narrowed)))
 
     async def cancel(self, reference: str) -> RecordView:
         record = await self._read(lambda r: queries.find_open(r, reference, self._is_defined))
@@ -234,6 +99,16 @@ class LocalService(StateReader):
 
     async def edit(self, edit: Edit) -> Resource | None:
         return await self._editor.edit(edit, self._present_one)
+
+    async def schedule_self(self, token: str, wish: Wish) -> WakeView:
+        name, narrowed = await self._desk.create(token, wish)
+        return replace(_wake(await self.schedule(name)), narrowed=tuple(narrowed))
+
+    async def self_schedules(self, token: str) -> list[WakeView]:
+        return [_wake(await self.schedule(name)) for name in await self._desk.pending(token)]
+
+    async def cancel_self(self, token: str, name: str) -> None:
+        await self._desk.cancel(token, name)
 
     async def reload(self) -> None:
         try:
@@ -243,3 +118,8 @@ class LocalService(StateReader):
 
     async def tick(self) -> None:
         await self._tree.ask(StartTimers())
+
+
+def _wake(schedule: ScheduleView) -> WakeView:
+    local = schedule.next_at and format_local(parse_instant(schedule.next_at), schedule.timezone)
+    return WakeView(schedule.name, schedule.when, schedule.mode, schedule.next_at, local)

@@ -24,6 +24,7 @@ from schedsup.ownership import Ownership, ownership
 from schedsup.project import Project
 from schedsup.reading import Reading
 from schedsup.tree import Tree, real_world
+from schedsup.wakes.desk import Desk, load_wakes
 from schedsup_actors.channels import Bell
 from schedsup_actors.clock import WallClock, system_clock
 from schedsup_actors.log import Log, Sink
@@ -54,8 +55,9 @@ class Owner:
         self._files = ResourceFiles(project.state_dir)
         self._reading = reading = Reading(project.journal_path)
         self._editor = Editor(catalog, self.tree, self._files, reading, wall)
+        self._desk = Desk(catalog, self.tree, reading, wall)
         self.service = LocalService(
-            project, catalog, reading, wall, self.tree, self._editor, self.reload
+            project, catalog, reading, wall, self.tree, self._editor, self._desk, self.reload
         )
         listen = (listen or config.server.listen) if daemon else None
         self._api = Api(project, config.server, self.service, self.log, listen)
@@ -135,6 +137,7 @@ class Owner:
                 self.log.error("resource.rejected", error=problem)
             imports = await self._plan_imports(catalog.config)
             catalog.apply([to_schedule(resource, catalog.sessions) for resource in imports], ())
+            await self._reading.read(partial(load_wakes, catalog))
             world = real_world(project, catalog, store, self.log, self._wall, warm=self._daemon)
             armed = Bell()
             front = ChildSpec("front", partial(self._front, armed, imports, on_started))
@@ -155,14 +158,17 @@ class Owner:
         with suppress(Unavailable):  # the next start takes it up again
             await self._editor.finish_publishing()
             await self._import(imports)
+            await self._desk.clear_finished()
         async with trio.open_nursery() as nursery:
             await nursery.start(self._api.run)
+            nursery.start_soon(self._desk.keep_clearing)
             on_started()
             while True:
                 self._say_ready()
                 await armed.wait()
                 with suppress(Unavailable):
                     await self._editor.finish_publishing()
+                    await self._desk.resume()
 
     def _say_ready(self) -> None:
         self.log.info(
@@ -211,6 +217,7 @@ class Owner:
                     to_schedule(r, catalog.sessions) for r in catalog.book.resources.values()
                 ]
             await self.tree.edit(changed, removed)
+            await self.tree.edit([catalog.wake_schedule(wake) for wake in catalog.wakes.values()])
             await self._import(imports)
             self.log.info("config.reloaded", **counts)
 

@@ -7,7 +7,16 @@ scheduler is not there to answer.
 from typing import Any, Literal, Protocol
 
 from schedsup.contract.resource import Edit, Resource, ResourceStatus
-from schedsup.views import OutputChunk, RecordView, ScheduleView, SessionView, StatusView
+from schedsup.views import (
+    Limitation,
+    OutputChunk,
+    RecordView,
+    ScheduleView,
+    SessionView,
+    StatusView,
+    WakeView,
+    Wish,
+)
 
 Control = Literal["enable", "disable", "reset"]
 
@@ -29,7 +38,7 @@ class Service(Protocol):
     async def remove(self, name: str) -> None:
         """Delete one that is stored in the state, whatever its revision."""
 
-    async def trigger(self, name: str) -> RecordView:
+    async def trigger(self, name: str, limitation: Limitation | None = None) -> RecordView:
         """Run it now, under its overlap policy. Follow the record by its ID, with `run`."""
 
     # Records and runs.
@@ -63,6 +72,14 @@ class Service(Protocol):
 
     async def edit(self, edit: Edit) -> Resource | None:
         """Answers once it is durable; with None for a delete."""
+
+    # For a run, which is known by its token.
+
+    async def schedule_self(self, token: str, wish: Wish) -> WakeView: ...
+
+    async def self_schedules(self, token: str) -> list[WakeView]: ...
+
+    async def cancel_self(self, token: str, name: str) -> None: ...
 
     # The supervisor itself.
 

@@ -1,6 +1,6 @@
-"""What the service answers with. None of it holds a prompt, a command or a URL."""
+"""What the service is asked and answers with. No answer holds a prompt, a command or a URL."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -9,7 +9,16 @@ from schedsup_actors.jobs import Mode
 from schedsup_actors.records import RecordView
 from schedsup_actors.timing import Dst
 
-__all__ = ["OutputChunk", "RecordView", "ScheduleView", "SessionView", "StatusView"]
+__all__ = [
+    "Limitation",
+    "OutputChunk",
+    "RecordView",
+    "ScheduleView",
+    "SessionView",
+    "StatusView",
+    "WakeView",
+    "Wish",
+]
 
 
 class OutputChunk(Struct, frozen=True):
@@ -61,3 +70,37 @@ class StatusView(Struct, frozen=True):
     next_wake_at: str | None
     open: list[RecordView]  # the oldest of what runs and waits
     problems: list[str]
+
+
+class Limitation(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Less authority for one manual run, as its user wrote it."""
+
+    mode: str | None = None
+    scope: dict[str, Any] | list[str] | None = None
+    allowlist: list[str] | str | None = None
+
+
+class Wish(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The arguments of `schedule_self`, as the run wrote them."""
+
+    name: str
+    when: str
+    prompt: str
+    mode: str | None = None
+    scope: dict[str, Any] | list[str] | None = None
+    allowlist: list[str] | str | None = None
+    catch_up: str | int | None = None
+
+    def __repr__(self) -> str:
+        return "Wish()"
+
+
+class WakeView(Struct, frozen=True, omit_defaults=True):
+    """A self-schedule, as its session sees it."""
+
+    name: str
+    when: str
+    mode: Mode
+    next_utc: str | None = None  # absent if its one occurrence is due and waits
+    next_local: str | None = None
+    narrowed: tuple[str, ...] = ()  # what was asked for and not granted

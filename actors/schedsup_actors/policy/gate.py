@@ -10,11 +10,13 @@ from msgspec.structs import replace
 
 from schedsup_actors.definitions import Limits, Schedule
 from schedsup_actors.errors import RequestError, unknown_schedule
+from schedsup_actors.jobs import Narrowing
 from schedsup_actors.messages import (
     Arm,
     Cancel,
     Define,
     Due,
+    Identify,
     Instruction,
     Keep,
     Reports,
@@ -24,6 +26,8 @@ from schedsup_actors.messages import (
     Trigger,
     Warm,
 )
+from schedsup_actors.policy.budgets import Budgets
+from schedsup_actors.policy.conversations import Conversations
 from schedsup_actors.policy.lanes import Lanes
 from schedsup_actors.policy.ledger import Ledger
 from schedsup_actors.policy.overlap import Verdict
@@ -43,10 +47,16 @@ _MISSED = Verdict("skipped", "missed")
 
 
 class Gate:
-    def __init__(self, snapshot: Snapshot, owner: str, limits: Limits, stance: Stance) -> None:
+    def __init__(
+        self, snapshot: Snapshot, owner: str, limits: Limits, stance: Stance, secret: bytes = b""
+    ) -> None:
         self._schedules: dict[str, Schedule] = {}
         self.ledger = Ledger(snapshot.cursors, count(snapshot.next_id), owner)
-        self.running = Running(self.ledger, clock_held=stance.clock_held)
+        budgets = Budgets(self.ledger, snapshot.items)
+        self._conversations = Conversations(self.ledger, snapshot.items)
+        self.running = Running(
+            self.ledger, budgets, self._conversations, secret, clock_held=stance.clock_held
+        )
         self.lanes = Lanes(self.ledger, self.running, self._schedules, limits)
         self.lanes.only = None if stance.timers else set()
         self.roster = Roster(self.ledger, self.lanes, self._schedules, stance)
@@ -69,7 +79,7 @@ class Gate:
         for record in open_records:
             if record.state == "running":
                 lost = replace(record, state="indeterminate", error_code="supervisor_lost")
-                self.ledger.write(lost, "run.finished")
+                self.running.ended.append(self.ledger.write(lost, "run.finished"))
             else:
                 self.roster.hold(record)
         self.roster.define(schedules, boot=self._stance.boot)
@@ -92,8 +102,10 @@ class Gate:
                 self._define(request)
             case Keep(items):
                 self._keep(items)
-            case Trigger(name):
-                return self._trigger(name)
+            case Trigger(name, narrowed):
+                return self._trigger(name, narrowed)
+            case Identify(token):
+                return self._identify(token.text)
             case Reset(name):
                 self._reset(name)
             case StartTimers():
@@ -106,13 +118,12 @@ class Gate:
 
     def _define(self, edit: Define) -> None:
         for name in edit.removed:
+            if name in self._schedules and self._schedules[name].origin == "resource":
+                self._conversations.forget("/" + name)  # its ID may be given to somebody else
             self.roster.remove(name)
         self.roster.define(edit.schedules, boot=False)
         for schedule in edit.schedules if edit.paused is not None else ():
-            cursor = self.ledger.cursors[schedule.name]
-            if cursor.paused != edit.paused:
-                self.ledger.move(replace(cursor, paused=edit.paused))
-                self.roster.define([schedule], boot=False)
+            self.roster.pause(schedule, bool(edit.paused))
         self._keep(edit.items)
         self.ledger.orders.append(Warm([s.job for s in edit.schedules if s.enabled]))
 
@@ -138,7 +149,12 @@ class Gate:
             for name in self._schedules:
                 self.roster.wake(name)
 
-    def _trigger(self, name: str) -> Record:
+    def _identify(self, token: str) -> Schedule:
+        if (run := self.running.holder_of(token)) is None:
+            raise RequestError("the run token is wrong, or its run has ended", code="unauthorized")
+        return replace(run.schedule, job=run.job)
+
+    def _trigger(self, name: str, narrowed: Narrowing | None) -> Record:
         schedule = self._defined(name)
         self._check_not_stopping()
         if not self.ledger.cursors[name].active:
@@ -147,7 +163,7 @@ class Gate:
             self.lanes.only.add(schedule.lane)
             self.lanes.ready.append(schedule.lane)
         self.lanes.release(len(self.lanes.ready))
-        return self.lanes.admit(schedule, self.ledger.now_ms, "manual")
+        return self.lanes.admit(schedule, self.ledger.now_ms, "manual", narrowed=narrowed)
 
     def _reset(self, name: str) -> None:
         self._defined(name)
@@ -175,6 +191,8 @@ class Gate:
     def advance(self) -> None:
         """Do one slice of what has become possible."""
         self.running.ring()
+        while self.running.ended:
+            self.roster.note_end(self.running.ended.popleft())
         if self.running.stopping:
             self.undecided.clear()  # their cursors have not moved: the next start finds them
             return

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from schedsup_actors.definitions import Limits, Schedule
-from schedsup_actors.jobs import NoRunner, Python
+from schedsup_actors.jobs import Narrowing, NoRunner, Python
 from schedsup_actors.policy.ledger import Ledger
 from schedsup_actors.policy.missed import MAX_CATCH_UP
 from schedsup_actors.policy.overlap import (
@@ -23,6 +23,7 @@ from schedsup_actors.records import Record, Source
 from schedsup_actors.wire import ABORTED, Finished, Returned
 
 _NO_SESSION = Verdict("rejected", "session_unavailable")
+_OVER_BUDGET = Verdict("skipped", "budget")
 
 
 class Lanes:
@@ -57,7 +58,12 @@ class Lanes:
         )
 
     def admit(
-        self, schedule: Schedule, instant_ms: int, source: Source, catching_up: bool = False
+        self,
+        schedule: Schedule,
+        instant_ms: int,
+        source: Source,
+        catching_up: bool = False,
+        narrowed: Narrowing | None = None,
     ) -> Record:
         """Start, queue or drop an occurrence."""
         lane = schedule.lane
@@ -67,14 +73,24 @@ class Lanes:
         verdict = judge(schedule.rules.overlap, busy, room, catching_up)
         if verdict is WAIT_FOR_TURN and self.queues.catching_up[schedule.name] > MAX_CATCH_UP:
             verdict = Verdict("skipped", "missed")
-        if type(schedule.job.runner) is NoRunner:
-            verdict = _NO_SESSION
+        if verdict is START or type(schedule.job.runner) is NoRunner:
+            verdict = self._veto(schedule, lane) or verdict
         record = self._ledger.add(schedule, instant_ms, source, verdict)
+        if narrowed is not None:
+            record = self._ledger.write(replace(record, narrowed=narrowed))
         if verdict is START:
             self._running.start(record, schedule, lane)
         elif verdict.disposition == "queued":
             self.enqueue(lane, record)
         return record
+
+    def _veto(self, schedule: Schedule, lane: str) -> Verdict | None:
+        """Why it may not start although its turn has come."""
+        if type(schedule.job.runner) is NoRunner:
+            return _NO_SESSION
+        if schedule.guards is not None and self._running.budgets.is_spent(lane, schedule.guards):
+            return _OVER_BUDGET
+        return None
 
     def enqueue(self, lane: str, record: Record, *, front: bool = False) -> None:
         if lane not in self._running.lanes and lane not in self.queues.lines:
@@ -106,8 +122,8 @@ class Lanes:
             schedule = self._schedules[record.schedule]
             if waited_too_long(schedule.rules, record, self._ledger.now_ms):
                 self._ledger.skip(self.queues.remove(lane, record), "missed")
-            elif type(schedule.job.runner) is NoRunner:
-                self._ledger.drop(self.queues.remove(lane, record), _NO_SESSION)
+            elif veto := self._veto(schedule, lane):
+                self._ledger.drop(self.queues.remove(lane, record), veto)
             elif self._has_worker_for(schedule):
                 self._start(self.queues.remove(lane, record), schedule)
             else:
@@ -117,7 +133,7 @@ class Lanes:
     def _start(self, record: Record, schedule: Schedule) -> None:
         record = replace(
             record,
-            session=schedule.session or schedule.name,
+            session=schedule.session_name,
             disposition="admitted",
             state="running",
             owner=self._ledger.owner,
@@ -130,13 +146,13 @@ class Lanes:
         self._python_is_full = True
         if run.phase is not Phase.ACTIVE:
             self._running.on_finished(Finished(report.id, "failed", ABORTED))
-        elif run.attempts > 1 or self._schedules.get(run.record.schedule) is not run.schedule:
+        elif (
+            run.record.late_ms is not None
+            or self._schedules.get(run.record.schedule) is not run.schedule
+        ):
             self._running.launch(run)  # it cannot go back to being an occurrence that waits
         else:
-            self._running.forget(run)
             # Where others of its schedule wait behind it, it must not coalesce with them.
             reason = WAIT_FOR_TURN.reason if run.lane in self.queues.lines else "workers"
-            record = replace(
-                run.record, disposition="queued", reason=reason, state=None, owner=None
-            )
-            self.enqueue(run.lane, self._ledger.write(record, "trigger.queued"), front=True)
+            record = self._running.withdraw(run, "queued", reason, "trigger.queued")
+            self.enqueue(run.lane, record, front=True)

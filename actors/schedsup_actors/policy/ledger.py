@@ -79,7 +79,7 @@ class Ledger:
             cursor.last_id,
             cursor.seq + 1,
             name,
-            schedule.session or name,
+            schedule.session or schedule.host or name,
             scheduled_ms,
             self.now_ms,
             source,

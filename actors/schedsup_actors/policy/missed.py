@@ -39,7 +39,24 @@ def _most(policy: CatchUp) -> int:
 
 
 def series_of(schedule: Schedule, cursor: Cursor) -> Series:
-    return series(schedule.when, schedule.timezone, schedule.dst, cursor.anchor_ms)
+    instants = series(schedule.when, schedule.timezone, schedule.dst, cursor.anchor_ms)
+    return instants if schedule.until_ms is None else _Expiring(instants, schedule.until_ms)
+
+
+class _Expiring(Series):
+    def __init__(self, instants: Series, until_ms: int) -> None:
+        self._instants = instants
+        self._until_ms = until_ms
+
+    def after(self, ms: int) -> int | None:
+        instant_ms = self._instants.after(ms)
+        return None if instant_ms is None or instant_ms > self._until_ms else instant_ms
+
+    def before(self, ms: int) -> int | None:
+        return self._instants.before(min(ms, self._until_ms))
+
+    def count(self, after_ms: int, until_ms: int) -> int:
+        return self._instants.count(min(after_ms, self._until_ms), min(until_ms, self._until_ms))
 
 
 def deadline_ms(rules: Rules, instant_ms: int) -> int:

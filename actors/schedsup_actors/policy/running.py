@@ -1,5 +1,6 @@
-"""The runs in progress: their attempts, timeouts and ends."""
+"""The runs in progress: their steps, attempts, timeouts and ends."""
 
+import hmac
 import math
 from collections import deque
 
@@ -7,63 +8,113 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from schedsup_actors.definitions import Schedule
-from schedsup_actors.jobs import Python
+from schedsup_actors.jobs import Job, Python, Secret
+from schedsup_actors.policy import steps
+from schedsup_actors.policy.authority import narrow
+from schedsup_actors.policy.budgets import Budgets
+from schedsup_actors.policy.conversations import Conversations
 from schedsup_actors.policy.ledger import Ledger
 from schedsup_actors.policy.runs import TRANSITIONS, Cause, Phase, backoff_s, may_retry
-from schedsup_actors.records import Record
+from schedsup_actors.policy.steps import Step
+from schedsup_actors.records import Record, record_id
 from schedsup_actors.timing import format_instant
-from schedsup_actors.wire import ABORTED, Abort, Finished, Launch, Output, Started
+from schedsup_actors.wire import (
+    ABORTED,
+    CONVERSATION_LOST,
+    Abort,
+    Finished,
+    Launch,
+    Output,
+    Started,
+)
+
+_JOB = Step.JOB
 
 
 class Run(Struct, gc=False):
     record: Record
     schedule: Schedule  # as it was when the run was admitted
+    job: Job  # the schedule's, or less
     lane: str
     phase: Phase = Phase.ACTIVE
+    step: Step = _JOB
     attempts: int = 1
+    announced: bool = False
     aborted_for: str | None = None
-    result: Finished | None = None  # of the latest attempt
+    result: Finished | None = None  # of the latest step
     spent_ms: int = 0  # in all attempts
 
 
 class Running:
-    def __init__(self, ledger: Ledger, *, clock_held: bool) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        budgets: Budgets,
+        conversations: Conversations,
+        secret: bytes,
+        *,
+        clock_held: bool,
+    ) -> None:
         self.runs: dict[int, Run] = {}
         self.lanes: set[str] = set()
         self.freed: deque[str] = deque()  # lanes whose run has ended
+        self.ended: deque[Record] = deque()  # of runs whose end may have consequences
         self.python_runs = 0
         self.stopping = False
         self.alarm_s = math.inf  # no alarm rings before this
+        self.budgets = budgets
+        self._conversations = conversations
         self._alarms: dict[int, float] = {}
         self._ledger = ledger
+        self._secret = secret
         self._clock_held = clock_held
 
     def start(self, record: Record, schedule: Schedule, lane: str) -> None:
-        if schedule.job.prompt is not None:
-            record = self._ledger.write(replace(record, private=True))
-        run = self.runs[record.id] = Run(record, schedule, lane)
+        job = schedule.job if record.narrowed is None else narrow(schedule.job, record.narrowed)
+        run = self.runs[record.id] = Run(record, schedule, job, lane)
+        if (guards := schedule.guards) is not None:
+            # Charged to when it was due, or lateness would push a daily run out of its budget.
+            due_ms = max(record.scheduled_ms, self._ledger.now_ms - schedule.rules.max_delay_ms)
+            self.budgets.charge_run(lane, guards, record.id, due_ms)
+            run.step = Step.PRECHECK if guards.precheck else _JOB
         self.lanes.add(lane)
-        self.python_runs += type(schedule.job.runner) is Python
+        self.python_runs += type(job.runner) is Python
         self.launch(run)
 
     def launch(self, run: Run) -> None:
-        record = run.record
+        record, job, conversation, token = run.record, run.job, None, None
+        if run.step is not _JOB:
+            job = steps.job_for(run.step, job, run.schedule.guards)
+        elif job.continues or job.schedule_self:
+            conversation = self._conversations.get(run.lane, job)
+            token = Secret(self._token(record)) if job.schedule_self else None
+        if job.prompt is not None and not record.private:
+            run.record = self._ledger.write(replace(record, private=True))
+        due = format_instant(record.scheduled_ms)
+        ticket = record.ticket or ""
         self._ledger.orders.append(
             Launch(
-                record.id,
-                record.ticket or "",
-                record.schedule,
-                record.session,
-                format_instant(record.scheduled_ms),
-                run.schedule.job,
+                record.id, ticket, record.schedule, record.session, due, job, conversation, token
             )
         )
+
+    def _token(self, record: Record) -> str:
+        proof = hmac.digest(self._secret, str(record.id).encode(), "sha256")
+        return f"{proof.hex()}-{record.id}"
+
+    def holder_of(self, token: str) -> Run | None:
+        """A token dies with its run."""
+        run = self.runs.get(record_id(token) or 0)
+        if run is None or not run.job.schedule_self or run.phase is not Phase.ACTIVE:
+            return None
+        given = token.encode(errors="replace")
+        return run if hmac.compare_digest(given, self._token(run.record).encode()) else None
 
     def forget(self, run: Run) -> None:
         del self.runs[run.record.id]
         self.lanes.remove(run.lane)
         self.freed.append(run.lane)
-        self.python_runs -= type(run.schedule.job.runner) is Python
+        self.python_runs -= type(run.job.runner) is Python
 
     def on_started(self, report: Started) -> None:
         run, ledger = self.runs[report.id], self._ledger
@@ -72,8 +123,18 @@ class Running:
             at_ms = ledger.now_ms if self._clock_held else report.at_ms
             late_ms = at_ms - run.record.scheduled_ms
         record = replace(run.record, late_ms=late_ms, pid=report.pid, pid_ms=report.pid_ms)
-        run.record = ledger.write(record, "run.started" if run.attempts == 1 else None)
-        if (timeout_ms := run.schedule.job.timeout_ms) is not None:
+        is_news = run.step is _JOB and not run.announced
+        run.announced |= is_news
+        run.record = ledger.write(record, "run.started" if is_news else None)
+        if run.phase is Phase.ACTIVE and report.id not in self._alarms:
+            self._set_timeout(run)
+
+    def _set_timeout(self, run: Run) -> None:
+        """`timeout` is for each attempt, and a scope's `until` for all of them."""
+        timeout_ms, left_ms = run.job.timeout_ms, _time_left_ms(run)
+        if left_ms is not None:
+            timeout_ms = left_ms if timeout_ms is None else min(timeout_ms, left_ms)
+        if timeout_ms is not None:
             self._set_alarm(run, timeout_ms / 1000)
 
     def on_output(self, report: Output) -> None:
@@ -81,13 +142,73 @@ class Running:
 
     def on_finished(self, report: Finished) -> None:
         run = self.runs[report.id]
+        run.spent_ms += report.duration_ms or 0
+        if run.schedule.guards is not None or run.job.prompt is not None:
+            if (last := self._conclude_step(run, report)) is None:
+                return
+            report = last
         self._alarms.pop(report.id, None)
         if report.error_code == ABORTED:
             report = replace(report, error_code=run.aborted_for)
         run.result = report
-        run.spent_ms += report.duration_ms or 0
-        retry = may_retry(report.state, run.attempts, run.schedule.rules.retries, self.stopping)
-        self._advance(run, Cause.RETRYABLE if retry else Cause.FINISHED)
+        self._advance(run, Cause.RETRYABLE if self._may_retry(run, report) else Cause.FINISHED)
+
+    def _may_retry(self, run: Run, report: Finished) -> bool:
+        if not may_retry(report.state, run.attempts, run.schedule.rules.retries, self.stopping):
+            return False
+        guards, left_ms = run.schedule.guards, _time_left_ms(run)
+        if guards is not None and self.budgets.is_out_of_money(run.lane, guards):
+            return False
+        return left_ms is None or left_ms > backoff_s(run.attempts) * 1000
+
+    def _conclude_step(self, run: Run, report: Finished) -> Finished | None:
+        """The attempt's result, or None if it goes on or was no run after all."""
+        step = run.step
+        if steps.finds_nothing_to_do(step, report):
+            self._alarms.pop(report.id, None)
+            self.withdraw(run, "skipped", "precheck", "trigger.skipped")
+            return None
+        if report.error_code == CONVERSATION_LOST and run.record.conversation != "restarted":
+            self._conversations.forget(run.lane)
+            run.record = self._ledger.write(replace(run.record, conversation="restarted"))
+            return self._go_on(run, step)
+        self._note_agent(run, report)
+        if report.state == "completed" and (then := steps.following(step, run.schedule.guards)):
+            return self._go_on(run, then)
+        run.step = min(step, _JOB)  # where another attempt would start
+        return steps.blame(step, report)
+
+    def _go_on(self, run: Run, step: Step) -> Finished | None:
+        if run.phase is not Phase.ACTIVE:
+            run.step = min(step, _JOB)
+            return Finished(run.record.id, "failed", ABORTED, duration_ms=0)
+        run.step = step
+        self.launch(run)
+        return None
+
+    def _note_agent(self, run: Run, report: Finished) -> None:
+        record = run.record
+        if report.conversation is not None:
+            known = self._conversations.get(run.lane, run.job)
+            self._conversations.set(run.lane, run.job, report.conversation)
+            how = record.conversation or ("continued" if known else "new")
+            record = replace(record, conversation=how)
+        if report.cost_usd is not None:
+            self.budgets.charge_usd(run.lane, record.id, report.cost_usd)
+            record = replace(record, cost_usd=round((record.cost_usd or 0) + report.cost_usd, 9))
+        if report.denials is not None:
+            record = replace(record, denials=(record.denials or 0) + report.denials)
+        if record is not run.record:
+            run.record = self._ledger.write(record)
+
+    def withdraw(self, run: Run, disposition: str, reason: str | None, event: str) -> Record:
+        """Its job never started, so it is no run after all."""
+        self.forget(run)
+        self.budgets.refund(run.lane, run.record.id)
+        record = replace(
+            run.record, disposition=disposition, reason=reason, state=None, owner=None, late_ms=None
+        )
+        return self._ledger.write(record, event)
 
     def cancel(self, run: Run, reason: str) -> None:
         if run.phase is Phase.BACKOFF:
@@ -138,7 +259,9 @@ class Running:
 
     def _end(self, run: Run) -> None:
         self._alarms.pop(run.record.id, None)
-        run.record = self._ledger.write(_with_result(run), "run.finished")
+        record = run.record = self._ledger.write(_with_result(run), "run.finished")
+        if run.schedule.guards is not None:
+            self.ended.append(record)
         self.forget(run)
 
 
@@ -149,6 +272,13 @@ _ON_ENTRY = {
     Phase.BACKOFF: Running._back_off,
     Phase.ENDED: Running._end,
 }
+
+
+def _time_left_ms(run: Run) -> int | None:
+    scope = run.job.scope
+    if scope is None or scope.until_ms is None:
+        return None
+    return scope.until_ms - run.spent_ms - int(1000 * sum(map(backoff_s, range(1, run.attempts))))
 
 
 def _with_result(run: Run) -> Record:

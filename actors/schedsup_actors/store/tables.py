@@ -14,7 +14,7 @@ from typing import Any, Protocol, TypeVar
 from msgspec import DecodeError, msgpack
 
 from schedsup_actors.errors import StoreError
-from schedsup_actors.records import Batch, Cursor, Item, Record, Snapshot
+from schedsup_actors.records import CONVERSATION, SPEND, Batch, Cursor, Item, Record, Snapshot
 from schedsup_actors.store import SWEEP_ROWS
 
 T = TypeVar("T")
@@ -89,7 +89,8 @@ class Tables(ABC):
     def snapshot(self) -> Snapshot:
         with self.reading() as db:
             [(next_id,)] = db.execute("SELECT next_id FROM meta").fetchall()
-        return Snapshot(self.cursors(), self.open_records(), next_id)
+        items = [*self.items(SPEND, 0), *self.items(CONVERSATION, 0)]
+        return Snapshot(self.cursors(), self.open_records(), next_id, items)
 
     def commit(self, batch: Batch, fence: str) -> None:
         records, cursors = _record_values(batch.records), _cursor_values(batch.cursors)

@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 
 from schedsup.api import openapi, wire
 from schedsup.api.bodies import read_body
-from schedsup.api.routes import ROUTES, Call, Route
+from schedsup.api.routes import ROUTES, RUN_ROUTES, Call, Route
 from schedsup.contract.resource import Resource
 from schedsup.errors import RequestError, SchedsupError
 from schedsup.service import Service
@@ -47,12 +47,12 @@ class BearerApi:
         await response(scope, receive, send)
 
     async def _answer(self, request: HTTPConnection) -> Response:
-        self._authenticate(request.headers.get("authorization", ""))
+        token = await self._authenticate(request)
         if not isinstance(request, Request):
             raise RequestError("there is no WebSocket route", code="route_not_found")
         route, subject = _find_route(request)
         query, body = _query(request, route), await read_body(request)
-        data = await route.handle(Call(self._service, subject, query, request.headers, body))
+        data = await route.handle(Call(self._service, subject, query, request.headers, body, token))
         if route is _DOCUMENT:
             return _json(200, data, {})
         headers = {}
@@ -61,12 +61,14 @@ class BearerApi:
         success = wire.Success(wire.API_VERSION, _id_of(request), self._instance_id, True, data)
         return _json(route.status, success, headers)
 
-    def _authenticate(self, authorization: str) -> None:
-        scheme, _, token = authorization.partition(" ")
-        given = _digest(token.strip())
-        matches = [hmac.compare_digest(given, digest) for digest in self._digests]
-        if scheme.lower() != "bearer" or not any(matches):
+    async def _authenticate(self, request: HTTPConnection) -> str:
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        token = token.strip() if scheme.lower() == "bearer" else ""
+        if _path(request).startswith(RUN_ROUTES):
+            await self._service.self_schedules(token)  # refuses any but a live run's
+        elif not sum(hmac.compare_digest(_digest(token), digest) for digest in self._digests):
             raise RequestError("the bearer token is missing or wrong", code="unauthorized")
+        return token
 
     def _refuse(self, request: HTTPConnection, error: SchedsupError) -> Response:
         status, problem = wire.to_wire(error)

@@ -18,12 +18,22 @@ from schedsup.contract.validation import check_id
 from schedsup.errors import RequestError, SchedsupError, Unavailable
 from schedsup.project import Project
 from schedsup.service import Control
-from schedsup.views import OutputChunk, RecordView, ScheduleView, SessionView, StatusView
+from schedsup.views import (
+    Limitation,
+    OutputChunk,
+    RecordView,
+    ScheduleView,
+    SessionView,
+    StatusView,
+    WakeView,
+    Wish,
+)
 
 T = TypeVar("T")
 
 ANSWER_S = 120.0
 
+_JSON = {"content-type": "application/json"}
 _EDITS = {
     "create": ("POST", ""),
     "update": ("PUT", ""),
@@ -47,7 +57,7 @@ async def over_url(url: str, token: str) -> AsyncIterator["HttpService"]:
 class HttpService:
     def __init__(self, exchange: Exchange, token: str) -> None:
         self._exchange = exchange
-        self._headers = {"authorization": f"Bearer {clean_token(token, 'this request')}"}
+        self._headers = _bearer(token)
 
     async def _call(
         self,
@@ -96,8 +106,18 @@ class HttpService:
     async def tick(self) -> None:
         await self._call(wire.Done, "POST", "/v1/tick")
 
-    async def trigger(self, name: str) -> RecordView:
-        return await self._call(RecordView, "POST", f"{_schedule_path(name)}/run")
+    async def trigger(self, name: str, limitation: Limitation | None = None) -> RecordView:
+        body = _encode(limitation or Limitation())
+        return await self._call(RecordView, "POST", f"{_schedule_path(name)}/run", _JSON, body)
+
+    async def schedule_self(self, token: str, wish: Wish) -> WakeView:
+        return await self._call(WakeView, "POST", "/v1/self", _bearer(token) | _JSON, _encode(wish))
+
+    async def self_schedules(self, token: str) -> list[WakeView]:
+        return (await self._call(wire.Wakes, "GET", "/v1/self", _bearer(token))).schedules
+
+    async def cancel_self(self, token: str, name: str) -> None:
+        await self._call(wire.Deleted, "DELETE", f"/v1/self/{_segment(name)}", _bearer(token))
 
     async def history(
         self, name: str | None = None, limit: int = 50, before: str | None = None
@@ -146,7 +166,7 @@ class HttpService:
             await self._call(wire.Deleted, method, target, headers)
             return None
         if edit.action in ("create", "update"):
-            headers["content-type"], body = "application/json", _encode(edit.body)
+            headers, body = headers | _JSON, _encode(edit.body)
         return await self._call(Resource, method, target, headers, body)
 
 
@@ -157,6 +177,10 @@ async def _paged(page: Callable[[int, T | None], Awaitable[list[T]]], limit: int
         if len(found) < size:
             break
     return items
+
+
+def _bearer(token: str) -> dict[str, str]:
+    return {"authorization": f"Bearer {clean_token(token, 'this request')}"}
 
 
 def _segment(text: str) -> str:

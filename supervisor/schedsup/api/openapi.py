@@ -85,6 +85,12 @@ def _operation(route: Route, data: Json, failure: Json) -> Json:
     if route.action in ("create", "update"):
         body = {"$ref": _REFERENCE.format(name="ResourceInput")}
         operation["requestBody"] = {"required": True, "content": _content(body, example=_EXAMPLE)}
+    if route.body is not None:
+        schema = _without_nulls(msgspec.json.schema(route.body)["$defs"][route.body.__name__])
+        operation["requestBody"] = {
+            "required": bool(schema["required"]),
+            "content": _content(schema),
+        }
     return operation
 
 

@@ -2,16 +2,29 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeVar
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, ValidationError, convert
 
 from schedsup.api import wire
 from schedsup.api.bodies import decode_json
 from schedsup.contract.resource import Action, Edit, Resource, ResourceStatus
 from schedsup.contract.validation import check_id
+from schedsup.errors import RequestError
 from schedsup.service import Control, Service
-from schedsup.views import OutputChunk, RecordView, ScheduleView, StatusView
+from schedsup.views import (
+    Limitation,
+    OutputChunk,
+    RecordView,
+    ScheduleView,
+    StatusView,
+    WakeView,
+    Wish,
+)
+
+T = TypeVar("T")
+
+RUN_ROUTES = "/v1/self"  # under this, the bearer is a run's token, which opens nothing else
 
 Limit = Annotated[int, Meta(ge=1, le=wire.MAX_PAGE)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
@@ -50,6 +63,7 @@ class Call(Struct, frozen=True):
     query: Any
     headers: Mapping[str, str]
     body: bytes
+    token: str  # the bearer
 
     def __repr__(self) -> str:
         return f"Call({self.subject!r})"
@@ -65,6 +79,7 @@ class Route(NamedTuple):
     query: type[Struct] = NoQuery
     action: Action | None = None
     status: int = 200
+    body: type[Struct] | None = None  # unless it is a resource
 
 
 async def _capabilities(call: Call) -> dict[str, Any]:
@@ -115,7 +130,28 @@ async def _control(control: Control, call: Call) -> ScheduleView:
 
 
 async def _trigger(call: Call) -> RecordView:
-    return await call.service.trigger(call.subject)
+    return await call.service.trigger(call.subject, _body(call, Limitation) if call.body else None)
+
+
+def _body(call: Call, kind: type[T]) -> T:
+    try:
+        return convert(decode_json(call.body), kind)
+    except ValidationError as error:  # but for an unknown key, it quotes no text
+        problem = "there is an unknown key" if "unknown field" in str(error) else error
+        raise RequestError(f"in the body: {problem}", code="invalid_schedule") from None
+
+
+async def _schedule_self(call: Call) -> WakeView:
+    return await call.service.schedule_self(call.token, _body(call, Wish))
+
+
+async def _self_schedules(call: Call) -> wire.Wakes:
+    return wire.Wakes(await call.service.self_schedules(call.token))
+
+
+async def _cancel_self(call: Call) -> wire.Deleted:
+    await call.service.cancel_self(call.token, call.subject)
+    return wire.Deleted(True)
 
 
 async def _remove(call: Call) -> wire.Deleted:
@@ -198,7 +234,7 @@ ROUTES = (
     Route("removeSchedule", "DELETE", "/v1/timetable/{id}", "Delete one that the state holds",
           _remove, wire.Deleted),
     Route("runSchedule", "POST", "/v1/timetable/{id}/run", "Run it now, under its overlap policy",
-          _trigger, RecordView),
+          _trigger, RecordView, body=Limitation),
     _controlling("enable", "Lift a disable"),
     _controlling("disable", "Stop it from firing"),
     _controlling("reset", "Move its cursor to now"),
@@ -210,5 +246,11 @@ ROUTES = (
           _cancel, RecordView),
     Route("getOutput", "GET", "/v1/runs/{ticket}/output", "A run's output, from an offset on",
           _output, OutputChunk, OutputQuery),
+    Route("scheduleSelf", "POST", RUN_ROUTES, "With a run's token: schedule a later run",
+          _schedule_self, WakeView, body=Wish),
+    Route("listSelf", "GET", RUN_ROUTES, "With a run's token: its session's self-schedules",
+          _self_schedules, wire.Wakes),
+    Route("cancelSelf", "DELETE", RUN_ROUTES + "/{name}", "With a run's token: cancel one",
+          _cancel_self, wire.Deleted),
 )
 # fmt: on

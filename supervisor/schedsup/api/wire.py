@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from schedsup.contract.resource import Resource
 from schedsup.errors import RequestError, SchedsupError, StoreError, Unavailable
-from schedsup.views import RecordView, ScheduleView, SessionView
+from schedsup.views import RecordView, ScheduleView, SessionView, WakeView
 
 T = TypeVar("T")
 
@@ -35,6 +35,7 @@ STATUSES = {
     "body_too_large": 413,
     "schedule_too_large": 413,
     "schedule_capacity": 429,
+    "self_schedule_limit": 429,
     "stopping": 503,
 }
 _PRECONDITION_FAILED = "schedule_precondition_failed"  # the wire's word for `revision_conflict`
@@ -75,6 +76,10 @@ class Runs(Struct, frozen=True):
 
 class Sessions(Struct, frozen=True):
     sessions: list[SessionView]
+
+
+class Wakes(Struct, frozen=True):
+    schedules: list[WakeView]
 
 
 class Deleted(Struct, frozen=True):

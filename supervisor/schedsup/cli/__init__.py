@@ -18,6 +18,7 @@ from schedsup.cli.run import run
 from schedsup.cli.schedule import schedule
 from schedsup.cli.status import status
 from schedsup.cli.tick import tick
+from schedsup.cli.wakes import mcp
 from schedsup.errors import SchedsupError, one_error
 
 __all__ = ["main"]
@@ -67,6 +68,7 @@ def _report(error: BaseException) -> int | None:
         init,
         install_tick,
         logs,
+        mcp,
         preview,
         run,
         schedule,

@@ -132,3 +132,13 @@ def read_address(ctx: click.Context, _: click.Parameter, text: str | None) -> ob
         return None if text is None else address(text)
     except Invalid as fault:
         raise click.BadParameter(f"it {fault.message}; {fault.fix}") from None
+
+
+def narrowing_options(function: Callback) -> Callback:
+    """`--mode`, `--scope` and `--allowlist`, which can only take authority away."""
+    mode = click.option("--mode", metavar="MODE", help="read-only, ask, auto or yolo, at most.")
+    scope = click.option(
+        "--scope", multiple=True, metavar="KEY=VALUE", help="tools, paths, hosts, calls or until."
+    )
+    allowlist = click.option("--allowlist", metavar="TOOLS", help="As --scope tools=.")
+    return mode(scope(allowlist(function)))

@@ -14,6 +14,7 @@ _COLUMNS = (
     Column("UTC"),
     Column("RESULT", wraps_at=20),
     Column("TOOK", optional=True),
+    Column("COST", optional=True),
     Column("TICKET", optional=True),
     Column("LATE", optional=True),
 )
@@ -27,6 +28,9 @@ _WORDS = {
     "removed": "the schedule was removed",
     "disabled": "the schedule was disabled",
     "rescheduled": "the schedule's time was changed",
+    "precheck": "its precheck found nothing to do",
+    "budget": "its session's budget is spent",
+    "session_unavailable": "its session is gone",
     "timeout": "timed out",
     "shutdown": "schedsup was stopped",
 }
@@ -53,6 +57,7 @@ def _row(record: RecordView, zone: str) -> tuple[Cell, ...]:
         *local_and_utc(parse_instant(record.scheduled_for), zone),
         result(record),
         "" if record.duration_ms is None else span(record.duration_ms),
+        "" if record.cost_usd is None else f"${record.cost_usd:.2f}",
         Styled(record.ticket or "", "dim"),
         span(late_ms) if late_ms >= _NOTABLY_LATE_MS else "",
     )
@@ -61,7 +66,12 @@ def _row(record: RecordView, zone: str) -> tuple[Cell, ...]:
 def result(record: RecordView) -> Styled:
     outcome = record.state or record.disposition
     times = f" {record.count:,} times" if record.count and record.count > 1 else ""
-    why = _why(record)
+    notes = (
+        _why(record),
+        f"{record.denials} denied" if record.denials else "",
+        "its conversation was lost" if record.conversation == "restarted" else "",
+    )
+    why = ", ".join(filter(None, notes))
     return Styled(outcome + times + (f": {why}" if why else ""), _STYLES.get(outcome, ""))
 
 
@@ -70,5 +80,7 @@ def _why(record: RecordView) -> str:
         return "its end was not seen"
     if record.error_code == "exit" and record.exit_code is not None:
         return f"exit code {record.exit_code}"
+    if record.state and record.error_code in ("precheck", "verify"):
+        return f"its {record.error_code} failed"
     code = (record.error_code if record.state else record.reason) or ""
     return _WORDS.get(code, code.replace("_", " "))

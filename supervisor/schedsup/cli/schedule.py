@@ -5,10 +5,17 @@ from typing import TYPE_CHECKING
 
 import click
 
-from schedsup.cli import entries, resources
+from schedsup.cli import entries, resources, wakes
 from schedsup.cli.cancel import report, until_ended
 from schedsup.cli.logs import copy_output, write_output
-from schedsup.cli.options import FAILED, complete_names, json_option, project_flags, service_options
+from schedsup.cli.options import (
+    FAILED,
+    complete_names,
+    json_option,
+    narrowing_options,
+    project_flags,
+    service_options,
+)
 from schedsup.cli.output import print_json, say
 from schedsup.errors import RequestError
 
@@ -22,7 +29,14 @@ _name = click.argument("name", shell_complete=complete_names)
 
 
 @click.group(
-    commands=[entries.add, entries.remove, resources.create, resources.update, resources.delete]
+    commands=[
+        entries.add,
+        entries.remove,
+        resources.create,
+        resources.update,
+        resources.delete,
+        wakes.self_,
+    ]
 )
 @project_flags
 def schedule() -> None:
@@ -101,17 +115,26 @@ def status(target: "Target", name: str | None, as_json: bool) -> None:
 
 @schedule.command()
 @_name
+@narrowing_options
 @json_option
 @service_options
-def run(target: "Target", name: str, as_json: bool) -> None:
+def run(
+    target: "Target",
+    name: str,
+    mode: str | None,
+    scope: tuple[str, ...],
+    allowlist: str | None,
+    as_json: bool,
+) -> None:
     """Run a schedule now, print its output, and exit with 1 unless it completes.
 
     Its overlap policy applies. Its own occurrences are not moved.
     """
     from schedsup.connect import call
+    from schedsup.views import Limitation
 
     async def follow(service: "Service") -> "RecordView":
-        record = await service.trigger(name)
+        record = await service.trigger(name, Limitation(mode, list(scope) or None, allowlist))
         if not as_json:
             with suppress(BrokenPipeError):
                 await copy_output(service, record.id, True, write_output)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from schedsup.contract.resource import Execution, LastTrigger, Resource, TerminalTicket
 from schedsup.contract.sessions import SessionCatalog
 from schedsup_actors.definitions import CatchUp, Rules, Schedule, Session
-from schedsup_actors.jobs import Job, NoRunner, Place, Secret
+from schedsup_actors.jobs import Job, Place, Secret
 from schedsup_actors.records import Record
 from schedsup_actors.timing import check_zone, format_instant, parse_instant, parse_when
 
@@ -37,6 +37,7 @@ def to_schedule(resource: Resource, sessions: SessionCatalog, since: int | None 
         enabled=resource.enabled,
         origin="resource",
         since_ms=since,
+        guards=session.guards,
     )
 
 
@@ -48,14 +49,11 @@ def _catch_up(resource: Resource) -> CatchUp:
 def _job(resource: Resource, session: Session) -> Job:
     execution = resource.execution or Execution()
     model = execution.model
-    return Job(
-        session.runner or NoRunner(),
-        session.place,
-        Secret(resource.prompt),
-        timeout_ms=session.timeout_ms or DEFAULT_TIMEOUT_MS,
-        mode=session.mode,
-        model=f"{model.provider}/{model.id}" if model else session.model,
-        thinking=execution.thinking_level or session.thinking,
+    job = session.job(Secret(resource.prompt), DEFAULT_TIMEOUT_MS)
+    return replace(
+        job,
+        model=f"{model.provider}/{model.id}" if model else job.model,
+        thinking=execution.thinking_level or job.thinking,
     )
 
 

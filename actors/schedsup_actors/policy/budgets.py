@@ -1,0 +1,62 @@
+"""What each session that has a budget has used in the last 24 hours."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable
+
+from msgspec import Struct, msgpack
+
+from schedsup_actors.definitions import Guards
+from schedsup_actors.policy.ledger import Ledger
+from schedsup_actors.records import SPEND, Item
+
+DAY_MS = 86_400_000
+
+
+class _Spend(Struct, array_like=True, gc=False):
+    lane: str
+    at_ms: int
+    usd: float = 0.0
+
+
+class Budgets:
+    """A run is charged in the commit that admits it, so a crash gives nothing back."""
+
+    def __init__(self, ledger: Ledger, items: Iterable[Item]) -> None:
+        self._ledger = ledger
+        self._lanes: defaultdict[str, OrderedDict[int, _Spend]] = defaultdict(OrderedDict)
+        for item in sorted((i for i in items if i.kind == SPEND), key=lambda i: int(i.key)):
+            spend = msgpack.decode(item.body or b"", type=_Spend)
+            self._lanes[spend.lane][int(item.key)] = spend
+
+    def is_spent(self, lane: str, guards: Guards) -> bool:
+        if (spends := self._lanes.get(lane)) is None:
+            return False
+        while spends and next(iter(spends.values())).at_ms + DAY_MS <= self._ledger.now_ms:
+            spends.popitem(last=False)
+        if guards.daily_runs is not None and len(spends) >= guards.daily_runs:
+            return True
+        return self.is_out_of_money(lane, guards)
+
+    def is_out_of_money(self, lane: str, guards: Guards) -> bool:
+        if guards.daily_usd is None:
+            return False
+        usd = sum(spend.usd for spend in self._lanes.get(lane, {}).values())
+        return round(usd, 9) >= guards.daily_usd
+
+    def charge_run(self, lane: str, guards: Guards, record_id: int, instant_ms: int) -> None:
+        if guards.daily_runs is not None or guards.daily_usd is not None:
+            self._keep(record_id, _Spend(lane, instant_ms))
+
+    def charge_usd(self, lane: str, record_id: int, usd: float) -> None:
+        if lane in self._lanes and (spend := self._lanes[lane].get(record_id)) is not None:
+            spend.usd += usd
+            self._keep(record_id, spend)
+
+    def refund(self, lane: str, record_id: int) -> None:
+        if record_id in self._lanes.get(lane, ()):
+            del self._lanes[lane][record_id]
+            self._ledger.keep(Item(SPEND, str(record_id), None))
+
+    def _keep(self, record_id: int, spend: _Spend) -> None:
+        self._lanes[spend.lane][record_id] = spend
+        self._ledger.keep(Item(SPEND, str(record_id), msgpack.encode(spend), spend.at_ms + DAY_MS))

@@ -1,0 +1,31 @@
+"""The conversation that each session's agent goes on with."""
+
+from collections.abc import Iterable
+
+from schedsup_actors.jobs import Agent, Job
+from schedsup_actors.policy.ledger import Ledger
+from schedsup_actors.records import CONVERSATION, Item
+
+
+class Conversations:
+    def __init__(self, ledger: Ledger, items: Iterable[Item]) -> None:
+        self._ledger = ledger
+        self._known = {item.key: item.body for item in items if item.kind == CONVERSATION}
+
+    def get(self, lane: str, job: Job) -> str | None:
+        if not (isinstance(job.runner, Agent) and job.continues):
+            return None
+        cli, _, conversation = (self._known.get(lane) or b"").decode().partition(" ")
+        return conversation if cli == job.runner.cli else None
+
+    def set(self, lane: str, job: Job, conversation: str) -> None:
+        if isinstance(job.runner, Agent) and job.continues:
+            self._keep(lane, f"{job.runner.cli} {conversation}".encode())
+
+    def forget(self, lane: str) -> None:
+        self._keep(lane, None)
+
+    def _keep(self, lane: str, body: bytes | None) -> None:
+        if self._known.get(lane) != body:
+            self._known[lane] = body
+            self._ledger.keep(Item(CONVERSATION, lane, body))

@@ -1,0 +1,50 @@
+"""The steps of one attempt: its precheck, the job itself, and its verify."""
+
+from enum import IntEnum, auto
+
+from msgspec.structs import replace
+
+from schedsup_actors.definitions import Guards
+from schedsup_actors.jobs import Job, Secret
+from schedsup_actors.wire import ABORTED, Finished
+
+NOTHING_TO_DO = 1  # a precheck's exit code
+
+_NO_TEXT = Secret("")
+
+
+class Step(IntEnum):
+    PRECHECK = auto()
+    JOB = auto()
+    VERIFY = auto()
+
+
+def following(step: Step, guards: Guards | None) -> Step | None:
+    """What comes after a step that has completed."""
+    if step is Step.PRECHECK:
+        return Step.JOB
+    return Step.VERIFY if step is Step.JOB and guards and guards.verify else None
+
+
+def job_for(step: Step, job: Job, guards: Guards | None) -> Job:
+    """A check gets no prompt, but its output is as private as the run's: it may quote the agent."""
+    if step is Step.JOB or guards is None:
+        return job
+    command = guards.precheck if step is Step.PRECHECK else guards.verify
+    assert command is not None
+    prompt = None if job.prompt is None else _NO_TEXT
+    return Job(command, job.place, prompt, mode=job.mode, scope=job.scope)
+
+
+def finds_nothing_to_do(step: Step, report: Finished) -> bool:
+    return step is Step.PRECHECK and (report.error_code, report.exit_code) == (
+        "exit",
+        NOTHING_TO_DO,
+    )
+
+
+def blame(step: Step, report: Finished) -> Finished:
+    """Say that it was a check that failed, and not the job."""
+    if step is Step.JOB or report.state != "failed" or report.error_code == ABORTED:
+        return report
+    return replace(report, error_code=step.name.lower())
