@@ -10,6 +10,7 @@ from schedsup_actors.timing import Dst, When
 Origin = Literal["config", "code", "resource", "self"]
 Overlap = Literal["skip", "queue-one", "reject"]
 CatchUp = Literal["skip", "once", "all"] | int
+Topic = Literal["success", "failure", "indeterminate", "missed", "recovery"]
 
 MIB = 1024 * 1024
 
@@ -22,6 +23,15 @@ class Guards(Struct, frozen=True, gc=False):
     pause_after_failures: int | None = None
     daily_runs: int | None = None  # these two are its session's, for any 24 hours
     daily_usd: float | None = None
+
+
+class Alerts(Struct, frozen=True, gc=False):
+    """Who is told of a schedule's fate."""
+
+    notify: tuple[Secret, ...] = ()  # URLs
+    on: frozenset[Topic] = frozenset({"failure", "indeterminate", "missed", "recovery"})
+    output: bool = False
+    ping: Secret | None = None
 
 
 class Session(Struct, frozen=True, gc=False):
@@ -89,6 +99,7 @@ class Schedule(Struct, frozen=True, gc=False):
     host: str | None = None  # of a self-schedule: the one whose session it shares
     depth: int = 0  # how many self-schedules led to it, itself included
     guards: Guards | None = None
+    alerts: Alerts | None = None
 
     @property
     def lane(self) -> str:

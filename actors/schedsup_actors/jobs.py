@@ -62,6 +62,7 @@ class Place(Struct, frozen=True, array_like=True, gc=False, cache_hash=True):
 
     cwd: str
     env: Pairs = ()  # added to schedsup's own environment
+    user: str | None = None  # a name or a number; None is schedsup's own
 
     def __repr__(self) -> str:
         return f"Place({self.cwd!r})"
