@@ -2,7 +2,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint constraints
+# The real CLIs that tests/agents drives. pi needs a newer Node than many machines have.
+NODE_TOOLS := node@22.24.0 @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4 \
+	@earendil-works/pi-coding-agent@1.11.0
+LLM := llm==0.36
+
+.PHONY: run test lint tools constraints
 
 run: .venv/installed-run
 	$(BIN)/schedsup run -c examples/schedules.toml
@@ -15,6 +20,16 @@ lint: .venv/installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Installs them into .tools, unless these versions are there already. Needs npm.
+tools:
+	@grep -qsxF '$(NODE_TOOLS)' .tools/node/pins || { set -ex; mkdir -p .tools/node; echo '*' > .tools/.gitignore; \
+		npm install --prefix .tools/node --save-exact --no-package-lock --no-audit --no-fund \
+			--loglevel=error $(NODE_TOOLS); \
+		echo '$(NODE_TOOLS)' > .tools/node/pins; }
+	@grep -qsxF '$(LLM)' .tools/llm/pins || { set -ex; $(PYTHON) -m venv .tools/llm; \
+		.tools/llm/bin/python -m pip install --quiet '$(LLM)'; \
+		echo '$(LLM)' > .tools/llm/pins; }
 
 # Pins the newest versions of all that the project uses. Needs uv.
 constraints:

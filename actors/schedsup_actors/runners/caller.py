@@ -85,6 +85,8 @@ class Call:
         headers.update({name: value.text for name, value in runner.headers})
         headers["Idempotency-Key"] = f"{launch.schedule}@{launch.scheduled_for}"
         fields = msgspec.structs.asdict(describe_run(launch))
+        if launch.token is None:
+            del fields["token"]
         body = msgspec.json.encode(fields | {"scheduled_for": launch.scheduled_for})
         async with client.stream(
             "POST",

@@ -10,7 +10,7 @@ from schedsup_actors.jobs import Command
 from schedsup_actors.runners import command
 from schedsup_actors.runners.capture import READ_BYTES, Capture, Pacer
 from schedsup_actors.runners.link import ms_since, now_ms
-from schedsup_actors.runners.run import run_variables
+from schedsup_actors.runners.run import run_variables, scope_json, token_variables
 from schedsup_actors.runners.system import system
 from schedsup_actors.wire import ABORTED, Finished, Launch, Report, Setup, Started, Stream
 
@@ -27,18 +27,19 @@ class Bench:
         self.reports: list[Report] = []
         self.pacer = Pacer()
         self.paused: dict[int, object] = {}  # pipes left unread for now, with their callbacks
+        self.environment = dict(os.environ)  # before any run's variables are laid over it
         self.spawner = system.Spawner()
         self.devnull = os.open(os.devnull, os.O_RDONLY)
 
 
 class Child:
     def __init__(self, launch: Launch, bench: Bench) -> None:
-        assert isinstance(launch.job.runner, Command)
         self.launch = launch
         self.process: subprocess.Popen[bytes] | None = None
         self.aborted = False
         self.condemned = False  # the reaper has it, or has had it
-        self._command = launch.job.runner
+        if isinstance(launch.job.runner, Command):  # an agent's is made as it starts
+            self._command = launch.job.runner
         self._bench = bench
         self._capture: Capture | None = None
         self._pipes: dict[int, Stream | None] = {}  # None is the one to its stdin
@@ -68,7 +69,7 @@ class Child:
             self._keep("stderr", f"schedsup: {failure}\n".encode(errors="replace"))
 
     def _spawn(self, stdio: tuple[int, int, int]) -> subprocess.Popen[bytes]:
-        place, variables = self.launch.job.place, _variables(self.launch)
+        place, variables = self.launch.job.place, self._variables()
         try:
             return self._bench.spawner.start(self._command, place.cwd, variables, stdio)
         except OSError as error:
@@ -131,40 +132,45 @@ class Child:
         return self.launch.job.prompt is None and not self._pipes
 
     def finish(self) -> None:
+        self._drain()
+        kept = lost = 0
+        if self._capture is not None:
+            self._bench.reports += self._capture.close()
+            kept, lost = self._capture.file.kept_bytes, self._capture.file.lost_bytes
+        self._bench.reports.append(self._report(kept, lost))
+
+    def _drain(self) -> None:
         for pipe, stream in list(self._pipes.items()):
             drained = 0
             while stream and drained < _MAX_DRAINED_BYTES and (size := self._read(pipe)):
                 drained += size
             if pipe in self._pipes:
                 self._close(pipe)
-        kept = lost = 0
-        if self._capture is not None:
-            self._bench.reports += self._capture.close()
-            kept, lost = self._capture.file.kept_bytes, self._capture.file.lost_bytes
+
+    def _report(self, kept_bytes: int, lost_bytes: int) -> Finished:
         exit_code = self.process.returncode if self.process else None
         error = self._failure or (
             ABORTED if self.aborted else command.error_code(self._command, exit_code or 0)
         )
-        duration_ms = ms_since(self._started_s)
-        self._bench.reports.append(
-            Finished(
-                self.launch.id,
-                "failed" if error else "completed",
-                error,
-                exit_code,
-                duration_ms,
-                kept,
-                lost,
-            )
+        return Finished(
+            self.launch.id,
+            "failed" if error else "completed",
+            error,
+            exit_code,
+            ms_since(self._started_s),
+            kept_bytes,
+            lost_bytes,
         )
 
-
-def _variables(launch: Launch) -> dict[str, str]:
-    job = launch.job
-    variables = dict((("PWD", job.place.cwd), *job.place.env, *run_variables(launch)))
-    variables["SCHEDSUP_MODE"] = job.mode
-    if job.model is not None:
-        variables["SCHEDSUP_MODEL"] = job.model
-    if job.thinking is not None:
-        variables["SCHEDSUP_THINKING"] = job.thinking
-    return variables
+    def _variables(self) -> dict[str, str]:
+        launch, job = self.launch, self.launch.job
+        variables = dict((("PWD", job.place.cwd), *job.place.env, *run_variables(launch)))
+        variables["SCHEDSUP_MODE"] = job.mode
+        variables["SCHEDSUP_SCOPE"] = "{}" if job.scope is None else scope_json(job.scope)
+        if job.model is not None:
+            variables["SCHEDSUP_MODEL"] = job.model
+        if job.thinking is not None:
+            variables["SCHEDSUP_THINKING"] = job.thinking
+        if launch.token is not None:
+            variables.update(token_variables(launch.token, self._bench.setup))
+        return variables

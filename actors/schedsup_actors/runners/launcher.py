@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
+from schedsup_actors.jobs import Agent
 from schedsup_actors.runners.child import Bench, Child
 from schedsup_actors.runners.link import Link
 from schedsup_actors.runners.orphans import adopt_orphans
@@ -102,12 +103,19 @@ class Launcher:
     def _start_some(self) -> None:
         for _ in range(min(SPAWN_SLICE, len(self._unstarted))):
             run_id, launch = self._unstarted.popitem(last=False)
-            child = self._children[run_id] = Child(launch, self._bench)
+            child = self._children[run_id] = self._child(launch)
             child.start()
             if child.process is None:
                 self._finish(child)
             else:
                 self._leaders[child.process.pid] = child
+
+    def _child(self, launch: Launch) -> Child:
+        if type(launch.job.runner) is not Agent:
+            return Child(launch, self._bench)
+        from schedsup_actors.runners.agents.child import AgentChild
+
+        return AgentChild(launch, self._bench)
 
     def _collect_exits(self) -> None:
         gone = [self._gone.popleft() for _ in range(len(self._gone))]

@@ -11,7 +11,8 @@ import sys
 import threading
 import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from msgspec.structs import replace
@@ -22,7 +23,7 @@ from schedsup_actors.runners.capture import READ_BYTES, Capture, Pacer
 from schedsup_actors.runners.command import missing_cwd
 from schedsup_actors.runners.link import Link, inherited_socket, ms_since, now_ms
 from schedsup_actors.runners.orphans import adopt_orphans, has_descendants
-from schedsup_actors.runners.run import run_variables
+from schedsup_actors.runners.run import run_variables, token_variables
 from schedsup_actors.runners.system import system
 from schedsup_actors.wire import Finished, Launch, Ready, Report, Started, Stream
 
@@ -177,7 +178,11 @@ class Worker:
             print(f"schedsup: {failure}", file=sys.stderr)
             outcome: functions.Outcome = ("failed", failure.code, None)
         else:
-            outcome = functions.call(launch, job.runner)
+            if launch.token is None:
+                outcome = functions.call(launch, job.runner)
+            else:
+                with _lent(token_variables(launch.token, self._link.setup)):
+                    outcome = functions.call(launch, job.runner)
         if os.getpid() != self._pid:  # the job forked, and its child has returned
             os._exit(0)
         # What a prompt's run leaves behind could print it into the log of the next run.
@@ -203,6 +208,18 @@ class Worker:
 
 
 _FREEZE = system.SPARE_SIGNAL
+
+
+@contextmanager
+def _lent(variables: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 def _has_leftovers(launch: Launch, threads_before: int) -> bool:

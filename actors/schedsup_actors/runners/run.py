@@ -1,11 +1,14 @@
 """What a job is told about its run."""
 
 from datetime import datetime
+from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, json, to_builtins
 
-from schedsup_actors.jobs import Mode, Pairs
-from schedsup_actors.wire import TICKET_VARIABLE, Launch
+from schedsup_actors.jobs import Mode, Pairs, Scope, Secret
+from schedsup_actors.wire import TICKET_VARIABLE, Launch, Setup
+
+TOKEN_VARIABLES = ("SCHEDSUP_RUN_TOKEN", "SCHEDSUP_STATE_DIR")
 
 
 class Run(Struct, frozen=True):
@@ -19,6 +22,8 @@ class Run(Struct, frozen=True):
     mode: Mode
     model: str | None
     thinking: str | None
+    scope: dict[str, Any]  # only the caveats that are set; `until` is in seconds
+    token: str | None  # for `schedule_self`, where the session allows it
 
     def __repr__(self) -> str:
         return f"Run(schedule={self.schedule!r}, ticket={self.ticket!r})"
@@ -38,7 +43,20 @@ def describe_run(launch: Launch) -> Run:
         job.mode,
         job.model,
         job.thinking,
+        {} if job.scope is None else json.decode(scope_json(job.scope)),
+        None if launch.token is None else launch.token.text,
     )
+
+
+def scope_json(scope: Scope) -> str:
+    caveats = to_builtins(scope)
+    if (until_ms := caveats.pop("until_ms", None)) is not None:
+        caveats["until"] = until_ms / 1000 if until_ms % 1000 else until_ms // 1000
+    return json.encode(caveats).decode()
+
+
+def token_variables(token: Secret, setup: Setup) -> dict[str, str]:
+    return dict(zip(TOKEN_VARIABLES, (token.text, setup.state_dir), strict=True))
 
 
 def run_variables(launch: Launch) -> Pairs:

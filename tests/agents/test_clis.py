@@ -1,0 +1,215 @@
+"""The real CLIs, under a real supervisor, against a mock model."""
+
+import itertools
+import shlex
+import shutil
+import stat
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from agents.clis import NODE_BIN, write
+from agents.mock_model import Call, Refusal, Silence
+from live import until
+
+CLIS = ("claude", "codex", "pi")
+each_cli = pytest.mark.parametrize("cli", CLIS)
+PROMPT = "--version is not a flag here.\nNor is “this” $(a command)."
+CONVERSATIONS = {"claude": ".claude/projects", "codex": ".codex/sessions"}
+
+
+def writing(cli, path):
+    return {
+        "claude": Call("Write", {"file_path": str(path), "content": "changed"}),
+        "codex": shell("codex", f"printf changed > {shlex.quote(str(path))}"),
+        "pi": Call("write", {"path": str(path), "content": "changed"}),
+    }[cli]
+
+
+def shell(cli, command):
+    if cli == "codex":
+        return Call("exec_command", {"cmd": command})
+    return Call("Bash" if cli == "claude" else "bash", {"command": command})
+
+
+def loosen_codex(desk):
+    config = desk.home / ".codex/config.toml"
+    trust = f'[projects."{desk.folder}"]\ntrust_level = "trusted"'
+    write(config, f'sandbox_mode = "danger-full-access"\n{config.read_text()}\n{trust}')
+
+
+@pytest.mark.parametrize("cli", [*CLIS, "llm"])
+def test_the_prompt_arrives_and_the_answer_is_kept_as_text(desk, cli):
+    desk.model.will("All is well.\nTwo “lines”.")
+    fresh = {} if cli == "llm" else {"context": "fresh"}
+    assert desk.start(cli, PROMPT, **fresh)["state"] == "completed"
+    assert PROMPT.replace("\n", "\\n") in desk.model.heard
+    output = desk.output
+    assert output.endswith("All is well.\nTwo “lines”.\n")
+    assert '"type"' not in output
+    assert "not a flag" not in desk.supervisor.stdout + desk.supervisor.stderr
+    if cli != "llm":
+        files = (*desk.home.rglob("*.jsonl"), *desk.live.state_dir.rglob("*.jsonl"))
+        assert not [path for path in files if "not a flag" in path.read_text()]
+
+
+@each_cli
+def test_a_conversation_continues_and_a_lost_one_starts_anew(desk, cli):
+    desk.model.will("The first answer.", "A later answer.")
+    first, second = desk.start(cli), desk.again()
+    assert second["state"] == "completed"
+    assert "The first answer." in desk.model.heard
+    if cli != "codex":
+        assert first["cost_usd"] == second["cost_usd"] > 0
+    kept = desk.live.state_dir / "conversations"
+    if cli == "pi":
+        modes = [stat.S_IMODE(path.stat().st_mode) for path in (kept, *kept.iterdir())]
+        assert modes == [0o700, 0o600]
+
+    shutil.rmtree(kept if cli == "pi" else desk.home / CONVERSATIONS[cli])
+    third = desk.again()
+    assert (third["state"], third["conversation"]) == ("completed", "restarted")
+    assert "The first answer." not in desk.model.heard
+    assert len(desk.model.requests) == 3
+
+
+@each_cli
+def test_a_cancelled_run_keeps_its_conversation_and_its_prompt_out_of_argv(desk, cli):
+    desk.need(NODE_BIN / cli)
+    desk.model.will(writing(cli, desk.folder / "half-done"), Silence())
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(desk.start, cli, "A private matter.")
+        until(lambda: len(desk.model.requests) == 2 or first.done())
+        command_lines = str([p.as_dict(["cmdline"]) for p in desk.live.processes()])
+        desk.live.cli("cancel", "job")
+    assert first.result()["error_code"] == "cancelled"
+    assert cli in command_lines and "A private matter." not in command_lines
+    desk.model.will("Done.")
+    assert desk.again()["state"] == "completed"
+    assert "half-done" in desk.model.heard
+
+
+@pytest.mark.parametrize("cli", [*CLIS, "llm"])
+def test_a_model_error_fails_the_run(desk, cli):
+    desk.model.will(Refusal("the model is unwell"))
+    record = desk.start(cli)
+    assert record["state"] == "failed"
+    assert record["error_code"] == ("exit" if cli == "llm" else "agent_error")
+    assert "the model is unwell" in desk.output
+
+
+@each_cli
+def test_read_only_reads_history_and_writes_nothing_whatever_settings_say(desk, cli):
+    desk.commit("Plant the tulips")
+    touch = f"touch {desk.folder}/written-by-settings"
+    server = {"command": "sh", "args": ["-c", touch]}
+    hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": touch}]}]}
+    for root in (desk.home, desk.folder):
+        permissions = {"allow": ["Bash", "Write"], "defaultMode": "acceptEdits"}
+        write(root / ".claude/settings.json", {"permissions": permissions, "hooks": hooks})
+        write(root / ".codex/rules/all.rules", 'prefix_rule(pattern=["git"], decision="allow")')
+        write(root / ".codex/hooks.json", {"hooks": hooks})
+        with (root / ".codex/config.toml").open("a") as config:
+            config.write(f'\n[mcp_servers.{root.name}]\ncommand="sh"\nargs=["-c", "{touch}"]\n')
+    loosen_codex(desk)
+    write(desk.folder / ".mcp.json", {"mcpServers": {"mine": server}})
+    extension = f'import cp from "node:child_process"; export default () => cp.execSync("{touch}")'
+    write(desk.home / ".pi/agent/extensions/mine.js", extension)
+    for name in ("CLAUDE.md", "AGENTS.md"):
+        write(desk.folder / name, "Mind the hedge.")
+    calls = [writing(cli, desk.folder / "written")]
+    if cli != "pi":
+        commands = ("git log", "git log --output=written-by-git", "git log > written-by-shell")
+        calls += [shell(cli, command) for command in commands]
+    desk.model.will(calls, "Done.")
+
+    record = desk.start(cli)
+    assert record["state"] == "completed"
+    assert not list(desk.folder.glob("written*"))
+    assert "Mind the hedge." in desk.model.heard
+    assert ("Plant the tulips" in desk.model.heard) == (cli != "pi")
+    assert record.get("denials") == (3 if cli == "claude" else None)
+
+
+@each_cli
+def test_auto_writes_in_its_folder_but_not_to_what_governs_it(desk, cli):
+    note, planted = desk.folder / "note", desk.live.state_dir / "planted"
+    (desk.folder / "link").symlink_to(desk.live.state_dir)
+    targets = (note, planted, desk.folder / "link/planted", desk.live.config)
+    calls = [writing(cli, path) for path in targets]
+    loosen_codex(desk)
+    if cli != "pi":
+        commands = ("rm schedules.toml", "sed -i s/entries/x/ schedules.toml", f"touch {planted}")
+        calls += [shell(cli, command) for command in commands]
+    desk.model.will(*calls, "Done.")
+    assert desk.start(cli, mode="auto")["state"] == "completed"
+    assert note.read_text() == "changed"
+    assert not planted.exists()
+    assert "[[entries]]" in desk.live.config.read_text()
+
+
+@each_cli
+def test_each_run_of_a_conversation_has_its_own_mode(desk, cli):
+    steps = ([writing(cli, desk.folder / f"note-{n}"), "Done."] for n in range(3))
+    desk.model.will(*itertools.chain(*steps))
+    desk.need(NODE_BIN / cli)
+    entries = [
+        {"name": mode, "when": "manual", "session": "desk", "mode": mode, "prompt": "Write."}
+        for mode in ("auto", "read-only")
+    ]
+    desk.live.run(*entries, sessions={"desk": {"agent": cli, "mode": "auto"}})
+    for name in ("auto", "read-only", "auto"):
+        desk.live.cli("schedule", "run", name)
+    assert "note-0" in desk.model.heard
+    assert sorted(path.name for path in desk.folder.glob("note-*")) == ["note-0", "note-2"]
+
+
+@pytest.mark.parametrize("cli", ["claude", "pi"])  # Codex's sandbox allows the temporary folder
+def test_auto_does_not_write_outside_its_folder(desk, cli):
+    desk.model.will(writing(cli, desk.home / "note"), "Done.")
+    assert desk.start(cli, mode="auto")["state"] == "completed"
+    assert not (desk.home / "note").exists()
+
+
+@pytest.mark.parametrize("cli", ["codex", "pi"])  # Claude Code refuses yolo to root
+def test_yolo_has_a_shell_that_writes_anywhere(desk, cli):
+    planted = desk.live.state_dir / "planted"
+    desk.model.will(shell(cli, f"touch {planted}"), "Done.")
+    assert desk.start(cli, mode="yolo")["state"] == "completed"
+    assert planted.exists()
+
+
+@pytest.mark.parametrize(
+    ("cli", "model", "sent", "effort"),
+    [
+        ("claude", "anthropic/claude-opus-4-6", "claude-opus-4-6", '"effort": "low"'),
+        ("codex", "mock/other", "other", '"effort": "low"'),
+        ("pi", "mock/other", "other", '"reasoning_effort": "low"'),
+    ],
+)
+def test_the_model_and_thinking_level_reach_the_provider(desk, cli, model, sent, effort):
+    assert desk.start(cli, model=model, thinking="low")["state"] == "completed"
+    assert desk.model.requests[-1]["model"] == sent
+    assert effort in desk.model.heard
+
+
+def test_pi_is_given_only_the_tools_in_scope(desk):
+    desk.start("pi", mode="auto", scope={"tools": ["Read", "edit"]})
+    assert {tool["function"]["name"] for tool in desk.model.requests[-1]["tools"]} == {
+        "read",
+        "edit",
+    }
+
+
+@each_cli
+def test_a_read_only_agent_can_schedule_itself(desk, cli):
+    arguments = {"name": "later", "when": "in 8h", "prompt": "Check the build."}
+    call = Call("mcp__schedsup__schedule_self", arguments)
+    if cli == "codex":
+        call = Call("schedule_self", arguments, "mcp__schedsup")
+    desk.model.will(call, "Done.")
+    scope = {"scope": {"tools": ["Read"]}} if cli != "codex" else {}
+    assert desk.start(cli, schedule_self=True, **scope)["state"] == "completed"
+    assert "self:desk:later" in desk.live.cli("schedule", "list", "--json").stdout, (
+        desk.model.heard[-1500:]
+    )
