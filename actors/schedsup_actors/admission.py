@@ -3,6 +3,7 @@
 All that arrives during one commit is decided in the next turn: that is the group commit.
 """
 
+from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from schedsup_actors.log import Log
 from schedsup_actors.messages import Await, Barrier, Decided, Due, Orders, Reports, Request
 from schedsup_actors.policy.gate import Gate
 from schedsup_actors.policy.ledger import Turn
+from schedsup_actors.records import Item
 
 # A turn with this many records is part of a burst, and lesser work stands back for it.
 BURST_RECORDS = 8
@@ -46,6 +48,7 @@ class Admission:
         journal: trio.MemorySendChannel[Commit],
         workers: trio.MemorySendChannel[Orders],
         schedules: trio.MemorySendChannel[Decided | Barrier],
+        on_kept: Callable[[Sequence[Item]], None],
         log: Log,
     ) -> None:
         self._gate = gate
@@ -54,6 +57,7 @@ class Admission:
         self._journal = journal
         self._workers = workers
         self._schedules = schedules
+        self._on_kept = on_kept
         self._log = log
         self._answers: list[tuple[Reply[Any], object]] = []
         self._watches: list[_Watch] = []
@@ -61,7 +65,7 @@ class Admission:
         self._barrier_ids = count()
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
-        await self._act(self._gate.ledger.take())  # what recovery decided
+        await self._act(self._gate.take())  # what recovery decided
         task_status.started()
         while True:
             messages = await self._receive()
@@ -69,7 +73,7 @@ class Admission:
             for message in messages:
                 self._take(message)
             self._gate.advance()
-            await self._act(self._gate.ledger.take())
+            await self._act(self._gate.take())
             await self._check_watches()
 
     async def _receive(self) -> list[Inbound]:
@@ -115,6 +119,8 @@ class Admission:
             await send(self._workers, Orders(turn.orders))
         if turn.decided.wakes:
             await send(self._schedules, turn.decided)
+        if turn.batch.items:
+            self._on_kept(turn.batch.items)
         if turn.events:
             self._log.extend(turn.events)
         while self._answers:

@@ -20,7 +20,7 @@ from schedsup_actors.log import Log
 from schedsup_actors.messages import Arm, Barrier, Decided, Disarm, Orders, Reports, Request
 from schedsup_actors.policy.gate import Gate
 from schedsup_actors.policy.stance import Stance
-from schedsup_actors.records import Record
+from schedsup_actors.records import Item, Record
 from schedsup_actors.schedule import Schedules
 from schedsup_actors.store import Store
 from schedsup_actors.supervision import ChildSpec, children
@@ -49,6 +49,9 @@ class World(Struct, frozen=True):
     wall: WallClock = system_clock
     offload: Offload = trio.to_thread.run_sync
     capacity: int = 256  # of each channel
+    on_kept: Callable[[Sequence[Item]], None] = lambda _: (
+        None
+    )  # told of items once they are durable
 
 
 class Engine:
@@ -124,7 +127,9 @@ class Engine:
             gate = Gate(snapshot, self.id, self._limits, self._stance, secrets.token_bytes(32))
             gate.set_time(int(wall()), trio.current_time())
             gate.recover(snapshot.open_records, schedules)
-            actor = Admission(gate, wall, self._inbox, to_journal, to_workers, to_schedules, log)
+            actor = Admission(
+                gate, wall, self._inbox, to_journal, to_workers, to_schedules, world.on_kept, log
+            )
             await actor.run(task_status=task_status)
 
         return [

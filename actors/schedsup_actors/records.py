@@ -13,9 +13,11 @@ Source = Literal["timer", "tick", "manual"]
 Disposition = Literal["admitted", "queued", "skipped", "rejected"]
 State = Literal["running"] | EndState
 Conversation = Literal["new", "continued", "restarted"]
+Fate = Literal["delivered", "retrying", "abandoned"]
 
 # The kinds of item that admission keeps.
 SPEND, CONVERSATION = "spend", "conversation"
+DELIVERY = "delivery"  # keyed by its record's ID, a space, and its notice's key
 
 
 class Record(Struct, frozen=True, array_like=True, gc=False):
@@ -80,6 +82,7 @@ class Cursor(Struct, frozen=True, array_like=True, gc=False):
     last_id: int = 0
     seq: int = 0
     failures: int = 0  # in a row; counted only where something depends on it
+    missing: bool = False  # likewise: an occurrence has been dropped since the last run
 
 
 class Item(Struct, frozen=True, gc=False):
@@ -114,6 +117,16 @@ class Snapshot(Struct, frozen=True):
     items: Sequence[Item] = ()  # of admission's own kinds
 
 
+class Delivery(Struct, frozen=True, omit_defaults=True, gc=False):
+    """How it has gone with one notice of a record."""
+
+    kind: Literal["notify", "ping"]
+    topic: str
+    fate: Fate
+    attempts: int
+    error: str | None = None
+
+
 class RecordView(Struct, frozen=True, omit_defaults=True, gc=False):
     """A record as users see it, in history and in logs."""
 
@@ -136,6 +149,7 @@ class RecordView(Struct, frozen=True, omit_defaults=True, gc=False):
     conversation: Conversation | None = None
     cost_usd: float | None = None
     denials: int | None = None
+    deliveries: tuple[Delivery, ...] = ()
 
 
 def view(record: Record) -> RecordView:

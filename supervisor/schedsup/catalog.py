@@ -75,5 +75,10 @@ class Catalog:
 
 def difference(old: Config, new: Config) -> tuple[list[Schedule], list[str]]:
     """What is new or changed, and the names that are gone."""
-    changed = [s for name, s in new.schedules.items() if old.schedules.get(name) != s]
+    changed = []
+    for name, schedule in new.schedules.items():
+        if (known := old.schedules.get(name)) == schedule:
+            new.schedules[name] = known  # or both copies would stay in memory
+        else:
+            changed.append(schedule)
     return changed, [name for name in old.schedules if name not in new.schedules]

@@ -7,22 +7,23 @@ from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
 
 import trio
+from msgspec.structs import replace
 
+from schedsup.alerts.outbox import Outbox
+from schedsup.alerts.sending import send
 from schedsup.api.listener import Api
-from schedsup.catalog import Catalog, difference
-from schedsup.config import Config, ConfigError
-from schedsup.contract.book import Book
+from schedsup.catalog import Catalog
+from schedsup.config import Config
 from schedsup.contract.editor import Editor, load_resources
 from schedsup.contract.files import ResourceFiles
-from schedsup.contract.imports import plan_imports
 from schedsup.contract.resource import Resource
 from schedsup.contract.schedules import to_schedule
-from schedsup.contract.sessions import SessionCatalog
-from schedsup.errors import SchedsupError, Unavailable, one_error
+from schedsup.errors import Unavailable, one_error
 from schedsup.local import LocalService
 from schedsup.ownership import Ownership, ownership
 from schedsup.project import Project
 from schedsup.reading import Reading
+from schedsup.reloader import Reloader
 from schedsup.tree import Tree, real_world
 from schedsup.wakes.desk import Desk, load_wakes
 from schedsup_actors.channels import Bell
@@ -56,6 +57,12 @@ class Owner:
         self._reading = reading = Reading(project.journal_path)
         self._editor = Editor(catalog, self.tree, self._files, reading, wall)
         self._desk = Desk(catalog, self.tree, reading, wall)
+        self._reloader = Reloader(
+            project, catalog, self.tree, self._editor, reading, wall, self.log
+        )
+        self.reload = self._reloader.reload
+        sender, keep_ms = partial(send, project.output_dir), config.limits.history_age_ms
+        self._outbox = Outbox(self.tree, reading, sender, wall, keep_ms, self.log)
         self.service = LocalService(
             project, catalog, reading, wall, self.tree, self._editor, self._desk, self.reload
         )
@@ -66,7 +73,6 @@ class Owner:
         self._standby = standby
         self._wall = wall
         self._waiting = trio.CancelScope()
-        self._reloading = trio.Lock()
 
     def stop(self, drain_ms: int | None = None) -> None:
         """Let runs finish, for no longer than `drain_ms` or else the config's `drain`."""
@@ -105,7 +111,9 @@ class Owner:
 
     async def run(self, on_started: Callable[[], object]) -> None:
         """`on_started` is called when timers are armed, or when it begins to stand by."""
-        async with children([ChildSpec("log", self.log.run)]):
+        async with children(
+            [ChildSpec("log", self.log.run), ChildSpec("watcher", self._reloader.watch)]
+        ):
             with ownership(self._project) as locks:
                 with self._waiting:
                     await self._acquire(locks, on_started)
@@ -131,18 +139,25 @@ class Owner:
         store = await trio.to_thread.run_sync(SqliteJournal.open, project.journal_path)
         with closing(store), closing(self._reading):
             self._reading.reuse_connections()
-            load = partial(load_resources, catalog, self._files, int(self._wall()), repair=True)
-            await self._reading.read(load)
-            for problem in catalog.problems:
-                self.log.error("resource.rejected", error=problem)
-            imports = await self._plan_imports(catalog.config)
-            catalog.apply([to_schedule(resource, catalog.sessions) for resource in imports], ())
-            await self._reading.read(partial(load_wakes, catalog))
+            async with self._reloader.lock:
+                imports = await self._load_stored()
             world = real_world(project, catalog, store, self.log, self._wall, warm=self._daemon)
+            world = replace(world, on_kept=self._outbox.post)
             armed = Bell()
             front = ChildSpec("front", partial(self._front, armed, imports, on_started))
-            async with children([front]):
-                await self.tree.run(world, armed.ring)
+            async with children([ChildSpec("outbox", self._outbox.run), front]):
+                await self.tree.run(world, armed.ring, self._outbox.flush)
+
+    async def _load_stored(self) -> list[Resource]:
+        """Add the state's own schedules to the catalog. Returns the imports still to be stored."""
+        catalog, read = self.catalog, self._reading.read
+        await read(partial(load_resources, catalog, self._files, int(self._wall()), repair=True))
+        for problem in catalog.problems:
+            self.log.error("resource.rejected", error=problem)
+        imports = await self._reloader.plan_imports(catalog.config)
+        catalog.apply([to_schedule(resource, catalog.sessions) for resource in imports], ())
+        await read(partial(load_wakes, catalog))
+        return imports
 
     async def _front(
         self,
@@ -155,10 +170,7 @@ class Owner:
         """Opens the API once resources are in order. It stays open while the engine restarts."""
         task_status.started()
         await armed.wait()
-        with suppress(Unavailable):  # the next start takes it up again
-            await self._editor.finish_publishing()
-            await self._import(imports)
-            await self._desk.clear_finished()
+        await self._resume(imports)
         async with trio.open_nursery() as nursery:
             await nursery.start(self._api.run)
             nursery.start_soon(self._desk.keep_clearing)
@@ -166,9 +178,16 @@ class Owner:
             while True:
                 self._say_ready()
                 await armed.wait()
-                with suppress(Unavailable):
-                    await self._editor.finish_publishing()
-                    await self._desk.resume()
+                await self._resume([])
+
+    async def _resume(self, imports: list[Resource]) -> None:
+        """Finish what an earlier engine left undone."""
+        self._outbox.resume()
+        with suppress(Unavailable):  # the next one takes it up again
+            await self._editor.finish_publishing()
+            await self._reloader.store_imports(imports)
+            await self._desk.resume()
+            await self._desk.clear_finished()
 
     def _say_ready(self) -> None:
         self.log.info(
@@ -178,49 +197,3 @@ class Owner:
             pid=os.getpid(),
             **({"listen": self._api.address} if self._api.address else {}),
         )
-
-    async def _plan_imports(self, config: Config) -> list[Resource]:
-        if not config.imports:
-            return []
-        disabled = set(await self._reading.read(lambda reader: reader.paused()))
-        sessions, now_ms = SessionCatalog(config.sessions.values()), int(self._wall())
-        return plan_imports(self.catalog.book, config.imports, disabled, sessions, now_ms)
-
-    async def _import(self, resources: list[Resource]) -> None:
-        await self._editor.store(resources)
-        for resource in resources:
-            say = self.log.warning if resource.revision else self.log.info  # it replaced one
-            say("resource.imported", schedule=resource.schedule_id, revision=resource.revision)
-
-    async def reload(self) -> None:
-        """Apply what has changed in the config. A bad one raises, and changes nothing."""
-        async with self._reloading:
-            catalog, old = self.catalog, self.catalog.config
-            try:
-                new = await trio.to_thread.run_sync(self._project.load)
-                changed, removed = await trio.to_thread.run_sync(difference, old, new)
-                imports = await self._plan_imports(new) if self.tree.engine else []
-                if (new.contract_limits, new.sessions) != (old.contract_limits, old.sessions):
-                    await trio.to_thread.run_sync(
-                        _check_capacity, new, [*catalog.book.resources.values()]
-                    )
-                for schedule in changed:
-                    catalog.check_name_is_free(schedule.name, schedule.origin)
-            except (ConfigError, SchedsupError) as error:
-                self.log.error("config.rejected", error=str(error))
-                raise
-            added = sum(schedule.name not in old.schedules for schedule in changed)
-            counts = {"added": added, "changed": len(changed) - added, "removed": len(removed)}
-            catalog.adopt(new)
-            if new.sessions != old.sessions:
-                changed += [
-                    to_schedule(r, catalog.sessions) for r in catalog.book.resources.values()
-                ]
-            await self.tree.edit(changed, removed)
-            await self.tree.edit([catalog.wake_schedule(wake) for wake in catalog.wakes.values()])
-            await self._import(imports)
-            self.log.info("config.reloaded", **counts)
-
-
-def _check_capacity(config: Config, resources: list[Resource]) -> None:
-    Book(config.contract_limits, resources).check_capacity(SessionCatalog(config.sessions.values()))

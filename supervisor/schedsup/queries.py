@@ -3,8 +3,10 @@
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from schedsup.errors import RequestError
-from schedsup.views import ScheduleView
+from schedsup.views import RecordView, ScheduleView
 from schedsup_actors.definitions import Schedule
 from schedsup_actors.jobs import NoRunner, Runner
 from schedsup_actors.policy import edits
@@ -117,3 +119,8 @@ def find_open(reader: Reader, reference: str, is_defined: Callable[[str], bool])
     if records := reader.open_records(reference):
         return next((record for record in records if record.ticket), records[0])
     raise RequestError(f"nothing of {reference!r} runs or waits", code="run_ended")
+
+
+def with_deliveries(reader: Reader, records: Sequence[Record]) -> list[RecordView]:
+    found = reader.deliveries([record.id for record in records])
+    return [replace(view(r), deliveries=tuple(found.get(r.id, ()))) for r in records]

@@ -100,12 +100,16 @@ class StateReader:
             records = reader.history(name, limit, before_id)
             if name and not (records or reader.cursors([name]) or self._is_defined(name)):
                 raise unknown_schedule(name)
-            return [view(record) for record in records]
+            return queries.with_deliveries(reader, records)
 
         return await self._read(query)
 
     async def run(self, reference: str) -> RecordView:
-        return view(await self._read(lambda r: queries.find_run(r, reference, self._is_defined)))
+        def query(reader: Reader) -> RecordView:
+            record = queries.find_run(reader, reference, self._is_defined)
+            return queries.with_deliveries(reader, [record])[0]
+
+        return await self._read(query)
 
     async def output(self, ticket: str, offset: int = 0) -> OutputChunk:
         def query(reader: Reader) -> OutputChunk:

@@ -7,7 +7,7 @@ engine, one-for-all: journal, workers, clock, schedules, admission
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -84,7 +84,12 @@ class Tree:
             tuple(name for name in names if name not in in_force),
         )
 
-    async def run(self, world: World, on_ready: Callable[[], object]) -> None:
+    async def run(
+        self,
+        world: World,
+        on_ready: Callable[[], object],
+        on_drained: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint,
+    ) -> None:
         """Returns after a stop. A crash restarts the engine, through ordinary recovery."""
         intensity = RestartIntensity(restarts=3, period_s=60)
         stance, limits = self._stance, self._catalog.config.limits
@@ -98,6 +103,7 @@ class Tree:
                     on_ready()
                     await self.stopping.wait()
                     await self._wind_down(engine)
+                    await on_drained()
                 return
             except ActorCrashed as crash:
                 error = describe_crash(crash.__cause__ or crash)

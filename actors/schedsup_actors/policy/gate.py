@@ -26,10 +26,11 @@ from schedsup_actors.messages import (
     Trigger,
     Warm,
 )
+from schedsup_actors.policy.aftermath import Aftermath
 from schedsup_actors.policy.budgets import Budgets
 from schedsup_actors.policy.conversations import Conversations
 from schedsup_actors.policy.lanes import Lanes
-from schedsup_actors.policy.ledger import Ledger
+from schedsup_actors.policy.ledger import Ledger, Turn
 from schedsup_actors.policy.overlap import Verdict
 from schedsup_actors.policy.roster import Roster
 from schedsup_actors.policy.running import Running
@@ -60,6 +61,7 @@ class Gate:
         self.lanes = Lanes(self.ledger, self.running, self._schedules, limits)
         self.lanes.only = None if stance.timers else set()
         self.roster = Roster(self.ledger, self.lanes, self._schedules, stance)
+        self._aftermath = Aftermath(self.ledger, self.roster, self._schedules)
         self.undecided: deque[Arm] = deque()
         self._limits = limits
         self._stance = stance
@@ -74,12 +76,16 @@ class Gate:
     def set_time(self, now_ms: int, monotonic_s: float) -> None:
         self.ledger.now_ms, self.ledger.monotonic_s = now_ms, monotonic_s
 
+    def take(self) -> Turn:
+        self._aftermath.follow()
+        return self.ledger.take()
+
     def recover(self, open_records: Iterable[Record], schedules: Collection[Schedule]) -> None:
         """Start from what an earlier engine left. Its processes must be gone by now."""
         for record in open_records:
             if record.state == "running":
                 lost = replace(record, state="indeterminate", error_code="supervisor_lost")
-                self.running.ended.append(self.ledger.write(lost, "run.finished"))
+                self.ledger.write(lost, "run.finished")
             else:
                 self.roster.hold(record)
         self.roster.define(schedules, boot=self._stance.boot)
@@ -191,8 +197,7 @@ class Gate:
     def advance(self) -> None:
         """Do one slice of what has become possible."""
         self.running.ring()
-        while self.running.ended:
-            self.roster.note_end(self.running.ended.popleft())
+        self._aftermath.follow()  # a pause comes before the schedule's next start
         if self.running.stopping:
             self.undecided.clear()  # their cursors have not moved: the next start finds them
             return

@@ -40,6 +40,7 @@ class Ledger:
     def _turn_page(self) -> None:
         self.orders: list[Launch | Abort | Warm] = []
         self.events: list[Event] = []
+        self.followed = 0  # how many of the events have had their consequences
         self.records: dict[int, Record] = {}
         self._cursors: dict[str, Cursor] = {}
         self._items: dict[tuple[str, str], Item] = {}

@@ -22,7 +22,7 @@ def rehearse(
     records: dict[int, Record] = {}
     while True:
         gate.advance()
-        turn = gate.ledger.take()
+        turn = gate.take()
         records |= {record.id: record for record in turn.batch.records}
         if not (turn.batch or turn.decided.wakes or gate.undecided):
             return [replace(records[key], owner=None, state=None) for key in sorted(records)]

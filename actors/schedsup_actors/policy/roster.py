@@ -10,7 +10,6 @@ from schedsup_actors.policy import edits
 from schedsup_actors.policy.lanes import Lanes
 from schedsup_actors.policy.ledger import Ledger
 from schedsup_actors.policy.overlap import Verdict
-from schedsup_actors.policy.runs import failures_after
 from schedsup_actors.policy.stance import Stance
 from schedsup_actors.records import Cursor, Record
 
@@ -21,6 +20,7 @@ class Roster:
     ) -> None:
         self.generations: dict[str, int] = {}
         self.generation = 0  # the latest of any schedule
+        self.any_watched = False  # some schedule has had alerts or guards
         self._schedules = schedules
         self._unclaimed: dict[str, list[Record]] = {}  # what waits for a definition
         self._ledger = ledger
@@ -64,6 +64,7 @@ class Roster:
         self._drop(schedule, edits.lapsed_at(schedule, before, cursor, ledger.now_ms), "missed")
         moved = self._take_waiting(name) if old is None or old.lane != schedule.lane else []
         self._schedules[name] = schedule
+        self.any_watched |= bool(schedule.alerts or schedule.guards)
         self.wake(name)
         return moved
 
@@ -72,19 +73,6 @@ class Roster:
         if cursor.paused != paused:
             self._ledger.move(replace(cursor, paused=paused, failures=0))
             self.define([schedule], boot=False)
-
-    def note_end(self, record: Record) -> None:
-        """Count failures in a row, and pause a schedule that has had too many."""
-        schedule = self._schedules.get(record.schedule)
-        if schedule is None or schedule.guards is None:
-            return
-        cursor, limit = self._ledger.cursors[schedule.name], schedule.guards.pause_after_failures
-        failures = failures_after(cursor.failures, record)
-        if failures != cursor.failures:
-            self._ledger.move(replace(cursor, failures=failures))
-        if limit is not None and failures >= limit and not cursor.paused:
-            self.pause(schedule, True)
-            self._ledger.events.append(("schedule.paused", record, None))
 
     def remove(self, name: str) -> None:
         if (cursor := self._ledger.cursors.get(name)) is None:

@@ -58,7 +58,6 @@ class Running:
         self.runs: dict[int, Run] = {}
         self.lanes: set[str] = set()
         self.freed: deque[str] = deque()  # lanes whose run has ended
-        self.ended: deque[Record] = deque()  # of runs whose end may have consequences
         self.python_runs = 0
         self.stopping = False
         self.alarm_s = math.inf  # no alarm rings before this
@@ -259,9 +258,7 @@ class Running:
 
     def _end(self, run: Run) -> None:
         self._alarms.pop(run.record.id, None)
-        record = run.record = self._ledger.write(_with_result(run), "run.finished")
-        if run.schedule.guards is not None:
-            self.ended.append(record)
+        run.record = self._ledger.write(_with_result(run), "run.finished")
         self.forget(run)
 
 

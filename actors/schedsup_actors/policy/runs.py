@@ -3,7 +3,6 @@
 from enum import IntEnum, auto
 
 from schedsup_actors.jobs import EndState
-from schedsup_actors.records import Record
 
 FIRST_BACKOFF_S = 1.0
 MAX_BACKOFF_S = 300.0
@@ -48,10 +47,3 @@ def may_retry(state: EndState, attempts: int, retries: int, stopping: bool) -> b
 
 def backoff_s(attempts: int) -> float:
     return min(FIRST_BACKOFF_S * 2.0 ** min(attempts - 1, 32), MAX_BACKOFF_S)
-
-
-def failures_after(failures: int, record: Record) -> int:
-    """A run that somebody stopped says nothing about the job."""
-    if record.state == "completed":
-        return 0
-    return failures if record.error_code in ("cancelled", "shutdown") else failures + 1

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Protocol
 
-from schedsup_actors.records import Batch, Cursor, Item, Record, Snapshot
+from schedsup_actors.records import Batch, Cursor, Delivery, Item, Record, Snapshot
 
 SWEEP_ROWS = 1000
 
@@ -50,3 +50,6 @@ class Reader(Protocol):
 
     def items(self, kind: str, now_ms: int, key: str | None = None) -> list[Item]:
         """Those that have not expired."""
+
+    def deliveries(self, ids: Collection[int]) -> dict[int, list[Delivery]]:
+        """For those of these records that have any."""

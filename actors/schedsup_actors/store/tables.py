@@ -14,7 +14,17 @@ from typing import Any, Protocol, TypeVar
 from msgspec import DecodeError, msgpack
 
 from schedsup_actors.errors import StoreError
-from schedsup_actors.records import CONVERSATION, SPEND, Batch, Cursor, Item, Record, Snapshot
+from schedsup_actors.records import (
+    CONVERSATION,
+    DELIVERY,
+    SPEND,
+    Batch,
+    Cursor,
+    Delivery,
+    Item,
+    Record,
+    Snapshot,
+)
 from schedsup_actors.store import SWEEP_ROWS
 
 T = TypeVar("T")
@@ -60,6 +70,7 @@ _SWEEP = """DELETE FROM records WHERE id > ? AND id <= ? AND open = 0 AND (
 _encode = msgpack.Encoder().encode
 _RECORD = msgpack.Decoder(Record)
 _CURSOR = msgpack.Decoder(Cursor)
+_DELIVERY = msgpack.Decoder(Delivery)
 _MAX_ID = 2**63 - 1
 
 
@@ -170,6 +181,14 @@ class Tables(ABC):
             else:
                 rows = db.execute(f"{sql} AND key = ?", (kind, now_ms, key))
             return [Item(*row) for row in rows.fetchall()]
+
+    def deliveries(self, ids: Collection[int]) -> dict[int, list[Delivery]]:
+        with self.reading() as db:
+            any_kept = "SELECT 1 FROM items WHERE kind = ? LIMIT 1"
+            ids = ids if db.execute(any_kept, (DELIVERY,)).fetchall() else ()
+        sql = "SELECT body FROM items WHERE kind = ? AND key > ? AND key < ? ORDER BY key"
+        found = {n: self._select(_DELIVERY, sql, DELIVERY, f"{n} ", f"{n}!") for n in ids}
+        return {number: deliveries for number, deliveries in found.items() if deliveries}
 
     def _select(self, decoder: msgpack.Decoder[T], sql: str, *parameters: object) -> list[T]:
         with self.reading() as db:

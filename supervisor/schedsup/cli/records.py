@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from schedsup.cli.output import Cell, Column, Styled, print_table
 from schedsup.cli.times import local_and_utc, span, viewer_zone
+from schedsup.words import outcome_in_words
 from schedsup_actors.records import RecordView
 from schedsup_actors.timing import parse_instant
 
@@ -18,22 +19,6 @@ _COLUMNS = (
     Column("TICKET", optional=True),
     Column("LATE", optional=True),
 )
-_WORDS = {
-    "overlap": "its session was busy",
-    "coalesced": "a newer one took its place",
-    "missed": "its time was missed",
-    "catch_up": "its turn in a catch-up",
-    "max_running": "max_running was reached",
-    "workers": "every Python worker was busy",
-    "removed": "the schedule was removed",
-    "disabled": "the schedule was disabled",
-    "rescheduled": "the schedule's time was changed",
-    "precheck": "its precheck found nothing to do",
-    "budget": "its session's budget is spent",
-    "session_unavailable": "its session is gone",
-    "timeout": "timed out",
-    "shutdown": "schedsup was stopped",
-}
 _STYLES = {
     "completed": "green",
     "running": "cyan",
@@ -64,23 +49,4 @@ def _row(record: RecordView, zone: str) -> tuple[Cell, ...]:
 
 
 def result(record: RecordView) -> Styled:
-    outcome = record.state or record.disposition
-    times = f" {record.count:,} times" if record.count and record.count > 1 else ""
-    notes = (
-        _why(record),
-        f"{record.denials} denied" if record.denials else "",
-        "its conversation was lost" if record.conversation == "restarted" else "",
-    )
-    why = ", ".join(filter(None, notes))
-    return Styled(outcome + times + (f": {why}" if why else ""), _STYLES.get(outcome, ""))
-
-
-def _why(record: RecordView) -> str:
-    if record.state == "indeterminate":
-        return "its end was not seen"
-    if record.error_code == "exit" and record.exit_code is not None:
-        return f"exit code {record.exit_code}"
-    if record.state and record.error_code in ("precheck", "verify"):
-        return f"its {record.error_code} failed"
-    code = (record.error_code if record.state else record.reason) or ""
-    return _WORDS.get(code, code.replace("_", " "))
+    return Styled(outcome_in_words(record), _STYLES.get(record.state or record.disposition, ""))

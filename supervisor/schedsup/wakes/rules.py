@@ -141,6 +141,7 @@ def to_schedule(stored: SelfSchedule, host: Schedule | None, session: Session | 
         until_ms=stored.until_ms,
         host=stored.host,
         depth=stored.depth,
+        alerts=replace(host.alerts, ping=None) if host and host.alerts else None,
         guards=Guards(daily_runs=guards.daily_runs, daily_usd=guards.daily_usd) if guards else None,
     )
 

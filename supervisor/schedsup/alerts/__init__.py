@@ -1,0 +1,1 @@
+"""Notifications and pings: the outbox, and how each kind of URL is told."""

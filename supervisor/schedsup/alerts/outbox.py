@@ -1,0 +1,174 @@
+"""The outbox actor. It delivers what admission has committed, and no run ever waits for it."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Literal
+
+import trio
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from schedsup.alerts.sending import TIMEOUT_S, Failure
+from schedsup.errors import Unavailable
+from schedsup.reading import Reading
+from schedsup.tree import Tree
+from schedsup_actors.channels import Bell
+from schedsup_actors.clock import WallClock
+from schedsup_actors.log import Log
+from schedsup_actors.messages import Keep
+from schedsup_actors.policy.aftermath import OUTBOX, Notice
+from schedsup_actors.policy.budgets import DAY_MS
+from schedsup_actors.policy.runs import backoff_s
+from schedsup_actors.records import DELIVERY, Delivery, Fate, Item
+
+MAX_SENDERS = 16
+MAX_SENDERS_TO_ONE_URL = 2
+MAX_IN_LINE = 100  # for one schedule and URL; past it, the oldest is given up
+GIVE_UP_MS = DAY_MS
+MAX_ATTEMPT_S = 3 * TIMEOUT_S
+MAX_PARTING_S = 2 * TIMEOUT_S
+
+
+class _Line:
+    """One schedule's notices to one URL, which are told in order."""
+
+    def __init__(self) -> None:
+        self.notices: deque[Notice] = deque()
+        self.resting = False
+        self.news = Bell()
+
+
+class Outbox:
+    def __init__(
+        self,
+        tree: Tree,
+        reading: Reading,
+        send: Callable[[Notice], Failure | None],
+        wall: WallClock,
+        keep_ms: int,
+        log: Log,
+    ) -> None:
+        self._tree = tree
+        self._reading = reading
+        self._send = send
+        self._wall = wall
+        self._keep_ms = keep_ms
+        self._log = log
+        self._lines: dict[tuple[str, str], _Line] = {}
+        self._known: set[str] = set()
+        self._arrivals: deque[Notice] = deque()
+        self._news = Bell()
+        self._senders = trio.CapacityLimiter(MAX_SENDERS)
+        self._threads = trio.CapacityLimiter(math.inf)  # apart from the journal's
+        self._senders_to: dict[str, trio.CapacityLimiter] = {}
+
+    def post(self, items: Iterable[Item]) -> None:
+        """Take in whatever of these committed items is for the outbox."""
+        for item in items:
+            if item.kind == OUTBOX and item.body is not None and item.key not in self._known:
+                self._known.add(item.key)
+                self._arrivals.append(msgpack.decode(item.body, type=Notice))
+                self._news.ring()
+
+    def resume(self) -> None:
+        """Take in what an earlier start left. On this thread, so nothing is delivered meanwhile."""
+        self.post(self._reading.read_now(lambda reader: reader.items(OUTBOX, 0)))
+
+    async def flush(self) -> None:
+        """Before an exit, give all that is due one attempt. The next start has the rest."""
+        with trio.move_on_after(MAX_PARTING_S):
+            while self._arrivals or not all(line.resting for line in self._lines.values()):
+                await trio.sleep(0.01)
+
+    async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
+        async with trio.open_nursery() as nursery:
+            task_status.started()
+            while True:
+                await self._news.wait()
+                while self._arrivals:
+                    notice = self._arrivals.popleft()
+                    key = (notice.url.text, notice.record.schedule)
+                    if key not in self._lines:
+                        self._lines[key] = _Line()
+                        nursery.start_soon(self._serve, key, name="outbox line")
+                    self._lines[key].notices.append(notice)
+                    self._lines[key].resting = False
+                    self._lines[key].news.ring()
+                    await trio.lowlevel.checkpoint()
+
+    async def _serve(self, key: tuple[str, str]) -> None:
+        line = self._lines[key]
+        while line.notices:
+            notice = line.notices[0]
+            if _is_stale(notice, len(line.notices) - 1):
+                await self._settle(line.notices.popleft(), "abandoned", "superseded")
+            elif (rest_s := (notice.retry_ms - self._wall()) / 1000) > 0:
+                line.resting = True
+                with trio.move_on_after(min(rest_s, backoff_s(notice.attempts))) as rest:
+                    await line.news.wait()
+                line.resting = False
+                if rest.cancelled_caught:
+                    line.notices[0] = replace(notice, retry_ms=0)
+            elif retry := await self._attempt(notice):
+                line.notices[0] = retry
+            else:
+                line.notices.popleft()
+        del self._lines[key]
+
+    async def _attempt(self, notice: Notice) -> Notice | None:
+        """Returns it if it is to be tried again."""
+        failure = await self._send_in_turn(notice)
+        now_ms, attempts = int(self._wall()), notice.attempts + 1
+        notice = replace(
+            notice, attempts=attempts, retry_ms=now_ms + int(backoff_s(attempts) * 1e3)
+        )
+        if failure is None:
+            await self._settle(notice, "delivered", None)
+        elif failure.is_final or now_ms > notice.made_ms + GIVE_UP_MS:
+            await self._settle(notice, "abandoned", failure.error)
+        else:
+            await self._settle(notice, "retrying", failure.error)
+            return notice
+        return None
+
+    async def _send_in_turn(self, notice: Notice) -> Failure | None:
+        """A URL that hangs must not take every sender."""
+        url = notice.url.text
+        turn = self._senders_to.setdefault(url, trio.CapacityLimiter(MAX_SENDERS_TO_ONE_URL))
+        async with turn, self._senders:
+            with trio.move_on_after(MAX_ATTEMPT_S):
+                return await trio.to_thread.run_sync(
+                    self._send, notice, abandon_on_cancel=True, limiter=self._threads
+                )
+        return Failure("timeout")
+
+    async def _settle(self, notice: Notice, fate: Fate, error: str | None) -> None:
+        record = notice.record
+        kind: Literal["notify", "ping"] = "ping" if notice.is_ping else "notify"
+        delivery = Delivery(kind, notice.event, fate, notice.attempts, error)
+        expires_ms = int(self._wall()) + self._keep_ms
+        items = [notice.as_item() if fate == "retrying" else Item(OUTBOX, notice.key, None)]
+        if not notice.is_ping or error is not None or notice.attempts > 1:  # pings are many
+            key = f"{record.id} {notice.key}"
+            items.append(Item(DELIVERY, key, msgpack.encode(delivery), expires_ms))
+        with suppress(Unavailable):  # then the next start sends it again
+            await self._tree.ask(Keep(tuple(items)))
+        if fate != "retrying":
+            self._known.discard(notice.key)
+        say = {"delivered": self._log.info, "retrying": self._log.warning}.get(
+            fate, self._log.error
+        )
+        fields: dict[str, object] = {
+            "kind": kind,
+            "topic": notice.event,
+            "attempts": notice.attempts,
+        }
+        fields |= {"error": error} if error else {}
+        say(f"notify.{fate}", schedule=record.schedule, id=str(record.id), **fields)
+
+
+def _is_stale(notice: Notice, behind: int) -> bool:
+    """A ping says how things stand, so one that has failed gives way to a newer one."""
+    return behind >= MAX_IN_LINE or (notice.is_ping and notice.attempts > 0 and behind > 0)

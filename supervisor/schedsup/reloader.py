@@ -1,0 +1,135 @@
+"""Brings the catalog into line with the config: at the start, and each time that it changes."""
+
+from contextlib import suppress
+
+import trio
+
+from schedsup.catalog import Catalog, difference
+from schedsup.config import Config, ConfigError
+from schedsup.contract.book import Book
+from schedsup.contract.editor import Editor
+from schedsup.contract.imports import plan_imports
+from schedsup.contract.resource import Resource
+from schedsup.contract.schedules import to_schedule
+from schedsup.contract.sessions import SessionCatalog
+from schedsup.errors import SchedsupError
+from schedsup.project import Project
+from schedsup.reading import Reading
+from schedsup.tree import Tree
+from schedsup.watcher import Digests, Watcher
+from schedsup_actors.clock import WallClock
+from schedsup_actors.definitions import Schedule
+from schedsup_actors.log import Log
+
+
+class Reloader:
+    def __init__(
+        self,
+        project: Project,
+        catalog: Catalog,
+        tree: Tree,
+        editor: Editor,
+        reading: Reading,
+        wall: WallClock,
+        log: Log,
+    ) -> None:
+        self.lock = trio.Lock()
+        self._project = project
+        self._catalog = catalog
+        self._tree = tree
+        self._editor = editor
+        self._reading = reading
+        self._wall = wall
+        self._log = log
+        self._at_start = _fixed_settings(catalog.config)
+        self._watcher = Watcher(catalog.config.files)
+
+    async def watch(self, *, task_status: trio.TaskStatus[None]) -> None:
+        async def reload(settled: Digests) -> None:
+            with suppress(ConfigError, SchedsupError):  # logged; the last good one stays in force
+                await self.reload(settled)
+
+        task_status.started()
+        await self._watcher.watch(reload)
+
+    async def reload(self, settled: Digests | None = None) -> None:
+        """Apply only the difference. A bad config raises, and changes nothing."""
+        async with self.lock:
+            old = self._catalog.config
+            try:
+                new = await self._load()
+                if settled and any(new.files.get(p, seen) != seen for p, seen in settled.items()):
+                    self._watcher.judged = old.files  # it is being written again
+                    return
+                changed, removed = await trio.to_thread.run_sync(difference, old, new)
+                await self._check(old, new, changed)
+                imports = await self.plan_imports(new) if self._tree.engine else []
+            except (ConfigError, SchedsupError) as error:
+                self._log.error("config.rejected", error=str(error))
+                raise
+            await self._apply(old, new, changed, removed)
+            await self.store_imports(imports)
+            self._say_reloaded(old, new, changed, removed)
+
+    async def _load(self) -> Config:
+        try:
+            config = await trio.to_thread.run_sync(self._project.load, abandon_on_cancel=True)
+        except ConfigError as error:
+            self._watcher.judged = error.files
+            raise
+        self._watcher.judged = config.files
+        return config
+
+    async def _check(self, old: Config, new: Config, changed: list[Schedule]) -> None:
+        for schedule in changed:
+            self._catalog.check_name_is_free(schedule.name, schedule.origin)
+        if (new.contract_limits, new.sessions) != (old.contract_limits, old.sessions):
+            resources = list(self._catalog.book.resources.values())
+            await trio.to_thread.run_sync(_check_capacity, new, resources)
+
+    async def _apply(
+        self, old: Config, new: Config, changed: list[Schedule], removed: list[str]
+    ) -> None:
+        catalog = self._catalog
+        catalog.adopt(new)
+        resources = catalog.book.resources.values() if new.sessions != old.sessions else ()
+        rebound = [to_schedule(resource, catalog.sessions) for resource in resources]
+        await self._tree.edit([*changed, *rebound], removed)
+        await self._tree.edit([catalog.wake_schedule(wake) for wake in catalog.wakes.values()])
+
+    def _say_reloaded(
+        self, old: Config, new: Config, changed: list[Schedule], removed: list[str]
+    ) -> None:
+        added = sum(schedule.name not in old.schedules for schedule in changed)
+        counts = {"added": added, "changed": len(changed) - added, "removed": len(removed)}
+        settings = _fixed_settings(new)
+        if unapplied := [name for name in settings if settings[name] != self._at_start[name]]:
+            self._log.warning("config.reloaded", **counts, needs_restart=unapplied)
+        else:
+            self._log.info("config.reloaded", **counts)
+
+    async def plan_imports(self, config: Config) -> list[Resource]:
+        if not config.imports:
+            return []
+        disabled = set(await self._reading.read(lambda reader: reader.paused()))
+        sessions, now_ms = SessionCatalog(config.sessions.values()), int(self._wall())
+        return plan_imports(self._catalog.book, config.imports, disabled, sessions, now_ms)
+
+    async def store_imports(self, resources: list[Resource]) -> None:
+        await self._editor.store(resources)
+        for resource in resources:
+            say = self._log.warning if resource.revision else self._log.info  # it replaced one
+            say("resource.imported", schedule=resource.schedule_id, revision=resource.revision)
+
+
+def _fixed_settings(config: Config) -> dict[str, object]:
+    """Those that are read only at the start."""
+    return {
+        "limits": config.limits,
+        "server": config.server,
+        "kill_after": config.shutdown.kill_after_ms,
+    }
+
+
+def _check_capacity(config: Config, resources: list[Resource]) -> None:
+    Book(config.contract_limits, resources).check_capacity(SessionCatalog(config.sessions.values()))

@@ -1,0 +1,98 @@
+"""Alerts, to a real server."""
+
+import json
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from live import every_second, once, until
+
+
+class Receiver(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        self.server.heard.append((self.path, json.loads(body or "null")))
+        self.server.answering.wait()
+        self.send_response(self.server.status)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hook():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
+        server.heard, server.status, server.answering = [], 200, threading.Event()
+        server.answering.set()
+        server.url = f"http://127.0.0.1:{server.server_port}/s3cret"
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield server
+        server.answering.set()
+        server.shutdown()
+
+
+def test_a_tick_tells_of_a_failure_and_pings_before_it_exits(live, hook):
+    keys = {"notify": [hook.url], "ping": hook.url + "/ping?k=v", "prompt": "whispered"}
+    live.configure(once("job", command="cat; exit 3", **keys))
+    live.cli("tick")
+
+    [message] = [body for _, body in hook.heard if body]
+    assert (message["event"], message["schedule"], message["exit_code"]) == ("failure", "job", 3)
+    assert "exit code 3" in message["text"]
+    assert "whispered" not in json.dumps(message)
+    pings = [path for path, body in hook.heard if not body]
+    assert pings == ["/s3cret/ping/start?k=v", "/s3cret/ping/fail?k=v"]
+
+
+def test_a_failed_delivery_is_retried_across_a_crash_and_the_run_is_not(live, hook):
+    hook.status = 503
+    keys = {"notify": [hook.url], "notify_on": ["success"], "notify_output": True}
+    first = live.run(once("job", command="echo answer | tee -a ran", **keys))
+    first.expect("notify.retrying", error="http_503")
+    first.kill()
+    assert "a notification failed" in live.cli("history").stdout
+    hook.status = 200
+
+    second = live.start()
+    second.expect("notify.delivered")
+
+    assert hook.heard[-1][1]["output"] == "answer\n"
+    [record] = live.json("history")
+    [delivery] = record["deliveries"]
+    assert (record["state"], delivery["fate"]) == ("completed", "delivered")
+    assert delivery["attempts"] >= 2
+    assert live.lines("ran") == ["answer"]
+    assert "s3cret" not in first.stdout + first.stderr + second.stdout + json.dumps(record)
+
+
+def test_a_refusal_is_final(live, hook):
+    hook.status = 404
+    live.run(once("job", command="false", notify=[hook.url])).expect("notify.abandoned", attempts=1)
+
+
+def test_a_url_that_hangs_delays_no_run(live, hook):
+    hook.answering.clear()
+    live.run(every_second("job", command="true", ping=hook.url))
+    live.ended("job", nth=3)
+    assert len(hook.heard) == 1
+
+
+def test_another_scheme_goes_through_apprise(live, hook):
+    url = hook.url.replace("http:", "json:")
+    live.run(once("job", command="false", notify=[url])).expect("notify.delivered")
+    [(_, message)] = hook.heard
+    assert (message["title"], message["type"]) == ("schedsup: job", "failure")
+
+
+def test_a_program_that_logs_everything_is_not_shown_the_url(live, hook):
+    live.configure(once("job", command="false", notify=[hook.url, "json" + hook.url[4:]]))
+    program = (
+        "import logging, time, schedsup; logging.basicConfig(level=logging.DEBUG)\n"
+        "with schedsup.BackgroundScheduler('schedules.toml'): time.sleep(600)"
+    )
+    process = live.spawn(sys.executable, "-c", program)
+    until(lambda: process.stderr.count("notify.delivered") == 2)
+    assert "s3cret" not in process.stderr
