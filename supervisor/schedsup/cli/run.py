@@ -6,6 +6,7 @@ from typing import Literal
 import click
 
 from schedsup.cli.options import project_options, read_address
+from schedsup.pid1 import fork_if_pid1
 
 
 @click.command()
@@ -29,6 +30,8 @@ def run(
     log_format: Literal["json", "text"] | None,
 ) -> None:
     """Run the supervisor, in the foreground."""
+    fork_if_pid1()  # before the imports, so that the reaper stays small
+
     from schedsup.daemon import serve
     from schedsup.project import Project
     from schedsup_actors.timing import parse_duration
