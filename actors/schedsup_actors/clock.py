@@ -74,6 +74,7 @@ class Clock:
         held: bool,
     ) -> None:
         self.alarms = Alarms()
+        self.ticked_s = trio.current_time()
         self._wall = wall
         self._inbox = inbox
         self._admission = admission
@@ -113,7 +114,8 @@ class Clock:
 
     async def _tick(self) -> None:
         while True:
-            offset_ms = self._wall() - trio.current_time() * 1000
+            self.ticked_s = trio.current_time()
+            offset_ms = self._wall() - self.ticked_s * 1000
             with trio.CancelScope(deadline=self._deadline_s()) as self._sleep:
                 await trio.sleep_forever()
             now_ms = self._wall()

@@ -1,5 +1,6 @@
 """One start of the actors, from recovery to their stop. They live and die together."""
 
+import math
 import secrets
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
@@ -71,6 +72,10 @@ class Engine:
         return self._clock.alarms.next_ms() if self._clock else None
 
     @property
+    def clock_silent_s(self) -> float:
+        return trio.current_time() - self._clock.ticked_s if self._clock else math.inf
+
+    @property
     def has_timers(self) -> bool:
         return self._stance.timers
 
@@ -118,6 +123,7 @@ class Engine:
             wall,
             self._limits,
             log.lull,
+            log.tally.commit,
             sweeps=not self._stance.clock_held,
         )
         self._clock = Clock(wall, arms, self._requests, log, held=self._stance.clock_held)

@@ -11,6 +11,7 @@ from schedsup_actors.clock import WallClock
 from schedsup_actors.definitions import Limits
 from schedsup_actors.records import Batch
 from schedsup_actors.store import SWEEP_ROWS, Store
+from schedsup_actors.tally import Histogram
 
 T = TypeVar("T")
 
@@ -46,6 +47,7 @@ class Journal:
         wall: WallClock,
         limits: Limits,
         lull: Lull,
+        commit_times: Histogram,
         *,
         sweeps: bool,
     ) -> None:
@@ -56,6 +58,7 @@ class Journal:
         self._wall = wall
         self._limits = limits
         self._lull = lull
+        self._commit_times = commit_times
         self._sweeps = sweeps  # not by a held clock, which could age all history at a stroke
         self._debt = 0
         self._swept_s = trio.current_time()
@@ -69,8 +72,10 @@ class Journal:
             if commit is None:
                 await self.sweep()
                 continue
+            began_s = trio.current_time()
             await self._offload(self._store.commit, commit.batch, self._fence)
             commit.reply.give(None)
+            self._commit_times.add((trio.current_time() - began_s) * 1000)
             self._debt += SWEPT_PER_WRITE * (len(commit.batch.records) + len(commit.batch.items))
 
     def _next_sweep_s(self) -> float:

@@ -10,6 +10,7 @@ import trio
 from schedsup_actors.channels import Bell, Lull
 from schedsup_actors.messages import Event
 from schedsup_actors.records import Record, view
+from schedsup_actors.tally import Tally
 from schedsup_actors.timing import format_instant
 
 Level = Literal["info", "warning", "error"]
@@ -17,7 +18,10 @@ Fields = dict[str, Any]
 Sink = Callable[[Level, str, Fields], object]
 Line = tuple[Level, str, Fields]
 
+DROPPED = object()  # what a sink returns for a line that it had no room for
+
 SLICE = 100
+COUNTED_IN_A_SLICE = 2000
 MAX_WAITING_LINES = 1_000_000
 MAX_WAITING_CHARACTERS = 64_000_000
 MAX_DEFERRAL_S = 5.0
@@ -26,6 +30,7 @@ MAX_DEFERRAL_S = 5.0
 class Log:
     def __init__(self, sink: Sink, wall: Callable[[], float]) -> None:
         self.lull = Lull()
+        self.tally = Tally()
         self.dropped = 0
         self._sink = sink
         self._wall = wall
@@ -45,9 +50,12 @@ class Log:
         self._emit("error", event, fields)
 
     def _emit(self, level: Level, event: str, fields: Fields) -> None:
+        if event == "actor.restarted":
+            self.tally.restarts[fields["actor"]] += 1
         self._push(iter([(level, event, {"timestamp": self._timestamp(), **fields})]), 1, 0)
 
     def extend(self, events: list[Event]) -> None:
+        self.tally.put_by(events)
         outputs = [output.lines for _, _, output in events if output is not None]
         lines = len(events) - len(outputs) + sum(map(len, outputs))
         characters = sum(sum(map(len, output)) for output in outputs)
@@ -59,6 +67,8 @@ class Log:
     def _push(self, rendered: Iterator[Line], lines: int, characters: int) -> None:
         if self._is_fuller_than(1.0):
             self.dropped += lines
+            self.tally.lines_dropped += lines
+            self.tally.settle(COUNTED_IN_A_SLICE)  # or it would keep their output in memory
             return
         self._waiting.append((trio.current_time(), rendered, lines, characters))
         self._lines += lines
@@ -90,9 +100,11 @@ class Log:
         return 0.0 if overdue or self._is_fuller_than(0.5) else self.lull.in_s
 
     def _write_slice(self) -> None:
+        self.tally.settle(COUNTED_IN_A_SLICE)
         for _ in range(SLICE):
             if (line := next(self._waiting[0][1], None)) is not None:
-                self._sink(*line)
+                if self._sink(*line) is DROPPED:
+                    self.tally.lines_dropped += 1
                 continue
             _, _, lines, characters = self._waiting.popleft()
             self._lines -= lines

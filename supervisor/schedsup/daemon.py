@@ -6,6 +6,7 @@ import sys
 import trio
 
 from schedsup.logs import LogFormat, stream_sink
+from schedsup.monitoring.systemd import notifying_systemd
 from schedsup.owner import Owner
 from schedsup.project import Project
 from schedsup.signals import hold_reloads, obeying_signals
@@ -36,5 +37,5 @@ def _settle_memory() -> None:
 
 
 async def _supervise(owner: Owner, drain_ms: int | None) -> None:
-    async with obeying_signals(owner, drain_ms):
+    async with obeying_signals(owner, drain_ms), notifying_systemd(owner.monitor):
         await owner.run(_settle_memory)

@@ -11,6 +11,9 @@ from schedsup.config import ConfigError, read_narrowing
 from schedsup.contract.editor import Editor
 from schedsup.contract.resource import Edit, Resource
 from schedsup.errors import RequestError
+from schedsup.monitoring.health import Monitor
+from schedsup.monitoring.metrics import Metrics
+from schedsup.monitoring.verdict import Health
 from schedsup.project import Project
 from schedsup.reading import Reading
 from schedsup.service import Control
@@ -44,12 +47,16 @@ class LocalService(StateReader):
         editor: Editor,
         desk: Desk,
         reload: Callable[[], Awaitable[None]],
+        monitor: Monitor,
+        metrics: Metrics,
     ) -> None:
         super().__init__(project, lambda: catalog, reading, wall)
         self._tree = tree
         self._editor = editor
         self._desk = desk
         self._reload = reload
+        self._monitor = monitor
+        self._metrics = metrics
 
     def _has_timers(self) -> bool:
         return self._tree.engine is not None and self._tree.engine.has_timers
@@ -62,6 +69,12 @@ class LocalService(StateReader):
             return await super().status()
         status = await self._status(engine.next_wake_ms)
         return replace(status, supervisor="stopping" if stopping else "running", pid=os.getpid())
+
+    async def health(self) -> Health:
+        return await self._monitor.health()
+
+    async def metrics(self, *, trusted: bool) -> bytes:
+        return await self._metrics.scrape(trusted=trusted)
 
     async def control(self, name: str, control: Control) -> ScheduleView:
         schedule = self._catalog().get(name)

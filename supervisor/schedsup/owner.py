@@ -20,6 +20,8 @@ from schedsup.contract.resource import Resource
 from schedsup.contract.schedules import to_schedule
 from schedsup.errors import Unavailable, one_error
 from schedsup.local import LocalService
+from schedsup.monitoring.health import Monitor
+from schedsup.monitoring.metrics import Metrics
 from schedsup.ownership import Ownership, ownership
 from schedsup.project import Project
 from schedsup.reading import Reading
@@ -63,8 +65,19 @@ class Owner:
         self.reload = self._reloader.reload
         sender, keep_ms = partial(send, project.output_dir), config.limits.history_age_ms
         self._outbox = Outbox(self.tree, reading, sender, wall, keep_ms, self.log)
+        self.monitor = Monitor(self.tree)
+        self._metrics = Metrics(catalog, self.log.tally, reading)
         self.service = LocalService(
-            project, catalog, reading, wall, self.tree, self._editor, self._desk, self.reload
+            project,
+            catalog,
+            reading,
+            wall,
+            self.tree,
+            self._editor,
+            self._desk,
+            self.reload,
+            self.monitor,
+            self._metrics,
         )
         listen = (listen or config.server.listen) if daemon else None
         self._api = Api(project, config.server, self.service, self.log, listen)
@@ -79,6 +92,7 @@ class Owner:
         drain_ms = self.catalog.config.shutdown.drain_ms if drain_ms is None else drain_ms
         self.tree.stop(math.inf if drain_ms is None else drain_ms / 1000)
         self._waiting.cancel()
+        self.monitor.note_change()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -112,7 +126,11 @@ class Owner:
     async def run(self, on_started: Callable[[], object]) -> None:
         """`on_started` is called when timers are armed, or when it begins to stand by."""
         async with children(
-            [ChildSpec("log", self.log.run), ChildSpec("watcher", self._reloader.watch)]
+            [
+                ChildSpec("log", self.log.run),
+                ChildSpec("watcher", self._reloader.watch),
+                ChildSpec("tcp", self._api.run_tcp),
+            ]
         ):
             with ownership(self._project) as locks:
                 with self._waiting:
@@ -129,24 +147,38 @@ class Owner:
         if not locks.try_as_daemon():
             if not self._standby:
                 raise locks.refusal()
-            self.log.info("standby", state_dir=str(self._project.state_dir))
-            on_started()
-            await locks.wait_as_daemon()
+            await self._stand_by(locks, on_started)
+        await self._api.listen()
         await locks.wait_as_owner()
+
+    async def _stand_by(self, locks: Ownership, on_started: Callable[[], object]) -> None:
+        await self._api.listen_if_free()
+        self.monitor.enter("standby")
+        self.log.info("standby", **self._whereabouts())
+        on_started()
+        await locks.wait_as_daemon()
+        self.monitor.enter("starting")
+        await self._api.take_over_port()
 
     async def _serve(self, on_started: Callable[[], object]) -> None:
         project, catalog = self._project, self.catalog
         store = await trio.to_thread.run_sync(SqliteJournal.open, project.journal_path)
         with closing(store), closing(self._reading):
             self._reading.reuse_connections()
+            self._metrics.owner = True
             async with self._reloader.lock:
                 imports = await self._load_stored()
             world = real_world(project, catalog, store, self.log, self._wall, warm=self._daemon)
             world = replace(world, on_kept=self._outbox.post)
             armed = Bell()
+
+            def on_armed() -> None:
+                self.monitor.note_armed()
+                armed.ring()
+
             front = ChildSpec("front", partial(self._front, armed, imports, on_started))
             async with children([ChildSpec("outbox", self._outbox.run), front]):
-                await self.tree.run(world, armed.ring, self._outbox.flush)
+                await self.tree.run(world, on_armed, self._outbox.flush)
 
     async def _load_stored(self) -> list[Resource]:
         """Add the state's own schedules to the catalog. Returns the imports still to be stored."""
@@ -174,6 +206,7 @@ class Owner:
         async with trio.open_nursery() as nursery:
             await nursery.start(self._api.run)
             nursery.start_soon(self._desk.keep_clearing)
+            self.monitor.enter("running")
             on_started()
             while True:
                 self._say_ready()
@@ -193,7 +226,10 @@ class Owner:
         self.log.info(
             "ready",
             schedules=len(self.catalog.schedules),
-            state_dir=str(self._project.state_dir),
             pid=os.getpid(),
-            **({"listen": self._api.address} if self._api.address else {}),
+            **self._whereabouts(),
         )
+
+    def _whereabouts(self) -> dict[str, str]:
+        listen = {"listen": self._api.address} if self._api.address else {}
+        return {"state_dir": str(self._project.state_dir), **listen}

@@ -7,6 +7,7 @@ scheduler is not there to answer.
 from typing import Any, Literal, Protocol
 
 from schedsup.contract.resource import Edit, Resource, ResourceStatus
+from schedsup.monitoring.verdict import Health
 from schedsup.views import (
     Limitation,
     OutputChunk,
@@ -82,6 +83,12 @@ class Service(Protocol):
     async def cancel_self(self, token: str, name: str) -> None: ...
 
     # The supervisor itself.
+
+    async def health(self) -> Health:
+        """A supervisor that is absent, or does not answer in time, is unhealthy: no error."""
+
+    async def metrics(self, *, trusted: bool) -> bytes:
+        """Prometheus's text. It names schedules if `trusted`, or under `public_metrics`."""
 
     async def reload(self) -> None:
         """Apply what has changed in the config. A bad one changes nothing."""

@@ -11,6 +11,7 @@ from schedsup.contract.limits import capabilities
 from schedsup.contract.resource import PRIVATE, Resource, ResourceStatus
 from schedsup.contract.schedules import to_schedule, with_triggers
 from schedsup.errors import RequestError
+from schedsup.monitoring.verdict import NO_SUPERVISOR, Health
 from schedsup.project import Project
 from schedsup.reading import Reading
 from schedsup.views import OutputChunk, RecordView, ScheduleView, SessionView, StatusView
@@ -67,6 +68,9 @@ class StateReader:
             )
 
         return await self._read(query)
+
+    async def health(self) -> Health:
+        return NO_SUPERVISOR
 
     async def sessions(self) -> list[SessionView]:
         return [

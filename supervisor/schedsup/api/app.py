@@ -1,4 +1,4 @@
-"""The ASGI app for all that the bearer guards: authenticate, route, call, wrap the answer."""
+"""The ASGI app: authenticate, route, call, wrap the answer."""
 
 import hashlib
 import hmac
@@ -16,7 +16,7 @@ from schedsup.api import openapi, wire
 from schedsup.api.bodies import read_body
 from schedsup.api.routes import ROUTES, RUN_ROUTES, Call, Route
 from schedsup.contract.resource import Resource
-from schedsup.errors import RequestError, SchedsupError
+from schedsup.errors import RequestError, SchedsupError, Unavailable
 from schedsup.service import Service
 from schedsup_actors.log import Log
 from schedsup_actors.supervision import describe_crash, first_error
@@ -24,12 +24,17 @@ from schedsup_actors.supervision import describe_crash, first_error
 _DOCUMENT = Route("getOpenApi", "GET", openapi.PATH, "", openapi.serve, dict)
 _PATTERNS = [(compile_path(route.path)[0], route) for route in (*ROUTES, _DOCUMENT)]
 _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+_PUBLIC = ("/healthz", "/readyz", "/metrics")
+_PUBLIC_METHODS = ["GET", "HEAD"]
+_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
 class BearerApi:
+    """`tokens` is empty until this process serves the state, and is filled in then."""
+
     def __init__(self, service: Service, tokens: Sequence[str], instance_id: str, log: Log) -> None:
         self._service = service
-        self._digests = [_digest(token) for token in tokens]
+        self._tokens = tokens
         self._instance_id = instance_id
         self._log = log
 
@@ -47,6 +52,10 @@ class BearerApi:
         await response(scope, receive, send)
 
     async def _answer(self, request: HTTPConnection) -> Response:
+        if isinstance(request, Request) and _path(request) in _PUBLIC:
+            return await self._answer_anybody(request)
+        if not self._tokens:
+            raise Unavailable("this supervisor is starting, or standing by")
         token = await self._authenticate(request)
         if not isinstance(request, Request):
             raise RequestError("there is no WebSocket route", code="route_not_found")
@@ -61,12 +70,26 @@ class BearerApi:
         success = wire.Success(wire.API_VERSION, _id_of(request), self._instance_id, True, data)
         return _json(route.status, success, headers)
 
+    async def _answer_anybody(self, request: Request) -> Response:
+        if request.method not in _PUBLIC_METHODS:
+            raise RequestError("this route takes GET, HEAD", code="method_not_allowed")
+        path, headers = _path(request), _closing(request)
+        if path == "/metrics":
+            text = await self._service.metrics(trusted=self._accepts(_bearer(request)))
+            return Response(text, 200, _HEADERS | headers, _METRICS_TYPE)
+        health = await self._service.health()
+        is_well = health.healthy if path == "/healthz" else health.ready
+        return _json(200 if is_well else 503, health, headers)
+
+    def _accepts(self, token: str) -> bool:
+        given = _digest(token)
+        return sum(hmac.compare_digest(given, _digest(known)) for known in self._tokens) > 0
+
     async def _authenticate(self, request: HTTPConnection) -> str:
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        token = token.strip() if scheme.lower() == "bearer" else ""
+        token = _bearer(request)
         if _path(request).startswith(RUN_ROUTES):
             await self._service.self_schedules(token)  # refuses any but a live run's
-        elif not sum(hmac.compare_digest(_digest(token), digest) for digest in self._digests):
+        elif not self._accepts(token):
             raise RequestError("the bearer token is missing or wrong", code="unauthorized")
         return token
 
@@ -77,10 +100,15 @@ class BearerApi:
             headers["www-authenticate"] = "Bearer"
         if status == 405:
             headers["allow"] = ", ".join(_methods_at(_path(request)))
-        if status in (401, 404, 405, 408, 413) or error.code == "invalid_query":
+        if status in (401, 404, 405, 408, 413) or error.code == "invalid_query" or not self._tokens:
             headers |= _closing(request)
         failure = wire.Failure(wire.API_VERSION, _id_of(request), self._instance_id, False, problem)
         return _json(status, failure, headers)
+
+
+def _bearer(request: HTTPConnection) -> str:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
 
 
 def _digest(token: str) -> bytes:
@@ -115,6 +143,8 @@ def _find_route(request: Request) -> tuple[Route, str]:
 
 
 def _methods_at(path: str) -> list[str]:
+    if path in _PUBLIC:
+        return _PUBLIC_METHODS
     return sorted({route.method for pattern, route in _PATTERNS if pattern.match(path)})
 
 

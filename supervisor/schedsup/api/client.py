@@ -16,6 +16,7 @@ from schedsup.api.transports import Exchange, by_socket, by_url, unanswered
 from schedsup.contract.resource import Edit, Resource, ResourceStatus
 from schedsup.contract.validation import check_id
 from schedsup.errors import RequestError, SchedsupError, Unavailable
+from schedsup.monitoring.verdict import Health, judge
 from schedsup.project import Project
 from schedsup.service import Control
 from schedsup.views import (
@@ -32,6 +33,7 @@ from schedsup.views import (
 T = TypeVar("T")
 
 ANSWER_S = 120.0
+HEALTH_S = 8.0  # longer than the supervisor gives its probe
 
 _JSON = {"content-type": "application/json"}
 _EDITS = {
@@ -57,7 +59,7 @@ async def over_url(url: str, token: str) -> AsyncIterator["HttpService"]:
 class HttpService:
     def __init__(self, exchange: Exchange, token: str) -> None:
         self._exchange = exchange
-        self._headers = _bearer(token)
+        self._headers = _bearer(token) if token else {}
 
     async def _call(
         self,
@@ -79,6 +81,25 @@ class HttpService:
 
     async def status(self) -> StatusView:
         return await self._get(StatusView, "/v1/status")
+
+    async def health(self) -> Health:
+        try:
+            with trio.fail_after(HEALTH_S):
+                status, body = await self._exchange("GET", "/healthz", {}, b"")
+            return msgspec.json.decode(body, type=Health)
+        except trio.TooSlowError:
+            return judge("absent", f"the supervisor did not answer within {HEALTH_S:g} s")
+        except Unavailable as error:
+            return judge("absent", str(error))
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return judge("absent", f"the answer (HTTP {status}) is not a supervisor's")
+
+    async def metrics(self, *, trusted: bool) -> bytes:
+        with trio.move_on_after(ANSWER_S):
+            headers = self._headers if trusted else {}
+            status, body = await self._exchange("GET", "/metrics", headers, b"")
+            return body if status == 200 else _unwrap(bytes, status, body)
+        raise unanswered()
 
     async def sessions(self) -> list[SessionView]:
         return (await self._get(wire.Sessions, "/v1/session")).sessions

@@ -1,5 +1,6 @@
 """The API actor. It holds the sockets, and loads the HTTP stack only when there is a use for it."""
 
+import errno
 import os
 import socket
 import sys
@@ -23,8 +24,14 @@ if TYPE_CHECKING:
     from schedsup.config import Server as ServerSettings
 
 BACKLOG = 1024
+OWNERS_HEAD_START_S = 0.5  # started together, a standby must not get to the port first
+HANDOVER_S = 2.0
 
 Doors = dict[trio.SocketListener, list[str]]  # each listener, and the bearers that it accepts
+
+
+class PortTaken(SchedsupError):
+    pass
 
 
 class Api:
@@ -43,35 +50,77 @@ class Api:
         self._log = log
         self._listen = listen
         self._server: Server | None = None
+        self._tcp = ExitStack()
+        self._tcp_doors: Doors = {}
+        self._tcp_tokens: list[str] = []
+        self._listening = trio.Event()
+        self._accepting_tcp = trio.CancelScope()
+
+    async def run_tcp(self, *, task_status: trio.TaskStatus[None]) -> None:
+        """Apart from `run`, so that health checks are answered before the state is served."""
+        async with trio.open_nursery() as connections:
+            task_status.started()
+            try:
+                await self._listening.wait()
+                with self._accepting_tcp:
+                    await self._supervise(self._tcp_doors, connections)
+                await trio.sleep_forever()
+            finally:
+                await self._close()
+
+    async def listen_if_free(self) -> None:
+        """For a standby, whose port the owner has if they share a host."""
+        if self._listen and self._listen[1]:
+            await trio.sleep(OWNERS_HEAD_START_S)
+        with suppress(PortTaken):
+            await self.listen()
+
+    async def take_over_port(self) -> None:
+        """A killed owner may lose its lock a moment before its port."""
+        deadline_s = trio.current_time() + HANDOVER_S
+        while trio.current_time() < deadline_s:
+            with suppress(PortTaken):
+                return await self.listen()
+            await trio.sleep(0.05)
+        return await self.listen()
+
+    async def listen(self) -> None:
+        if self._listen and self.address is None:
+            tcp = self._tcp.enter_context(_bind_tcp(*self._listen))
+            self.address = _host_and_port(*tcp.getsockname()[:2])
+            self._tcp_doors[_listener(tcp, self._tcp)] = self._tcp_tokens
+            await self._load()
+            self._listening.set()
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
+        """Serve the state: on the socket, and on TCP if that is open."""
         with ExitStack() as held:
             doors = self._open(held)
-            if self._listen:
-                await self._load()
             task_status.started()
             async with trio.open_nursery() as connections:
                 try:
                     await self._supervise(doors, connections)
                 finally:
-                    held.close()  # so that newcomers are refused, not left waiting
-                    if self._server:
-                        await self._server.drain()
+                    held.close()
+                    await self._close()
+
+    async def _close(self) -> None:
+        self._accepting_tcp.cancel()
+        self._tcp.close()  # so that newcomers are refused, not left waiting
+        if self._server:
+            await self._server.drain()
 
     def _open(self, held: ExitStack) -> Doors:
         doors: Doors = {}
         try:
             token = bearer(self._project, self._settings.token_file)
-            if self._listen:
-                tcp = held.enter_context(_bind_tcp(*self._listen))
-                self.address = _host_and_port(*tcp.getsockname()[:2])
-                doors[_listener(tcp, held)] = [token]
             local_token = held.enter_context(_announced(self._project))
             if sys.platform != "win32":
                 unix = held.enter_context(_bound_unix(self._project))
                 doors[_listener(unix, held)] = [token, local_token]
         except OSError as error:
             raise self._project.unusable(error) from None
+        self._tcp_tokens.append(token)
         return doors
 
     async def _load(self) -> "Server":
@@ -121,7 +170,8 @@ def _bind_tcp(host: str, port: int) -> socket.socket:
         return socket.create_server((host, port), family=family)
     except (OSError, TypeError) as error:  # the latter for a host that IDNA cannot encode
         reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
-        raise SchedsupError(
+        is_taken = getattr(error, "errno", None) == errno.EADDRINUSE
+        raise (PortTaken if is_taken else SchedsupError)(
             f"cannot listen on {_host_and_port(host, port)}: {reason}", code="listen_failed"
         ) from None
 

@@ -7,6 +7,7 @@ import click
 from schedsup.cli.cancel import cancel
 from schedsup.cli.check import check
 from schedsup.cli.completion import completion
+from schedsup.cli.health import health
 from schedsup.cli.history import history
 from schedsup.cli.init import init
 from schedsup.cli.install import install_tick, uninstall_tick
@@ -64,6 +65,7 @@ def _report(error: BaseException) -> int | None:
         cancel,
         check,
         completion,
+        health,
         history,
         init,
         install_tick,

@@ -1,0 +1,1 @@
+"""Health checks, Prometheus metrics, and what systemd is told."""

@@ -1,0 +1,122 @@
+"""Gathers what a scrape shows. Nothing here runs until somebody scrapes."""
+
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+import trio
+
+from schedsup.catalog import Catalog
+from schedsup.reading import Reading
+from schedsup_actors.policy.aftermath import OUTBOX
+from schedsup_actors.store import Reader
+from schedsup_actors.tally import Histogram, Tally, success_ms
+
+MAX_LABELLED = 1000
+_FIRST_PAGE, _PAGE = 4, 500  # the last success is nearly always among the newest records
+
+
+class Buckets(NamedTuple):
+    bounds_ms: tuple[float, ...]
+    counts: tuple[int, ...]
+    sum_ms: float
+
+
+class Backlog(NamedTuple):
+    running: int = 0
+    queued: int = 0
+    notices: int = 0
+
+
+class Figures(NamedTuple):
+    """A copy, since it is rendered on a thread."""
+
+    decisions: dict[tuple[str, str | None], int]
+    runs: dict[str | None, int]
+    restarts: dict[str, int]
+    lines_dropped: int
+    lateness: Buckets
+    duration: Buckets
+    commit: Buckets
+    backlog: Backlog
+    schedules: int
+    unlabelled: int
+    owner: bool
+    success_ms: dict[str, int]
+
+
+class Metrics:
+    def __init__(self, catalog: Catalog, tally: Tally, reading: Reading) -> None:
+        self.owner = False  # only then may the journal be read
+        self._catalog = catalog
+        self._tally = tally
+        self._reading = reading
+        self._public = catalog.config.server.public_metrics
+        self._scraping = trio.Lock()
+        self._looked_up: set[str] = set()
+        tally.schedules = catalog.schedules
+
+    async def scrape(self, *, trusted: bool) -> bytes:
+        async with self._scraping:
+            named = self.owner and (trusted or self._public)
+            if named:
+                await self._follow_successes()
+            backlog = await self._reading.read(_backlog) if self.owner else Backlog()
+            return await trio.to_thread.run_sync(_render, self._figures(backlog, named))
+
+    async def _follow_successes(self) -> None:
+        """The tally follows a name from now on, and the journal tells of its past."""
+        tally, names = self._tally, list(islice(self._catalog.schedules, MAX_LABELLED))
+        tally.success_ms = {name: tally.success_ms.get(name) for name in names}
+        if new := [name for name in names if name not in self._looked_up]:
+            for name, at_ms in (await self._reading.read(partial(_successes, new))).items():
+                tally.note_success(name, at_ms)
+        self._looked_up = set(names)
+
+    def _figures(self, backlog: Backlog, named: bool) -> Figures:
+        tally, schedules = self._tally, len(self._catalog.schedules)
+        tally.settle()
+        return Figures(
+            dict(tally.decisions),
+            dict(tally.runs),
+            dict(tally.restarts),
+            tally.lines_dropped,
+            _copy(tally.lateness),
+            _copy(tally.duration),
+            _copy(tally.commit),
+            backlog,
+            schedules,
+            max(0, schedules - MAX_LABELLED),
+            self.owner,
+            {name: ms for name, ms in tally.success_ms.items() if named and ms is not None},
+        )
+
+
+def _copy(histogram: Histogram) -> Buckets:
+    return Buckets(histogram.bounds_ms, tuple(histogram.counts), histogram.sum_ms)
+
+
+def _backlog(reader: Reader) -> Backlog:
+    return Backlog(*reader.count_open(), len(reader.items(OUTBOX, 0)))
+
+
+def _successes(names: list[str], reader: Reader) -> dict[str, int]:
+    found = {name: _last_success_ms(reader, name) for name in names}
+    return {name: at_ms for name, at_ms in found.items() if at_ms is not None}
+
+
+def _last_success_ms(reader: Reader, name: str) -> int | None:
+    """0 if its history has runs that ended and no success; None if it has no such run."""
+    found, page = None, reader.history(name, _FIRST_PAGE)
+    while page:
+        for record in page:
+            if record.state not in (None, "running") and (found := success_ms(record)):
+                return found
+        page = reader.history(name, _PAGE, page[-1].id)
+    return found
+
+
+def _render(figures: Figures) -> bytes:
+    from schedsup.monitoring.exposition import render
+
+    return render(figures)
