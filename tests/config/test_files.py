@@ -186,7 +186,7 @@ def test_paths_start_beside_a_symlinked_config_and_not_its_target(tmp_path):
     (tmp_path / "s.toml").symlink_to("..data/s.toml")
     (tmp_path / "p.md").write_bytes(b"\xef\xbb\xbfHello\r\n")
     config = load_config(tmp_path / "s.toml", {"TZ": "UTC"})
-    assert config.files == (tmp_path / "s.toml", tmp_path / "p.md")
+    assert list(config.files) == [tmp_path / "s.toml", tmp_path / "p.md"]
     assert config.schedules["a"].job.prompt == Secret("Hello\n")
 
 

@@ -99,6 +99,7 @@ FLAGS = {
     "cwd": Flag("FOLDER", "Where it runs; by default the config's folder.", _path),
     "env": Flag("NAME=VALUE", "A variable. May be repeated.", _pairs, repeats=True),
     "env_file": Flag("FILE", "A file of variables.", _path),
+    "user": Flag("USER", "Who it runs as, if schedsup runs as root."),
     "mode": Flag("MODE", "read-only, ask, auto or yolo."),
     "scope": Flag(
         "KEY=VALUE", "Limit tools, paths, hosts, calls or until. May be repeated.", _scope, True
@@ -120,6 +121,9 @@ FLAGS = {
     "retries": Flag("N", "Repeat a failed run up to N times.", _count),
     "precheck": Flag("LINE", "A command whose exit 1 skips the run."),
     "verify": Flag("LINE", "A command that must succeed after the run."),
+    "notify": Flag("URL", "Where alerts go; ${NAME} is expanded. May be repeated.", list, True),
+    "notify_on": Flag("TOPICS", "Of success, failure, indeterminate, missed and recovery."),
+    "ping": Flag("URL", "A Healthchecks-style URL, told of each start and end."),
     "pause_after_failures": Flag("N", "Disable it after N failures in a row.", _count),
     "daily_runs": Flag("N", "The most runs in any 24 hours.", _count),
     "daily_usd": Flag("AMOUNT", "Skip runs once this was spent in 24 hours.", _amount),
@@ -149,6 +153,7 @@ def _entry_options(function: Callback) -> Callback:
 @click.option(
     "--schedule-self/--no-schedule-self", default=None, help="Let its runs schedule further runs."
 )
+@click.option("--notify-output/--no-notify-output", default=None, help="Add output to alerts.")
 @click.option("--enabled/--disabled", default=None, help="Whether it runs; by default it does.")
 @json_option
 @project_options
@@ -171,7 +176,8 @@ def add(
         raise click.UsageError("there are words left over: put a value with spaces in quotes")
     path = find_config(config) or Path(DEFAULT_NAMES[0]).absolute()
     project, name = Project.at(path, state_dir), name.strip()
-    given = (key for key in (*FLAGS, "schedule_self", "enabled") if flags[key] is not None)
+    switches = ("schedule_self", "notify_output", "enabled")
+    given = (key for key in (*FLAGS, *switches) if flags[key] is not None)
     keys = {key: _seen_from(path.parent, flags[key]) for key in given}
     _check_owner(project)
     add_entry(path, {"name": name, **keys}, lambda: _check_name_is_free(project, name))

@@ -10,7 +10,7 @@ from msgspec import Struct
 from schedsup.cli.output import Cell, Column, Styled, print_table, say, say_wrapped
 from schedsup.cli.preview import instant_json
 from schedsup.cli.times import local_and_utc, now_ms
-from schedsup.config import Config
+from schedsup.config import Config, users
 from schedsup_actors import timing
 from schedsup_actors.definitions import Schedule
 from schedsup_actors.jobs import Agent, Job, Mode, Place, Scope
@@ -47,7 +47,7 @@ class Review(Struct, gc=False):
 def review(config: Config) -> list[Review]:
     after_ms = now_ms()
     outlook, is_folder = cache(_outlook), cache(lambda cwd: Path(cwd).is_dir())
-    is_on_path = cache(_is_on_path)
+    is_on_path, obstacle = cache(_is_on_path), cache(users.obstacle)
     session_names = {session.id: name for name, session in config.sessions.items()}
 
     def one(schedule: Schedule) -> Review:
@@ -58,6 +58,8 @@ def review(config: Config) -> list[Review]:
         agent = job.runner.cli if isinstance(job.runner, Agent) else None
         if not is_folder(cwd := job.place.cwd):
             notes += (f"The folder {cwd} is missing, so a run would fail.",)
+        if job.place.user and (why := obstacle(job.place.user)):
+            notes += (f"{why}, so a run would fail.",)
         if agent and not is_on_path(agent, job.place):
             notes += (f"{agent} is not on PATH, so a run would fail.",)
         if job.prompt and not agent:

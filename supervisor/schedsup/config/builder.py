@@ -120,6 +120,9 @@ class Builder:
             enabled=keys.get("enabled", True),
             origin=origin,
             guards=self._grants.guards(job, table, keys, session),
+            alerts=self._runners.alerts(
+                table, keys, lambda: self._runners.variables(session_table or table)
+            ),
         )
 
     def _require(self, table: Table, key: str, example: str) -> None:

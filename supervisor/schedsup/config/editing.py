@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
-from schedsup.config.files import decode, read_bytes
-from schedsup.config.loader import MAX_CONFIG_BYTES, build_entry, load_config, parse_config
+from schedsup.config.files import MAX_CONFIG_BYTES, decode, read_bytes
+from schedsup.config.loader import build_entry, load_config, parse_config
 from schedsup.config.problems import ConfigError, Invalid, Problem
 from schedsup.config.rewriting import replace_file, sole_writer
 from schedsup.config.splicing import with_entry, without_entry

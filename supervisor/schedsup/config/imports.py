@@ -7,7 +7,7 @@ from typing import Any
 from schedsup.config.problems import Invalid, Report
 from schedsup.config.scalars import with_types
 from schedsup.contract.book import Book
-from schedsup.contract.documents import TYPED_KEYS, prompt_path, read_document, with_prompt_file
+from schedsup.contract.documents import TYPED_KEYS, read_document, with_prompt_file
 from schedsup.contract.fields import invalid, is_identifier
 from schedsup.contract.limits import ContractLimits
 from schedsup.contract.resource import Edit
@@ -29,7 +29,6 @@ class Importer:
     ) -> None:
         self.defaults: dict[str, Any] = {}
         self.definitions: list[Definition] = []
-        self.files: list[Path] = []
         self._book = Book(limits)
         self._sessions = SessionCatalog(sessions)
         self._entries = entries
@@ -42,7 +41,6 @@ class Importer:
             self._report.add(("schedules", "defaults"), "[schedules]", None, Invalid(str(error)))
 
     def read(self, path: Path) -> None:
-        self.files.append(path)
         try:
             bodies = _bodies(read_document(path, private=False), path)
         except RequestError as error:
@@ -57,8 +55,6 @@ class Importer:
                     break  # the rest would say the same
 
     def _add(self, body: object, folder: Path) -> None:
-        if prompt_file := prompt_path(body, folder):
-            self.files.append(prompt_file)
         body = with_prompt_file(body, folder)
         definition = read_definition(body, self._book.limits, self.defaults)
         schedule_id = definition["scheduleId"]

@@ -6,12 +6,11 @@ from typing import Any, get_args
 
 from msgspec import Struct
 
-from schedsup.config import caveats, functions, values
+from schedsup.config import alerts, caveats, functions, values
 from schedsup.config.problems import Address, Invalid, Report, nearest
 from schedsup.config.values import Reader
 from schedsup.contract.limits import ContractLimits, highest
 from schedsup_actors.definitions import Overlap
-from schedsup_actors.jobs import Secret
 from schedsup_actors.policy.authority import ENFORCED, MODES
 
 # These stand on a session, or on an entry that has a private one.
@@ -19,11 +18,12 @@ PLACE_KEYS: dict[str, Reader] = {
     "cwd": values.path,
     "env": values.pairs(r"[A-Za-z_][A-Za-z0-9_.-]*", '{ NAME = "value" }'),
     "env_file": values.path,
+    "user": values.user,
 }
 RUNNER_KEYS: dict[str, Reader] = {
     "command": values.command,
     "python": functions.function,
-    "url": lambda value: Secret(values.word(value)),
+    "url": values.secret,
     "agent": values.choice(*ENFORCED),
 }
 GRANT_KEYS: dict[str, Reader] = {
@@ -65,6 +65,10 @@ DEFAULT_KEYS: dict[str, Reader] = {
     "precheck": values.or_none(values.command),
     "verify": values.or_none(values.command),
     "pause_after_failures": values.or_none(values.integer(1)),
+    "notify": alerts.urls,
+    "notify_on": alerts.topics,
+    "notify_output": values.flag,
+    "ping": values.or_none(values.secret),
     "args": functions.args,
     "kwargs": functions.kwargs,
     **_COMMON_KEYS,
@@ -94,6 +98,10 @@ CONTRACT_LIMITS: Settings = {
 SERVER: Settings = {
     "listen": ("listen", values.address),
     "token_file": ("token_file", values.path),
+    "public_metrics": ("public_metrics", values.flag),
+    "dashboard_token_file": ("dashboard_token_file", values.path),
+    "public_origin": ("public_origin", values.origin),
+    "dashboard_shows_output": ("dashboard_shows_output", values.flag),
 }
 SCHEDULES: Settings = {
     "defaults": ("defaults", values.table),

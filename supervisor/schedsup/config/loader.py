@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from schedsup.config import keys, values
 from schedsup.config.builder import Basis, Builder
-from schedsup.config.files import MIB, read_text
+from schedsup.config.files import MAX_CONFIG_BYTES, read_text, recording
 from schedsup.config.keys import Settings, read_table
 from schedsup.config.problems import Invalid, Lines, Report
 from schedsup.config.slips import explain_slip
@@ -20,7 +20,6 @@ from schedsup_actors.definitions import Limits, Origin, Schedule, Session, Shutd
 from schedsup_actors.timing import When
 
 DEFAULT_NAMES = ("schedules.toml", "schedsup.yaml")
-MAX_CONFIG_BYTES = 128 * MIB
 
 _SECTIONS: dict[str, values.Reader] = dict.fromkeys(
     ("defaults", "sessions", "entries", "limits", "shutdown", "server", "schedules"),
@@ -33,6 +32,10 @@ class Server(Struct, frozen=True):
 
     listen: tuple[str, int] | None = None  # host and port
     token_file: Path | None = None
+    public_metrics: bool = False
+    dashboard_token_file: Path | None = None
+    public_origin: str | None = None  # as a browser writes it in Origin
+    dashboard_shows_output: bool = False
 
 
 class Config(Struct, frozen=True):
@@ -44,7 +47,7 @@ class Config(Struct, frozen=True):
     sessions: dict[str, Session]  # by name
     limits: Limits
     shutdown: Shutdown
-    files: tuple[Path, ...]  # every file that was read
+    files: dict[Path, bytes]  # every file that was read, with the digest of what was parsed
     basis: Basis
     server: Server
     contract_limits: ContractLimits
@@ -65,13 +68,14 @@ def load_config(
     """Read a file, or `text` in its place, or raise ConfigError with all that is wrong with it."""
     path = path.absolute()  # not resolved: a ConfigMap's link leads to a folder that is replaced
     report = Report(path)
-    try:
-        document, find_lines = parse_config(path, text)
-    except Invalid as fault:
-        report.add((), None, None, fault)
-        document, find_lines = None, dict
+    with recording() as report.files:
+        try:
+            document, find_lines = parse_config(path, text)
+        except Invalid as fault:
+            report.add((), None, None, fault)
+            document, find_lines = None, dict
+        config = _build(document, path, path.parent, environ, report)
     # Raised out here, the error has no parser's exception, and so no text, as its context.
-    config = _build(document, path, path.parent, environ, report)
     report.check(find_lines)
     return config
 
@@ -79,7 +83,8 @@ def load_config(
 def empty_config(folder: Path, environ: Mapping[str, str] = os.environ) -> Config:
     """The config of a program that has no file. The environment's settings still apply."""
     report = Report()
-    config = _build(None, None, folder.absolute(), environ, report)
+    with recording() as report.files:
+        config = _build(None, None, folder.absolute(), environ, report)
     report.check()
     return config
 
@@ -134,7 +139,7 @@ def _build(
     builder = Builder(basis, report)
     sessions = _sessions(sections.get("sessions"), builder, report)
     schedules = _schedules(sections.get("entries"), limits.max_entries, builder, report)
-    files = tuple(dict.fromkeys([path, *builder.sources.files])) if path else ()
+    files = report.files  # the imports are yet to join them
     server = _server(sections, builder.sources, environ, report)
     config = Config(
         path, folder, schedules, sessions, limits, shutdown, files, basis, server, contract_limits
@@ -175,12 +180,7 @@ def _with_imports(
     importer.set_defaults(found.get("defaults", {}))
     for path in dict.fromkeys(map(sources.resolve, found.get("imports", ()))):
         importer.read(path)
-    return replace(
-        config,
-        files=tuple(dict.fromkeys([*config.files, *importer.files])),
-        resource_defaults=importer.defaults,
-        imports=tuple(importer.definitions),
-    )
+    return replace(config, resource_defaults=importer.defaults, imports=tuple(importer.definitions))
 
 
 def _settings(

@@ -29,10 +29,11 @@ class Problem(Struct, frozen=True, kw_only=True):
 
 
 class ConfigError(Exception):
-    """A config cannot be used. `problems` has every reason."""
+    """A config cannot be used. `problems` has every reason, and `files` is as in `Config`."""
 
-    def __init__(self, problems: Iterable[Problem]) -> None:
+    def __init__(self, problems: Iterable[Problem], files: Mapping[Path, bytes] = {}) -> None:
         self.problems = tuple(problems)
+        self.files = dict(files)
         super().__init__(self.problems)
 
     def __str__(self) -> str:
@@ -52,6 +53,7 @@ class Report:
 
     def __init__(self, file: Path | None = None) -> None:
         self._file = str(file) if file else None
+        self.files: dict[Path, bytes] = {}
         self._found: dict[tuple[Address, Problem], None] = {}  # an ordered set
 
     def add(self, address: Address, entry: str | None, field: str | None, fault: Invalid) -> None:
@@ -74,7 +76,7 @@ class Report:
         if self._found:
             lines = find_lines()
             problems = [_with_line(problem, address, lines) for address, problem in self._found]
-            raise ConfigError(sorted(problems, key=lambda problem: problem.line or 0))
+            raise ConfigError(sorted(problems, key=lambda problem: problem.line or 0), self.files)
 
 
 def _with_line(problem: Problem, address: Address, lines: Lines) -> Problem:

@@ -4,14 +4,18 @@ import pickle
 from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache
 from typing import Any, TypeVar, cast
-from urllib.parse import urlsplit
 
+from schedsup.config import values
+from schedsup.config.alerts import check_notify_url
 from schedsup.config.keys import PLACE_KEYS, RUNNER_KEYS, Table
 from schedsup.config.problems import Invalid, Report
 from schedsup.config.sources import Sources
+from schedsup_actors.definitions import Alerts
 from schedsup_actors.jobs import Agent, Command, Place, Python, Runner, Secret, Url
 
 T = TypeVar("T")
+
+_USUAL_TOPICS = Alerts().on
 
 
 def shared(value: T) -> T:
@@ -74,13 +78,39 @@ class Runners:
         pickled = self.attempt(table, "args" if args else "kwargs", _pickle, args, kwargs)
         return shared(Python(runner.target, runner.path, pickled or b""))
 
+    def alerts(
+        self, table: Table, keys: Mapping[str, Any], variables: Callable[[], Mapping[str, str]]
+    ) -> Alerts | None:
+        if not keys.get("notify") and not keys.get("ping"):
+            return None
+        known = variables()
+
+        def url(key: str, template: Secret, check: Callable[[str], None], which: str) -> Secret:
+            text = ""
+            try:
+                check(text := self._sources.expand(template, known).strip())
+            except Invalid as fault:
+                fault = Invalid(which + fault.message, fault.fix)
+                self.holder(table, key).fault(self._report, key, fault)
+            return Secret(text)
+
+        templates = keys.get("notify", ())
+        notify = dict.fromkeys(
+            url("notify", template, check_notify_url, f"URL {number} " * (len(templates) > 1))
+            for number, template in enumerate(templates, 1)
+        )
+        ping = keys.get("ping") and url("ping", keys["ping"], values.check_http_url, "")
+        topics, output = keys.get("notify_on", _USUAL_TOPICS), keys.get("notify_output", False)
+        return shared(Alerts(tuple(notify), topics, output, ping))
+
     def _place(self, table: Table) -> Place:
         cwd = self._sources.resolve(self.holder(table, "cwd").values.get("cwd", "."))
-        variables = self._variables(table)
+        variables = self.variables(table)
         env = variables | self._expand(table, "env", variables)
-        return shared(Place(str(cwd), tuple(sorted(env.items()))))
+        user = self.holder(table, "user").values.get("user")
+        return shared(Place(str(cwd), tuple(sorted(env.items())), user))
 
-    def _variables(self, table: Table) -> dict[str, str]:
+    def variables(self, table: Table) -> dict[str, str]:
         holder = self.holder(table, "env_file")
         if name := holder.values.get("env_file"):
             return self.attempt(holder, "env_file", self._sources.env_file, name) or {}
@@ -100,10 +130,10 @@ class Runners:
         }
 
     def _url(self, table: Table, holder: Table) -> Url:
-        variables = self._variables(table)
+        variables = self.variables(table)
         url = self.attempt(holder, "url", self._sources.expand, holder.values["url"], variables)
         if url is not None:
-            self.attempt(holder, "url", _check_url, url)
+            self.attempt(holder, "url", values.check_http_url, url)
         headers = {k: v.strip() for k, v in self._expand(table, "headers", variables).items()}
         self.attempt(self.holder(table, "headers"), "headers", _check_headers, headers)
         pairs = tuple((name, Secret(value)) for name, value in sorted(headers.items()))
@@ -118,16 +148,6 @@ def _pickle(args: tuple[object, ...], kwargs: dict[str, object]) -> bytes:
             f"cannot be pickled for the worker process ({type(error).__name__})",
             "pass plain data, and open files and connections inside the function",
         ) from None
-
-
-def _check_url(url: str) -> None:
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or not url.isprintable():
-        raise Invalid("is not an http or https URL", 'write it as "https://host/path"')
 
 
 def _check_headers(headers: Mapping[str, str]) -> None:

@@ -25,10 +25,6 @@ class Sources:
         self._prompts: dict[str, Secret] = {}
         self._env_files: dict[str, dict[str, str]] = {}
 
-    @property
-    def files(self) -> list[Path]:
-        return [self.resolve(name) for name in (*self._prompts, *self._env_files)]
-
     @cached_property
     def zone(self) -> str:
         return host_zone(self._environ)

@@ -12,6 +12,7 @@ from decimal import Decimal
 from functools import lru_cache
 from os import PathLike, fspath, pathsep
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -27,7 +28,9 @@ MAX_DURATION_MS = 100 * 366 * 86_400_000
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}")
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,6})?) *(?:([kmgt])(i?))?b?")
 _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+(?:%[\w.-]+)?)\]|([\w.-]*)):([0-9]{1,5})", re.ASCII)
-_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_ORIGIN = re.compile(r"(https?)://([a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?/?")
+_FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True)
+_FLAGS |= dict.fromkeys(("false", "no", "off", "0"), False)
 _KINDS: dict[type | tuple[type, ...], str] = {
     bool: "true or false",
     (int, float): "a number",
@@ -63,6 +66,36 @@ def text(value: object) -> str:
 
 def word(value: object) -> str:
     return text(value).strip()
+
+
+def secret(value: object) -> Secret:
+    return Secret(word(value))
+
+
+def user(value: object) -> str:
+    if not re.fullmatch(r"\w[\w.@$-]{0,255}", result := word(argument(value))):
+        raise Invalid("is not a user's name or number", 'write it as "www-data" or 1000')
+    return result
+
+
+def check_http_url(url: str) -> None:
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or not url.isprintable():
+        raise Invalid("is not an http or https URL", 'write it as "https://host/path"')
+
+
+def origin(value: object) -> str:
+    """As a browser writes it: in lower case, and without its scheme's usual port."""
+    match = _ORIGIN.fullmatch(word(value).lower())
+    if not match or not 0 < int(match[3] or 1) <= 65535:
+        raise Invalid("must be an origin", 'write it as "https://host", in ASCII, with no path')
+    usual = 443 if match[1] == "https" else 80
+    port = int(match[3] or usual)
+    return f"{match[1]}://{match[2]}" + ("" if port == usual else f":{port}")
 
 
 def path(value: object) -> str:
