@@ -90,6 +90,15 @@ def test_no_route_but_those_for_content_gives_a_prompt_away(served):
     assert [text for text in seen if MARKER in text] == []
 
 
+def test_the_public_routes_give_no_prompt_away_and_no_name_without_the_bearer(served):
+    api = start(served)
+    for path in ("/healthz", "/readyz", "/metrics"):
+        public = api.http.get(api.url + path).raise_for_status().text
+        trusted = api.http.get(api.url + path, headers=api.bearer).raise_for_status().text
+        assert MARKER not in public + trusted
+        assert ("in-many" in public, "in-many" in trusted) == (False, path == "/metrics")
+
+
 def test_no_command_but_those_that_print_output_gives_a_prompt_away(served):
     api, live = start(served), served.live
 
