@@ -75,7 +75,7 @@ def test_no_route_but_those_for_content_gives_a_prompt_away(served):
     for route in sorted(ROUTES, key=lambda route: route.method == "DELETE"):
         for name in ("asked", "in-broken", "in-many", "nobody"):
             etag = api.send("GET", f"/v1/schedule/{name}").headers.get("etag")
-            path = route.path.format(id=name, ticket=ticket)
+            path = route.path.format(id=name, name=name, ticket=ticket)
             for key in ("same", "same", None):
                 headers = {"if_match": etag, "idempotency_key": key}
                 response = api.send(route.method, path, api.body(prompt=PROMPT), **headers)
