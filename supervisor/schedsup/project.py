@@ -4,12 +4,13 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from schedsup.config import DEFAULT_NAMES, Config, empty_config, find_config, load_config
+from schedsup.config import DEFAULT_NAMES, Config, empty_config, find_config, load_config, values
 from schedsup.config.problems import Invalid, Report
 from schedsup.errors import StoreError
 from schedsup_actors.store.files import make_private_folder, private_opener
 
 STATE_FOLDER = ".schedsup"
+SYSTEM_CRONTAB = "SCHEDSUP_SYSTEM_CRONTAB"
 
 PathLike = str | os.PathLike[str]
 
@@ -17,6 +18,7 @@ PathLike = str | os.PathLike[str]
 class Project(NamedTuple):
     config_path: Path | None
     state_dir: Path
+    system_crontab: bool = False  # its lines have a user column
 
     @classmethod
     def locate(cls, config: PathLike | None, state_dir: PathLike | None) -> "Project":
@@ -28,7 +30,7 @@ class Project(NamedTuple):
         path = None if config is None else Path(config).expanduser().absolute()
         default = (path.parent if path else Path()) / STATE_FOLDER
         state_dir = state_dir or os.environ.get("SCHEDSUP_STATE_DIR") or default
-        return cls(path, Path(state_dir).expanduser().absolute())
+        return cls(path, Path(state_dir).expanduser().absolute(), _is_system_crontab())
 
     @property
     def journal_path(self) -> Path:
@@ -40,7 +42,9 @@ class Project(NamedTuple):
 
     def load(self) -> Config:
         """The config; an empty one if there is no file. Raises ConfigError."""
-        return load_config(self.config_path) if self.config_path else empty_config(Path())
+        if self.config_path is None:
+            return empty_config(Path())
+        return load_config(self.config_path, system_crontab=self.system_crontab)
 
     def require_config(self) -> "Project":
         if self.config_path is None:
@@ -66,3 +70,13 @@ class Project(NamedTuple):
             " Choose another folder with --state-dir or SCHEDSUP_STATE_DIR",
             code="state_dir_unusable",
         )
+
+
+def _is_system_crontab() -> bool:
+    report = Report()
+    try:
+        return values.flag(os.environ.get(SYSTEM_CRONTAB) or False)
+    except Invalid as fault:
+        report.add_variable(SYSTEM_CRONTAB, fault)
+    report.check()
+    return False

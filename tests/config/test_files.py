@@ -130,7 +130,7 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for 
         ("yaml", "```yaml\nentries: []", "Markdown fence"),
         ("toml", "[defaults]\nretries\xa0= 1", "no-break"),
         ("toml", "[defaults]\nmodel = \u201ca\u201d", "curly quotes"),
-        ("json", "{}", ".toml, .yaml or .yml"),
+        ("json", "{}", "end its name with .yaml"),
     ],
     ids=lambda value: value[:24],
 )

@@ -228,3 +228,26 @@ def test_a_windows_task_is_short_has_no_window_and_is_never_held_back():
         "Command": r'"C:\R&D\pythonw.exe"',
         "Arguments": r'-I "C:\Users\A B\schedsup-0.pyw"',
     }
+
+
+def test_a_tick_is_told_of_the_user_column(host):
+    (config := host.home / "jobs").write_text("@daily root true\n")
+    assert (
+        "--system-crontab" in host.cli("install-tick", config, "--system-crontab", "--print").stdout
+    )
+    assert "--system-crontab" not in host.cli("install-tick", config, "--print").stdout
+
+
+def test_an_entry_that_an_installed_tick_could_not_read_is_not_added(host):
+    config = host.project()
+
+    def add():
+        entry = ["b", "--when", "@daily", "--command", "true", "--env", "A=${ONLY_IN_SHELL}"]
+        arguments = ["schedule", "add", *entry, "-c", str(config)]
+        return CliRunner().invoke(main, arguments, env={"ONLY_IN_SHELL": "1"})
+
+    host.cli("install-tick", config)
+    assert "put it in an env_file" in add().stderr
+    assert config.read_text() == CONFIG
+    host.cli("uninstall-tick", config)
+    assert add().exit_code == 0

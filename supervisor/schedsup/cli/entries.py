@@ -170,6 +170,7 @@ def add(
     from schedsup.cli.overview import say_next
     from schedsup.config import DEFAULT_NAMES, find_config
     from schedsup.config.editing import add_entry
+    from schedsup.host.tick import check_for_installed_tick
     from schedsup.project import Project
 
     if click.get_current_context().args:
@@ -180,7 +181,12 @@ def add(
     given = (key for key in (*FLAGS, *switches) if flags[key] is not None)
     keys = {key: _seen_from(path.parent, flags[key]) for key in given}
     _check_owner(project)
-    add_entry(path, {"name": name, **keys}, lambda: _check_name_is_free(project, name))
+
+    def check(text: str) -> None:
+        _check_name_is_free(project, name)
+        check_for_installed_tick(project, text)
+
+    add_entry(path, {"name": name, **keys}, check)
     connect.reload_owner(project)
     added = connect.call(project, lambda service: service.schedule(name))
     if as_json:
@@ -202,7 +208,7 @@ def remove(config: Path | None, state_dir: Path | None, name: str, as_json: bool
 
     project, name = Project.locate(config, state_dir), name.strip()
     _check_owner(project)
-    if project.config_path and remove_entry(project.config_path, name):
+    if project.config_path and remove_entry(project.config_path, name, project.system_crontab):
         connect.reload_owner(project)
     else:
         connect.call(project, lambda service: service.remove(name))

@@ -30,7 +30,10 @@ def init(config: Path | None, state_dir: Path | None) -> None:
 
     path = find_config(config) or Path(DEFAULT_NAMES[0]).absolute()
     if path.suffix.lower() not in _STARTERS:
-        raise click.UsageError("The config's name must end with .toml, .yaml or .yml.")
+        raise click.UsageError(
+            "A starter's name must end with .toml, .yaml or .yml. Any other is a crontab, which"
+            " needs none: write its lines, and give it to `schedsup check -c`."
+        )
     starter = (files("schedsup.cli") / _STARTERS[path.suffix.lower()]).read_text("utf-8")
     agent = next(filter(shutil.which, ENFORCED), None)
     _create(path, (_with_agent(starter, agent) if agent else starter).encode())

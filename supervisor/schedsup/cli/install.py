@@ -39,6 +39,7 @@ def install_tick(
         return
     project.make_state_dir()
     installer.install(tick)
+    host.remember(tick, scheduler)
     say(f"Installed {tick.label}: {scheduler} now ticks {project.config_path} each minute.")
     say(f"Its log is {project.state_dir / host.LOG_NAME}.")
 
@@ -53,7 +54,9 @@ def uninstall_tick(config: Path | None, state_dir: Path | None, scheduler: str |
 
     path = find_config(config) or Path(DEFAULT_NAMES[0]).absolute()  # it may be gone already
     scheduler, label = scheduler or host.native_scheduler(), host.label_of(path)
-    if host.INSTALLERS[scheduler].uninstall(label):
+    found = host.INSTALLERS[scheduler].uninstall(label)
+    host.forget(label, scheduler)
+    if found:
         say(f"Removed {label} from {scheduler}.")
     else:
         say(f"No tick for {path} is installed in {scheduler}.")

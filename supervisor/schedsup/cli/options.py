@@ -43,7 +43,7 @@ _config = _path_option(
     "--config",
     type=click.Path(dir_okay=False, readable=False, path_type=Path),
     envvar="SCHEDSUP_CONFIG",
-    help="The config; by default schedules.toml or schedsup.yaml.",
+    help="TOML, YAML or a crontab; by default schedules.toml or schedsup.yaml.",
 )
 _state_dir = _path_option(
     "--state-dir",
@@ -53,9 +53,30 @@ _state_dir = _path_option(
 )
 
 
+def _set_system_crontab(ctx: click.Context, _: click.Parameter, given: bool) -> None:
+    """Sets the flag's variable while the command runs, where each `Project` finds it."""
+    if not given:
+        return
+    name = "SCHEDSUP_SYSTEM_CRONTAB"
+    before, os.environ[name] = os.environ.get(name), "true"
+
+    @ctx.call_on_close
+    def restore() -> None:
+        os.environ.pop(name) if before is None else os.environ.update({name: before})
+
+
+_system_crontab = click.option(
+    "--system-crontab",
+    is_flag=True,
+    callback=_set_system_crontab,
+    expose_value=False,
+    help="The crontab has a user column.  [env var: SCHEDSUP_SYSTEM_CRONTAB]",
+)
+
+
 def project_flags(function: Callback) -> Callback:
     """Accept `-c` and `--state-dir`, for a group, or a command that has no use for them."""
-    return _config(_state_dir(function))
+    return _config(_system_crontab(_state_dir(function)))
 
 
 def project_options(function: Callback) -> Callback:

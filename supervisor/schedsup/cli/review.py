@@ -11,6 +11,7 @@ from schedsup.cli.output import Cell, Column, Styled, print_table, say, say_wrap
 from schedsup.cli.preview import instant_json
 from schedsup.cli.times import local_and_utc, now_ms
 from schedsup.config import Config, users
+from schedsup.config.crontab.notes import Notes
 from schedsup_actors import timing
 from schedsup_actors.definitions import Schedule
 from schedsup_actors.jobs import Agent, Job, Mode, Place, Scope
@@ -49,6 +50,7 @@ def review(config: Config) -> list[Review]:
     outlook, is_folder = cache(_outlook), cache(lambda cwd: Path(cwd).is_dir())
     is_on_path, obstacle = cache(_is_on_path), cache(users.obstacle)
     session_names = {session.id: name for name, session in config.sessions.items()}
+    crontab_notes = Notes(str(config.folder))
 
     def one(schedule: Schedule) -> Review:
         description, upcoming, notes = outlook(
@@ -56,6 +58,8 @@ def review(config: Config) -> list[Review]:
         )
         job = schedule.job
         agent = job.runner.cli if isinstance(job.runner, Agent) else None
+        if line := config.crontab_lines.get(schedule.name):
+            notes += crontab_notes.on(line, schedule)
         if not is_folder(cwd := job.place.cwd):
             notes += (f"The folder {cwd} is missing, so a run would fail.",)
         if job.place.user and (why := obstacle(job.place.user)):

@@ -7,6 +7,7 @@ from schedsup.config.loader import (
     build_entry,
     empty_config,
     find_config,
+    is_crontab,
     load_config,
 )
 from schedsup.config.problems import ConfigError, Problem
@@ -21,6 +22,7 @@ __all__ = [
     "build_entry",
     "empty_config",
     "find_config",
+    "is_crontab",
     "load_config",
     "read_catch_up",
     "read_narrowing",

@@ -1,6 +1,8 @@
 """Builds sessions and schedules with every default filled in. Entries of any source pass here."""
 
+from collections import ChainMap
 from collections.abc import Callable, Mapping
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +10,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from schedsup.config import values
+from schedsup.config.crontab.environment import Environment
 from schedsup.config.grants import Grants
 from schedsup.config.keys import (
+    CRONTAB_KEYS,
     ENTRY_KEYS,
     GRANT_KEYS,
     PLACE_KEYS,
@@ -22,14 +26,14 @@ from schedsup.config.problems import Address, Invalid, Report, nearest
 from schedsup.config.runners import Runners, shared
 from schedsup.config.sources import Sources
 from schedsup_actors.definitions import Origin, Rules, Schedule, Session
-from schedsup_actors.jobs import Agent, Job, NoRunner, Python, Runner, Secret, Url
+from schedsup_actors.jobs import Agent, Command, Job, NoRunner, Place, Python, Runner, Secret, Url
 from schedsup_actors.timing import Cron, Interval, When
 
 PROMPT_TIMEOUT_MS = 3_600_000
 MAX_DELAY_MS = 300_000
 
 # A shared session decides on these.
-_PRIVATE_KEYS = ("url", "agent", "headers", *PLACE_KEYS, *GRANT_KEYS)
+_PRIVATE_KEYS = ("url", "agent", "headers", *GRANT_KEYS)
 _INHERITED_KEYS = ("timeout", "model", "thinking", "context")  # from a session to its entries
 _RUNNERS_OF: dict[str, tuple[str, Callable[[Runner | None], bool]]] = {
     "args": ("a python runner", lambda runner: isinstance(runner, Python)),
@@ -64,6 +68,8 @@ class Builder:
         self._report = report
         self._runners = Runners(basis.defaults, self.sources, report)
         self._grants = Grants(basis.defaults, report)
+        self._place_under = cache(_place_under)
+        self._variables_of = lru_cache(1)(lambda environment: dict(environment.pairs))
 
     def declare_session(self, name: str, raw: object) -> Session:
         """Add a session to the basis, for the entries that follow."""
@@ -94,17 +100,22 @@ class Builder:
         self._sessions[name] = session, table
         return session
 
-    def entry(self, raw: object, address: Address, origin: Origin) -> Schedule | None:
+    def entry(
+        self, raw: object, address: Address, origin: Origin, environment: Environment | None = None
+    ) -> Schedule | None:
+        """A crontab's line comes with its `environment`, and keeps its own place in a session."""
         name = raw.get("name") if isinstance(raw, Mapping) else None
         label = _label("entry", name) or _numbered(address)
-        table = read_table(raw, ENTRY_KEYS, address, label, self._report)
+        table = read_table(
+            raw, CRONTAB_KEYS if environment else ENTRY_KEYS, address, label, self._report
+        )
         self._require(table, "name", 'name = "nightly-backup"')
         self._require(table, "when", 'when = "30 9 * * mon-fri"')
-        session, session_table = self._session(table)
+        session, session_table = self._session(table, own_place=environment is not None)
         inherited = session_table.values if session_table else {}
         keys = self._defaults.values | {k: inherited[k] for k in _INHERITED_KEYS if k in inherited}
         keys |= table.values
-        job = self._job(table, keys, session, session_table)
+        job = self._job(table, keys, session, session_table, environment)
         timezone = keys.get("timezone") or self._host_zone(table)
         if job is None or timezone is None or "name" not in keys or "when" not in keys:
             return None
@@ -121,9 +132,16 @@ class Builder:
             origin=origin,
             guards=self._grants.guards(job, table, keys, session),
             alerts=self._runners.alerts(
-                table, keys, lambda: self._runners.variables(session_table or table)
+                table, keys, lambda: self._variables(table, session_table, environment)
             ),
         )
+
+    def _variables(
+        self, table: Table, session_table: Table | None, environment: Environment | None
+    ) -> Mapping[str, str]:
+        if environment:
+            return ChainMap(self._runners.variables(table), self._variables_of(environment))
+        return self._runners.variables(session_table or table)
 
     def _require(self, table: Table, key: str, example: str) -> None:
         if not table.sets(key) and not self._defaults.sets(key):
@@ -134,7 +152,7 @@ class Builder:
             return None
         return self._runners.attempt(self._defaults, "timezone", lambda: self.sources.zone)
 
-    def _session(self, table: Table) -> tuple[Session, Table] | tuple[None, None]:
+    def _session(self, table: Table, own_place: bool) -> tuple[Session, Table] | tuple[None, None]:
         # An entry's own URL or agent needs a private session.
         holder = self._runners.holder(table, "session", "url", "agent")
         name = holder.values.get("session")
@@ -144,7 +162,7 @@ class Builder:
             holder.fault(self._report, "session", _unknown_session(name, tuple(self._sessions)))
             return None, None
         keys = _PRIVATE_KEYS if table.sets(*RUNNER_KEYS) else (*_PRIVATE_KEYS, "enforces")
-        for key in filter(table.values.__contains__, keys):
+        for key in filter(table.values.__contains__, keys if own_place else (*keys, *PLACE_KEYS)):
             fault = Invalid("is decided by the entry's session", f"move it to [sessions.{name}]")
             table.fault(self._report, key, fault)
         return self._sessions[name]
@@ -155,15 +173,19 @@ class Builder:
         keys: Mapping[str, Any],
         session: Session | None,
         session_table: Table | None,
+        environment: Environment | None,
     ) -> Job | None:
         prompt = self._prompt(table)
-        place = session.place if session else self._runners.place(table)
+        place = session.place if session and not environment else self._runners.place(table)
         own = session is None or table.sets(*RUNNER_KEYS)
         runner = session.runner if session and not own else self._runners.runner(table)
         if runner is None:
             self._report_no_runner(table, session_table)
             return None
         self._check_runner_keys(table, runner)
+        if environment and isinstance(runner, Command):
+            runner = Command(runner.command, environment.shell)
+            place = self._place_under(environment, place)
         if isinstance(runner, Python):
             runner = self._runners.with_arguments(runner, table)
         timeout_ms = keys.get("timeout", PROMPT_TIMEOUT_MS if prompt else None)
@@ -211,6 +233,11 @@ class Builder:
                 'add command = "...", python = "module:function" or url = "https://..."',
             )
         table.fault(self._report, None, fault)
+
+
+def _place_under(environment: Environment, place: Place) -> Place:
+    pairs = tuple(dict(environment.pairs + place.env).items()) if place.env else environment.pairs
+    return replace(place, env=pairs)
 
 
 def _rules(keys: Mapping[str, Any], job: Job, session: Session | None) -> Rules:

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from schedsup.config.files import MAX_CONFIG_BYTES, decode, read_bytes
-from schedsup.config.loader import build_entry, load_config, parse_config
+from schedsup.config.loader import build_entry, is_crontab, load_config, parse_config
 from schedsup.config.problems import ConfigError, Invalid, Problem
 from schedsup.config.rewriting import replace_file, sole_writer
 from schedsup.config.splicing import with_entry, without_entry
 from schedsup.errors import RequestError, StoreError
 
 
-def add_entry(path: Path, entry: Mapping[str, Any], check: Callable[[], None]) -> None:
-    """Write only if the whole result is valid, and `check`, called just before, does not raise."""
+def add_entry(path: Path, entry: Mapping[str, Any], check: Callable[[str], None]) -> None:
+    """Write only if the whole result is valid, and `check`, given its text, does not raise."""
 
     def append(before: bytes) -> bytes:
         config = load_config(path, text=decode(before))
@@ -28,16 +28,18 @@ def add_entry(path: Path, entry: Mapping[str, Any], check: Callable[[], None]) -
         if len(after) > MAX_CONFIG_BYTES:
             raise Invalid("would be too large to read")
         load_config(path, text=decode(after))
-        check()
+        check(decode(after))
         return after
 
+    if is_crontab(path):
+        _refuse_crontab(path, "add a line by hand, with `# schedsup: name=NAME` above it")
     if not _is_toml(path):
         _refuse_format(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     _edit(path, append)
 
 
-def remove_entry(path: Path, name: str) -> bool:
+def remove_entry(path: Path, name: str, system_crontab: bool = False) -> bool:
     """Whether the file had it. The file need only be TOML, so an entry at fault can go too."""
 
     def cut(before: bytes) -> bytes:
@@ -59,13 +61,21 @@ def remove_entry(path: Path, name: str) -> bool:
 
     if _is_toml(path):
         return path.exists() and _edit(path, cut)
-    if name in load_config(path).schedules:
+    config = load_config(path, system_crontab=system_crontab)
+    if line := config.crontab_lines.get(name):
+        fix = "delete this line and its `# schedsup:` lines by hand, or use `schedule disable`"
+        _refuse_crontab(path, fix, line.number)
+    if name in config.schedules:
         _refuse_format(path)
     return False
 
 
 def _is_toml(path: Path) -> bool:
     return path.suffix.lower() == ".toml"
+
+
+def _refuse_crontab(path: Path, fix: str, line: int | None = None) -> NoReturn:
+    _refuse(path, Invalid("is a crontab, and schedsup edits only TOML", fix, line))
 
 
 def _refuse_format(path: Path) -> NoReturn:

@@ -74,6 +74,8 @@ DEFAULT_KEYS: dict[str, Reader] = {
     **_COMMON_KEYS,
 }
 ENTRY_KEYS: dict[str, Reader] = {"name": values.name, **DEFAULT_KEYS}
+# A crontab's time comes parsed, since it has forms that `when` refuses.
+CRONTAB_KEYS: dict[str, Reader] = {**ENTRY_KEYS, "when": lambda when: when}
 
 # Settings: the key, the struct's field that it fills, and its reader.
 Settings = dict[str, tuple[str, Reader]]

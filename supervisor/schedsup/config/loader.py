@@ -1,7 +1,7 @@
 """Finds and loads a config."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from schedsup.config import keys, values
 from schedsup.config.builder import Basis, Builder
+from schedsup.config.crontab.reader import Crontab, Line
 from schedsup.config.files import MAX_CONFIG_BYTES, read_text, recording
 from schedsup.config.keys import Settings, read_table
 from schedsup.config.problems import Invalid, Lines, Report
@@ -20,6 +21,8 @@ from schedsup_actors.definitions import Limits, Origin, Schedule, Session, Shutd
 from schedsup_actors.timing import When
 
 DEFAULT_NAMES = ("schedules.toml", "schedsup.yaml")
+
+Parsed = tuple[object, Callable[[], Lines]]  # a document, and how to find its lines
 
 _SECTIONS: dict[str, values.Reader] = dict.fromkeys(
     ("defaults", "sessions", "entries", "limits", "shutdown", "server", "schedules"),
@@ -53,6 +56,7 @@ class Config(Struct, frozen=True):
     contract_limits: ContractLimits
     resource_defaults: Mapping[str, Any] = {}  # for imports, which hold them already
     imports: tuple[Mapping[str, Any], ...] = ()  # valid bodies, in the contract's keys
+    crontab_lines: Mapping[str, Line] = {}  # by the name of their schedule
 
 
 def find_config(explicit: Path | None) -> Path | None:
@@ -62,19 +66,35 @@ def find_config(explicit: Path | None) -> Path | None:
     return next((Path(name).absolute() for name in DEFAULT_NAMES if os.path.lexists(name)), None)
 
 
+def is_crontab(path: Path) -> bool:
+    return path.suffix.lower() not in (".toml", ".yaml", ".yml")
+
+
 def load_config(
-    path: Path, environ: Mapping[str, str] = os.environ, *, text: str | None = None
+    path: Path,
+    environ: Mapping[str, str] = os.environ,
+    *,
+    text: str | None = None,
+    system_crontab: bool = False,
 ) -> Config:
     """Read a file, or `text` in its place, or raise ConfigError with all that is wrong with it."""
     path = path.absolute()  # not resolved: a ConfigMap's link leads to a folder that is replaced
     report = Report(path)
+    lines: Sequence[Line] = ()
     with recording() as report.files:
         try:
-            document, find_lines = parse_config(path, text)
+            text = read_text(path, MAX_CONFIG_BYTES) if text is None else text
+            if is_crontab(path):
+                crontab = Crontab(text, system_crontab, report)
+                lines = crontab.lines
+                parsed: Parsed = crontab.document, crontab.find_lines
+            else:
+                parsed = parse_config(path, text)
         except Invalid as fault:
             report.add((), None, None, fault)
-            document, find_lines = None, dict
-        config = _build(document, path, path.parent, environ, report)
+            parsed = None, dict
+        document, find_lines = parsed
+        config = _build(document, path, path.parent, environ, report, lines)
     # Raised out here, the error has no parser's exception, and so no text, as its context.
     report.check(find_lines)
     return config
@@ -112,15 +132,11 @@ def build_entry(
     return schedule
 
 
-def parse_config(path: Path, text: str | None) -> tuple[object, Callable[[], Lines]]:
-    suffix = path.suffix.lower()
-    if suffix == ".toml":
+def parse_config(path: Path, text: str) -> Parsed:
+    if path.suffix.lower() == ".toml":
         from schedsup.config.toml_file import find_lines, parse
-    elif suffix in (".yaml", ".yml"):
-        from schedsup.config.yaml_file import find_lines, parse
     else:
-        raise Invalid("is of an unknown format", "end its name with .toml, .yaml or .yml")
-    text = read_text(path, MAX_CONFIG_BYTES) if text is None else text
+        from schedsup.config.yaml_file import find_lines, parse
     try:
         return parse(text), lambda: find_lines(text)
     except Invalid as fault:
@@ -128,7 +144,12 @@ def parse_config(path: Path, text: str | None) -> tuple[object, Callable[[], Lin
 
 
 def _build(
-    document: object, path: Path | None, folder: Path, environ: Mapping[str, str], report: Report
+    document: object,
+    path: Path | None,
+    folder: Path,
+    environ: Mapping[str, str],
+    report: Report,
+    lines: Sequence[Line] = (),
 ) -> Config:
     sections = read_table(document, _SECTIONS, (), None, report).values
     limits, contract_limits = _limits(sections, environ, report)
@@ -138,12 +159,13 @@ def _build(
     basis = Basis(folder, dict(environ), defaults, {})
     builder = Builder(basis, report)
     sessions = _sessions(sections.get("sessions"), builder, report)
-    schedules = _schedules(sections.get("entries"), limits.max_entries, builder, report)
+    schedules = _schedules(sections.get("entries"), limits.max_entries, lines, builder, report)
     files = report.files  # the imports are yet to join them
     server = _server(sections, builder.sources, environ, report)
     config = Config(
         path, folder, schedules, sessions, limits, shutdown, files, basis, server, contract_limits
     )
+    config = replace(config, crontab_lines=dict(zip(schedules, lines, strict=False)))
     return _with_imports(config, sections, builder.sources, report)
 
 
@@ -217,11 +239,14 @@ def _sessions(raw: object, builder: Builder, report: Report) -> dict[str, Sessio
     return {session.name: session for session in by_id.values()}
 
 
-def _schedules(raw: object, limit: int, builder: Builder, report: Report) -> dict[str, Schedule]:
+def _schedules(
+    raw: object, limit: int, lines: Sequence[Line], builder: Builder, report: Report
+) -> dict[str, Schedule]:
     schedules: dict[str, Schedule] = {}
     seen: set[str] = set()
     for index, entry in enumerate(_entries(raw, limit, report)):
-        if schedule := builder.entry(entry, ("entries", index), "config"):
+        environment = lines[index].environment if lines else None
+        if schedule := builder.entry(entry, ("entries", index), "config", environment):
             schedules[schedule.name] = schedule
         if name := values.valid_name(entry.get("name") if isinstance(entry, dict) else None):
             if name in seen:

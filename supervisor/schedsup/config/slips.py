@@ -5,6 +5,7 @@ import re
 from schedsup.config.problems import Invalid
 
 _SLIPS = (
+    (r"\x1b\[", "this line has a terminal's colour codes: remove them"),
     (r"^\s*```", "this line is a Markdown fence: remove it"),
     (
         r"[\xa0\u2000-\u200b\u202f\u3000]",

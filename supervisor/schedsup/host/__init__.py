@@ -4,9 +4,18 @@ import platform
 from typing import Protocol
 
 from schedsup.host import crontab, launchd, schtasks
-from schedsup.host.tick import LOG_NAME, Entry, Tick, label_of, tick_of
+from schedsup.host.tick import LOG_NAME, Entry, Tick, forget, label_of, remember, tick_of
 
-__all__ = ["INSTALLERS", "LOG_NAME", "Installer", "label_of", "native_scheduler", "tick_of"]
+__all__ = [
+    "INSTALLERS",
+    "LOG_NAME",
+    "Installer",
+    "forget",
+    "label_of",
+    "native_scheduler",
+    "remember",
+    "tick_of",
+]
 
 
 class Installer(Protocol):

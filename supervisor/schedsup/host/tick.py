@@ -1,5 +1,6 @@
 """What the host is to run, whichever scheduler it has."""
 
+import json
 import os
 import sys
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from schedsup.config import ConfigError, load_config
+from schedsup.host.system import save
 from schedsup.project import Project
 
 LOG_NAME = "tick.log"
@@ -51,19 +53,47 @@ def tick_of(project: Project) -> Tick:
     assert config is not None
     environment = {"PATH": os.environ.get("PATH", os.defpath)} | _variables("TZ")
     project.load()
-    _check_without_the_shell(config, environment | _variables(*_GIVEN_BY_THE_HOST))
+    _check_without_the_shell(project, environment)
     flags = ("--config", config, "--state-dir", state_dir, "--log", state_dir / LOG_NAME)
     argv = (sys.executable, "-P", "-m", "schedsup", "tick", *map(str, flags))
+    argv += ("--system-crontab",) * project.system_crontab
     return Tick(label_of(config), argv, environment, launchers_folder())
+
+
+def remember(tick: Tick, scheduler: str) -> None:
+    """Keep the tick's environment, so that an edit can be checked without asking the host."""
+    save(_receipt(tick.label, scheduler), json.dumps(dict(tick.environment)))
+
+
+def forget(label: str, scheduler: str) -> None:
+    _receipt(label, scheduler).unlink(missing_ok=True)
+
+
+def check_for_installed_tick(project: Project, text: str) -> None:
+    """Raises ConfigError if the project has a tick that could not read `text` as its config."""
+    assert project.config_path is not None
+    for receipt in launchers_folder().glob(_receipt(label_of(project.config_path), "*").name):
+        _check_without_the_shell(project, json.loads(receipt.read_text("utf-8")), text)
+
+
+def _receipt(label: str, scheduler: str) -> Path:
+    return launchers_folder() / f"{label}.{scheduler}.json"
 
 
 def _variables(*names: str) -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
-def _check_without_the_shell(config: Path, environment: Mapping[str, str]) -> None:
+def _check_without_the_shell(
+    project: Project, kept: Mapping[str, str], text: str | None = None
+) -> None:
+    assert project.config_path is not None
+    environ = {**kept, **_variables(*_GIVEN_BY_THE_HOST)}
     try:
-        load_config(config, environment)
+        load_config(project.config_path, environ, text=text, system_crontab=project.system_crontab)
     except ConfigError as error:
         fix = "an installed tick does not get your shell's variables: put it in an env_file"
-        raise ConfigError(replace(problem, fix=fix) for problem in error.problems) from None
+        problems = [replace(problem, fix=fix) for problem in error.problems]
+        if text is not None:  # the file does not have those lines
+            problems = [replace(problem, line=None) for problem in problems]
+        raise ConfigError(problems) from None

@@ -1,0 +1,1 @@
+"""A crontab, as another source of entries."""

@@ -1,0 +1,168 @@
+"""Reads a crontab into the document that a TOML file would give."""
+
+import re
+from collections import Counter
+from typing import Any, NamedTuple
+
+from schedsup.config import keys, users, values
+from schedsup.config.crontab import lines
+from schedsup.config.crontab.environment import Environment, Variables
+from schedsup.config.crontab.lines import JobLine
+from schedsup.config.crontab.names import name_of
+from schedsup.config.problems import Address, Invalid, Lines, Report, nearest
+from schedsup.config.slips import explain_slip
+from schedsup_actors.timing import Manual
+
+_AS_CRON_DOES = {
+    "first_run": "next",
+    "overlap": "skip",
+    "catch_up": "skip",
+    "dst": "once",
+    "timeout": "none",
+}
+_SAID_BY_THE_LINE = ("when", "env", *keys.RUNNER_KEYS)
+_REPEATABLE = ("notify", "scope")
+_SETTINGS = {
+    f"SCHEDSUP_{key.upper()}": (section, key, read)
+    for section, settings in (
+        ("limits", keys.LIMITS | keys.CONTRACT_LIMITS),
+        ("server", keys.SERVER),
+        ("schedules", keys.SCHEDULES),
+        ("shutdown", keys.SHUTDOWN),
+    )
+    for key, (_, read) in settings.items()
+}
+_OTHER_FORMAT = re.compile(
+    r"""(?m)^(?:(?P<toml>[ \t]*+\[\[?[\w. "'-]++\]\]?[ \t]*+(?:#.*)?$|entries[ \t]*+=[ \t]*+\[)"""
+    r"|---[ \t]*+$|(?:defaults|sessions|entries|limits|server|schedules|shutdown):(?!\S)|\{)"
+)
+
+
+class Line(NamedTuple):
+    """Where an entry came from."""
+
+    number: int
+    job: JobLine
+    environment: Environment
+    variables_follow: bool = False  # it is the last job, but not the last line that counts
+
+
+class Crontab:
+    """Faults go to the report, each with its line."""
+
+    def __init__(self, text: str, has_users: bool, report: Report) -> None:
+        self.lines: list[Line] = []  # one for each of the entries
+        self.document: dict[str, Any] = {"entries": [], "sessions": {}}
+        self._has_users = has_users
+        self._report = report
+        self._variables = Variables()
+        self._names: Counter[str] = Counter()
+        self._keys: list[tuple[str, str, int]] = []  # that wait for their job, with their lines
+        self._places: dict[Address, int] = {}
+        _refuse_other_formats(text)
+        for number, line in enumerate(text.split("\n"), 1):
+            try:
+                self._read(_trimmed(line), number)
+            except Invalid as fault:
+                self._fault(number, None, explain_slip(Invalid(fault.message, fault.fix, 1), line))
+            if self._variables.exhausted:
+                return
+        if self._keys:
+            stray = Invalid("`# schedsup:` has no job below it", "put it above its job")
+            self._fault(self._keys[0][2], None, stray)
+        if self.lines and self._variables.changed:
+            self.lines[-1] = self.lines[-1]._replace(variables_follow=True)
+
+    def find_lines(self) -> Lines:
+        return self._places | {("entries", i): line.number for i, line in enumerate(self.lines)}
+
+    def _fault(self, number: int, field: str | None, fault: Invalid) -> None:
+        self._report.add((), None, field, Invalid(fault.message, fault.fix, number))
+
+    def _read(self, line: str, number: int) -> None:
+        if line.startswith("#"):
+            if (pairs := lines.keys(line)) is not None:
+                self._keys += [(key, value, number) for key, value in pairs]
+            elif self._keys and lines.is_disabled_job(line):
+                self._keys = []  # they were that job's, and must not pass to the next
+        elif assignment := lines.variable(line):
+            name, value = assignment
+            try:
+                (self._set if name.startswith("SCHEDSUP_") else self._variables.assign)(name, value)
+            except Invalid as fault:
+                self._fault(number, name, fault)
+        elif line:
+            given, self._keys = self._keys, []
+            job = lines.job(line, self._has_users)
+            self._add(Line(number, job, self._variables.environment()), given)
+
+    def _set(self, name: str, value: str) -> None:
+        if name not in _SETTINGS:
+            raise _unknown_setting(name)
+        section, key, read = _SETTINGS[name]
+        table = self.document.setdefault(section, {})
+        if not value:
+            table.pop(key, None)
+            return
+        read(value)  # here, so that a fault is given the variable's name
+        table[key] = value
+
+    def _add(self, line: Line, given: list[tuple[str, str, int]]) -> None:
+        job, own = line.job, self._own_keys(given)
+        entry: dict[str, object] = {} if "session" in own else dict(_AS_CRON_DOES)
+        entry |= {"when": job.when or Manual(), "command": lines.unescape(job.command)}
+        if line.environment.timezone:
+            entry["timezone"] = line.environment.timezone
+        if job.user and not users.is_own(job.user):
+            entry["user"] = job.user
+        if "name" not in own:
+            self._names[name := name_of(job)] += 1
+            entry["name"] = name if self._names[name] == 1 else f"{name}-{self._names[name]}"
+        if session := values.valid_name(own.get("session")):
+            self.document["sessions"][session] = {}
+        self.document["entries"].append(entry | own)
+        self.lines.append(line)
+
+    def _own_keys(self, given: list[tuple[str, str, int]]) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        for key, value, number in given:
+            self._places["entries", len(self.lines), key] = number
+            if key in _SAID_BY_THE_LINE:
+                fix = "a crontab gives a time, a command and NAME=value lines; TOML has the rest"
+                self._fault(number, key, Invalid("cannot be set here", fix))
+            elif key in _REPEATABLE:
+                own.setdefault(key, []).append(value)
+            elif key in own:
+                self._fault(number, None, Invalid("a key is given twice for one job", "keep one"))
+            else:
+                own[key] = value
+        if "notify" in own:
+            own["notify"] = " ".join(own["notify"])
+        return own
+
+
+def _trimmed(line: str) -> str:
+    """Without the spaces around it, but for one that a backslash holds."""
+    trimmed = line.strip()
+    return line.lstrip()[: len(trimmed) + 1] if trimmed.endswith("\\") else trimmed
+
+
+def _refuse_other_formats(text: str) -> None:
+    if match := _OTHER_FORMAT.search(text):
+        kind, ending = ("TOML", ".toml") if match["toml"] else ("YAML or JSON", ".yaml")
+        raise Invalid(
+            f"looks like {kind}, but a file of this name is read as a crontab",
+            f"end its name with {ending}",
+            text.count("\n", 0, match.start()) + 1,
+        )
+
+
+def _unknown_setting(name: str) -> Invalid:
+    key = name.removeprefix("SCHEDSUP_").lower()
+    if key in keys.ENTRY_KEYS:
+        fix = f"write `# schedsup: {key}=...` above each job"
+    elif guess := nearest(key, tuple(key for _, key, _ in _SETTINGS.values())):
+        fix = f"did you mean SCHEDSUP_{guess.upper()}?"
+    else:
+        fix = "set it in schedsup's own environment, or in the command that needs it"
+    return Invalid("is not a setting that a crontab can hold", fix)
