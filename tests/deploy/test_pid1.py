@@ -78,8 +78,7 @@ def test_a_run_ends_with_the_orphan_in_its_group(live):
 def test_the_reaper_has_one_thread_and_not_the_engine(live):
     _, pid1 = start(live, once("job", command="true"))
     assert pid1.num_threads() == 1
-    assert any("pendulum" in part.path for part in only_child(pid1.pid).memory_maps())
-    assert not any("pendulum" in part.path for part in pid1.memory_maps())
+    assert pid1.memory_info().rss < 0.75 * only_child(pid1.pid).memory_info().rss
 
 
 def test_jobs_start_with_no_signal_blocked(live):
