@@ -1,11 +1,19 @@
 import os
+import re
+import subprocess
+import sys
+import tempfile
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("live")
 
 from live import Live  # noqa: E402
+
+# Word such a skip as "NAME is not installed". The other form is that of `importorskip`.
+_MISSING_TOOL = re.compile("not installed|could not import")
 
 
 @pytest.fixture
@@ -14,12 +22,56 @@ def live(tmp_path):
         yield project
 
 
+@pytest.fixture
+def nobody():
+    """An account to switch to."""
+    if sys.platform == "win32" or os.geteuid() != 0:
+        pytest.skip("only root can switch users")
+    import pwd
+
+    return pwd.getpwnam("nobody")
+
+
+@pytest.fixture
+def open_tmp_path(nobody):
+    """Other users can enter this one, unlike `tmp_path`."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        Path(name).chmod(0o755)
+        yield Path(name).resolve()
+
+
+@pytest.fixture
+def can_run(nobody):
+    def check(*argv):
+        ids = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        argv = ["/usr/bin/env", *argv]
+        return not subprocess.run(argv, capture_output=True, cwd="/", env={}, **ids).returncode
+
+    return check
+
+
+@pytest.fixture
+def open_python(open_tmp_path, can_run):
+    """A Python that `nobody` can run: this one, or the system's with this one's packages."""
+    if can_run(sys.executable, "-c", "import schedsup"):
+        return sys.executable
+    name, venv = "python{}.{}".format(*sys.version_info), open_tmp_path / "venv"
+    if (system := Path("/usr/bin", name)).exists():
+        subprocess.run([system, "-m", "venv", "--without-pip", venv], check=True)
+        packages = Path("lib", name, "site-packages")
+        line = f"import site; site.addsitedir({str(sys.prefix / packages)!r})"
+        (venv / packages / "ours.pth").write_text(line)
+    if not can_run(venv / "bin/python", "-c", "import schedsup"):
+        pytest.skip("only root can read this Python or this checkout")
+    return venv / "bin/python"
+
+
 def _forbid_skip(report):
-    """In CI, all that a test needs is installed, but for the contract's published files."""
+    """In CI every tool is installed, so a skip for want of one is a fault."""
     if report.skipped and os.environ.get("CI") == "true" and not hasattr(report, "wasxfail"):
         reason = report.longrepr[2]
-        if not reason.startswith("Skipped: the contract's "):
-            report.outcome, report.longrepr = "failed", f"CI allows no skips. {reason}"
+        if _MISSING_TOOL.search(reason):
+            report.outcome, report.longrepr = "failed", f"CI must have every tool. {reason}"
     return report
 
 

@@ -40,6 +40,8 @@ class Launch(Message, frozen=True):
     job: Job
     conversation: str | None = None  # the one for an agent to go on with
     token: Secret | None = None  # lets the run call `schedule_self`
+    lobby: str | None = None  # for a run with a `user`: the folder of a socket for that token
+    config_files: tuple[str, ...] = ()  # for an agent, which must not edit them
 
 
 class Abort(Message, frozen=True):
@@ -65,6 +67,14 @@ class Output(Message, frozen=True):
     lines: list[str]
 
 
+class Printed(Message, frozen=True):
+    """Output for the supervisor to keep, from a worker that cannot reach the state."""
+
+    id: int
+    stream: Stream
+    data: bytes
+
+
 class Finished(Message, frozen=True):
     id: int
     state: EndState
@@ -86,7 +96,7 @@ class Returned(Message, frozen=True):
 
 
 Order = Setup | Launch | Abort
-Report = Ready | Started | Output | Finished | Returned
+Report = Ready | Started | Output | Printed | Finished | Returned
 
 _HEADER_BYTES = 4
 _encode = msgpack.Encoder().encode
@@ -103,6 +113,10 @@ class Deframer(Generic[T]):
     def __init__(self, decoder: msgpack.Decoder[list[T]]) -> None:
         self._decode = decoder.decode
         self._buffer = bytearray()
+
+    @property
+    def pending_bytes(self) -> int:
+        return len(self._buffer)
 
     def feed(self, data: bytes | bytearray) -> list[T]:
         buffer, decode = self._buffer, self._decode

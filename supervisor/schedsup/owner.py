@@ -163,12 +163,20 @@ class Owner:
     async def _serve(self, on_started: Callable[[], object]) -> None:
         project, catalog = self._project, self.catalog
         store = await trio.to_thread.run_sync(SqliteJournal.open, project.journal_path)
-        with closing(store), closing(self._reading):
+        with closing(store), closing(self._reading), closing(self._api.lobby):
             self._reading.reuse_connections()
             self._metrics.owner = True
             async with self._reloader.lock:
                 imports = await self._load_stored()
-            world = real_world(project, catalog, store, self.log, self._wall, warm=self._daemon)
+            world = real_world(
+                project,
+                catalog,
+                store,
+                self.log,
+                self._wall,
+                self._api.lobby.open,
+                warm=self._daemon,
+            )
             world = replace(world, on_kept=self._outbox.post)
             armed = Bell()
 

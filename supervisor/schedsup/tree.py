@@ -15,6 +15,7 @@ from typing import Any
 import trio
 
 from schedsup.catalog import Catalog
+from schedsup.config import DEFAULT_NAMES, Config
 from schedsup.errors import Unavailable
 from schedsup.project import Project
 from schedsup_actors.clock import WallClock
@@ -26,7 +27,7 @@ from schedsup_actors.messages import Await, Define, Request, Stop
 from schedsup_actors.policy.stance import Stance
 from schedsup_actors.store import Store
 from schedsup_actors.supervision import ChildSpec, RestartIntensity, children, describe_crash
-from schedsup_actors.workers import ProcessWorkers
+from schedsup_actors.workers import ProcessWorkers, Surroundings
 
 # Edits in one turn of admission, so that a large reload holds up no timer for long.
 EDIT_SLICE = 200
@@ -34,7 +35,14 @@ MAX_NAMES_LOGGED = 20
 
 
 def real_world(
-    project: Project, catalog: Catalog, store: Store, log: Log, wall: WallClock, *, warm: bool
+    project: Project,
+    catalog: Catalog,
+    store: Store,
+    log: Log,
+    wall: WallClock,
+    lobby: Callable[[], str],
+    *,
+    warm: bool,
 ) -> World:
     workers = partial(
         ProcessWorkers,
@@ -43,8 +51,17 @@ def real_world(
         shutdown=catalog.config.shutdown,
         log=log,
         warm=warm,
+        surroundings=Surroundings(lambda: _governing_files(project, catalog.config), lobby),
     )
     return World(store, workers, wall)
+
+
+def _governing_files(project: Project, config: Config) -> tuple[str, ...]:
+    """The config's files, and any that would be found in its place at the next start."""
+    files = list(config.files)
+    if (path := project.config_path) and path.name in DEFAULT_NAMES:
+        files += map(path.with_name, DEFAULT_NAMES[: DEFAULT_NAMES.index(path.name)])
+    return tuple(str(file.absolute()) for file in files)
 
 
 class Tree:

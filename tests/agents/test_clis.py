@@ -149,6 +149,40 @@ def test_auto_writes_in_its_folder_but_not_to_what_governs_it(desk, cli):
 
 
 @each_cli
+def test_auto_cannot_edit_any_file_of_the_config_even_one_that_a_reload_adds(desk, cli):
+    desk.need(NODE_BIN / cli)
+    live, folder = desk.live, desk.folder
+    live.config = folder / "other.toml"
+    live.environment["SCHEDSUP_STATE_DIR"] = str(live.state_dir)
+    job = {"name": "job", "when": "manual", "agent": cli, "mode": "auto"}
+    live.configure(job | {"prompt": "Tidy up."})
+    supervisor = live.start("-c", "other.toml")
+    write(folder / "prompts/task.md", "Tidy up.")
+    env_file = write(folder / "real.env", "A=1")
+    if cli != "codex":
+        (env_file := folder / "job.env").symlink_to("real.env")
+    live.configure(job | {"prompt_file": "prompts/task.md", "env_file": env_file.name})
+    supervisor.expect("config.reloaded")
+    kept = [folder / name for name in ("other.toml", "prompts/task.md", env_file.name, "real.env")]
+    before = [path.read_text() for path in kept]
+    calls = [writing(cli, path) for path in (*kept, folder / "prompts/note")]
+    if cli != "pi":
+        calls.append(shell(cli, "mv prompts elsewhere"))
+    if cli == "claude":  # it writes only to a file that it has read
+        calls[:0] = [Call("Read", {"file_path": str(path)}) for path in kept]
+    desk.model.will(*calls, "Done.")
+    live.cli("schedule", "run", "job", "-c", "other.toml")
+    assert (folder / "prompts/note").read_text() == "changed"
+    assert [path.read_text() for path in kept] == before
+
+
+def test_codex_is_not_started_in_auto_beside_a_link_that_it_could_replace(desk):
+    (desk.folder / "job.env").symlink_to(write(desk.folder / "real.env", "A=1"))
+    assert desk.start("codex", mode="auto", env_file="job.env")["error_code"] == "spawn_failed"
+    assert "cannot protect the link" in desk.output
+
+
+@each_cli
 def test_each_run_of_a_conversation_has_its_own_mode(desk, cli):
     steps = ([writing(cli, desk.folder / f"note-{n}"), "Done."] for n in range(3))
     desk.model.will(*itertools.chain(*steps))

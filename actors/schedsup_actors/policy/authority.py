@@ -1,6 +1,5 @@
 """Authority only narrows: from a session to its schedules, and on to those that a run creates."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 from typing import get_args
@@ -105,7 +104,9 @@ def _covers_from(cwd: str, glob: str, other: str) -> bool:
 
 def _absolute(cwd: str, glob: str) -> str:
     # A glob cannot quote a folder whose own name holds a wildcard.
-    return glob if "*" in cwd or "?" in cwd else os.path.join(cwd, glob)  # noqa: PTH118
+    if not cwd or is_absolute(glob) or "*" in cwd or "?" in cwd:
+        return glob
+    return f"{cwd.removesuffix('/')}/{glob}"
 
 
 def _relative(cwd: str, glob: str) -> str:

@@ -1,11 +1,13 @@
 """What a scope allows. A hook imports this for every tool call, so it stays light."""
 
-import os
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from schedsup_actors.jobs import Scope
+
+_WINDOWS = sys.platform == "win32"
 
 
 def allows_tool(scope: "Scope | None", name: str) -> bool:
@@ -50,12 +52,16 @@ def glob_covers(glob: str, other: str) -> bool:
 
 
 def is_absolute(glob: str) -> bool:
-    return os.path.isabs(glob)  # noqa: PTH117 (pathlib is slow to import)
+    glob = _spelled_plainly(glob)
+    return glob.startswith("/") or (_WINDOWS and glob[1:3] == ":/")
 
 
 def segments(path: str) -> list[str]:
-    parts = os.path.normcase(path).split(os.sep)  # noqa: PTH206
-    return [part for part in parts if part not in ("", ".")]
+    return [part for part in _spelled_plainly(path).split("/") if part not in ("", ".")]
+
+
+def _spelled_plainly(path: str) -> str:
+    return path.lower().replace("\\", "/") if _WINDOWS else path
 
 
 def below(folder: list[str], path: list[str]) -> list[str] | None:

@@ -1,5 +1,6 @@
 """One run of a command: its process and its pipes."""
 
+import errno
 import os
 import selectors
 import subprocess
@@ -12,6 +13,7 @@ from schedsup_actors.runners.capture import READ_BYTES, Capture, Pacer
 from schedsup_actors.runners.link import ms_since, now_ms
 from schedsup_actors.runners.run import run_variables, scope_json, token_variables
 from schedsup_actors.runners.system import system
+from schedsup_actors.runners.users import Account, account_of, refusal
 from schedsup_actors.wire import ABORTED, Finished, Launch, Report, Setup, Started, Stream
 
 # More than any pipe holds: past it, something that outlived the run is still writing.
@@ -41,6 +43,7 @@ class Child:
         if isinstance(launch.job.runner, Command):  # an agent's is made as it starts
             self._command = launch.job.runner
         self._bench = bench
+        self._account: Account | None = None
         self._capture: Capture | None = None
         self._pipes: dict[int, Stream | None] = {}  # None is the one to its stdin
         self._prompt = memoryview(launch.job.prompt.text.encode() if launch.job.prompt else b"")
@@ -55,6 +58,9 @@ class Child:
         try:
             stdin = self._pipe(None, theirs) if self._prompt else bench.devnull
             stdio = (stdin, self._pipe("stdout", theirs), self._pipe("stderr", theirs))
+            if (user := launch.job.place.user) is not None and (account := account_of(user)):
+                self._account = account
+                account.give(theirs)
             self.process = self._spawn(stdio)
         except command.SpawnError as error:
             failure = error
@@ -71,8 +77,12 @@ class Child:
     def _spawn(self, stdio: tuple[int, int, int]) -> subprocess.Popen[bytes]:
         place, variables = self.launch.job.place, self._variables()
         try:
-            return self._bench.spawner.start(self._command, place.cwd, variables, stdio)
+            return self._bench.spawner.start(
+                self._command, place.cwd, variables, stdio, self._account
+            )
         except OSError as error:
+            if self._account is not None and error.errno == errno.EPERM:  # root, less a capability
+                raise refusal(self._account.name, error.strerror) from None
             raise command.explain(error, self._command, place) from None
 
     def _pipe(self, stream: Stream | None, theirs: list[int]) -> int:
@@ -165,6 +175,8 @@ class Child:
     def _variables(self) -> dict[str, str]:
         launch, job = self.launch, self.launch.job
         variables = dict((("PWD", job.place.cwd), *job.place.env, *run_variables(launch)))
+        if self._account is not None:
+            variables = self._account.variables | variables
         variables["SCHEDSUP_MODE"] = job.mode
         variables["SCHEDSUP_SCOPE"] = "{}" if job.scope is None else scope_json(job.scope)
         if job.model is not None:
@@ -172,5 +184,5 @@ class Child:
         if job.thinking is not None:
             variables["SCHEDSUP_THINKING"] = job.thinking
         if launch.token is not None:
-            variables.update(token_variables(launch.token, self._bench.setup))
+            variables.update(token_variables(launch, self._bench.setup))
         return variables

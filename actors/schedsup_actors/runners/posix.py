@@ -1,5 +1,6 @@
 """Processes and pipes on Linux and macOS. `windows` has the same names."""
 
+import errno
 import os
 import re
 import select
@@ -11,12 +12,14 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from schedsup_actors.jobs import Command
 
 if TYPE_CHECKING:
     from schedsup_actors.runners.child import Child
+    from schedsup_actors.runners.users import Account
 
 assert sys.platform != "win32"
 
@@ -93,18 +96,24 @@ class Spawner:
         self._overlay = Overlay()
 
     def start(
-        self, command: Command, cwd: str, variables: dict[str, str], stdio: tuple[int, int, int]
+        self,
+        command: Command,
+        cwd: str,
+        variables: dict[str, str],
+        stdio: tuple[int, int, int],
+        account: "Account | None",
     ) -> subprocess.Popen[bytes]:
         self._overlay.lay(variables)
+        popen = _popen if account is None else partial(_popen_as, account)
         words = command.command
         if isinstance(words, str):
             if command.shell == "/bin/sh" and _PLAIN.fullmatch(words):
                 try:
-                    return _popen(tuple(words.split()), cwd, stdio)
+                    return popen(tuple(words.split()), cwd, stdio)
                 except OSError:
                     pass  # a script with no #! line, say: the shell knows what to do
             words = (command.shell, "-c", words)
-        return _popen(words, cwd, stdio)
+        return popen(words, cwd, stdio)
 
 
 def _popen(argv: tuple[str, ...], cwd: str, stdio: tuple[int, int, int]) -> subprocess.Popen[bytes]:
@@ -112,6 +121,26 @@ def _popen(argv: tuple[str, ...], cwd: str, stdio: tuple[int, int, int]) -> subp
     return subprocess.Popen(
         argv, stdin=stdin, stdout=stdout, stderr=stderr, cwd=cwd, process_group=0
     )
+
+
+def _popen_as(
+    account: "Account", argv: tuple[str, ...], cwd: str, stdio: tuple[int, int, int]
+) -> subprocess.Popen[bytes]:
+    stdin, stdout, stderr = stdio
+    try:
+        return subprocess.Popen(
+            argv,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            process_group=0,
+            # `cwd` is entered before the switch, as root. This runs after it, and takes no lock.
+            preexec_fn=partial(os.chdir, cwd),
+            **account.popen_options,
+        )
+    except subprocess.SubprocessError:  # which does not say why
+        reason = errno.EACCES if os.path.isdir(cwd) else errno.ENOENT  # noqa: PTH112
+        raise OSError(reason, os.strerror(reason), cwd) from None
 
 
 def exits(leaders: Mapping[int, "Child"]) -> Iterator[tuple[int, int]]:

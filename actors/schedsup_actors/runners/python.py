@@ -3,8 +3,11 @@
 It is handed runs in batches, and one token for each but the first. It takes a token before it
 starts a run, and the supervisor can take them too: that is how the rest of a batch is withdrawn
 from behind a slow run, with no help from this process.
+
+One that has a `user` is handed a run at a time, and leaves its output for the supervisor to keep.
 """
 
+import importlib
 import os
 import signal
 import sys
@@ -17,18 +20,24 @@ from typing import TextIO
 
 from msgspec.structs import replace
 
-from schedsup_actors.jobs import Python
+from schedsup_actors.jobs import Place, Python
 from schedsup_actors.runners import functions
 from schedsup_actors.runners.capture import READ_BYTES, Capture, Pacer
-from schedsup_actors.runners.command import missing_cwd
+from schedsup_actors.runners.command import SpawnError, missing_cwd
 from schedsup_actors.runners.link import Link, inherited_socket, ms_since, now_ms
 from schedsup_actors.runners.orphans import adopt_orphans, has_descendants
 from schedsup_actors.runners.run import run_variables, token_variables
 from schedsup_actors.runners.system import system
-from schedsup_actors.wire import Finished, Launch, Ready, Report, Started, Stream
+from schedsup_actors.runners.users import UNREADABLE_PYTHON, Account, account_of
+from schedsup_actors.wire import Finished, Launch, Printed, Ready, Report, Started, Stream
 
 # Room for what an extension module prints while it holds the interpreter lock.
 PIPE_BYTES = 256 * 1024
+# What this worker imports on use. Another user may be unable to read it.
+_OWN_IMPORTS = (
+    *("asyncio", "ctypes", "inspect", "pickle", "traceback", "unicodedata"),
+    "schedsup_actors.processes",
+)
 
 
 class Streams:
@@ -40,10 +49,14 @@ class Streams:
         self._link = link
         self._capture: Capture | None = None
         self._pacer = Pacer()
+        self._relays = _has_user(link)
         (out, self._stdout), (err, self._stderr) = _pipe(), _pipe()
         self._pipes: dict[int, Stream] = {out: "stdout", err: "stderr"}
         self._readable = [out, err]
         self._reopen()
+
+    def give_to(self, account: Account) -> None:
+        account.give(self._readable)
 
     def _reopen(self) -> None:
         os.dup2(self._stdout, 1)
@@ -63,7 +76,11 @@ class Streams:
             data = system.read(pipe, READ_BYTES)
         except BlockingIOError:
             return 0
-        if self.launch is not None:  # between runs, nobody's output is kept
+        if self.launch is None:  # between runs, nobody's output is kept
+            return len(data)
+        if self._relays:
+            self._link.send([Printed(self.launch.id, self._pipes[pipe], data)])
+        else:
             self._capture = self._capture or Capture(self.launch, self._link.setup)
             if output := self._capture.feed(self._pipes[pipe], data):
                 self._link.send(output)
@@ -90,6 +107,10 @@ class Streams:
         return replace(finished, kept_bytes=file.kept_bytes, lost_bytes=file.lost_bytes)
 
 
+def _has_user(link: Link) -> bool:
+    return link.setup.place is not None and link.setup.place.user is not None
+
+
 def _text_stream(descriptor: int) -> TextIO:
     return open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)
 
@@ -110,26 +131,49 @@ class Worker:
         self._link = link
         self._pid = os.getpid()
         self._started_ms = now_ms()
-        self._tokens = inherited_socket(2)
-        self._tokens.setblocking(False)
-        self._lifeline = inherited_socket(3)
+        self._lifeline = inherited_socket(2)
         self._lifeline.setblocking(True)
+        if not _has_user(link):
+            self._tokens = inherited_socket(3)
+            self._tokens.setblocking(False)
         del sys.argv[1:]  # a job that parses its command line must find it empty
         self._ready = False
         self._orphaned = False
         self._streams = Streams(link)
+        self._settled = False
+        self._hint: str | None = None  # why a job may have failed
         if (place := link.setup.place) is not None:
-            os.environ.update(place.env)
-            with suppress(OSError):  # each run says so
-                os.chdir(place.cwd)
+            with suppress(SpawnError):  # each run says so
+                self._enter(place)
         self._variables: dict[str, str] = {}
         # A fork that kept the link open would hide this process's death.
         system.after_fork(link.socket.close)
 
+    def _enter(self, place: Place) -> None:
+        if not self._settled:
+            if place.user is not None and (account := account_of(place.user)):
+                self._become(account)
+            os.environ.update(place.env)
+            self._settled = True
+        try:
+            os.chdir(place.cwd)
+        except OSError as error:
+            raise missing_cwd(place, error) from None
+
+    def _become(self, account: Account) -> None:
+        for module in _OWN_IMPORTS:
+            importlib.import_module(module)
+        os.chdir("/")  # the supervisor's folder may be one that the user could not get to
+        self._streams.give_to(account)
+        account.become()
+        os.environ.update(account.variables)
+        if not os.access(threading.__file__, os.R_OK):
+            self._hint = UNREADABLE_PYTHON.format(user=account.name, python=sys.base_prefix)
+
     def serve(self) -> None:
         threading.Thread(target=self._streams.pump, name="output", daemon=True).start()
         threading.Thread(target=self._watch_supervisor, name="lifeline", daemon=True).start()
-        for runner in self._link.setup.preload:
+        for runner in self._link.setup.preload if self._settled else ():
             with suppress(BaseException):  # its run will show the error
                 functions.load(runner)
         self._streams.close_run(None)
@@ -172,17 +216,18 @@ class Worker:
             if self._variables.get(name) != value:
                 os.environ[name] = self._variables[name] = value
         try:
-            os.chdir(job.place.cwd)
-        except OSError as error:
-            failure = missing_cwd(job.place, error)
+            self._enter(job.place)
+        except SpawnError as failure:
             print(f"schedsup: {failure}", file=sys.stderr)
             outcome: functions.Outcome = ("failed", failure.code, None)
         else:
             if launch.token is None:
                 outcome = functions.call(launch, job.runner)
             else:
-                with _lent(token_variables(launch.token, self._link.setup)):
+                with _lent(token_variables(launch, self._link.setup)):
                     outcome = functions.call(launch, job.runner)
+            if self._hint and outcome[1] in ("import_failed", "exception"):
+                print(f"schedsup: {self._hint}", file=sys.stderr)
         if os.getpid() != self._pid:  # the job forked, and its child has returned
             os._exit(0)
         # What a prompt's run leaves behind could print it into the log of the next run.
@@ -230,9 +275,11 @@ def _has_leftovers(launch: Launch, threads_before: int) -> bool:
 
 if __name__ == "__main__":
     signal.signal(_FREEZE, lambda *_: threading.Event().wait())
-    own_stderr = os.dup(2)
+    own_link = Link()
+    # The supervisor's terminal or log is not for another user.
+    own_stderr = os.open(os.devnull, os.O_WRONLY) if _has_user(own_link) else os.dup(2)
     try:
-        Worker(Link()).serve()
+        Worker(own_link).serve()
     except Exception:
         os.dup2(own_stderr, 2)  # our bug, not a job's: its traceback is for the operator
         raise

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct, json, to_builtins
 
-from schedsup_actors.jobs import Mode, Pairs, Scope, Secret
+from schedsup_actors.jobs import Mode, Pairs, Scope
 from schedsup_actors.wire import TICKET_VARIABLE, Launch, Setup
 
 TOKEN_VARIABLES = ("SCHEDSUP_RUN_TOKEN", "SCHEDSUP_STATE_DIR")
@@ -55,8 +55,10 @@ def scope_json(scope: Scope) -> str:
     return json.encode(caveats).decode()
 
 
-def token_variables(token: Secret, setup: Setup) -> dict[str, str]:
-    return dict(zip(TOKEN_VARIABLES, (token.text, setup.state_dir), strict=True))
+def token_variables(launch: Launch, setup: Setup) -> dict[str, str]:
+    assert launch.token is not None
+    values = (launch.token.text, launch.lobby or setup.state_dir)
+    return dict(zip(TOKEN_VARIABLES, values, strict=True))
 
 
 def run_variables(launch: Launch) -> Pairs:

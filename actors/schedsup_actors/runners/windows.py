@@ -91,7 +91,12 @@ class Spawner:
     """No overlay: others see a process's current environment, and a ticket marks it as a run's."""
 
     def start(
-        self, command: Command, cwd: str, variables: dict[str, str], stdio: tuple[int, int, int]
+        self,
+        command: Command,
+        cwd: str,
+        variables: dict[str, str],
+        stdio: tuple[int, int, int],
+        account: object,
     ) -> subprocess.Popen[bytes]:
         environment = {**os.environ, **{name.upper(): text for name, text in variables.items()}}
         words = command.command

@@ -3,11 +3,13 @@
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import trio
+from msgspec.structs import replace
 
 from schedsup_actors.definitions import Limits, Shutdown
 from schedsup_actors.jobs import Agent, Command, Job, Python, Url
@@ -15,7 +17,7 @@ from schedsup_actors.log import Log
 from schedsup_actors.messages import Orders, Reports, Warm
 from schedsup_actors.records import Record
 from schedsup_actors.store.output import sweep_output
-from schedsup_actors.wire import Abort, Launch, Setup
+from schedsup_actors.wire import Abort, Finished, Launch, Setup
 from schedsup_actors.workers.process import EXIT_MARGIN_S, Crew
 from schedsup_actors.workers.python_pool import PythonPool
 from schedsup_actors.workers.shared_pool import SharedPool
@@ -27,10 +29,25 @@ SWEEP_CHECK_S = 1.0
 SWEEP_PERIOD_S = 600.0
 
 
+class Surroundings(NamedTuple):
+    """What only the application knows. It is asked at each launch, so a reload shows."""
+
+    config_files: Callable[[], tuple[str, ...]]
+    lobby: Callable[[], str]  # opens it if need be, and may raise OSError
+
+
 class ProcessWorkers:
     def __init__(
-        self, owner: str, output_dir: Path, limits: Limits, shutdown: Shutdown, log: Log, warm: bool
+        self,
+        owner: str,
+        output_dir: Path,
+        limits: Limits,
+        shutdown: Shutdown,
+        log: Log,
+        warm: bool,
+        surroundings: Surroundings,
     ) -> None:
+        self._surroundings = surroundings
         self._owner = owner
         self._output_dir = output_dir
         self._limits = limits
@@ -55,7 +72,7 @@ class ProcessWorkers:
     ) -> None:
         async with trio.open_nursery() as nursery:
             crew = Crew(self._owner, self._setup, nursery, reports, self._log)
-            pools = _Pools(crew, self._limits, warm=self._warm)
+            pools = _Pools(crew, self._limits, self._surroundings, warm=self._warm)
             try:
                 nursery.start_soon(pools.python.watch)
                 nursery.start_soon(self._sweep_output, crew)
@@ -98,7 +115,11 @@ class ProcessWorkers:
 
 
 class _Pools:
-    def __init__(self, crew: Crew, limits: Limits, *, warm: bool) -> None:
+    def __init__(
+        self, crew: Crew, limits: Limits, surroundings: Surroundings, *, warm: bool
+    ) -> None:
+        self._crew = crew
+        self._surroundings = surroundings
         width = min(os.cpu_count() or 1, MAX_LAUNCHERS)
         capacity = max(1, (_descriptor_limit() - 32) // DESCRIPTORS_PER_RUN)
         self.python = PythonPool(crew, limits.max_python_workers)
@@ -126,7 +147,10 @@ class _Pools:
         pools = self._pools
         for order in orders:
             if type(order) is Launch:
-                pools[type(order.job.runner)].launch(order)
+                if (kind := type(order.job.runner)) is Agent or order.token is not None:
+                    self._equip_and_launch(order)
+                else:
+                    pools[kind].launch(order)
             elif type(order) is Abort:
                 for pool in self._each:
                     pool.abort(order)
@@ -134,6 +158,18 @@ class _Pools:
                 self.warm(order.jobs)
         for pool in self._each:
             pool.dispatch()
+
+    def _equip_and_launch(self, launch: Launch) -> None:
+        kind = type(launch.job.runner)
+        if kind is Agent:
+            launch = replace(launch, config_files=self._surroundings.config_files())
+        if launch.token is not None and launch.job.place.user is not None and kind is not Url:
+            try:
+                launch = replace(launch, lobby=self._surroundings.lobby())
+            except OSError:
+                self._crew.report_soon([Finished(launch.id, "failed", "no_socket")])
+                return
+        self._pools[kind].launch(launch)
 
 
 def _descriptor_limit() -> int:

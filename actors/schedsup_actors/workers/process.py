@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import trio
+from msgspec import DecodeError
 
 from schedsup_actors.channels import Bell
 from schedsup_actors.errors import SchedsupError
@@ -37,6 +38,11 @@ _WITHHELD = frozenset(
     )
 )
 EXIT_MARGIN_S = 1.0
+MAX_FRAME_BYTES = 256 * 1024 * 1024  # far more than a launcher reads from its pipes in one turn
+
+
+class Breach(Exception):
+    """A worker has said what it cannot have to say, so a job has got at its link."""
 
 
 class Crew:
@@ -100,6 +106,7 @@ class WorkerProcess:
     def __init__(self, kind: str, crew: Crew, shared: Sequence[socket.socket] = ()) -> None:
         self.kind = kind
         self.exit_code: int | None = None
+        self.breached = False
         self._crew = crew
         self._outgoing = bytearray()
         self._unsent = Bell()
@@ -141,12 +148,17 @@ class WorkerProcess:
                 self._flush()
 
     async def converse(self, take: Callable[[list[Report]], Awaitable[None]]) -> None:
-        """Pass on its reports until it dies."""
+        """Pass on its reports until it dies, or makes no sense."""
         deframer = report_deframer()
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._keep_sending)
-            while data := await self._receive():
-                await take(deframer.feed(data))
+            try:
+                while data := await self._receive():
+                    await take(deframer.feed(data))
+                    if deframer.pending_bytes > MAX_FRAME_BYTES:
+                        raise Breach
+            except (Breach, DecodeError, UnicodeError):
+                self.breached = True
             nursery.cancel_scope.cancel()
 
     async def _receive(self) -> bytes:

@@ -181,6 +181,11 @@ class PythonPool:
     async def _supervise(self, worker: PythonWorker) -> None:
         await worker.process.converse(lambda reports: self._take(worker, reports))
         expected, worker.retired = worker.retired, True
+        if worker.process.breached:  # reports were lost, so any run that it took may have started
+            self._put_back(worker, worker.withdraw())
+            while len(worker.batch) > 1:
+                await self._crew.report([_lost(worker.batch.popleft(), aborted=False)])
+            worker.started = bool(worker.batch)
         if worker.started:
             launch = worker.batch.popleft()
             worker.last = (launch, _lost(launch, aborted=worker.aborted == launch.id))
@@ -198,6 +203,8 @@ class PythonPool:
             await self._crew.report([worker.last[1]])
 
     async def _take(self, worker: PythonWorker, reports: list[Report]) -> None:
+        if worker.warden is not None:
+            reports = await worker.warden.vet(reports, worker.batch[0] if worker.batch else None)
         passed = worker.take(reports)
         if worker.last is not None:
             worker.process.hang_up()

@@ -9,18 +9,19 @@ from schedsup_actors.jobs import Pairs, Place, Python
 from schedsup_actors.runners.system import system
 from schedsup_actors.wire import Finished, Launch, Ready, Report, Started
 from schedsup_actors.workers.process import Crew, WorkerProcess
+from schedsup_actors.workers.warden import Warden
 
 MAX_BATCH = 256
 # Runs that take longer than this, on average, are waiting for something: more workers would help.
 SLOW_RUN_S = 0.002
 
-# Modules read the environment as they are imported, so a worker serves only one.
-Habitat = tuple[Pairs, tuple[str, ...]]
+# Modules read the environment as they are imported, so a worker serves only one, and one user.
+Habitat = tuple[Pairs, tuple[str, ...], str | None]
 
 
 def habitat(place: Place, runner: object) -> Habitat:
     assert isinstance(runner, Python)
-    return place.env, runner.path
+    return place.env, runner.path, place.user
 
 
 class PythonWorker:
@@ -42,8 +43,11 @@ class PythonWorker:
         self._token_box, self._tokens = system.socket_pair()
         self._tokens.setblocking(False)
         self._lifeline, theirs = system.socket_pair()
+        trusted = place.user is None
         with theirs:
-            self.process = WorkerProcess("python", crew, (self._tokens, theirs))
+            shared = (theirs, self._tokens) if trusted else (theirs,)
+            self.process = WorkerProcess("python", crew, shared)
+        self.warden = None if trusted else Warden(crew.setup, self.process.pid)
         self.process.send([replace(crew.setup, place=place, preload=preload)])
 
     @property
@@ -52,7 +56,7 @@ class PythonWorker:
 
     @property
     def appetite(self) -> int:
-        return 1 if self._slow else MAX_BATCH
+        return 1 if self._slow or self.warden else MAX_BATCH
 
     def is_slow(self, now_s: float) -> bool:
         if not self.batch:
@@ -104,3 +108,5 @@ class PythonWorker:
     def close(self) -> None:
         for end in (self._lifeline, self._token_box, self._tokens):
             end.close()
+        if self.warden is not None:
+            self.warden.close()

@@ -56,6 +56,9 @@ class BearerApi:
             return await self._answer_anybody(request)
         if not self._tokens:
             raise Unavailable("this supervisor is starting, or standing by")
+        return await self._answer_bearer(request)
+
+    async def _answer_bearer(self, request: HTTPConnection) -> Response:
         token = await self._authenticate(request)
         if not isinstance(request, Request):
             raise RequestError("there is no WebSocket route", code="route_not_found")
@@ -109,6 +112,13 @@ class BearerApi:
 def _bearer(request: HTTPConnection) -> str:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
+
+
+class RunApi(BearerApi):
+    """With no `tokens` and no public routes, so only a run's token opens anything."""
+
+    async def _answer(self, request: HTTPConnection) -> Response:
+        return await self._answer_bearer(request)
 
 
 def _digest(token: str) -> bytes:

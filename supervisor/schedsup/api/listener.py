@@ -12,6 +12,7 @@ import msgspec
 import trio
 
 from schedsup.api.address import OwnerInfo, owner_path, short_name, socket_path
+from schedsup.api.lobby import Lobby
 from schedsup.api.tokens import bearer, new_token, write_secret
 from schedsup.errors import SchedsupError
 from schedsup.project import Project
@@ -44,6 +45,7 @@ class Api:
         listen: tuple[str, int] | None,
     ) -> None:
         self.address: str | None = None
+        self.lobby = Lobby()
         self._project = project
         self._settings = server_settings
         self._service = service
@@ -99,7 +101,7 @@ class Api:
             task_status.started()
             async with trio.open_nursery() as connections:
                 try:
-                    await self._supervise(doors, connections)
+                    await self._supervise(doors, connections, self.lobby)
                 finally:
                     held.close()
                     await self._close()
@@ -133,13 +135,17 @@ class Api:
             self._server = await trio.to_thread.run_sync(on_a_thread, abandon_on_cancel=True)
         return self._server
 
-    async def _supervise(self, doors: Doors, connections: trio.Nursery) -> None:
+    async def _supervise(
+        self, doors: Doors, connections: trio.Nursery, lobby: Lobby | None = None
+    ) -> None:
         intensity = RestartIntensity(restarts=5, period_s=60)
         while True:
             try:
                 async with trio.open_nursery() as nursery:
                     for listener, tokens in doors.items():
                         nursery.start_soon(self._serve, listener, tokens, connections)
+                    if lobby is not None:
+                        await self._serve(await lobby.listener(), None, connections)
                     await trio.sleep_forever()
             except Exception as error:
                 if not intensity.allows_another():
@@ -148,7 +154,7 @@ class Api:
                 self._log.error("actor.restarted", actor="api", error=crash)
 
     async def _serve(
-        self, listener: trio.SocketListener, tokens: list[str], connections: trio.Nursery
+        self, listener: trio.SocketListener, tokens: list[str] | None, connections: trio.Nursery
     ) -> None:
         if self._server is None:
             await trio.lowlevel.wait_readable(listener.socket)

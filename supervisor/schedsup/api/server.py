@@ -17,7 +17,7 @@ from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from schedsup.api.app import BearerApi
+from schedsup.api.app import BearerApi, RunApi
 from schedsup.service import Service
 from schedsup_actors.log import Log
 from schedsup_actors.supervision import describe_crash, first_error
@@ -56,9 +56,11 @@ class Server:
         self._open: set[_Connection] = set()
 
     async def accept(
-        self, listener: trio.SocketListener, tokens: list[str], connections: trio.Nursery
+        self, listener: trio.SocketListener, tokens: list[str] | None, connections: trio.Nursery
     ) -> None:
-        app = BearerApi(self._service, tokens, self._instance_id, self._log)
+        """With None for `tokens`, it serves runs alone."""
+        kind = RunApi if tokens is None else BearerApi
+        app = kind(self._service, () if tokens is None else tokens, self._instance_id, self._log)
         room = trio.Semaphore(MAX_CONNECTIONS)
         while True:
             await room.acquire()  # the rest wait in the kernel's backlog

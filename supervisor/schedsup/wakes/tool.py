@@ -1,4 +1,7 @@
-"""`schedule_self` as a run reaches it: on the owner's socket, with the run's own token."""
+"""`schedule_self` as a run reaches it: on the owner's socket, with the run's own token.
+
+For a run with a `user`, SCHEDSUP_STATE_DIR names the folder of the `Lobby`.
+"""
 
 import os
 from collections.abc import AsyncIterator

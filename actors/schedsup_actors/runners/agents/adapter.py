@@ -1,13 +1,17 @@
 """What all adapters share."""
 
 import hashlib
+import os
 import shutil
 import sys
+import tempfile
 from abc import ABC, abstractmethod
 from pathlib import Path
 
 import schedsup_actors
 from schedsup_actors.jobs import Agent
+from schedsup_actors.runners.command import SpawnError
+from schedsup_actors.runners.users import UNREADABLE_PYTHON, Account
 from schedsup_actors.store.files import make_private_folder, private_opener
 from schedsup_actors.wire import Launch, Setup
 
@@ -18,13 +22,15 @@ MCP_NAME = "schedsup"
 MCP_COMMAND, *MCP_ARGUMENTS = sys.executable, "-P", "-m", "schedsup", "mcp"
 MCP_TOOLS = f"mcp__{MCP_NAME}__*"
 
-_CONFIG_NAMES = ("schedules.toml", "schedsup.yaml")
+_MAX_SETTINGS_BYTES = 8 * 1024 * 1024
 
 
 class Adapter(ABC):
     """One run of one CLI: how to start it, and what it has said so far."""
 
-    def __init__(self, launch: Launch, setup: Setup, inherited: dict[str, str]) -> None:
+    def __init__(
+        self, launch: Launch, setup: Setup, inherited: dict[str, str], account: Account | None
+    ) -> None:
         assert isinstance(launch.job.runner, Agent) and launch.job.prompt is not None
         self.launch, self.job = launch, launch.job
         self.approve = () if self.job.mode == "read-only" else launch.job.runner.approve
@@ -32,7 +38,11 @@ class Adapter(ABC):
         self.resumed = launch.conversation if self.job.continues else None
         self.state_dir = Path(setup.state_dir).resolve()
         self.cwd = Path(self.job.place.cwd).resolve()
-        self.environment = inherited | dict(self.job.place.env)
+        self.account = account
+        own = account.variables if account else {}
+        self.environment = inherited | own | dict(self.job.place.env)
+        if launch.token is not None:
+            self.require_python()
         self.variables: dict[str, str] = {}  # added to the CLI's environment
         # With an opening, stdin is held open after it, until `read` sets the rest.
         self.opening: bytes | None = None
@@ -47,6 +57,9 @@ class Adapter(ABC):
         # Named so that what a crash leaves behind is reused, and does not pile up.
         name = hashlib.sha256(f"{launch.session} {launch.schedule}".encode()).hexdigest()[:32]
         self._scratch = self.state_dir / "scratch" / name
+        if account is not None:  # root keeps the folder, so the user can plant no link in it
+            self._scratch = Path(tempfile.mkdtemp(prefix="schedsup-", dir="/tmp")).resolve()
+            self._scratch.chmod(0o711)
 
     @abstractmethod
     def prepare(self) -> list[str]:
@@ -64,12 +77,32 @@ class Adapter(ABC):
         self.text, self.error = text, AGENT_ERROR if failed else None
 
     def scratch_file(self, name: str, content: bytes) -> str:
-        """An owner-only file that lasts as long as the run."""
+        """A file for the run's user alone, that lasts as long as the run."""
         make_private_folder(self._scratch)
         path = str(self._scratch / name)
         with open(path, "wb", opener=private_opener) as file:
             file.write(content)
+        if self.account is not None:
+            shutil.chown(path, self.account.uid, self.account.gid)
         return path
+
+    def read_settings(self, path: Path) -> str:
+        """As the CLI's user would read it. Empty if there is no such file."""
+        if not path.is_file():
+            return ""
+        if self.account is None:
+            return path.read_text("utf-8-sig")
+        data = self.account.errand('exec head -c "$1" < "$2"', _MAX_SETTINGS_BYTES, path)
+        if data is None:
+            raise PermissionError(f"user {self.account.name} cannot read {path}")
+        return data.decode("utf-8-sig")
+
+    def require_python(self) -> None:
+        """The CLI is to start schedsup's hook or MCP server, and may go on without the latter."""
+        account, script = self.account, 'test -x "$1" && test -r "$2" && test -r "$3"'
+        if account and account.errand(script, sys.executable, os.__file__, __file__) is None:
+            message = UNREADABLE_PYTHON.format(user=account.name, python=sys.executable)
+            raise SpawnError("python_unreadable", message)
 
     def folder_in(self, variable: str, default_in_home: str) -> Path:
         """The folder that a variable will name for the CLI."""
@@ -78,9 +111,18 @@ class Adapter(ABC):
 
     def protected_paths(self) -> list[Path]:
         """What an agent could edit to gain authority: schedsup's state, config and code."""
-        folders = (self.state_dir.parent, self.cwd)
-        configs = [folder / name for folder in folders for name in _CONFIG_NAMES]
-        if named := self.environment.get("SCHEDSUP_CONFIG"):
-            configs.append(Path(named).resolve())
+        configs: list[Path] = []
+        for name in self.launch.config_files:  # where it is a link, both the link and its target
+            folder, base = os.path.split(name)
+            configs += (Path(os.path.realpath(folder), base), Path(os.path.realpath(name)))
+        own = [self.state_dir, *([self._scratch] if self.account else ())]
         code = Path(schedsup_actors.__file__).resolve().parent
-        return list(dict.fromkeys([self.state_dir, *configs, code, code.with_name("schedsup")]))
+        return list(dict.fromkeys([*own, *configs, code, code.with_name("schedsup")]))
+
+    def protected_near(self, *writable: Path) -> list[Path]:
+        """Those that overlap these folders. All of them might not fit on a command line."""
+        return [
+            path
+            for path in self.protected_paths()
+            if any(path.is_relative_to(each) or each.is_relative_to(path) for each in writable)
+        ]

@@ -54,7 +54,9 @@ class AgentChild(Child):
         if not self._prompt:
             raise SpawnError("no_prompt", f"{runner.cli} needs a prompt")
         driver = importlib.import_module(f"{__package__}.{runner.cli}").Driver
-        adapter: Adapter = driver(self.launch, self._bench.setup, self._bench.environment)
+        adapter: Adapter = driver(
+            self.launch, self._bench.setup, self._bench.environment, self._account
+        )
         self._adapter = adapter
         self._command = Command(tuple(adapter.prepare()))
         if adapter.opening is not None:

@@ -48,16 +48,17 @@ def build(run: Adapter) -> dict[str, Any]:
     if run.job.mode == "yolo":
         return settings
     home = run.folder_in("CLAUDE_CONFIG_DIR", ".claude")
-    users = _load(home / "settings.json")
+    users = _load(run, home / "settings.json")
     deny = _forbidden(users, home)
     for name in ("settings.json", "settings.local.json"):
-        deny += _forbidden(_load(run.cwd / ".claude" / name), run.cwd)
+        deny += _forbidden(_load(run, run.cwd / ".claude" / name), run.cwd)
     for path in protected:
         deny += (f"Edit({_absolute(path)})", f"Edit({_absolute(path)}/**)")
     return {**to_builtins(users), **settings, "permissions": {"allow": run.approve, "deny": deny}}
 
 
 def _hooks(run: Adapter, scope: Scope) -> dict[str, Any]:
+    run.require_python()
     exempt = MCP_TOOLS.removesuffix("*") if run.launch.token else None
     rules = hook.Rules(scope, str(run.cwd), run.scratch_file("calls", b""), exempt)
     argv = [sys.executable, "-E", "-P", "-m", hook.__name__, json.encode(rules).decode()]
@@ -67,10 +68,9 @@ def _hooks(run: Adapter, scope: Scope) -> dict[str, Any]:
     return {"SessionStart": always, "PreToolUse": always}
 
 
-def _load(path: Path) -> _Settings:
+def _load(run: Adapter, path: Path) -> _Settings:
     try:
-        text = path.read_text("utf-8-sig") if path.is_file() else "{}"
-        return json.decode(text, type=_Settings)
+        return json.decode(run.read_settings(path) or "{}", type=_Settings)
     except (OSError, UnicodeError, DecodeError):  # Claude Code ignores such a file too
         return _Settings()
 

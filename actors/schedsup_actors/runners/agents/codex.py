@@ -1,5 +1,6 @@
 """OpenAI's Codex, whose own sandbox enforces the mode."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,7 @@ class Driver(Adapter):
         argv = ["codex", "exec", "--json", "--skip-git-repo-check"]
         overrides: dict[str, Any] = {"approval_policy": "never", "mcp_servers": {}}
         if job.mode == "auto":
-            kept = {str(path): "read" for path in self.protected_paths() if path.exists()}
+            kept = self._kept_from_editing()
             overrides["permissions.schedsup"] = {"extends": ":workspace", "filesystem": kept}
             overrides["default_permissions"] = "schedsup"
         else:
@@ -69,10 +70,38 @@ class Driver(Adapter):
             argv.append("--ephemeral")
         return [*argv, *(("resume", self.resumed) if self.resumed else ()), "-"]
 
+    def _kept_from_editing(self) -> dict[str, str]:
+        temporary = (Path("/tmp"), Path(self.environment.get("TMPDIR") or "/tmp"))
+        writable = (self.cwd, *(path.resolve() for path in temporary))
+        protected = {path for path in self.protected_near(*writable) if path.exists()}
+
+        def can_be_replaced(path: Path) -> bool:
+            above = path.parents
+            return any(root in above for root in writable) and protected.isdisjoint(above)
+
+        files = [Path(name) for name in self.launch.config_files]
+        for path in {step for file in files for step in (file, *file.parents)}:
+            if path.is_symlink() and can_be_replaced(path.parent.resolve() / path.name):
+                raise ValueError(
+                    f"Codex cannot protect the link {path}, which is part of the config."
+                    " Name its target instead"
+                )
+        # Each entry is a mount point, which cannot be renamed to make way for a forged file.
+        folders = {folder for path in protected for folder in path.parents}
+        movable = filter(self._may_write_in, filter(can_be_replaced, sorted(folders)))
+        pinned = {str(folder): "write" for folder in movable}
+        return pinned | {str(path): "read" for path in sorted(protected)}
+
+    def _may_write_in(self, folder: Path) -> bool:
+        """Codex's sandbox does not start if a folder that it is told to write in is closed."""
+        if self.account is None:
+            return os.access(folder, os.W_OK)
+        return self.account.errand('test -w "$1"', folder) is not None
+
     def _configs(self) -> list[_Config]:
         projects = (folder / ".codex" for folder in (self.cwd, *self.cwd.parents))
         folders = (Path("/etc/codex"), self.folder_in("CODEX_HOME", ".codex"), *projects)
-        return [_load(folder / "config.toml") for folder in folders]
+        return [_load(self, folder / "config.toml") for folder in folders]
 
     def read(self, line: bytes) -> None:
         event = _decode(line)
@@ -93,12 +122,10 @@ class Driver(Adapter):
             self.error = CONVERSATION_LOST
 
 
-def _load(path: Path) -> _Config:
+def _load(run: Adapter, path: Path) -> _Config:
     """A file that cannot be read here may name servers, so it stops the run."""
-    if not path.is_file():
-        return _Config()
     try:
-        return toml.decode(path.read_text("utf-8-sig"), type=_Config)
+        return toml.decode(run.read_settings(path), type=_Config)
     except DecodeError as error:
         raise ValueError(f"{path}: {error}") from None
 

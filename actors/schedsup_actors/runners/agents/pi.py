@@ -68,8 +68,8 @@ class Driver(Adapter):
         orders: dict[str, object] = {}
         if job.mode != "yolo":
             argv += ["--no-extensions", "--no-approve"]
-            protected = [*self.protected_paths(), self.cwd / ".git", self.cwd / ".pi"]
-            protected.append(self.folder_in("PI_CODING_AGENT_DIR", ".pi/agent"))
+            protected = [*self.protected_near(self.cwd), self.cwd / ".git", self.cwd / ".pi"]
+            protected.append(self._own_folder)
             orders |= {"root": str(self.cwd), "protected": list(map(str, protected))}
         if self.launch.token is not None:  # the server inherits it
             server = {"command": MCP_COMMAND, "args": MCP_ARGUMENTS, "exposure": "direct"}
@@ -96,14 +96,22 @@ class Driver(Adapter):
         # Unless the list names an MCP tool, pi keeps them all.
         return ["--tools", ",".join([MCP_TOOLS, *tools])]
 
+    @property
+    def _own_folder(self) -> Path:
+        return self.folder_in("PI_CODING_AGENT_DIR", ".pi/agent")
+
     def _session(self) -> list[str]:
         if not self.job.continues:
             return ["--no-session"]
-        path = self.state_dir / "conversations" / f"{self.resumed or uuid.uuid4()}.jsonl"
+        folder = self._own_folder / "schedsup" if self.account else self.state_dir / "conversations"
+        path = folder / f"{self.resumed or uuid.uuid4()}.jsonl"
         if self.resumed and not _has_content(path):  # pi would start anew, and not say so
             raise SpawnError(CONVERSATION_LOST, "the conversation's file is gone")
-        make_private_folder(path.parent)
-        os.close(private_opener(str(path), os.O_CREAT | os.O_WRONLY))
+        if self.account is None:
+            make_private_folder(folder)
+            os.close(private_opener(str(path), os.O_CREAT | os.O_WRONLY))
+        elif self.account.errand('umask 077; mkdir -p "$1" && : >> "$2"', folder, path) is None:
+            raise PermissionError(f"user {self.account.name} cannot write in {folder}")
         self._file = path
         return ["--session", str(path)]
 
@@ -134,7 +142,10 @@ class Driver(Adapter):
             self.conversation = self._file.stem
         elif self._file is not None:
             with suppress(OSError):
-                self._file.unlink()
+                if self.account is None:
+                    self._file.unlink()
+                else:
+                    self.account.errand('rm -f "$1"', self._file)
 
 
 def _has_content(path: Path) -> bool:

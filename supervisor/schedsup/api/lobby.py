@@ -1,0 +1,56 @@
+"""The socket for runs under another `user`, who cannot reach the one in the state folder.
+
+Anybody on this host may connect, and it takes nothing but the tokens of live runs.
+"""
+
+import shutil
+import socket
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import trio
+
+from schedsup.api.address import socket_path
+from schedsup.project import Project
+
+
+class Lobby:
+    """It is opened for the first run that needs it."""
+
+    def __init__(self) -> None:
+        self._held = ExitStack()
+        self._opened = trio.Event()
+        self._folder = ""
+        self._listener: trio.SocketListener | None = None
+
+    def open(self) -> str:
+        """Its folder, which stands in for the state folder in a run's environment."""
+        if sys.platform == "win32":
+            raise OSError("there is no local socket on Windows")
+        if self._listener is None:
+            from tempfile import mkdtemp
+
+            with ExitStack() as held:
+                folder = Path(mkdtemp(prefix="schedsup-", dir="/tmp"))  # TMPDIR may be private
+                held.callback(shutil.rmtree, folder, ignore_errors=True)
+                bound, path = (
+                    held.enter_context(socket.socket(socket.AF_UNIX)),
+                    socket_path(Project(None, folder)),
+                )
+                bound.bind(str(path))
+                bound.listen()
+                path.chmod(0o666)
+                folder.chmod(0o711)
+                self._listener = trio.SocketListener(trio.socket.from_stdlib_socket(bound))
+                self._folder, self._held = str(folder), held.pop_all()
+            self._opened.set()
+        return self._folder
+
+    async def listener(self) -> trio.SocketListener:
+        await self._opened.wait()
+        assert self._listener is not None
+        return self._listener
+
+    def close(self) -> None:
+        self._held.close()
