@@ -1,6 +1,7 @@
 """What the journal keeps. These structs are stored as arrays: add fields only at the end."""
 
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import Literal
 
 from msgspec import Struct
@@ -57,6 +58,31 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
     @property
     def is_open(self) -> bool:
         return self.state == "running" or self.disposition == "queued"
+
+
+class Mark(IntEnum):
+    """What the journal can tell of a record without decoding it. Above zero, it is open."""
+
+    FAILED = -2
+    MISSED = -1
+    FINE = 0
+    RUNNING = 1
+    QUEUED = 2
+
+
+# By a record's state, or else its disposition.
+_MARKS = {
+    "running": Mark.RUNNING.value,
+    "queued": Mark.QUEUED.value,
+    "completed": Mark.FINE.value,
+    "skipped": Mark.MISSED.value,
+}
+_ASKED_FOR = ("precheck", "coalesced", "cancelled", "disabled", "removed", "rescheduled")
+
+
+def mark_of(record: Record) -> int:
+    mark = _MARKS.get(record.state or record.disposition, -2)
+    return 0 if mark < 0 and (record.reason or record.error_code) in _ASKED_FOR else mark
 
 
 def record_id(reference: str) -> int | None:

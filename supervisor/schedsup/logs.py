@@ -13,7 +13,7 @@ import structlog
 from structlog.typing import EventDict, Processor
 
 from schedsup_actors.clock import system_clock
-from schedsup_actors.log import Fields, Level, Sink
+from schedsup_actors.log import DROPPED, Fields, Level, Sink
 from schedsup_actors.timing import format_instant
 
 LogFormat = Literal["json", "text"]
@@ -119,12 +119,14 @@ def stream_sink(descriptor: int, log_format: LogFormat | None) -> Iterator[Sink]
     outlet = Outlet(descriptor)
     write = _sink(outlet, _processors(log_format or ("text" if is_terminal else "json"), colours))
 
-    def sink(level: Level, event: str, fields: Fields) -> None:
+    def sink(level: Level, event: str, fields: Fields) -> object:
         if outlet.dropped and outlet.has_room:
             count, outlet.dropped = outlet.dropped, 0
             now = format_instant(int(system_clock()))
             write("warning", "log.dropped", {"timestamp": now, "count": count})
+        dropped = outlet.dropped
         write(level, event, fields)
+        return DROPPED if outlet.dropped > dropped else None
 
     try:
         yield sink

@@ -6,6 +6,7 @@ scheduler is not there to answer.
 
 from typing import Any, Literal, Protocol
 
+from schedsup.board_views import Board, BoardQuery, Timeline, TimelineQuery
 from schedsup.contract.resource import Edit, Resource, ResourceStatus
 from schedsup.monitoring.verdict import Health
 from schedsup.views import (
@@ -33,6 +34,10 @@ class Service(Protocol):
         """By name."""
 
     async def schedule(self, name: str) -> ScheduleView: ...
+
+    async def board(self, query: BoardQuery) -> Board: ...
+
+    async def timeline(self, query: TimelineQuery) -> Timeline: ...
 
     async def control(self, name: str, control: Control) -> ScheduleView: ...
 

@@ -6,6 +6,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from schedsup import queries
+from schedsup.board import Boards
+from schedsup.board_views import Board, BoardQuery, Timeline, TimelineQuery
 from schedsup.catalog import Catalog
 from schedsup.contract.limits import capabilities
 from schedsup.contract.resource import PRIVATE, Resource, ResourceStatus
@@ -14,6 +16,7 @@ from schedsup.errors import RequestError
 from schedsup.monitoring.verdict import NO_SUPERVISOR, Health
 from schedsup.project import Project
 from schedsup.reading import Reading
+from schedsup.timeline import timeline
 from schedsup.views import OutputChunk, RecordView, ScheduleView, SessionView, StatusView
 from schedsup_actors.clock import WallClock
 from schedsup_actors.errors import unknown_schedule
@@ -36,6 +39,7 @@ class StateReader:
         self._catalog = catalog  # called on use: history can be read under a broken config
         self._read = reading.read
         self._wall = wall
+        self._boards = Boards()
 
     def _is_defined(self, name: str) -> bool:
         return name in self._catalog().schedules
@@ -95,6 +99,14 @@ class StateReader:
         one = [self._catalog().get(name)]
         return (await self._read(lambda r: queries.timetable(r, one, int(self._wall()))))[0]
 
+    async def board(self, query: BoardQuery) -> Board:
+        schedules, now_ms = self._catalog().schedules, int(self._wall())
+        return await self._read(lambda r: self._boards.board(r, schedules, query, now_ms))
+
+    async def timeline(self, query: TimelineQuery) -> Timeline:
+        schedules, now_ms = list(self._catalog().schedules.values()), int(self._wall())
+        return await self._read(lambda reader: timeline(reader, schedules, query, now_ms))
+
     async def history(
         self, name: str | None = None, limit: int = 50, before: str | None = None
     ) -> list[RecordView]:
@@ -120,9 +132,9 @@ class StateReader:
             if (record := queries.by_ticket(reader, ticket)) is None:
                 raise RequestError(f"there is no run {ticket!r}", code="run_not_found")
             if record.ticket is None:
-                return OutputChunk(b"", offset, not record.is_open)
+                return OutputChunk(b"", offset, not record.is_open, record.private)
             data, end = read_output(self._project.output_dir, record.ticket, offset)
-            return OutputChunk(data, end, not record.is_open)
+            return OutputChunk(data, end, not record.is_open, record.private)
 
         return await self._read(query)
 

@@ -25,6 +25,7 @@ class OutputChunk(Struct, frozen=True):
     data: bytes
     offset: int  # where to go on from
     done: bool  # the run has ended, so there will be no more
+    private: bool  # the run had a prompt, which its output may quote
 
 
 class ScheduleView(Struct, frozen=True, omit_defaults=True, gc=False):

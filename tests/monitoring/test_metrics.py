@@ -1,5 +1,7 @@
+import json
 import re
 import socket
+import subprocess
 import sys
 import time
 
@@ -128,3 +130,12 @@ async def test_events_are_counted_though_the_log_drops_them(monkeypatch):
         log.extend([("trigger.skipped", missed, None)])
     await trio.lowlevel.checkpoint()
     assert (log.tally.decisions, log.tally.lines_dropped) == ({("skipped", "missed"): 30}, 2)
+
+
+def test_lines_that_nobody_reads_are_counted_meanwhile(live, port_at):
+    live.configure(once("flood", command="head -c 100000000 /dev/zero | tr '\\0' x"))
+    supervisor = live.spawn(*SCHEDSUP, "run", "--listen", "127.0.0.1:0", stdout=subprocess.PIPE)
+    with supervisor.popen.stdout as log:
+        port = port_at(next(json.loads(line) for line in log if b'"ready"' in line)["listen"])
+        until(lambda: port.figures()["runs_total completed"])
+        until(lambda: port.figures()["log_dropped_total"])

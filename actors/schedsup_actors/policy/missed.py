@@ -68,7 +68,7 @@ def _jitter_limit_ms(rules: Rules) -> int:
     return min(rules.jitter_ms, rules.max_delay_ms)
 
 
-def _fire_ms(schedule: Schedule, instant_ms: int) -> int:
+def fire_ms(schedule: Schedule, instant_ms: int) -> int:
     return instant_ms + jitter_ms(schedule.name, instant_ms, _jitter_limit_ms(schedule.rules))
 
 
@@ -118,8 +118,9 @@ def _plan(
     stale_ms = min(next_ms + _jitter_limit_ms(rules), deadline_ms(rules, first_ms) + 1)
     if now_ms >= stale_ms:
         return _plan_catch_up(schedule, instants, floor_ms, generation, now_ms)
-    fire_ms = _fire_ms(schedule, first_ms)
-    return Arm(name, generation, fire_ms, stale_ms, first_ms, next_ms, (first_ms,))
+    return Arm(
+        name, generation, fire_ms(schedule, first_ms), stale_ms, first_ms, next_ms, (first_ms,)
+    )
 
 
 def _plan_catch_up(
@@ -132,14 +133,14 @@ def _plan_catch_up(
     candidates = _candidates(rules, instants, floor_ms, missed_until_ms, now_ms)
     chosen = catch_up(candidates, rules.catch_up, followed=bool(follower))
     taken = set(chosen)
-    fire_ms = max([now_ms, *(_fire_ms(schedule, ms) for ms in follower)])
+    at_ms = max([now_ms, *(fire_ms(schedule, ms) for ms in follower)])
     new_floor_ms = follower_ms if follower else instants.before(missed_until_ms) or floor_ms
     return Arm(
         schedule.name,
         generation,
-        fire_ms,
+        at_ms,
         # Not when the successor is due: an overloaded engine would plan again for ever.
-        stale_ms=deadline_ms(rules, fire_ms) + 1,
+        stale_ms=deadline_ms(rules, at_ms) + 1,
         floor_ms=new_floor_ms,
         next_ms=_after(instants, new_floor_ms),
         instants=(*chosen, *follower),

@@ -45,6 +45,12 @@ class Reader(Protocol):
     def ahead(self, of_ms: int, limit: int) -> list[Cursor]:
         """The cursors whose floor is later than this."""
 
+    def troubled(self) -> dict[str, int]:
+        """The Mark of each schedule whose latest outcome was bad."""
+
+    def active(self) -> dict[str, int]:
+        """The Mark of each schedule that has something running or waiting."""
+
     def paused(self) -> list[str]:
         """The names on which a `schedule disable` stands."""
 

@@ -22,8 +22,10 @@ from schedsup_actors.records import (
     Cursor,
     Delivery,
     Item,
+    Mark,
     Record,
     Snapshot,
+    mark_of,
 )
 from schedsup_actors.store import SWEEP_ROWS
 
@@ -35,8 +37,8 @@ SCHEMA = (
     "INSERT INTO meta VALUES ('', 1, 0)",
     """CREATE TABLE records (
         id INTEGER PRIMARY KEY, prev BIGINT NOT NULL, seq BIGINT NOT NULL, schedule TEXT NOT NULL,
-        observed_ms BIGINT NOT NULL, open SMALLINT NOT NULL, body BLOB NOT NULL)""",
-    "CREATE INDEX open_records ON records (id, open) WHERE open > 0",
+        observed_ms BIGINT NOT NULL, mark SMALLINT NOT NULL, body BLOB NOT NULL)""",
+    "CREATE INDEX open_records ON records (id, mark) WHERE mark > 0",
     """CREATE TABLE cursors (
         name TEXT NOT NULL UNIQUE, last_id BIGINT NOT NULL, seq BIGINT NOT NULL,
         floor_ms BIGINT NOT NULL, absent_ms BIGINT, paused SMALLINT NOT NULL,
@@ -48,9 +50,8 @@ SCHEMA = (
     "CREATE INDEX expiring_items ON items (expires_ms) WHERE expires_ms IS NOT NULL",
 )
 
-_RUNNING, _QUEUED = 1, 2
 _WRITE_RECORDS = """INSERT INTO records VALUES {}
-    ON CONFLICT (id) DO UPDATE SET open = excluded.open, body = excluded.body"""
+    ON CONFLICT (id) DO UPDATE SET mark = excluded.mark, body = excluded.body"""
 _WRITE_CURSORS = """INSERT INTO cursors VALUES {} ON CONFLICT (name) DO UPDATE SET
     last_id = excluded.last_id, seq = excluded.seq, floor_ms = excluded.floor_ms,
     absent_ms = excluded.absent_ms, paused = excluded.paused, body = excluded.body"""
@@ -64,7 +65,11 @@ _CHAIN = """WITH RECURSIVE chain (prev, body, place) AS (
         SELECT r.prev, r.body, place + 1 FROM chain JOIN records r ON r.id = chain.prev
         WHERE place < ?)
     SELECT body FROM chain ORDER BY place"""
-_SWEEP = """DELETE FROM records WHERE id > ? AND id <= ? AND open = 0 AND (
+_TROUBLED = """SELECT name, coalesce(earlier.mark, latest.mark) FROM cursors
+    JOIN records latest ON latest.id = last_id
+    LEFT JOIN records earlier ON latest.mark > 0 AND earlier.id = latest.prev
+    WHERE coalesce(earlier.mark, latest.mark) < 0"""
+_SWEEP = """DELETE FROM records WHERE id > ? AND id <= ? AND mark <= 0 AND (
     observed_ms < ? OR seq <= (SELECT seq FROM cursors WHERE name = records.schedule) - ?)"""
 
 _encode = msgpack.Encoder().encode
@@ -148,15 +153,15 @@ class Tables(ABC):
         return self._select(_RECORD, sql, before, name, limit)
 
     def open_records(self, name: str | None = None, limit: int | None = None) -> list[Record]:
-        sql = """SELECT body FROM records WHERE open > 0 AND schedule = coalesce(?, schedule)
+        sql = """SELECT body FROM records WHERE mark > 0 AND schedule = coalesce(?, schedule)
             ORDER BY id LIMIT ?"""
         return self._select(_RECORD, sql, name, limit or _MAX_ID)
 
     def count_open(self) -> tuple[int, int]:
         with self.reading() as db:
-            sql = "SELECT open, count(*) FROM records WHERE open > 0 GROUP BY open"
+            sql = "SELECT mark, count(*) FROM records WHERE mark > 0 GROUP BY mark"
             counts = dict(db.execute(sql).fetchall())
-        return counts.get(_RUNNING, 0), counts.get(_QUEUED, 0)
+        return counts.get(Mark.RUNNING, 0), counts.get(Mark.QUEUED, 0)
 
     def cursors(self, names: Collection[str] | None = None) -> dict[str, Cursor]:
         sql = "SELECT body FROM cursors"
@@ -167,6 +172,15 @@ class Tables(ABC):
     def ahead(self, of_ms: int, limit: int) -> list[Cursor]:
         sql = "SELECT body FROM cursors WHERE floor_ms > ? AND absent_ms IS NULL LIMIT ?"
         return self._select(_CURSOR, sql, of_ms, limit)
+
+    def troubled(self) -> dict[str, int]:
+        with self.reading() as db:
+            return dict(db.execute(_TROUBLED).fetchall())
+
+    def active(self) -> dict[str, int]:
+        with self.reading() as db:
+            sql = "SELECT schedule, min(mark) FROM records WHERE mark > 0 GROUP BY schedule"
+            return dict(db.execute(sql).fetchall())
 
     def paused(self) -> list[str]:
         with self.reading() as db:
@@ -202,8 +216,7 @@ class Tables(ABC):
 def _record_values(records: list[Record]) -> list[Any]:
     values: list[Any] = []
     for r in records:
-        is_open = _RUNNING if r.state == "running" else _QUEUED if r.disposition == "queued" else 0
-        values += (r.id, r.prev, r.seq, r.schedule, r.observed_ms, is_open, _encode(r))
+        values += (r.id, r.prev, r.seq, r.schedule, r.observed_ms, mark_of(r), _encode(r))
     return values
 
 

@@ -13,6 +13,7 @@ import trio
 from schedsup.api import wire
 from schedsup.api.tokens import clean_token
 from schedsup.api.transports import Exchange, by_socket, by_url, unanswered
+from schedsup.board_views import Board, BoardQuery, Timeline, TimelineQuery
 from schedsup.contract.resource import Edit, Resource, ResourceStatus
 from schedsup.contract.validation import check_id
 from schedsup.errors import RequestError, SchedsupError, Unavailable
@@ -114,6 +115,12 @@ class HttpService:
 
     async def schedule(self, name: str) -> ScheduleView:
         return await self._get(ScheduleView, _schedule_path(name))
+
+    async def board(self, query: BoardQuery) -> Board:
+        return await self._get(Board, "/v1/board", **msgspec.structs.asdict(query))
+
+    async def timeline(self, query: TimelineQuery) -> Timeline:
+        return await self._get(Timeline, "/v1/timeline", **msgspec.structs.asdict(query))
 
     async def control(self, name: str, control: Control) -> ScheduleView:
         return await self._call(ScheduleView, "POST", f"{_schedule_path(name)}/{control}")

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct, ValidationError, convert
 
 from schedsup.api import wire
 from schedsup.api.bodies import decode_json
+from schedsup.board_views import Board, BoardQuery, Timeline, TimelineQuery
 from schedsup.contract.resource import Action, Edit, Resource, ResourceStatus
 from schedsup.contract.validation import check_id
 from schedsup.errors import RequestError
@@ -125,6 +126,14 @@ async def _schedule(call: Call) -> ScheduleView:
     return await call.service.schedule(call.subject)
 
 
+async def _board(call: Call) -> Board:
+    return await call.service.board(call.query)
+
+
+async def _timeline(call: Call) -> Timeline:
+    return await call.service.timeline(call.query)
+
+
 async def _control(control: Control, call: Call) -> ScheduleView:
     return await call.service.control(call.subject, control)
 
@@ -238,6 +247,10 @@ ROUTES = (
     _controlling("enable", "Lift a disable"),
     _controlling("disable", "Stop it from firing"),
     _controlling("reset", "Move its cursor to now"),
+    Route("getBoard", "GET", "/v1/board", "Schedules and their outcomes, the troubled first",
+          _board, Board, BoardQuery),
+    Route("getTimeline", "GET", "/v1/timeline", "Each session's past and coming occurrences",
+          _timeline, Timeline, TimelineQuery),
     Route("listRuns", "GET", "/v1/runs", "Records, newest first",
           _history, wire.Runs, RunsQuery),
     Route("getRun", "GET", "/v1/runs/{ticket}", "A record, by ticket, ID or schedule name",

@@ -9,6 +9,7 @@ import click
 
 from schedsup.cli.options import json_option, project_options
 from schedsup.cli.output import print_json, say
+from schedsup.pid1 import fork_if_pid1
 
 if TYPE_CHECKING:
     from schedsup.project import Project
@@ -36,6 +37,8 @@ def tick(
 
     `install-tick` has the host call it each minute.
     """
+    fork_if_pid1()
+
     from schedsup.cli.narration import divert_output
     from schedsup.project import Project
 

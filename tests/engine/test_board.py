@@ -1,0 +1,66 @@
+"""The overview and the timeline, drawn from a journal that a real engine has written."""
+
+from rig import HOUR, MINUTE, entry, open_rig
+from schedsup.board import Boards
+from schedsup.board_views import BoardQuery, TimelineQuery
+from schedsup.timeline import timeline
+
+
+def board(rig, **query):
+    return Boards().board(rig.store, rig.catalog.schedules, BoardQuery(**query), int(rig.wall()))
+
+
+def lanes(rig, from_s, until_s, **query):
+    span = TimelineQuery(*(rig.wall.zero_ms + s * 1000 for s in (from_s, until_s)), **query)
+    return timeline(rig.store, [*rig.catalog.schedules.values()], span, int(rig.wall())).lanes
+
+
+async def test_what_needs_attention_comes_first_even_while_it_runs_again(autojump_clock):
+    async with open_rig() as rig:
+        rig.workers.ends["z-broken"] = ["failed"]
+        rig.workers.takes_s |= {"z-broken": 40, "y-slow": HOUR, "busy": 40}
+        names = ("a-fine", "busy", "y-slow", "z-broken")
+        off = entry("off", "@daily", enabled=False)
+        await rig.start(*(entry(name, "every 1m") for name in names), off)
+        await rig.until(2.5 * MINUTE)
+
+        whole = board(rig)
+        assert [(row.schedule.name, row.standing) for row in whole.rows] == [
+            ("z-broken", "failing"),
+            ("y-slow", "missing"),
+            ("a-fine", "fine"),
+            ("busy", "running"),
+            ("off", "disabled"),
+        ]
+        assert (whole.total, whole.attention, whole.active, whole.disabled) == (5, 2, 3, 1)
+        assert [record.state for record in whole.rows[0].recent] == ["running", "failed"]
+        assert board(rig, show="attention", search="SLOW every").matched == 1
+        assert [row.schedule.name for row in board(rig, offset=4).rows] == ["off"]
+
+
+async def test_the_timeline_foresees_an_overlap_from_how_long_runs_have_taken(autojump_clock):
+    async with open_rig() as rig:
+        rig.workers.takes_s["long"] = 3 * MINUTE
+        await rig.start(
+            entry("alone", "*/10 * * * *"),
+            entry("long", "*/10 * * * *", session="shared"),
+            entry("soon", "2,15 * * * *", session="shared"),
+        )
+        await rig.until(14 * MINUTE)
+
+        shared, alone = lanes(rig, 9 * MINUTE, HOUR + 3 * MINUTE)
+
+        assert (shared.session, alone.session) == ("shared", "alone")
+        assert [(record.schedule, record.state) for record in shared.past] == [
+            ("long", "completed")
+        ]
+        clashes = [(c.schedule, rig.wall.seconds(c.at_ms)) for c in shared.coming if c.overlaps]
+        assert clashes == [("soon", HOUR + 2 * MINUTE)]
+
+
+async def test_a_crowded_lane_says_which_span_it_gives_whole(autojump_clock):
+    async with open_rig() as rig:
+        await rig.start(entry("job", "every 1s"))
+        await rig.until(400.5)
+        [lane] = lanes(rig, 0, HOUR)
+        assert (rig.wall.seconds(lane.from_ms), rig.wall.seconds(lane.until_ms)) == (101, 700)
