@@ -16,7 +16,9 @@ from schedsup.api.routes import ROUTES
 def test_the_bearer_is_checked_before_anything_else(api, authorization):
     if authorization == "Basic {}":
         authorization = authorization.format(api.token)
-    targets = [(route.method, route.path.format(name="x", id="hello", ticket="1")) for route in ROUTES]
+    targets = [
+        (route.method, route.path.format(name="x", id="hello", ticket="1")) for route in ROUTES
+    ]
     for method, path in [*targets, ("GET", "/nowhere"), ("GET", "/v1/openapi.json")]:
         refusal = api.refusal(method, path, content=b"{", authorization=authorization)
         assert refusal == (401, "unauthorized")

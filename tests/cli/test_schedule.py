@@ -4,6 +4,7 @@ import json
 import signal
 
 import pytest
+
 from live import SCHEDSUP, is_alive, once, until
 
 RESOURCE = {"sessionRef": "main", "cron": "0 0 1 1 *", "prompt": "first words"}
