@@ -1,0 +1,112 @@
+// Creates, edits and deletes a resource.
+
+import { ApiError, at, get, getResource, send } from "./api.js";
+import { h, patch } from "./dom.js";
+import { LABELS, fieldsOf, resourceOf, theirChanges, tidyCron } from "./draft.js";
+import { formFields } from "./form.js";
+import { localZone } from "./format.js";
+import { act, button, confirmDeletion, empty, scheduleUrl, waiting } from "./parts.js";
+import { poll } from "./poll.js";
+import { previewPanel } from "./preview.js";
+
+export function editor(root, { signal, name }) {
+  const loaded = new AbortController();
+
+  async function load() {
+    const [stored, { sessions }, { zones }] = await Promise.all([name && getResource(name), get("sessions"), get("zones")]);
+    const runnable = sessions.filter((session) => session.runner);
+    loaded.abort();
+    root.replaceChildren(...(stored || runnable.length ? editing(stored, runnable, zones, signal) : [noSessions()]));
+    root.querySelector("input:enabled")?.focus();
+  }
+
+  poll(AbortSignal.any([signal, loaded.signal]), load, (failure) => patch(root, waiting(failure)));
+  patch(root, waiting());
+}
+
+const noSessions = () => empty("A schedule needs a session to send its prompt to", "Declare one in the config file, then open this page again.",
+  h("code.block", {}, '[sessions.repo]\nagent = "claude"'));
+
+function editing(stored, sessions, zones, signal) {
+  const name = stored?.data.scheduleId;
+  const preview = previewPanel();
+  const problem = h("div.problem", { role: "alert" });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    attempt(save);
+  };
+  const form = h("form.card", { oninput: changed, onsubmit },
+    formFields(stored?.data, sessions, zones),
+    problem,
+    h("div.actions", {},
+      h("button.primary", {}, stored ? "Save" : "Create"),
+      h("a.button", { href: stored ? scheduleUrl(name) : "#/" }, "Cancel"),
+      stored && button("Delete", () => attempt(remove), ".plain.failed")),
+  );
+  const controls = [...form.querySelectorAll("[name]")];
+  const values = () => Object.fromEntries(controls.map((control) => [control.name, control.value]));
+
+  function changed() {
+    const { cron, timezone, missed } = values();
+    form.elements.maxRuns.disabled = form.elements.maxRuns.parentNode.hidden = missed !== "bounded-catch-up";
+    preview.show(tidyCron(cron), timezone.trim());
+  }
+
+  async function save() {
+    const schedule = resourceOf(values(), stored?.data);
+    if (stored) await send("PUT", at`schedules/${name}`, { expectedRevision: stored.data.revision, schedule }, stored.etag);
+    else await send("POST", "schedules", { schedule });
+    location.hash = scheduleUrl(schedule.scheduleId);
+    return `Saved ${schedule.scheduleId}`;
+  }
+
+  async function remove() {
+    if (!(await confirmDeletion(name))) return null;
+    await send("DELETE", at`schedules/${name}`, { expectedRevision: stored.data.revision }, stored.etag);
+    location.hash = "#/";
+    return `Deleted ${name}`;
+  }
+
+  function attempt(change) {
+    problem.replaceChildren();
+    return act(() => change().catch(async (error) => {
+      if (!(error instanceof ApiError)) throw error;
+      problem.replaceChildren(error.status === 412 ? await rebase() : h("p.notice.bad", {}, error.message));
+      problem.scrollIntoView({ block: "nearest" });
+    }));
+  }
+
+  // Take the other edit's values, but for the fields that this one has changed too.
+  async function rebase() {
+    const latest = await getResource(name);
+    const changes = theirChanges(stored.data, latest.data, values());
+    for (const { name, value, clashes } of changes) if (!clashes) form.elements[name].value = value;
+    stored = latest;
+    changed();
+    return conflict(changes);
+  }
+
+  const start = fieldsOf(stored?.data ?? { sessionRef: sessions[0].id, timezone: localZone });
+  for (const control of controls) control.value = start[control.name] ?? "";
+  const untouched = JSON.stringify(values());
+  addEventListener("beforeunload", (event) => JSON.stringify(values()) !== untouched && event.preventDefault(), { signal });
+  changed();
+
+  const about = stored ? "Changes apply from the next run." : "A prompt, sent to a session on a cron schedule.";
+  return [
+    h("div.title", {}, h("div", {}, h("h1", {}, stored ? `Edit ${name}` : "New schedule"), h("p.quiet", {}, about))),
+    h("div.editor", {}, form, preview.element),
+  ];
+}
+
+function conflict(changes) {
+  return h("div.notice", {},
+    h("strong", {}, "This schedule was changed while you were editing it."),
+    h("ul", {},
+      changes.map(({ name, value, clashes }) =>
+        h("li", {}, `${LABELS[name]} is now `, h("code", {}, value), clashes ? ". Saving replaces it with yours." : ", and the form has that too.")),
+      !changes.length && h("li", {}, "The change is to its prompt, or to something else that this form does not show."),
+    ),
+    "Nothing of yours was applied or lost. Check the form, then try again.",
+  );
+}

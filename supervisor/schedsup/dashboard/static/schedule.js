@@ -1,0 +1,91 @@
+// One schedule: what it is, how it has gone, and what can be done to it.
+
+import { at, get, getResource, send } from "./api.js";
+import { h, patch } from "./dom.js";
+import { capital, countdown, duration, moment } from "./format.js";
+import { historyOf } from "./history.js";
+import { SOURCES, act, button, confirmDeletion, waiting } from "./parts.js";
+import { plots } from "./plots.js";
+import { poll } from "./poll.js";
+
+const OVERLAPS = { skip: "Skip", "queue-one": "Wait, one at most", reject: "Refuse" };
+const CATCH_UPS = { skip: "Skip", once: "Run once", all: "Run them all" };
+
+export function schedulePage(root, { signal, name }) {
+  let schedule, status;
+  const runs = historyOf(name, () => refresh());
+
+  async function load() {
+    [schedule, status] = await Promise.all([get(at`timetable/${name}`), status ?? get("status"), runs.load()]);
+  }
+
+  function draw(failure) {
+    if (!schedule || failure?.status === 404) return patch(root, waiting(failure));
+    const action = (label, perform, look) => button(label, () => act(() => perform(schedule)).then(refresh), look);
+    const toggle = action(schedule.enabled ? "Disable" : "Enable", setEnabled);
+    toggle.key = "toggle";
+    patch(root,
+      h("div.title", {},
+        h("div", {}, h("h1", {}, name, !schedule.enabled && h("span.tag", {}, "Disabled")),
+          h("p.quiet", {}, capital(schedule.description), " · ", h("code", {}, schedule.when), ` · ${schedule.timezone}`)),
+        h("div.actions", {},
+          schedule.source === "resource" && h("a.button", { key: "edit", href: at`#/edit/${name}` }, "Edit"),
+          schedule.source === "self" && action("Delete", removeOwn),
+          (schedule.enabled || schedule.paused || schedule.source === "resource") && toggle,
+          action("Run now", runNow, ".primary")),
+      ),
+      h("div.card", {}, facts(schedule), h("p.origin.quiet", {}, origin(schedule, status))),
+      h("div.plots", {}, plots(runs.records())),
+      h("div.card", {}, runs.draw()),
+    );
+  }
+
+  const refresh = poll(signal, load, draw);
+  draw();
+}
+
+async function runNow({ name }) {
+  const record = await send("POST", at`timetable/${name}/run`);
+  return record.disposition === "admitted" ? "Started" : capital(record.words);
+}
+
+// A resource can be off by its own `enabled`, by `schedule disable`, or by both.
+async function setEnabled({ name, source, enabled, paused }) {
+  const verb = enabled ? "disable" : "enable";
+  if (source === "resource") {
+    const { data, etag } = await getResource(name);
+    if (data.enabled === enabled) await send("POST", at`schedules/${name}/${verb}`, undefined, etag);
+  }
+  if (source !== "resource" || paused) await send("POST", at`timetable/${name}/${verb}`);
+  return `${capital(verb)}d`;
+}
+
+async function removeOwn({ name }) {
+  if (!(await confirmDeletion(name))) return null;
+  await send("DELETE", at`timetable/${name}`);
+  location.hash = "#/";
+  return `Deleted ${name}`;
+}
+
+function facts(schedule) {
+  const { enabled, next_at, session, runner, catch_up, timeout_ms, retries, jitter_ms } = schedule;
+  const all = {
+    Next: enabled && next_at ? [countdown(next_at), h("div.quiet", {}, moment(next_at))] : "None due",
+    Source: SOURCES[schedule.source],
+    Session: [h("a", { href: `#/timeline?${new URLSearchParams({ search: session })}` }, session), h("div.quiet", {}, runner)],
+    Mode: schedule.has_prompt && capital(schedule.mode),
+    "If busy": OVERLAPS[schedule.overlap],
+    "If missed": [CATCH_UPS[catch_up] ?? `Run up to ${catch_up}`, h("div.quiet", {}, `when over ${duration(schedule.max_delay_ms)} late`)],
+    Timeout: timeout_ms && duration(timeout_ms),
+    Retries: retries,
+    Jitter: jitter_ms && `Up to ${duration(jitter_ms)}`,
+  };
+  return h("dl.facts", {}, Object.entries(all).map(([term, value]) => Boolean(value) && h("div", {}, h("dt", {}, term), h("dd", {}, value))));
+}
+
+function origin({ source, session, enabled, paused }, { config }) {
+  if (source === "resource") return "Its prompt is private: it can be replaced here, but not read.";
+  if (source === "self") return `A run in the session ${session} scheduled this for itself.`;
+  if (source === "code") return "Read-only here. It is defined by the program that runs schedsup.";
+  return [`Read-only here. To ${enabled || paused ? "change" : "enable or change"} it, edit `, config ? h("code", {}, config) : "the config file", "."];
+}
