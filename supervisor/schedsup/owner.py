@@ -239,5 +239,4 @@ class Owner:
         )
 
     def _whereabouts(self) -> dict[str, str]:
-        listen = {"listen": self._api.address} if self._api.address else {}
-        return {"state_dir": str(self._project.state_dir), **listen}
+        return {"state_dir": str(self._project.state_dir), **self._api.log_fields()}

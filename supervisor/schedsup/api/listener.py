@@ -2,10 +2,12 @@
 
 import errno
 import os
+import secrets
 import socket
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -14,6 +16,7 @@ import trio
 from schedsup.api.address import OwnerInfo, owner_path, short_name, socket_path
 from schedsup.api.lobby import Lobby
 from schedsup.api.tokens import bearer, new_token, write_secret
+from schedsup.dashboard.site import Credential, Site, find_credential
 from schedsup.errors import SchedsupError
 from schedsup.project import Project
 from schedsup.service import Service
@@ -21,6 +24,8 @@ from schedsup_actors.log import Log
 from schedsup_actors.supervision import RestartIntensity, describe_crash, first_error
 
 if TYPE_CHECKING:
+    from starlette.types import ASGIApp
+
     from schedsup.api.server import Server
     from schedsup.config import Server as ServerSettings
 
@@ -52,11 +57,20 @@ class Api:
         self._log = log
         self._listen = listen
         self._server: Server | None = None
+        self._instance_id = secrets.token_hex(16)
+        self._site: Site | None = None
+        self._credential: Credential | None = None
         self._tcp = ExitStack()
         self._tcp_doors: Doors = {}
         self._tcp_tokens: list[str] = []
         self._listening = trio.Event()
         self._accepting_tcp = trio.CancelScope()
+
+    def log_fields(self) -> dict[str, str]:
+        fields = {"listen": self.address} if self.address else {}
+        if self._site and self._credential:
+            fields |= self._site.log_fields(self._credential)
+        return fields
 
     async def run_tcp(self, *, task_status: trio.TaskStatus[None]) -> None:
         """Apart from `run`, so that health checks are answered before the state is served."""
@@ -88,9 +102,13 @@ class Api:
 
     async def listen(self) -> None:
         if self._listen and self.address is None:
-            tcp = self._tcp.enter_context(_bind_tcp(*self._listen))
-            self.address = _host_and_port(*tcp.getsockname()[:2])
-            self._tcp_doors[_listener(tcp, self._tcp)] = self._tcp_tokens
+            tcp = self._tcp.enter_context(bind_tcp(*self._listen))
+            (ip, port), settings = tcp.getsockname()[:2], self._settings
+            self.address = host_and_port(ip, port)
+            self._site = Site(
+                self._listen[0], ip, port, settings.public_origin, settings.dashboard_shows_output
+            )
+            self._tcp_doors[listening(tcp, self._tcp)] = self._tcp_tokens
             await self._load()
             self._listening.set()
 
@@ -116,10 +134,13 @@ class Api:
         doors: Doors = {}
         try:
             token = bearer(self._project, self._settings.token_file)
+            if self._site:
+                file = self._settings.dashboard_token_file
+                self._credential = find_credential(self._project.state_dir, file, token)
             local_token = held.enter_context(_announced(self._project))
             if sys.platform != "win32":
                 unix = held.enter_context(_bound_unix(self._project))
-                doors[_listener(unix, held)] = [token, local_token]
+                doors[listening(unix, held)] = [token, local_token]
         except OSError as error:
             raise self._project.unusable(error) from None
         self._tcp_tokens.append(token)
@@ -129,7 +150,10 @@ class Api:
         def on_a_thread() -> "Server":
             from schedsup.api.server import Server
 
-            return Server(self._service, self._log)
+            import_module("schedsup.api.app")
+            if self._listen:
+                import_module("schedsup.dashboard.app")
+            return Server(self._log)
 
         if self._server is None:
             self._server = await trio.to_thread.run_sync(on_a_thread, abandon_on_cancel=True)
@@ -158,19 +182,36 @@ class Api:
     ) -> None:
         if self._server is None:
             await trio.lowlevel.wait_readable(listener.socket)
-        await (await self._load()).accept(listener, tokens, connections)
+        server = await self._load()
+        await server.accept(listener, self._app(listener, tokens), connections)
+
+    def _app(self, listener: trio.SocketListener, tokens: list[str] | None) -> "ASGIApp":
+        """With None for `tokens`, it serves runs alone."""
+        from schedsup.api.app import BearerApi, RunApi
+
+        service, instance_id, log = self._service, self._instance_id, self._log
+        if tokens is None:
+            return RunApi(service, (), instance_id, log)
+        api = BearerApi(service, tokens, instance_id, log)
+        if self._site is None or listener not in self._tcp_doors:
+            return api
+        from schedsup.dashboard.app import Dashboard
+
+        return Dashboard(service, self._site, lambda: self._credential, instance_id, log).beside(
+            api
+        )
 
 
-def _listener(bound: socket.socket, held: ExitStack) -> trio.SocketListener:
+def listening(bound: socket.socket, held: ExitStack) -> trio.SocketListener:
     bound.listen(BACKLOG)
     return trio.SocketListener(held.enter_context(trio.socket.from_stdlib_socket(bound)))
 
 
-def _host_and_port(host: str, port: int) -> str:
+def host_and_port(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def _bind_tcp(host: str, port: int) -> socket.socket:
+def bind_tcp(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family)
@@ -178,7 +219,7 @@ def _bind_tcp(host: str, port: int) -> socket.socket:
         reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
         is_taken = getattr(error, "errno", None) == errno.EADDRINUSE
         raise (PortTaken if is_taken else SchedsupError)(
-            f"cannot listen on {_host_and_port(host, port)}: {reason}", code="listen_failed"
+            f"cannot listen on {host_and_port(host, port)}: {reason}", code="listen_failed"
         ) from None
 
 

@@ -6,7 +6,6 @@ lets an error in one connection end them all. So accepting, and the clocks, are 
 
 import errno
 import math
-import secrets
 from contextlib import suppress
 from typing import Any, cast
 
@@ -17,8 +16,6 @@ from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from schedsup.api.app import BearerApi, RunApi
-from schedsup.service import Service
 from schedsup_actors.log import Log
 from schedsup_actors.supervision import describe_crash, first_error
 
@@ -48,19 +45,14 @@ def _config() -> Config:
 
 
 class Server:
-    def __init__(self, service: Service, log: Log) -> None:
-        self._service = service
+    def __init__(self, log: Log) -> None:
         self._log = log
-        self._instance_id = secrets.token_hex(16)
         self._config = _config()
         self._open: set[_Connection] = set()
 
     async def accept(
-        self, listener: trio.SocketListener, tokens: list[str] | None, connections: trio.Nursery
+        self, listener: trio.SocketListener, app: ASGIApp, connections: trio.Nursery
     ) -> None:
-        """With None for `tokens`, it serves runs alone."""
-        kind = RunApi if tokens is None else BearerApi
-        app = kind(self._service, () if tokens is None else tokens, self._instance_id, self._log)
         room = trio.Semaphore(MAX_CONNECTIONS)
         while True:
             await room.acquire()  # the rest wait in the kernel's backlog

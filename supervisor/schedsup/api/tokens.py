@@ -1,5 +1,7 @@
-"""Where the bearer comes from."""
+"""Where tokens come from, and how they are compared."""
 
+import hashlib
+import hmac
 import os
 import secrets
 from pathlib import Path
@@ -15,14 +17,22 @@ def new_token() -> str:
     return secrets.token_urlsafe(32)
 
 
+def is_same(given: str, known: str) -> bool:
+    """In constant time, and by digests, so that it does not give away the length either."""
+    return hmac.compare_digest(*(hashlib.sha256(text.encode()).digest() for text in (given, known)))
+
+
 def bearer(project: Project, token_file: Path | None) -> str:
-    if (text := os.environ.get("SCHEDSUP_TOKEN")) is not None:
-        return clean_token(text, "SCHEDSUP_TOKEN")
-    if token_file is None:
-        token_file = project.state_dir / "token"
-        if not token_file.exists():
-            write_secret(token_file, f"{new_token()}\n".encode(), durable=True)
-    return read_token(token_file)
+    return find_token("SCHEDSUP_TOKEN", token_file, project.state_dir / "token")[0]
+
+
+def find_token(variable: str, file: Path | None, generated: Path) -> tuple[str, str]:
+    """The token and its source: the first of these three that there is."""
+    if (text := os.environ.get(variable)) is not None:
+        return clean_token(text, variable), variable
+    if file is None and not generated.exists():
+        write_secret(generated, f"{new_token()}\n".encode(), durable=True)
+    return read_token(file or generated), str(file or generated)
 
 
 def read_token(path: Path) -> str:

@@ -7,6 +7,7 @@ import click
 from schedsup.cli.cancel import cancel
 from schedsup.cli.check import check
 from schedsup.cli.completion import completion
+from schedsup.cli.dashboard import dashboard
 from schedsup.cli.health import health
 from schedsup.cli.history import history
 from schedsup.cli.init import init
@@ -65,6 +66,7 @@ def _report(error: BaseException) -> int | None:
         cancel,
         check,
         completion,
+        dashboard,
         health,
         history,
         init,

@@ -1,0 +1,226 @@
+"""The dashboard's ASGI app: check who asks, then serve a file or call the service."""
+
+from collections.abc import Callable
+
+import trio
+from starlette.requests import HTTPConnection, Request
+from starlette.responses import RedirectResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from schedsup.api import wire
+from schedsup.api.bodies import decode_json, read_body
+from schedsup.api.front import (
+    Front,
+    Refusal,
+    Router,
+    closing,
+    etag_header,
+    no_route,
+    path_of,
+    wrong_method,
+)
+from schedsup.api.tokens import is_same
+from schedsup.dashboard.assets import asset
+from schedsup.dashboard.edits import Edits
+from schedsup.dashboard.logins import LIFE_S, Logins, Throttle, csrf_token
+from schedsup.dashboard.memory import ExpiringStore, MemoryStore
+from schedsup.dashboard.routes import PREFIX, routes
+from schedsup.dashboard.showing import shown
+from schedsup.dashboard.site import ROOT, Credential, Origin, Site
+from schedsup.errors import RequestError, SchedsupError, Unavailable
+from schedsup.service import Service
+from schedsup_actors.clock import WallClock, system_clock
+from schedsup_actors.log import Log
+
+_STATIC = f"{ROOT}static/"
+_READS = ("GET", "HEAD")
+_SECURITY = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"
+    ),
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "same-origin",  # under no-referrer, a form's Origin would be "null"
+    "x-content-type-options": "nosniff",
+    "x-frame-options": "DENY",
+}
+_WRONG_HOST = (
+    "the dashboard is not served under this Host. Set [server] public_origin (or --public-origin) "
+    "to the origin in the browser's address bar, and have any proxy pass Host on"
+)
+_WRONG_ORIGIN = (
+    "the Origin is missing, or is not the dashboard's. Behind a proxy, set [server] public_origin "
+    "(or --public-origin)"
+)
+
+
+class Dashboard(Front):
+    """`credential` gives None until this process serves the state."""
+
+    def __init__(
+        self,
+        service: Service,
+        site: Site,
+        credential: Callable[[], Credential | None],
+        instance_id: str,
+        log: Log,
+        *,
+        logins: ExpiringStore | None = None,
+        answers: ExpiringStore | None = None,
+        wall: WallClock = system_clock,
+    ) -> None:
+        super().__init__(instance_id, log)
+        self._service = service
+        self._site = site
+        self._credential = credential
+        self._store = logins or MemoryStore()
+        self._wall = wall
+        self._throttle = Throttle()
+        edits = Edits(answers or MemoryStore(), wall)
+        self._router = Router(routes(edits, wall, shows_output=site.shows_output))
+        self._doors = {
+            f"{PREFIX}/session": ("GET", self._describe_login),
+            f"{PREFIX}/login": ("POST", self._log_in),
+            f"{PREFIX}/logout": ("POST", self._log_out),
+        }
+
+    def beside(self, api: ASGIApp) -> ASGIApp:
+        """Takes its own paths, and a browser that comes to `/`."""
+
+        async def either(scope: Scope, receive: Receive, send: Send) -> None:
+            request = HTTPConnection(scope)
+            path = path_of(request)
+            strayed = path == "/" and "text/html" in request.headers.get("accept", "")
+            await (self if strayed or f"{path}/".startswith(ROOT) else api)(scope, receive, send)
+
+        return either
+
+    async def _answer(self, request: HTTPConnection) -> Response:
+        if not isinstance(request, Request):
+            raise no_route()
+        origin, path = self._check_origin(request), path_of(request)
+        if not path.startswith(f"{PREFIX}/"):
+            response = await _page(request)
+        elif path in self._doors:
+            method, door = self._doors[path]
+            if request.method != method:
+                raise wrong_method([method])
+            response = await door(request, origin, await read_body(request))
+        else:
+            response = await self._call(request, origin)
+        response.headers.update(_SECURITY)
+        return response
+
+    def _refuse(self, request: HTTPConnection, error: SchedsupError) -> Response:
+        response = super()._refuse(request, error)
+        response.headers.update(_SECURITY)
+        return response
+
+    def _check_origin(self, request: Request) -> Origin:
+        if (origin := self._site.origin_for(request.headers.get("host", ""))) is None:
+            raise Refusal(403, "host_forbidden", _WRONG_HOST)
+        given = request.headers.get("origin")
+        is_plain_read = given is None and request.method in _READS
+        if not is_plain_read and Origin.parse(given or "") != origin:
+            raise Refusal(403, "origin_forbidden", _WRONG_ORIGIN)
+        return origin
+
+    async def _call(self, request: Request, origin: Origin) -> Response:
+        await self._authenticate(request, origin)
+        route, call = await self._router.read(request, self._service, "")
+        data = await route.handle(call)
+        response = self._succeed(request, shown(data), route.status)
+        response.headers.update(etag_header(data))
+        return response
+
+    @property
+    def _secret(self) -> str:
+        if (credential := self._credential()) is None:
+            raise Unavailable("this supervisor is starting, or standing by")
+        return credential.secret
+
+    @property
+    def _logins(self) -> Logins:
+        return Logins(self._store, self._secret, self._wall)
+
+    async def _authenticate(self, request: Request, origin: Origin) -> str:
+        if not await self._logins.is_live(cookie := _cookie(request, origin)):
+            raise RequestError("log in to the dashboard", code="unauthorized")
+        given = request.headers.get("x-csrf-token", "")
+        if request.method not in _READS and not is_same(given, csrf_token(cookie)):
+            raise Refusal(
+                403, "csrf_forbidden", "X-CSRF-Token is missing or wrong: reload the page"
+            )
+        return cookie
+
+    def _logged_in(self, request: Request, cookie: str) -> Response:
+        about = {"csrfToken": csrf_token(cookie), "showsOutput": self._site.shows_output}
+        return self._succeed(request, {"authenticated": True, **about})
+
+    async def _describe_login(self, request: Request, origin: Origin, body: bytes) -> Response:
+        if await self._logins.is_live(cookie := _cookie(request, origin)):
+            return self._logged_in(request, cookie)
+        return self._succeed(request, {"authenticated": False})
+
+    async def _log_in(self, request: Request, origin: Origin, body: bytes) -> Response:
+        self._check_credential(request.scope["client"][0], body)
+        await self._logins.end(_cookie(request, origin))
+        response = self._logged_in(request, cookie := await self._logins.begin())
+        return _with_cookie(response, origin, cookie, LIFE_S)
+
+    def _check_credential(self, address: str, body: bytes) -> None:
+        """It never waits, so that guesses sent together cannot all pass before one is counted."""
+        now_s = trio.current_time()
+        if wait_s := self._throttle.wait_s(address, now_s):
+            message = f"too many wrong credentials: try again in {wait_s} s"
+            raise Refusal(429, "too_many_attempts", message, {"retry-after": str(wait_s)})
+        match decode_json(body):
+            case {"credential": str(given)}:
+                if not is_same(given.strip(), self._secret):
+                    self._throttle.note_failure(address, now_s)
+                    raise RequestError(
+                        "that is not the dashboard's credential", code="unauthorized"
+                    )
+            case _:
+                raise RequestError('the body must be {"credential": "…"}', code="invalid_json")
+
+    async def _log_out(self, request: Request, origin: Origin, body: bytes) -> Response:
+        await self._logins.end(await self._authenticate(request, origin))
+        return _with_cookie(self._succeed(request, wire.Done(True)), origin, "", 0)
+
+
+async def _page(request: Request) -> Response:
+    path, known = path_of(request), request.headers.get("if-none-match", "")
+    if path not in ("/", ROOT, ROOT.rstrip("/")) and not path.startswith(_STATIC):
+        raise no_route()
+    if request.method not in _READS:
+        raise wrong_method(_READS)
+    if path.startswith(ROOT):
+        response = await asset("index.html" if path == ROOT else path.removeprefix(_STATIC), known)
+    else:
+        response = RedirectResponse(ROOT, 302)
+    response.headers.update(closing(request))
+    return response
+
+
+def _cookie_name(origin: Origin) -> str:
+    """A browser has one jar for all the ports of a host."""
+    return f"schedsup-dash-{origin.port}"
+
+
+def _cookie(request: Request, origin: Origin) -> str:
+    return request.cookies.get(_cookie_name(origin), "")
+
+
+def _with_cookie(response: Response, origin: Origin, cookie: str, life_s: int) -> Response:
+    response.set_cookie(
+        _cookie_name(origin),
+        cookie,
+        max_age=life_s,
+        path=ROOT,
+        secure=origin.scheme == "https",
+        httponly=True,
+        samesite="Strict",  # type: ignore[arg-type]
+    )
+    return response

@@ -1,0 +1,50 @@
+"""The service's answers as a browser may see them: with no prompt, and with outcomes in words."""
+
+from codecs import getincrementaldecoder
+from typing import Any
+
+import msgspec
+
+from schedsup.contract.resource import Resource
+from schedsup.views import OutputChunk, RecordView
+from schedsup.words import outcome_in_words
+
+
+class Output(msgspec.Struct, frozen=True):
+    text: str
+    offset: int
+    done: bool
+    withheld: bool
+
+
+def shown(data: object) -> Any:
+    plain = msgspec.to_builtins(data)
+    _amend(plain, data)
+    return plain
+
+
+def _amend(plain: Any, typed: object) -> None:
+    match typed:
+        case RecordView():
+            plain["words"] = outcome_in_words(typed)
+        case Resource():
+            del plain["prompt"]
+            plain["promptConfigured"] = True
+        case msgspec.Struct():
+            for name, key in zip(
+                typed.__struct_fields__, typed.__struct_encode_fields__, strict=True
+            ):
+                if key in plain:
+                    _amend(plain[key], getattr(typed, name))
+        case list() | tuple():
+            for pair in zip(plain, typed, strict=True):
+                _amend(*pair)
+
+
+def shown_output(chunk: OutputChunk, *, shows_private: bool) -> Output:
+    if chunk.private and not shows_private:
+        return Output("", 0, chunk.done, withheld=True)
+    decoder = getincrementaldecoder("utf-8")("replace")
+    text = decoder.decode(chunk.data, final=chunk.done)
+    half_a_character, _ = decoder.getstate()  # is read again, with the rest of it
+    return Output(text, chunk.offset - len(half_a_character), chunk.done, withheld=False)
