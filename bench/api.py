@@ -1,14 +1,9 @@
-"""The HTTP API of a real supervisor: edits, pages, and the timers beside them.
-
-Usage: python bench/api.py [SCHEDULES]
-"""
+"""The HTTP API of a real supervisor: edits, pages, and the timers beside them."""
 
 import json
 import secrets
 import socket
 import statistics
-import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,15 +11,14 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
-
 import harness
-from schedsup_actors.records import Batch, Record
-from schedsup_actors.store.sqlite import SqliteJournal
+import history
+import lateness
+from report import Figures, Line, Row, none_skipped, show
 
 CLIENTS = 32
 RESOURCES = 10_000
-RECORDS_EACH = 10
+SCHEDULES = 100_000
 TIMERS = 20  # each due every second
 SAMPLES = 100
 HEAD = """
@@ -67,7 +61,7 @@ class Client:
         headers = dict(line.decode().strip().split(": ", 1) for line in lines)
         answer = self._answers.read(int(headers["content-length"]))
         if status >= 300:
-            raise RuntimeError(answer)
+            raise harness.Invalid(answer)
         if headers.get("connection") == "close":
             self.close()
             self._connect()
@@ -114,26 +108,12 @@ def page_ms(folder: Path, path: Callable[[int], str], length: int) -> float:
     with closing(Client(folder)) as client:
         [page] = json.loads(client.send("GET", path(SAMPLES - 1))[1])["data"].values()
         if len(page) != length:
-            raise RuntimeError(f"a page of {len(page)}, not {length}")
+            raise harness.Invalid(f"a page of {len(page)}, not {length}")
         return median_ms(lambda number: client.send("GET", path(number)))
 
 
-def timers() -> list[dict[str, Any]]:
-    entry = {"when": "every 1s", "python": "stamp:stamp"}
-    return [{"name": f"timer-{number}", **entry} for number in range(TIMERS)]
-
-
-def late_p99_ms(folder: Path, start_s: float, end_s: float) -> float:
-    """Of the runs that were due in that time. One that was missed counts as a second late."""
-    with closing(SqliteJournal.open_to_read(folder / ".schedsup" / "journal.db")) as journal:
-        records = [r for timer in timers() for r in journal.history(timer["name"], 1000)]
-    due = [r for r in records if start_s <= r.scheduled_ms / 1000 <= end_s]
-    late_ms = [1000 if r.late_ms is None else r.late_ms for r in due for _ in range(r.count or 1)]
-    return harness.percentile(late_ms, 0.99)
-
-
 def measure_edits(folder: Path) -> dict[str, float]:
-    with serving(folder, timers()):
+    with serving(folder, lateness.probes("function", TIMERS)):
         creates_per_s(folder, range(10))
         few_ms = edit_ms(folder)
         time.sleep(3)  # until the workers are warm
@@ -141,62 +121,65 @@ def measure_edits(folder: Path) -> dict[str, float]:
         rate = creates_per_s(folder, range(10, RESOURCES))
         end_s = time.time()
         many_ms = edit_ms(folder)
+        lateness.span(0)
+    timers = lateness.ticking(folder, TIMERS, (start_s, end_s))
     return {
         "edit_with_10_ms": few_ms,
         "edit_with_10000_ms": many_ms,
-        "edit_ratio": many_ms / few_ms,
         "creates_per_s": rate,
-        "late_p99_during_creates_ms": late_p99_ms(folder, start_s, end_s),
+        "late_p99_during_creates_ms": timers.p99_ms,
+        "skipped": timers.skipped,
     }
 
 
-def write_history(folder: Path, names: list[str]) -> None:
-    """Round by round, so that a schedule's records lie far apart, as they do in life."""
-    now_ms = int(time.time() * 1000)
-    with closing(SqliteJournal.open(folder / ".schedsup" / "journal.db")) as journal:
-        snapshot = journal.claim("bench")
-        cursors, next_id = [snapshot.cursors[name] for name in names], snapshot.next_id
-        for round_ in range(RECORDS_EACH):
-            at_ms = now_ms - (RECORDS_EACH - round_) * 3_600_000
-            rest = (at_ms, at_ms, "timer", "admitted", "completed", "bench")
-            records = [
-                Record(next_id + n, c.last_id, c.seq + 1, c.name, c.name, *rest)
-                for n, c in enumerate(cursors)
-            ]
-            pairs = zip(cursors, records, strict=True)
-            cursors = [replace(cursor, last_id=r.id, seq=r.seq) for cursor, r in pairs]
-            journal.commit(Batch(records, cursors), "bench")
-            next_id += len(records)
-
-
 def measure_pages(folder: Path, schedules: int) -> dict[str, float]:
-    names = [f"job-{number:06}" for number in range(schedules)]
+    names = [f"idle-{number:06}" for number in range(schedules)]
     entries = [{"name": name, "when": "0 0 29 2 *", "command": "true"} for name in names]
     with serving(folder, entries):
         pass
-    write_history(folder, names)
+    history.write(folder, names)
     step = (schedules - 200) // SAMPLES
     pages: dict[str, tuple[Callable[[int], str], int]] = {
         "timetable_page_ms": (lambda n: f"/v1/timetable?after={names[n * step]}", 100),
         "history_page_ms": (lambda n: f"/v1/runs?limit=100&before={200 + n * step * 9}", 100),
-        "schedule_history_ms": (lambda n: f"/v1/runs?schedule={names[n * step]}", RECORDS_EACH),
+        "schedule_history_ms": (
+            lambda n: f"/v1/runs?schedule={names[n * step]}",
+            history.RECORDS_EACH,
+        ),
     }
-    with serving(folder, entries + timers()):
+    with serving(folder, entries + lateness.probes("function", TIMERS)):
         time.sleep(3)
         start_s, rounds = time.time(), []
-        while time.time() < start_s + 10:
+        while time.time() < start_s + 6:
             rounds.append({name: page_ms(folder, *page) for name, page in pages.items()})
-        end_s = time.time()
-        time.sleep(1)
+        _, end_s = lateness.span(0)
+    timers = lateness.ticking(folder, TIMERS, (start_s, end_s))
     medians = {name: statistics.median(round_[name] for round_ in rounds) for name in pages}
-    return medians | {"late_p99_during_pages_ms": late_p99_ms(folder, start_s, end_s)}
+    return medians | {"late_p99_during_pages_ms": timers.p99_ms, "skipped": timers.skipped}
 
 
-def measure(schedules: int = 100_000) -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
-        return measure_edits(Path(small)) | measure_pages(Path(large), schedules)
+def measure() -> Figures:
+    with harness.scratch() as small, harness.scratch() as large:
+        edits, pages = measure_edits(small), measure_pages(large, SCHEDULES)
+    return edits | pages | {"skipped": edits["skipped"] + pages["skipped"]}
 
 
-if __name__ == "__main__":
-    for figure, value in measure(*map(int, sys.argv[1:])).items():
-        print(f"{figure:30}{value:9.1f}")
+LABELS = {
+    "edit_with_10_ms": "a durable edit, with 10 resources",
+    "edit_with_10000_ms": "a durable edit, with 10,000",
+    "creates_per_s": f"durable creates, from {CLIENTS} connections",
+    "late_p99_during_creates_ms": "timers during the creates, p99",
+    "timetable_page_ms": "a page of the timetable of 100,000",
+    "history_page_ms": "a page of a million records",
+    "schedule_history_ms": "one schedule's history",
+    "late_p99_during_pages_ms": "timers during the pages, p99",
+}
+
+
+def _lines(figures: Figures) -> Iterator[Line]:
+    for key, label in LABELS.items():
+        yield Line(f"API: {label}", show(figures[key], "ms" if key.endswith("_ms") else "a second"))
+    yield none_skipped("API: timers", figures)
+
+
+ROWS = {"api": Row(measure, _lines)}

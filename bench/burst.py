@@ -1,87 +1,171 @@
-"""Many Python functions due at once: schedsup beside APScheduler 3 in memory.
+"""Many recurring schedules that are due at once.
 
-Usage: python bench/burst.py [JOBS] [ROUNDS]
+Uniform bursts are intervals, which need no minute boundary. The mixed one is cron.
 """
 
-import statistics
-import sys
-import tempfile
+import math
 import time
-from collections.abc import Callable
-from datetime import UTC, datetime
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from functools import partial
+from zoneinfo import ZoneInfo
 
 import harness
+import lateness
+import peers
+from harness import Entry, Invalid, Kind
+from peers import Peer
+from report import Figures, Line, Row, ahead, listing, show
 
-# APScheduler's default pool has 10 threads. One alone contends less, so both are tried.
-POOL_SIZES = (1, 10)
-APSCHEDULER = """
-import sys, threading
-from datetime import UTC
-from apscheduler.executors.pool import ThreadPoolExecutor
-from apscheduler.schedulers.background import BackgroundScheduler
-from stamp import stamp
+IN_MEMORY = {"APScheduler in memory": (peers.in_memory(1), peers.in_memory(10))}
+ON_SQLITE = {"APScheduler on SQLite": (peers.ON_SQLITE,)}
+# By size: the peers, each with the settings to try, and the lead that is aimed at.
+FUNCTIONS = {
+    1_000: (IN_MEMORY | ON_SQLITE | {"DBOS on SQLite": (peers.DBOS,)}, 8),
+    10_000: (IN_MEMORY | ON_SQLITE, 10),
+    100_000: ({"APScheduler in memory": (peers.in_memory(1),)}, 10),
+}
+COMMANDS = 1_000
+SPAWNERS = {"floor": (peers.FLOOR,), "APScheduler": (peers.in_memory(2), peers.in_memory(10))}
+FLOOR_TIMES = 1.4
+MIXED = 10_000
+MIXED_JITTER_MS = 2000
+EXPRESSIONS = (
+    "{t.minute} * * * *",
+    "{t.minute} {t.hour} * * *",
+    "{t.minute} {t.hour} * * {t:%a}",
+    "{t.minute} {t.hour} {t.day} * *",
+    "{t.minute},{other} 0-23 * {t.month} *",
+    "{tens}-59/10 * * * *",
+    "{t.minute} * * * mon-sat,sun",
+)
+SETTLE_S = 0.5  # between `ready` and the burst, at least
 
-jobs, due_s, threads = map(int, sys.argv[1:])
-scheduler = BackgroundScheduler(executors={"default": ThreadPoolExecutor(threads)}, timezone=UTC)
-for number in range(jobs):
-    scheduler.add_job(
-        stamp, "cron", minute=due_s // 60 % 60, second=due_s % 60, id=f"job-{number}",
-        misfire_grace_time=None,
+
+class TooSoon(Invalid):
+    """The burst came before the scheduler was ready for it."""
+
+
+def _with_lead(attempt: Callable[[float], float], lead_s: float) -> float:
+    """A slower machine needs longer to load."""
+    for times in (1, 2, 4):
+        try:
+            return attempt(lead_s * times)
+        except TooSoon:
+            continue
+    return attempt(lead_s * 8)
+
+
+def _ours(entries: list[Entry], head: str = "") -> float:
+    with harness.scratch() as folder:
+        harness.write_config(folder, entries, head)
+        with harness.supervisor(folder):
+            ready_s = time.time()
+            harness.wait_for_stamps(folder, len(entries))
+        instants = {ms for each in lateness.instants_ms(folder).values() for ms in each}
+        if len(instants) > 1 or min(instants) / 1000 < ready_s + SETTLE_S:
+            raise TooSoon(f"{len(instants)} instants, the first at {min(instants)}")
+        [instant_ms] = instants
+        due_s = {
+            n: [lateness.jittered_s(n, instant_ms, MIXED_JITTER_MS * ("jitter" in entry))]
+            for n, entry in enumerate(entries)
+        }
+        return lateness.p99_ms(folder, due_s)
+
+
+def _theirs(peer: Peer, job: Callable[[int, int], Entry], count: int, lead_s: float) -> float:
+    first_s = math.ceil(time.time() + lead_s)
+    jobs = [job(number, first_s) for number in range(count)]
+    with harness.scratch() as folder:
+        with peer.run(folder, jobs):
+            if time.time() > first_s - SETTLE_S:
+                raise TooSoon(peer.argv)
+            harness.wait_for_stamps(folder, count)
+        return lateness.p99_ms(folder, {n: [job["due_s"]] for n, job in enumerate(jobs)})
+
+
+def _best(
+    contenders: dict[str, tuple[Peer, ...]], job: Callable[[int, int], Entry], count: int
+) -> Figures:
+    def p99_ms(peer: Peer) -> float:
+        lead_s = peer.starts_in_s + count / peer.loads_per_s
+        return _with_lead(partial(_theirs, peer, job, count), lead_s)
+
+    return {name: min(map(p99_ms, each)) for name, each in contenders.items() if each[0].installed}
+
+
+def uniform(kind: Kind, count: int, contenders: dict[str, tuple[Peer, ...]]) -> Figures:
+    def ours(lead_s: float) -> float:
+        keys = {"when": f"every {math.ceil(lead_s)}s", "first_run": "next"}
+        return _ours([harness.job(kind, number) | keys for number in range(count)])
+
+    def theirs(number: int, due_s: int) -> Entry:
+        return harness.job(kind, number) | {"every_s": 3600, "due_s": due_s}
+
+    return {"schedsup": _with_lead(ours, 3 + count // 10_000)} | _best(contenders, theirs, count)
+
+
+def _cron(number: int, due_s: int) -> Entry:
+    zone = harness.ZONES[number % len(harness.ZONES)]
+    t = datetime.fromtimestamp(due_s, ZoneInfo(zone))
+    expression = EXPRESSIONS[number % len(EXPRESSIONS)]
+    when = expression.format(t=t, other=(t.minute + 30) % 60, tens=t.minute % 10).lower()
+    return harness.job("function", number) | {"when": when, "timezone": zone}
+
+
+def mixed() -> Figures:
+    """A tenth has jitter, and a tenth shares sessions in pairs, so that one of each pair waits."""
+
+    def ours(lead_s: float) -> float:
+        due_s = math.ceil((time.time() + lead_s) / 60) * 60
+        time.sleep(max(0, due_s - time.time() - lead_s))
+        entries = [_cron(number, due_s) for number in range(MIXED)]
+        for entry in entries[9::10]:
+            entry["jitter"] = f"{MIXED_JITTER_MS}ms"
+        for place, entry in enumerate(entries[::10]):
+            entry["session"] = f"pair-{place // 2}"
+        return _ours(entries, "".join(f"[sessions.pair-{n}]\n" for n in range(MIXED // 20)))
+
+    def theirs(number: int, due_s: int) -> Entry:
+        due_s += number % 3 if number % 10 == 9 else 0
+        return _cron(number, due_s) | {"due_s": due_s}
+
+    if time.time() % 60 < 40:  # the peers have their turn while the minute runs out
+        others = _best(IN_MEMORY, theirs, MIXED)
+        return {"schedsup": _with_lead(ours, 4)} | others
+    return {"schedsup": _with_lead(ours, 4)} | _best(IN_MEMORY, theirs, MIXED)
+
+
+def _functions(count: int) -> Row:
+    contenders, times = FUNCTIONS[count]
+    work = f"{count:,} functions due at once, p99"
+    return Row(
+        partial(uniform, "function", count, contenders),
+        lambda figures: [ahead(work, figures, contenders, "ms", times)],
     )
-scheduler.start()
-print('"ready"', flush=True)
-threading.Event().wait()
-"""
-
-Contender = Callable[[Path, int], list[float]]
 
 
-def _soon_s(jobs: int) -> int:
-    return int(time.time() + 3 + jobs / 4000)
+def _command_lines(how: str, figures: Figures) -> Iterator[Line]:
+    ratio = figures["schedsup"] / figures["floor"]
+    yield Line(
+        f"{COMMANDS:,} commands due at once, {how}, p99",
+        f"{show(figures['schedsup'], 'ms')} ({ratio:.2f} times the floor)",
+        listing(figures, SPAWNERS, "ms").replace("floor", "bare `posix_spawn`"),
+        f"within {FLOOR_TIMES} times the floor",
+        ratio <= FLOOR_TIMES,
+    )
 
 
-def schedsup(folder: Path, jobs: int) -> list[float]:
-    due_s = -(-_soon_s(jobs) // 60) * 60  # five-field cron has no seconds
-    entry = {
-        "when": f"{datetime.fromtimestamp(due_s, UTC).minute} * * * *",
-        "timezone": "UTC",
-        "python": "stamp:stamp",
-    }
-    harness.write_config(folder, [{"name": f"job-{number}", **entry} for number in range(jobs)])
-    with harness.supervisor(folder):
-        return _lateness_ms(folder, jobs, due_s)
+def _mixed_lines(figures: Figures) -> Iterator[Line]:
+    work = f"{MIXED:,} functions with mixed zones, expressions, jitter and sessions, p99"
+    yield ahead(work, figures, IN_MEMORY, "ms", 10)
 
 
-def apscheduler(threads: int) -> Contender:
-    def measure(folder: Path, jobs: int) -> list[float]:
-        due_s = _soon_s(jobs)
-        with harness.process(folder, "-c", APSCHEDULER, str(jobs), str(due_s), str(threads)):
-            return _lateness_ms(folder, jobs, due_s)
-
-    return measure
-
-
-def _lateness_ms(folder: Path, jobs: int, due_s: int) -> list[float]:
-    if time.time() > due_s:
-        raise RuntimeError("the scheduler was not ready in time")
-    return [(stamp_s - due_s) * 1000 for stamp_s in harness.stamps(folder, jobs)]
-
-
-def p99_ms(contender: Contender, jobs: int) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        return harness.percentile(contender(Path(folder), jobs), 0.99)
-
-
-def main(jobs: int = 10_000, rounds: int = 3) -> None:
-    contenders: dict[str, Contender] = {"schedsup": schedsup}
-    contenders |= {f"APScheduler, pool of {size}": apscheduler(size) for size in POOL_SIZES}
-    results = [{name: p99_ms(run, jobs) for name, run in contenders.items()} for _ in range(rounds)]
-    medians = {name: statistics.median(result[name] for result in results) for name in contenders}
-    print(f"{jobs:,} functions due at once; p99 lateness, median of {rounds}")
-    for name, late_ms in medians.items():
-        print(f"{name:26}{late_ms:9.0f} ms{late_ms / medians['schedsup']:7.1f} times")
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+PLOTTED = {f"functions-{count // 1000}k": count for count in FUNCTIONS}
+ROWS = {name: _functions(count) for name, count in PLOTTED.items()} | {
+    "mixed": Row(mixed, _mixed_lines),
+    "argv": Row(partial(uniform, "argv", COMMANDS, SPAWNERS), partial(_command_lines, "as argv")),
+    "shell": Row(
+        partial(uniform, "shell", COMMANDS, SPAWNERS), partial(_command_lines, "through a shell")
+    ),
+}

@@ -1,4 +1,4 @@
-"""The cost of finding a cron expression's next occurrence, beside APScheduler 3 and cronsim.
+"""The cost of finding a cron expression's next occurrence, beside three other libraries.
 
 Each library parses ahead of the timing, and gets its start times in its own type. Start times go
 backwards, so schedsup's memory of its latest answer never applies.
@@ -7,11 +7,14 @@ backwards, so schedsup's memory of its latest answer never applies.
 import random
 import time
 from datetime import datetime
+from functools import partial
+from importlib.util import find_spec
 from zoneinfo import ZoneInfo
 
-from apscheduler.triggers.cron import CronTrigger
 from cronsim import CronSim
 
+from harness import ZONES, Invalid
+from report import Figures, Row, ahead
 from schedsup_actors.timing import parse_instant, parse_when, series
 
 # Weekdays are named, since APScheduler numbers them from Monday.
@@ -27,9 +30,8 @@ EXPRESSIONS = [
     "0 0 1 * *",
     "45 23 15 1,4,7,10 *",
 ]
-ZONES = ["UTC", "Europe/London", "America/New_York", "Asia/Kolkata", "Australia/Sydney"]
 STARTS = 100
-ROUNDS = 5
+ROUNDS = 3
 
 
 def _schedsup(text, zone, starts_ms):
@@ -37,6 +39,8 @@ def _schedsup(text, zone, starts_ms):
 
 
 def _apscheduler(text, zone, starts_ms):
+    from apscheduler.triggers.cron import CronTrigger
+
     trigger = CronTrigger.from_crontab(text, ZoneInfo(zone))
     return lambda start: trigger.get_next_fire_time(None, start), _datetimes(starts_ms, zone)
 
@@ -44,6 +48,12 @@ def _apscheduler(text, zone, starts_ms):
 def _cronsim(text, zone, starts_ms):
     starts = _datetimes(starts_ms, zone)
     return next, [CronSim(text, start) for start in starts]
+
+
+def _croniter(text, zone, starts_ms):
+    from croniter import croniter
+
+    return partial(croniter(text).get_next, datetime), _datetimes(starts_ms, zone)
 
 
 def _datetimes(starts_ms, zone):
@@ -59,22 +69,32 @@ def _round_us(prepare, starts_ms):
     return (time.process_time_ns() - began_ns) / 1000 / (len(work) * len(starts_ms))
 
 
-def measure() -> dict:
-    """CPU microseconds a search for each library, at its best round, and schedsup's lead."""
+def _answers_ms(prepare, starts_ms):
+    """In UTC, where no library's rule for daylight saving comes into it."""
+    work = [prepare(text, "UTC", starts_ms) for text in EXPRESSIONS]
+    answers = [find(argument) for find, arguments in work for argument in arguments]
+    return [a.timestamp() * 1000 if isinstance(a, datetime) else a for a in answers]
+
+
+PEERS = {"APScheduler": _apscheduler, "cronsim": _cronsim, "croniter": _croniter}
+
+
+def measure() -> Figures:
+    """CPU microseconds a search for each library, at its best round."""
     year_ms = range(parse_instant("2027-01-01"), parse_instant("2028-01-01"))
     starts_ms = sorted(random.Random(0).sample(year_ms, STARTS), reverse=True)
-    libraries = {"schedsup": _schedsup, "apscheduler": _apscheduler, "cronsim": _cronsim}
+    peers = {name: prepare for name, prepare in PEERS.items() if find_spec(name.lower())}
+    off_the_minute = [ms for ms in starts_ms if ms % 60_000 >= 1000]  # APScheduler counts its start
+    for name, prepare in peers.items():
+        if _answers_ms(prepare, off_the_minute) != _answers_ms(_schedsup, off_the_minute):
+            raise Invalid(f"{name} finds other occurrences")
+    libraries = {"schedsup": _schedsup} | peers
     rounds = [
         {name: _round_us(prepare, starts_ms) for name, prepare in libraries.items()}
         for _ in range(ROUNDS)
     ]
-    best_us = {name: min(times[name] for times in rounds) for name in libraries}
-    best_peer_us = min(best_us["apscheduler"], best_us["cronsim"])
-    return {"us_per_search": best_us, "times_faster": best_peer_us / best_us["schedsup"]}
+    return {name: min(times[name] for times in rounds) for name in libraries}
 
 
-if __name__ == "__main__":
-    result = measure()
-    for library, cost_us in result["us_per_search"].items():
-        print(f"{library:12} {cost_us:7.2f} µs")
-    print(f"schedsup is {result['times_faster']:.1f} times as fast as the best peer")
+WORK = "Next occurrence, on mixed expressions and zones"
+ROWS = {"next": Row(measure, lambda figures: [ahead(WORK, figures, PEERS, "µs", 5)])}

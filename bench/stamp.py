@@ -1,4 +1,4 @@
-"""The job of the benchmarks: it appends the time at which it started to a file."""
+"""The function that the benchmarks run: it appends its number and the time to a file."""
 
 import os
 import struct
@@ -7,5 +7,12 @@ import time
 _FILE = os.open(os.environ["STAMPS"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
 
-def stamp() -> None:
-    os.write(_FILE, struct.pack("d", time.time()))
+def stamp(number: int = 0) -> None:
+    os.write(_FILE, struct.pack("qd", number, time.time()))
+
+
+def spin() -> None:
+    """A bad neighbour. It gives up after a minute, whatever becomes of the benchmark."""
+    deadline_s = time.monotonic() + 60
+    while time.monotonic() < deadline_s:
+        pass

@@ -1,19 +1,16 @@
-"""How long the short commands take, beside a Python that does nothing.
-
-Usage: python bench/startup.py
-"""
+"""How long the short commands take, beside a Python that does nothing."""
 
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import harness
+from harness import ZONES
+from report import Line, Row, show
 
-ROUNDS = 9
-ZONES = ("UTC", "Europe/London", "America/New_York", "Asia/Tokyo")
+ROUNDS = 5
 
 
 def _median_s(folder: Path, *argv: str) -> float:
@@ -36,17 +33,15 @@ def measure() -> dict[str, float]:
         }
         for number in range(100)
     ]
-    with tempfile.TemporaryDirectory() as name:
-        harness.write_config(folder := Path(name), entries)
+    with harness.scratch() as folder:
+        harness.write_config(folder, entries)
         return {
-            "python -c pass": _median_s(folder, "-c", "pass"),
-            "--help": _median_s(folder, "-m", "schedsup", "--help"),
-            "tick, 100 entries, none due": _median_s(folder, "-m", "schedsup", "tick"),
-            "history": _median_s(folder, "-m", "schedsup", "history"),
-            "status": _median_s(folder, "-m", "schedsup", "status"),
+            "`python -c pass`": _median_s(folder, "-c", "pass"),
+            "`schedsup --help`": _median_s(folder, "-m", "schedsup", "--help"),
+            "`schedsup tick`, 100 entries, none due": _median_s(folder, "-m", "schedsup", "tick"),
+            "`schedsup history`": _median_s(folder, "-m", "schedsup", "history"),
+            "`schedsup status`": _median_s(folder, "-m", "schedsup", "status"),
         }
 
 
-if __name__ == "__main__":
-    for label, seconds in measure().items():
-        print(f"{label:30}{seconds:6.2f} s")
+ROWS = {"cli": Row(measure, lambda figures: [Line(k, show(s, "s")) for k, s in figures.items()])}
