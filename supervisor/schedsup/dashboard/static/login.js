@@ -20,6 +20,7 @@ export function loginForm(expired) {
   return h("form.card.login", { onsubmit },
     h("h1", {}, expired ? "Your session has ended" : "Sign in"),
     expired && h("p.quiet", {}, "Sign in to go on where you were. Unsaved edits are kept."),
+    h("input", { autocomplete: "username", value: "schedsup", hidden: true }), // for password managers
     h("div.field", {}, h("label", { for: "credential" }, "Credential"), input),
     problem,
     h("button.primary", {}, "Sign in"),

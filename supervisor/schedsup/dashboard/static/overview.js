@@ -97,7 +97,7 @@ function row({ schedule, standing, recent }) {
   const latest = recent.find(isOpen) ?? recent[0];
   return h(`div.row.is-${standing}`, { role: "row", key: name, "data-off": !schedule.enabled },
     cell("who", h("a.name", { href: scheduleUrl(name), title: name }, name), [SOURCES[source], runner, session !== name && session].filter(Boolean).join(" · ")),
-    cell("when", h("span", { title: description }, capital(description)), [h("code", {}, when), timezone !== localZone && ` ${timezone}`]),
+    cell("when", h("span", { title: description }, capital(description)), [h("code", {}, when), timezone !== localZone && ` · ${timezone}`]),
     cell("next", ...next(schedule)),
     cell("latest", latest ? outcome(latest) : h("span.quiet", {}, "No runs yet"), latest && particulars(latest)),
     cell("recent", strip(recent)),

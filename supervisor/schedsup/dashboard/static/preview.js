@@ -32,6 +32,6 @@ function runs({ description, runs, notes }, timezone) {
         note && h("span.dst", {}, capital(note)));
     })),
     h("p.quiet", {}, `Times are in ${timezone || "UTC"}.`),
-    notes.map(({ kind, text }) => h("p.notice", {}, h("strong", {}, `DST ${kind}. `), capital(text))),
+    notes.map(({ kind, text }) => h("p.notice", {}, h("strong", {}, kind === "doubled" ? "DST repeat. " : "DST gap. "), capital(text))),
   ];
 }
