@@ -31,11 +31,12 @@ def test_a_failure_rises_to_the_top_and_leaves_focus_and_selection_alone(tab, si
     page = tab.page
     page.keyboard.press("j")
     page.keyboard.press("j")
+    second = page.locator("a.name").nth(1).inner_text()
     page.evaluate("getSelection().selectAllChildren(document.activeElement)")
     site.live.cli("schedule", "run", "z-broken", code=1)
     expect(page.locator(".rows .row").first).to_contain_text("Failed: exit code 3")
-    expect(page.get_by_role("link", name="b-hourly")).to_be_focused()
-    assert page.evaluate("String(getSelection())") == "b-hourly"
+    expect(page.get_by_role("link", name=second)).to_be_focused()
+    assert page.evaluate("String(getSelection())") == second
 
 
 def test_a_long_list_is_built_only_near_the_screen_and_can_be_searched(tab):
