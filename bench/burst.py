@@ -13,7 +13,8 @@ from zoneinfo import ZoneInfo
 import harness
 import lateness
 import peers
-from harness import Entry, Invalid, Kind
+from harness import Entry, Kind
+from lateness import TooSoon, with_lead
 from peers import Peer
 from report import Figures, Line, Row, ahead, listing, show
 
@@ -40,20 +41,6 @@ EXPRESSIONS = (
     "{t.minute} * * * mon-sat,sun",
 )
 SETTLE_S = 0.5  # between `ready` and the burst, at least
-
-
-class TooSoon(Invalid):
-    """The burst came before the scheduler was ready for it."""
-
-
-def _with_lead(attempt: Callable[[float], float], lead_s: float) -> float:
-    """A slower machine needs longer to load."""
-    for times in (1, 2, 4):
-        try:
-            return attempt(lead_s * times)
-        except TooSoon:
-            continue
-    return attempt(lead_s * 8)
 
 
 def _ours(entries: list[Entry], head: str = "") -> float:
@@ -89,7 +76,7 @@ def _best(
 ) -> Figures:
     def p99_ms(peer: Peer) -> float:
         lead_s = peer.starts_in_s + count / peer.loads_per_s
-        return _with_lead(partial(_theirs, peer, job, count), lead_s)
+        return with_lead(partial(_theirs, peer, job, count), lead_s)
 
     return {name: min(map(p99_ms, each)) for name, each in contenders.items() if each[0].installed}
 
@@ -102,7 +89,7 @@ def uniform(kind: Kind, count: int, contenders: dict[str, tuple[Peer, ...]]) -> 
     def theirs(number: int, due_s: int) -> Entry:
         return harness.job(kind, number) | {"every_s": 3600, "due_s": due_s}
 
-    return {"schedsup": _with_lead(ours, 3 + count // 10_000)} | _best(contenders, theirs, count)
+    return {"schedsup": with_lead(ours, 3 + count // 10_000)} | _best(contenders, theirs, count)
 
 
 def _cron(number: int, due_s: int) -> Entry:
@@ -132,8 +119,8 @@ def mixed() -> Figures:
 
     if time.time() % 60 < 40:  # the peers have their turn while the minute runs out
         others = _best(IN_MEMORY, theirs, MIXED)
-        return {"schedsup": _with_lead(ours, 4)} | others
-    return {"schedsup": _with_lead(ours, 4)} | _best(IN_MEMORY, theirs, MIXED)
+        return {"schedsup": with_lead(ours, 4)} | others
+    return {"schedsup": with_lead(ours, 4)} | _best(IN_MEMORY, theirs, MIXED)
 
 
 def _functions(count: int) -> Row:

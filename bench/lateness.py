@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +22,20 @@ class Ticking(NamedTuple):
     @property
     def p99_ms(self) -> float:
         return harness.percentile(self.late_ms, 0.99)
+
+
+class TooSoon(Invalid):
+    """The runs came before the scheduler was ready for them."""
+
+
+def with_lead(attempt: Callable[[float], float], lead_s: float) -> float:
+    """A slower machine needs longer to load."""
+    for times in (1, 2, 4):
+        try:
+            return attempt(lead_s * times)
+        except TooSoon:
+            continue
+    return attempt(lead_s * 8)
 
 
 def p99_ms(folder: Path, due_s: dict[int, list[float]]) -> float:

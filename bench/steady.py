@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import harness
 import lateness
 import peers
 from harness import Entry, Invalid, Kind
 from report import Figures, Line, Row, listing, none_skipped, under
+from schedsup_actors.timing import parse_instant
 
 PROBES = 15
 SECONDS = 7  # for over 100 runs
@@ -26,23 +28,22 @@ def _ours(
         harness.write_config(folder, [*entries, *neighbours])
         with harness.supervisor(folder, *(["--drain", "1s"] if neighbours else [])):
             span_s = lateness.span(seconds)
-        ended = [
-            run for run in harness.events(folder, "run.finished") if "job-" not in run["schedule"]
-        ]
-        if len(ended) != len(neighbours) or any(r["duration_ms"] < seconds * 1000 for r in ended):
+        finished = harness.events(folder, "run.finished")
+        ends_ms = [parse_instant(r["timestamp"]) for r in finished if r["schedule"] == "neighbour"]
+        if sum(end_ms > span_s[1] * 1000 for end_ms in ends_ms) != len(neighbours):
             raise Invalid("the neighbour did not run throughout")
         return lateness.ticking(folder, len(entries), span_s, jitter)
 
 
-def _apscheduler_p99_ms(kind: Kind) -> float:
+def _apscheduler_p99_ms(kind: Kind, lead_s: float) -> float:
     """One run of each of many jobs, at the pace of the probes."""
-    first_s, count = time.time() + 2.5, PROBES * SECONDS
+    first_s, count = time.time() + lead_s, PROBES * SECONDS
     due_s = {number: [first_s + number / PROBES] for number in range(count)}
     jobs = [harness.job(kind, n) | {"every_s": 3600, "due_s": at} for n, [at] in due_s.items()]
     with harness.scratch() as folder:
         with peers.ON_SQLITE.run(folder, jobs):
             if time.time() > first_s:
-                raise Invalid("APScheduler was not ready in time")
+                raise lateness.TooSoon("APScheduler was not ready in time")
             harness.wait_for_stamps(folder, count)
         return lateness.p99_ms(folder, due_s)
 
@@ -54,8 +55,10 @@ def _single(kind: Kind) -> Row:
         ours = _ours(lateness.probes(kind, PROBES), SECONDS, lateness.PROBE_JITTER_MS)
         if ours.skipped:
             raise Invalid(f"{ours.skipped} runs were skipped")
-        theirs = {peer: _apscheduler_p99_ms(kind)} if peers.ON_SQLITE.installed else {}
-        return {"schedsup": ours.p99_ms} | theirs
+        figures = {"schedsup": ours.p99_ms}
+        if peers.ON_SQLITE.installed:
+            figures[peer] = lateness.with_lead(partial(_apscheduler_p99_ms, kind), 2)
+        return figures
 
     work = f"One {what} at a time on an idle supervisor, p99"
     return Row(
