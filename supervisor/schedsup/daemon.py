@@ -2,14 +2,18 @@
 
 import gc
 import sys
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 import trio
 
-from schedsup.logs import LogFormat, stream_sink
 from schedsup.monitoring.systemd import notifying_systemd
 from schedsup.owner import Owner
 from schedsup.project import Project
 from schedsup.signals import hold_reloads, obeying_signals
+
+if TYPE_CHECKING:
+    from schedsup.logs import LogFormat
 
 
 def serve(
@@ -18,15 +22,29 @@ def serve(
     listen: tuple[str, int] | None,
     drain_ms: int | None,
     standby: bool,
-    log_format: LogFormat | None,
+    log_format: "LogFormat | None",
 ) -> None:
     hold_reloads()
     gc.disable()  # loading makes much, and none of it is garbage
     # The journal's thread gets the interpreter back this soon after each statement.
     sys.setswitchinterval(0.001)
     config = project.require_config().load()
+    _import_structlog_without_rich()
+    from schedsup.logs import stream_sink
+
     with stream_sink(sys.stdout.fileno(), log_format) as sink:
         trio.run(_supervise, Owner(project, config, sink, standby=standby, listen=listen), drain_ms)
+
+
+def _import_structlog_without_rich() -> None:
+    """It loads rich if it can, for tracebacks that show locals, which are never used here."""
+    if "rich" in sys.modules:
+        return
+    sys.modules["rich"] = None  # type: ignore[assignment]
+    try:
+        import_module("structlog")
+    finally:
+        del sys.modules["rich"]
 
 
 def _settle_memory() -> None:

@@ -211,6 +211,8 @@ class Builder:
         return holder.values.get("prompt")
 
     def _check_runner_keys(self, table: Table, runner: Runner | None) -> None:
+        if table.values.keys().isdisjoint(_RUNNERS_OF):
+            return
         for key, (runners, fits) in _RUNNERS_OF.items():
             if key in table.values and not fits(runner) and not table.bad:
                 table.fault(self._report, key, Invalid(f"applies only to {runners}", "remove it"))

@@ -1,10 +1,11 @@
 """Adds an entry to a TOML config, or removes one, leaving every other byte as it is."""
 
 import os
-import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
+
+import tomli
 
 from schedsup.config.files import MAX_CONFIG_BYTES, decode, read_bytes
 from schedsup.config.loader import build_entry, is_crontab, load_config, parse_config
@@ -55,7 +56,7 @@ def remove_entry(path: Path, name: str, system_crontab: bool = False) -> bool:
             after = without_entry(before.decode(), found[0]).encode()
             if _meaning(after) == (rest, entries):
                 return after
-        except (tomllib.TOMLDecodeError, IndexError):
+        except (tomli.TOMLDecodeError, IndexError):
             pass
         raise Invalid("is laid out so that this entry cannot be cut out", "remove it by hand")
 
@@ -88,7 +89,7 @@ def _refuse(path: Path, fault: Invalid) -> NoReturn:
 
 
 def _meaning(content: bytes) -> tuple[dict[str, Any], list[object]]:
-    document = tomllib.loads(decode(content), parse_float=str)  # a NaN must equal itself
+    document = tomli.loads(decode(content), parse_float=str)  # a NaN must equal itself
     entries = document.pop("entries") if isinstance(document.get("entries"), list) else []
     return document, entries
 

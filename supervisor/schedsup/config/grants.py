@@ -14,6 +14,7 @@ from schedsup_actors.jobs import Agent, Command, Job, Narrowing, NoRunner, Runne
 from schedsup_actors.policy.authority import ENFORCED, cuts, narrow, unenforceable, withheld_tools
 
 _REPORTS_COST = ("claude", "pi")
+_GUARD_KEYS = ("precheck", "verify", "pause_after_failures", "daily_runs", "daily_usd")
 _NO_GUARDS = Guards()
 
 
@@ -68,6 +69,8 @@ class Grants:
     def guards(
         self, job: Job, table: Table, keys: Mapping[str, Any], session: Session | None
     ) -> Guards | None:
+        if session is None and keys.keys().isdisjoint(_GUARD_KEYS):
+            return None
         prompted = job.prompt is not None
         found = session.guards if session else self.budget(job.runner, table, prompted)
         budget = found or _NO_GUARDS

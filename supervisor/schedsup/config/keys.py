@@ -143,7 +143,9 @@ class Table(Struct, gc=False):
         return f"Table({self.label!r})"
 
     def sets(self, *keys: str) -> bool:
-        return any(key in self.values or key in self.bad for key in keys)
+        if not self.values.keys().isdisjoint(keys):
+            return True
+        return bool(self.bad) and any(key in self.bad for key in keys)
 
     def fault(self, report: Report, key: str | None, fault: Invalid) -> None:
         report.add((*self.address, key or ""), self.label, key, fault)
@@ -185,7 +187,7 @@ def _report_unknown(
 
 def _check_alternatives(table: Table, report: Report) -> None:
     for group in _ALTERNATIVES:
-        given = [key for key in group if key in table.values]
-        if len(given) > 1:
+        if len(table.values.keys() & group) > 1:
+            given = [key for key in group if key in table.values]
             fault = Invalid(f"cannot stand beside {given[0]}", f"keep one of {', '.join(given)}")
             table.fault(report, given[1], fault)

@@ -1,10 +1,11 @@
 """TOML: its values, and the lines that they stand on."""
 
 import re
-import tomllib
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
+
+import tomli  # tomllib, compiled: three times as fast
 
 from schedsup.config.problems import Address, Invalid, Lines
 
@@ -12,7 +13,7 @@ _TOO_DEEP = "is nested too deeply"
 
 _KEY_PART = r"""[\w-]++|"[^"\n]*+"|'[^'\n]*+'"""
 _KEY = rf"(?:{_KEY_PART})(?:[ \t]*+\.[ \t]*+(?:{_KEY_PART}))*+"
-# tomllib takes quadratic time and memory over the parts of a dotted key.
+# tomli takes quadratic time and memory over the parts of a dotted key.
 _LONG_KEY = re.compile(rf"\.(?:[ \t]*+(?:{_KEY_PART})[ \t]*+\.){{200}}")
 _STATEMENT = re.compile(rf"(?:\s|#.*)*+(?P<header>\[\[?)?[ \t]*(?P<key>{_KEY})[ \t]*(?:=|\]\]?)")
 _VALUE_TOKEN = re.compile(
@@ -25,8 +26,8 @@ def parse(text: str) -> object:
     if match := _LONG_KEY.search(text):
         raise Invalid(_TOO_DEEP, line=text.count("\n", 0, match.start()) + 1)
     try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
+        return tomli.loads(text)
+    except tomli.TOMLDecodeError as error:
         raise _syntax_fault(str(error), text) from None
     except RecursionError:
         raise Invalid(_TOO_DEEP) from None
@@ -58,7 +59,7 @@ class Statement(NamedTuple):
 
 
 def find_lines(text: str) -> Lines:
-    """Where each table and key of a valid document starts. tomllib does not keep that."""
+    """Where each table and key of a valid document starts. tomli does not keep that."""
     lines: dict[Address, int] = {}
     line, counted = 1, 0
     for address, start, _ in statements(text):

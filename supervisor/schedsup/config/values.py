@@ -110,6 +110,8 @@ def argument(value: object) -> str:
 
 
 def name(value: object) -> str:
+    if type(value) is str and _NAME.fullmatch(value) and not value.startswith("self:"):
+        return value  # as it is for each of 100,000 entries, three times over
     result = word(value)
     if not _NAME.fullmatch(result):
         raise Invalid(
