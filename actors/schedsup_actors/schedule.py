@@ -100,21 +100,17 @@ class Schedules:
             if (mailbox := self._mailboxes.get(wake.name)) is None:
                 mailbox = self._mailboxes[wake.name] = Mailbox(wake)
                 nursery.start_soon(self._actor, mailbox, name=wake.name)
+            else:
+                mailbox.ring()
             mailbox.wake, mailbox.unread = wake, True
-            mailbox.ring()
             self._planning += 1
         if not names:
             heapq.heappop(self._backlog)
 
     async def _actor(self, mailbox: Mailbox) -> None:
-        """A schedule's actor. A crash restarts it alone, less and less often."""
+        """A schedule's actor, born with a message. A crash restarts it alone, ever less often."""
         restart_s = 0.0
         while True:
-            if restart_s:
-                with trio.move_on_after(restart_s):
-                    await mailbox.wait()
-            else:
-                await mailbox.wait()
             wake = mailbox.wake
             try:
                 await send(self._clock, self._plan(wake))
@@ -127,12 +123,16 @@ class Schedules:
                     schedule=wake.name,
                     error=describe_crash(error),
                 )
-            if mailbox.wake is not wake:
-                continue
-            self._acknowledge(mailbox)
-            if wake.schedule is None:
-                del self._mailboxes[wake.name]
-                return
+            if mailbox.wake is wake:
+                self._acknowledge(mailbox)
+                if wake.schedule is None:
+                    del self._mailboxes[wake.name]
+                    return
+            if restart_s:
+                with trio.move_on_after(restart_s):
+                    await mailbox.wait()
+            else:
+                await mailbox.wait()
 
     def _plan(self, wake: Wake) -> Arm | Disarm:
         now_ms = int(self._wall())
