@@ -16,6 +16,7 @@ from schedsup_actors.journal import Commit
 from schedsup_actors.log import Log
 from schedsup_actors.messages import Await, Barrier, Decided, Due, Orders, Reports, Request
 from schedsup_actors.policy.gate import Gate
+from schedsup_actors.policy.lead import MAX_LEAD_MS
 from schedsup_actors.policy.ledger import Turn
 from schedsup_actors.records import Item
 
@@ -108,13 +109,15 @@ class Admission:
 
     async def _act(self, turn: Turn) -> None:
         if len(turn.batch.records) >= BURST_RECORDS:
-            self._log.lull.disturb(BURST_GAP_S)
+            self._log.lull.disturb(BURST_GAP_S + (MAX_LEAD_MS / 1000 if turn.not_before_ms else 0))
         elif turn.orders and not self._log.lull.in_s:
             self._log.lull.disturb(LAUNCH_GAP_S)
         if turn.batch:
             durable = Reply[None]()
             await send(self._journal, Commit(turn.batch, durable))
             await durable.wait()
+        while 0 < (ahead_ms := turn.not_before_ms - self._wall()) <= 2 * MAX_LEAD_MS:
+            await trio.sleep(ahead_ms / 1000)
         if turn.orders:
             await send(self._workers, Orders(turn.orders))
         if turn.decided.wakes:

@@ -11,6 +11,7 @@ from schedsup_actors.channels import pending
 from schedsup_actors.log import Log
 from schedsup_actors.messages import Arm, Barrier, Disarm, Due
 from schedsup_actors.policy.edits import FLOOR_AHEAD_MS
+from schedsup_actors.policy.lead import lead_ms
 
 WallClock = Callable[[], float]  # UTC milliseconds
 
@@ -55,11 +56,17 @@ class Alarms:
             heapq.heappop(self._instants)
         return self._instants[0] if self._instants else None
 
-    def pop_due(self, now_ms: float) -> list[Arm]:
+    def ring_ms(self, *, ahead: bool) -> int | None:
+        """When the next arms go to admission; if `ahead`, a burst goes before its instant."""
+        if (next_ms := self.next_ms()) is None or not ahead:
+            return next_ms
+        return next_ms - lead_ms(len(self._arms[next_ms]))
+
+    def pop_due(self, now_ms: float, *, ahead: bool = False) -> list[Arm]:
         due: list[Arm] = []
-        while (next_ms := self.next_ms()) is not None and next_ms <= now_ms:
+        while (ring_ms := self.ring_ms(ahead=ahead)) is not None and ring_ms <= now_ms:
             # Actors arm in any order; by generation, ties go in the order of the config.
-            due += sorted(self._arms.pop(next_ms).values(), key=attrgetter("generation"))
+            due += sorted(self._arms.pop(self._instants[0]).values(), key=attrgetter("generation"))
         return due
 
 
@@ -102,7 +109,7 @@ class Clock:
             self._barriers.append(message)
 
     def _deadline_s(self) -> float:
-        next_ms = self.alarms.next_ms()
+        next_ms = self.alarms.ring_ms(ahead=not self._held)
         sleep_s = MAX_SLEEP_S
         if self._barriers:
             sleep_s = 0
@@ -125,7 +132,8 @@ class Clock:
                 if jump_ms < -FLOOR_AHEAD_MS:
                     self._log.error("clock.behind", error=_STEPPED_BACK)
             barriers, self._barriers = self._barriers, []
-            if due := self.alarms.pop_due(now_ms):  # a timer is a hint: the wall decides
+            # A timer is a hint: the wall decides.
+            if due := self.alarms.pop_due(now_ms, ahead=not self._held):
                 await self._admission.send(Due(due))
             for barrier in barriers:
                 await self._admission.send(barrier)

@@ -47,6 +47,7 @@ class Arm(Message, frozen=True):
     catching_up: bool = False  # they wait as one unit, and do not meet the overlap policy
     dropped_ms: int = 0  # the first of the dropped instants
     dropped: int = 0
+    is_plain: bool = False  # it is the next occurrence of the series, and nothing else
 
 
 class Disarm(Message, frozen=True):

@@ -13,7 +13,7 @@ DUE = "2027-01-01T23:30:00.000Z"
         ("admitted", {"state": "failed", "error_code": "exit", "exit_code": 3}, "exit code 3"),
         ("admitted", {"state": "failed", "error_code": "timeout"}, "failed: timed out"),
         ("skipped", {"reason": "missed", "count": 1200}, "1,200 times: its time was missed"),
-        ("rejected", {"reason": "session_unavailable"}, "rejected: session unavailable"),
+        ("rejected", {"reason": "session_unavailable"}, "rejected: its session is gone"),
     ],
 )
 def test_a_record_shows_both_times_and_its_result_in_words(capsys, disposition, fields, words):

@@ -30,6 +30,7 @@ from schedsup_actors.policy.aftermath import Aftermath
 from schedsup_actors.policy.budgets import Budgets
 from schedsup_actors.policy.conversations import Conversations
 from schedsup_actors.policy.lanes import Lanes
+from schedsup_actors.policy.lead import MAX_LEAD_MS
 from schedsup_actors.policy.ledger import Ledger, Turn
 from schedsup_actors.policy.overlap import Verdict
 from schedsup_actors.policy.roster import Roster
@@ -200,7 +201,7 @@ class Gate:
         self._aftermath.follow()  # a pause comes before the schedule's next start
         if self.running.stopping:
             self.undecided.clear()  # their cursors have not moved: the next start finds them
-            return
+            return None
         orders, freed = len(self.ledger.orders), bool(self.running.freed)
         self.lanes.release(SLICE)
         most = SLICE - (len(self.ledger.orders) - orders)
@@ -208,8 +209,29 @@ class Gate:
             self._flowed_s = self.ledger.monotonic_s
         if self._waits_for_room():
             most = min(most, self.lanes.room)
-        for _ in range(min(most, len(self.undecided))):
-            self._decide(self.undecided.popleft())
+        undecided, now_ms = self.undecided, self.ledger.now_ms
+        for _ in range(min(most, len(undecided))):
+            if undecided[0].fire_ms > now_ms:
+                return self._decide_ahead(undecided[0].fire_ms)
+            if not self._start_at_once(arm := undecided.popleft()):
+                self._decide(arm)
+        return None
+
+    def _decide_ahead(self, instant_ms: int) -> None:
+        """Only what starts at once: a session that is busy now may be free by then."""
+        ledger, undecided, later = self.ledger, self.undecided, []
+        if ledger.orders:  # they would be held up with it
+            return
+        if instant_ms - ledger.now_ms > 2 * MAX_LEAD_MS:  # the clock has stepped back
+            while undecided and undecided[0].fire_ms == instant_ms:
+                if self._is_current(arm := undecided.popleft()):
+                    self.roster.wake(arm.name)
+            return
+        ledger.now_ms = ledger.not_before_ms = instant_ms
+        while undecided and undecided[0].fire_ms == instant_ms and self.lanes.room > 0:
+            if not self._start_at_once(arm := undecided.popleft()):
+                later.append(arm)
+        undecided.extendleft(reversed(later))
 
     def _waits_for_room(self) -> bool:
         return (
@@ -235,9 +257,26 @@ class Gate:
             return -math.inf
         return min(alarm_s, self._flowed_s + FLOWING_S) if self.undecided else alarm_s
 
+    def _is_current(self, arm: Arm) -> bool:
+        return self.roster.generations.get(arm.name) == arm.generation
+
+    def _start_at_once(self, arm: Arm) -> bool:
+        """The usual case: one occurrence of the series, on time, with its session free."""
+        if not (
+            arm.is_plain
+            and self._is_current(arm)
+            and self.ledger.now_ms < arm.stale_ms
+            and self.lanes.start_at_once(
+                self._schedules[arm.name], arm.floor_ms, self._stance.source
+            )
+        ):
+            return False
+        self.roster.wake(arm.name, arm.next_ms)
+        return True
+
     def _decide(self, arm: Arm) -> None:
         ledger, name, source = self.ledger, arm.name, self._stance.source
-        if self.roster.generations.get(name) != arm.generation:
+        if not self._is_current(arm):
             return
         if ledger.now_ms >= arm.stale_ms:
             self.roster.wake(name)

@@ -57,6 +57,23 @@ class Lanes:
             and self._running.python_runs >= self._limits.max_python_workers
         )
 
+    def start_at_once(self, schedule: Schedule, instant_ms: int, source: Source) -> bool:
+        """Start an occurrence, and move the floor to it, if nothing at all is in its way."""
+        lane, running = schedule.lane, self._running
+        if (
+            lane in running.lanes
+            or self.ready
+            or lane in self.queues.lines
+            or len(running.runs) >= self._limits.max_running
+            or self._python_is_full
+            or self._veto(schedule, lane)
+        ):
+            return False
+        running.start(
+            self._ledger.add(schedule, instant_ms, source, START, None, instant_ms), schedule, lane
+        )
+        return True
+
     def admit(
         self,
         schedule: Schedule,

@@ -26,6 +26,7 @@ class Turn(Struct, frozen=True):
     orders: list[Launch | Abort | Warm]
     decided: Decided
     events: list[Event]
+    not_before_ms: int = 0  # nor before this instant
 
 
 class Ledger:
@@ -46,10 +47,17 @@ class Ledger:
         self._items: dict[tuple[str, str], Item] = {}
         self._wakes: list[Wake] = []
         self._needed_ms = NEVER_MS
+        self.not_before_ms = 0
 
     def take(self) -> Turn:
         batch = Batch([*self.records.values()], [*self._cursors.values()], [*self._items.values()])
-        turn = Turn(batch, self.orders, Decided(self._wakes, self._needed_ms), self.events)
+        turn = Turn(
+            batch,
+            self.orders,
+            Decided(self._wakes, self._needed_ms),
+            self.events,
+            self.not_before_ms,
+        )
         self._turn_page()
         return turn
 
@@ -71,8 +79,9 @@ class Ledger:
         source: Source,
         verdict: Verdict,
         count: int | None = None,
+        floor_ms: int | None = None,
     ) -> Record:
-        """Open the record of an occurrence."""
+        """Open the record of an occurrence, and move the floor with it if one is given."""
         name, started = schedule.name, verdict is START
         cursor = self.cursors[name]
         record = Record(
@@ -90,8 +99,15 @@ class Ledger:
             verdict.reason,
             count,
         )
-        self.move(replace(cursor, last_id=record.id, seq=record.seq))
-        return self.write(record, _EVENTS.get(verdict.disposition))
+        if floor_ms is None:
+            cursor = replace(cursor, last_id=record.id, seq=record.seq)
+        else:
+            cursor = replace(cursor, last_id=record.id, seq=record.seq, floor_ms=floor_ms)
+        self.cursors[name] = self._cursors[name] = cursor
+        self.records[record.id] = record
+        if not started:
+            self.events.append((_EVENTS[verdict.disposition], record, None))
+        return record
 
     def write(self, record: Record, event: str | None = None) -> Record:
         self.records[record.id] = record

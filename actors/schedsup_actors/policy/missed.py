@@ -103,7 +103,11 @@ def plan(schedule: Schedule, cursor: Cursor, generation: int, now_ms: int) -> Ar
         return _plan(schedule, instants, floor_ms, generation, now_ms)
     # A first run or @reboot can be missed like any other occurrence, but it never moves the floor.
     arm = _plan(schedule, _LedBy(extra_ms, instants, floor_ms), extra_ms - 1, generation, now_ms)
-    return replace(arm, floor_ms=floor_ms) if arm and arm.floor_ms == extra_ms else arm
+    if arm is None:
+        return None
+    return replace(
+        arm, floor_ms=floor_ms if arm.floor_ms == extra_ms else arm.floor_ms, is_plain=False
+    )
 
 
 def _plan(
@@ -119,7 +123,14 @@ def _plan(
     if now_ms >= stale_ms:
         return _plan_catch_up(schedule, instants, floor_ms, generation, now_ms)
     return Arm(
-        name, generation, fire_ms(schedule, first_ms), stale_ms, first_ms, next_ms, (first_ms,)
+        name,
+        generation,
+        fire_ms(schedule, first_ms),
+        stale_ms,
+        first_ms,
+        next_ms,
+        (first_ms,),
+        is_plain=True,
     )
 
 

@@ -9,7 +9,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 @cache
-def _libc() -> Any:
+def libc() -> Any:
     import ctypes
 
     return ctypes.CDLL(None)
@@ -18,7 +18,7 @@ def _libc() -> Any:
 def adopt_orphans(adopt: bool) -> None:
     """Have orphaned descendants become this process's children. Only Linux can."""
     if sys.platform == "linux":
-        _libc().prctl(_PR_SET_CHILD_SUBREAPER, int(adopt), 0, 0, 0)
+        libc().prctl(_PR_SET_CHILD_SUBREAPER, int(adopt), 0, 0, 0)
 
 
 def has_descendants(ticket: str) -> bool:

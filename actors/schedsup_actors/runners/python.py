@@ -29,6 +29,7 @@ from schedsup_actors.runners.orphans import adopt_orphans, has_descendants
 from schedsup_actors.runners.run import run_variables, token_variables
 from schedsup_actors.runners.system import system
 from schedsup_actors.runners.users import UNREADABLE_PYTHON, Account, account_of
+from schedsup_actors.runners.variables import set_variable
 from schedsup_actors.wire import Finished, Launch, Printed, Ready, Report, Started, Stream
 
 # Room for what an extension module prints while it holds the interpreter lock.
@@ -214,7 +215,8 @@ class Worker:
             adopt_orphans(True)
         for name, value in run_variables(launch):
             if self._variables.get(name) != value:
-                os.environ[name] = self._variables[name] = value
+                self._variables[name] = value
+                set_variable(name, value)
         try:
             self._enter(job.place)
         except SpawnError as failure:

@@ -116,6 +116,8 @@ def path_of(request: HTTPConnection) -> str:
 
 def closing(request: HTTPConnection) -> dict[str, str]:
     """After a body that was left unread, HTTP/1 cannot go on: say so, lest the client try."""
+    if request.scope["type"] == "websocket":  # nor can it after a refused handshake
+        return {"connection": "close"}
     headers = request.headers
     has_body = "transfer-encoding" in headers or headers.get("content-length", "0") != "0"
     return {"connection": "close"} if has_body and request.scope["http_version"] != "2" else {}
