@@ -16,6 +16,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from schedsup_actors.jobs import Command
+from schedsup_actors.runners.variables import set_variable
 
 if TYPE_CHECKING:
     from schedsup_actors.runners.child import Child
@@ -28,6 +29,9 @@ CAUGHT_SIGNALS = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 SPARE_SIGNAL = signal.SIGURG
 # As in make: a path and plain words mean the same without a shell, at half the cost.
 _PLAIN = re.compile(r"[\w.+-]*/[\w./+-]+( +[\w./+=:,@%-]+)* *", re.ASCII)
+_OF_EACH_RUN = frozenset(
+    f"SCHEDSUP_{name}" for name in ("SCHEDULE", "SESSION", "TICKET", "SCHEDULED_FOR")
+)
 
 Selector = selectors.DefaultSelector
 socket_pair = socket.socketpair
@@ -85,7 +89,11 @@ class Overlay:
                 os.environ.pop(name, None)
         laid, self._laid = self._laid, variables
         for name, value in variables.items():
-            if laid.get(name) != value:
+            if laid.get(name) == value:
+                continue
+            if name in _OF_EACH_RUN:
+                set_variable(name, value)
+            else:
                 os.environ[name] = value
 
 
