@@ -1,6 +1,7 @@
 """Many recurring schedules that are due at once.
 
-Uniform bursts are intervals, which need no minute boundary. The mixed one is cron.
+Uniform bursts are intervals, which need no minute boundary. The others are cron, where a peer has
+more to work out for each job.
 """
 
 import math
@@ -92,21 +93,23 @@ def uniform(kind: Kind, count: int, contenders: dict[str, tuple[Peer, ...]]) -> 
     return {"schedsup": with_lead(ours, 3 + count // 10_000)} | _best(contenders, theirs, count)
 
 
-def _cron(number: int, due_s: int) -> Entry:
-    zone = harness.ZONES[number % len(harness.ZONES)]
+def _cron(number: int, due_s: int, mixed: bool) -> Entry:
+    zone = harness.ZONES[number % len(harness.ZONES)] if mixed else "UTC"
     t = datetime.fromtimestamp(due_s, ZoneInfo(zone))
-    expression = EXPRESSIONS[number % len(EXPRESSIONS)]
+    expression = EXPRESSIONS[number % len(EXPRESSIONS) if mixed else 0]
     when = expression.format(t=t, other=(t.minute + 30) % 60, tens=t.minute % 10).lower()
     return harness.job("function", number) | {"when": when, "timezone": zone}
 
 
-def mixed() -> Figures:
-    """A tenth has jitter, and a tenth shares sessions in pairs, so that one of each pair waits."""
+def cron(*, mixed: bool) -> Figures:
+    """If mixed, a tenth has jitter, and a tenth shares sessions in pairs, so that some wait."""
 
     def ours(lead_s: float) -> float:
         due_s = math.ceil((time.time() + lead_s) / 60) * 60
         time.sleep(max(0, due_s - time.time() - lead_s))
-        entries = [_cron(number, due_s) for number in range(MIXED)]
+        entries = [_cron(number, due_s, mixed) for number in range(MIXED)]
+        if not mixed:
+            return _ours(entries)
         for entry in entries[9::10]:
             entry["jitter"] = f"{MIXED_JITTER_MS}ms"
         for place, entry in enumerate(entries[::10]):
@@ -114,8 +117,8 @@ def mixed() -> Figures:
         return _ours(entries, "".join(f"[sessions.pair-{n}]\n" for n in range(MIXED // 20)))
 
     def theirs(number: int, due_s: int) -> Entry:
-        due_s += number % 3 if number % 10 == 9 else 0
-        return _cron(number, due_s) | {"due_s": due_s}
+        due_s += number % 3 if mixed and number % 10 == 9 else 0
+        return _cron(number, due_s, mixed) | {"due_s": due_s}
 
     if time.time() % 60 < 40:  # the peers have their turn while the minute runs out
         others = _best(IN_MEMORY, theirs, MIXED)
@@ -125,7 +128,7 @@ def mixed() -> Figures:
 
 def _functions(count: int) -> Row:
     contenders, times = FUNCTIONS[count]
-    work = f"{count:,} functions due at once, p99"
+    work = f"{count:,} functions due at once on an interval, p99"
     return Row(
         partial(uniform, "function", count, contenders),
         lambda figures: [ahead(work, figures, contenders, "ms", times)],
@@ -143,14 +146,17 @@ def _command_lines(how: str, figures: Figures) -> Iterator[Line]:
     )
 
 
-def _mixed_lines(figures: Figures) -> Iterator[Line]:
-    work = f"{MIXED:,} functions with mixed zones, expressions, jitter and sessions, p99"
-    yield ahead(work, figures, IN_MEMORY, "ms", 10)
+def _cron_row(what: str, *, mixed: bool) -> Row:
+    work = f"{MIXED:,} functions {what}, p99"
+    return Row(
+        partial(cron, mixed=mixed), lambda figures: [ahead(work, figures, IN_MEMORY, "ms", 10)]
+    )
 
 
 PLOTTED = {f"functions-{count // 1000}k": count for count in FUNCTIONS}
 ROWS = {name: _functions(count) for name, count in PLOTTED.items()} | {
-    "mixed": Row(mixed, _mixed_lines),
+    "cron": _cron_row("due at once on one cron expression", mixed=False),
+    "mixed": _cron_row("with mixed zones, expressions, jitter and sessions", mixed=True),
     "argv": Row(partial(uniform, "argv", COMMANDS, SPAWNERS), partial(_command_lines, "as argv")),
     "shell": Row(
         partial(uniform, "shell", COMMANDS, SPAWNERS), partial(_command_lines, "through a shell")
