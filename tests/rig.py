@@ -81,11 +81,10 @@ class Disk:
         error, written = (self.faults and self.faults.popleft()) or (None, True)
         with trio.CancelScope(shield=True):  # like a thread, it cannot be interrupted
             await trio.sleep(self.commit_s)
-        if written:
-            function(*args)
+        lost = function(*args) if written else ()
         if error:
             raise error
-        return None
+        return lost
 
     def fail(self, error, *, after=0, written=False):
         """A StoreError is a failing disk; any other error crashes the journal's actor."""

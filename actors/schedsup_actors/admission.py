@@ -3,7 +3,7 @@
 All that arrives during one commit is decided in the next turn: that is the group commit.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -11,10 +11,22 @@ import trio
 
 from schedsup_actors.channels import Reply, pending, send
 from schedsup_actors.clock import WallClock
-from schedsup_actors.errors import RequestError
+from schedsup_actors.errors import RequestError, Unavailable
 from schedsup_actors.journal import Commit
 from schedsup_actors.log import Log
-from schedsup_actors.messages import Await, Barrier, Decided, Due, Orders, Reports, Request
+from schedsup_actors.messages import (
+    Await,
+    Barrier,
+    Cancel,
+    Decided,
+    Define,
+    Due,
+    Orders,
+    Reports,
+    Request,
+    Reset,
+    Trigger,
+)
 from schedsup_actors.policy.gate import Gate
 from schedsup_actors.policy.lead import MAX_LEAD_MS
 from schedsup_actors.policy.ledger import Turn
@@ -60,7 +72,7 @@ class Admission:
         self._schedules = schedules
         self._on_kept = on_kept
         self._log = log
-        self._answers: list[tuple[Reply[Any], object]] = []
+        self._answers: list[tuple[Ask, object]] = []
         self._watches: list[_Watch] = []
         self._travelling: dict[int, _Watch] = {}
         self._barrier_ids = count()
@@ -103,7 +115,7 @@ class Admission:
             self._watches.append(_Watch(request.until, reply, -1))
             return
         try:
-            self._answers.append((reply, self._gate.on_request(request)))
+            self._answers.append((Ask(request, reply), self._gate.on_request(request)))
         except RequestError as error:
             reply.fail(error)
 
@@ -112,10 +124,8 @@ class Admission:
             self._log.lull.disturb(BURST_GAP_S + (MAX_LEAD_MS / 1000 if turn.not_before_ms else 0))
         elif turn.orders and not self._log.lull.in_s:
             self._log.lull.disturb(LAUNCH_GAP_S)
-        if turn.batch:
-            durable = Reply[None]()
-            await send(self._journal, Commit(turn.batch, durable))
-            await durable.wait()
+        while turn.batch and (lost := await self._commit(turn)):
+            turn = self._undo(lost, turn)
         while 0 < (ahead_ms := turn.not_before_ms - self._wall()) <= 2 * MAX_LEAD_MS:
             await trio.sleep(ahead_ms / 1000)
         if turn.orders:
@@ -127,8 +137,20 @@ class Admission:
         if turn.events:
             self._log.extend(turn.events)
         while self._answers:
-            reply, answer = self._answers.pop()
-            reply.give(answer)
+            ask, answer = self._answers.pop()
+            ask.reply.give(answer)
+
+    async def _commit(self, turn: Turn) -> Collection[str]:
+        durable = Reply[Collection[str]]()
+        await send(self._journal, Commit(turn.batch, durable))
+        return await durable.wait()
+
+    def _undo(self, lost: Collection[str], turn: Turn) -> Turn:
+        """Some schedules have gone to another replica, and their part of the turn with them."""
+        for entry in [entry for entry in self._answers if _concerns(entry[0].request, lost)]:
+            self._answers.remove(entry)
+            entry[0].reply.fail(Unavailable("the schedule has moved to another replica"))
+        return self._gate.without(lost, turn)
 
     async def _check_watches(self) -> None:
         """All that is due is decided once a barrier has gone round with no wake behind it."""
@@ -145,3 +167,12 @@ class Admission:
                 barrier = Barrier(next(self._barrier_ids))
                 self._travelling[barrier.id] = watch._replace(generation=gate.roster.generation)
                 await send(self._schedules, barrier)
+
+
+def _concerns(request: Request, lost: Collection[str]) -> bool:
+    match request:
+        case Trigger(name) | Reset(name):
+            return name in lost
+        case Define(schedules, paused=bool()):
+            return any(schedule.name in lost for schedule in schedules)
+    return isinstance(request, Cancel)

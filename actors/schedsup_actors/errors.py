@@ -27,6 +27,21 @@ class Unavailable(SchedsupError):
     code = "unavailable"
 
 
+class Outage(Unavailable):
+    """The shared database does not answer just now. What was asked may have been committed."""
+
+    code = "database_unreachable"
+
+
+class CutOff(SchedsupError):
+    """A replica has not renewed its run lease in time, so its runs must end."""
+
+    code = "cut_off"
+
+    def __init__(self) -> None:
+        super().__init__("this replica's run lease has run out, and its runs are ended")
+
+
 class ActorCrashed(SchedsupError):
     """Our bug: an actor raised. The cause is chained."""
 

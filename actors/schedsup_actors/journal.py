@@ -1,7 +1,7 @@
 """The journal actor: makes batches durable, off the event loop, and sweeps out old history."""
 
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import trio
@@ -32,7 +32,7 @@ class Offload(Protocol):
 
 class Commit(NamedTuple):
     batch: Batch
-    reply: Reply[None]
+    reply: Reply[Collection[str]]  # as Store.commit
 
 
 class Journal:
@@ -73,8 +73,7 @@ class Journal:
                 await self.sweep()
                 continue
             began_s = trio.current_time()
-            await self._offload(self._store.commit, commit.batch, self._fence)
-            commit.reply.give(None)
+            commit.reply.give(await self._offload(self._store.commit, commit.batch, self._fence))
             self._commit_times.add((trio.current_time() - began_s) * 1000)
             self._debt += SWEPT_PER_WRITE * (len(commit.batch.records) + len(commit.batch.items))
 

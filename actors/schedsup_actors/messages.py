@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from schedsup_actors.definitions import Schedule
 from schedsup_actors.jobs import Job, Narrowing, Secret
-from schedsup_actors.records import Cursor, Item, Record
+from schedsup_actors.records import Cursor, Item, Record, Snapshot
 from schedsup_actors.wire import Abort, Launch, Output, Report
 
 
@@ -98,6 +98,22 @@ class Define(Message, frozen=True):
     items: tuple[Item, ...] = ()  # to commit with the edit
 
 
+class Adopt(Message, frozen=True):
+    """Take over schedules from where another engine left them."""
+
+    schedules: tuple[Schedule, ...]
+    absent: tuple[str, ...]  # taken over too, but with no definition
+    snapshot: Snapshot
+    boot: bool
+
+
+class Release(Message, frozen=True):
+    """Decide no more for these. Answered with those that have no run, and so are let go."""
+
+    names: tuple[str, ...]
+    only_idle: bool  # those of a busy lane go on as they are
+
+
 class Keep(Message, frozen=True):
     items: tuple[Item, ...]
 
@@ -143,5 +159,7 @@ class Await(Message, frozen=True):
     until: Literal["armed", "idle"]
 
 
-Instruction = Define | Keep | Trigger | Identify | Reset | StartTimers | Cancel | Stop
+Instruction = (
+    Define | Adopt | Release | Keep | Trigger | Identify | Reset | StartTimers | Cancel | Stop
+)
 Request = Instruction | Await

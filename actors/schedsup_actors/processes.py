@@ -30,6 +30,7 @@ class Victim:
     ticket: str | None = None
     group: int | None = None
     workers_of: str | None = None  # an engine's workers themselves, not what they started
+    runs_of: str | None = None  # every run of an engine
     _found: set[psutil.Process] = field(default_factory=set)
     _kill_at_s: float | None = None
     _empty_scans: int = 0
@@ -73,6 +74,8 @@ class _Scan:
         for name in (TICKET_VARIABLE, OWNER_VARIABLE):
             if name in environment:
                 self._by[name, environment[name]].append(process)
+        if ticket := environment.get(TICKET_VARIABLE):
+            self._by["engine", ticket.partition("-")[0]].append(process)
 
     def depth(self, process: psutil.Process) -> float:
         ancestors: set[int] = set()
@@ -89,6 +92,7 @@ class _Scan:
             *filter(_is_alive, victim._found),
             *self._by[TICKET_VARIABLE, victim.ticket],
             *self._by["group", victim.group],
+            *self._by["engine", victim.runs_of],
         ]
         while todo:
             if (process := todo.pop()) not in found:

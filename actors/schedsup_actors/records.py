@@ -15,6 +15,9 @@ Disposition = Literal["admitted", "queued", "skipped", "rejected"]
 State = Literal["running"] | EndState
 Conversation = Literal["new", "continued", "restarted"]
 Fate = Literal["delivered", "retrying", "abandoned"]
+Role = Literal["active", "draining", "guest"]  # a guest is a command that has no timers
+
+ID_SLOTS = 256
 
 # The kinds of item that admission keeps.
 SPEND, CONVERSATION = "spend", "conversation"
@@ -141,6 +144,22 @@ class Snapshot(Struct, frozen=True):
     open_records: list[Record]  # oldest first
     next_id: int
     items: Sequence[Item] = ()  # of admission's own kinds
+    slot: int | None = None  # where engines share the journal: this one's, of the ID_SLOTS
+
+
+class Member(Struct, frozen=True):
+    """An engine that shares the journal with others."""
+
+    engine: str
+    slot: int
+    host: str
+    config: str  # a digest
+    config_rank: int  # higher for a config that was first seen later
+    role: Role
+    is_live: bool
+    silent_ms: int
+    schedules: int
+    next_ms: int | None
 
 
 class Delivery(Struct, frozen=True, omit_defaults=True, gc=False):

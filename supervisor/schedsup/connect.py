@@ -1,8 +1,9 @@
 """How a command reaches the service: remotely, through the state's owner, or by itself."""
 
+import os
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, suppress
-from functools import cache, partial
+from contextlib import AsyncExitStack, closing, suppress
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
@@ -10,11 +11,12 @@ import trio
 
 from schedsup.api.address import is_served, read_owner
 from schedsup.catalog import Catalog
+from schedsup.config import Config
 from schedsup.contract.editor import load_resources
 from schedsup.contract.files import ResourceFiles
 from schedsup.errors import RequestError, SchedsupError, Unavailable
 from schedsup.project import Project
-from schedsup.reading import Reading
+from schedsup.reading import reading_of
 from schedsup.service import Service
 from schedsup.state_reader import StateReader
 from schedsup.wakes.desk import load_wakes
@@ -81,12 +83,23 @@ async def owners_service(project: Project, stack: AsyncExitStack) -> Service | N
 
 def read_catalog(project: Project) -> Catalog:
     """Every definition, without the lock, and leaving the state as it is."""
-    catalog, files = Catalog(project.load()), ResourceFiles(project.state_dir)
-    load = partial(load_resources, catalog, files, int(system_clock()), repair=False)
-    reading = Reading(project.journal_path)
-    reading.read_now(load)
-    reading.read_now(partial(load_wakes, catalog))
+    catalog = Catalog(config := project.load())
+    files = None if config.server.database_url else ResourceFiles(project.state_dir)
+    with closing(reading_of(project, config)) as reading:
+        reading.read_now(partial(load_resources, catalog, files, int(system_clock()), repair=False))
+        reading.read_now(partial(load_wakes, catalog))
     return catalog
+
+
+def _config_if_shared(project: Project) -> Config | None:
+    """To read an embedded state takes no config, and so works under a large or a broken one."""
+    path = project.config_path
+    with suppress(OSError):
+        if os.environ.get("SCHEDSUP_DATABASE_URL") or (
+            path and b"database_url" in path.read_bytes().lower()
+        ):
+            return project.load()
+    return None
 
 
 def check_same_config(project: Project, owners: str | None) -> None:
@@ -107,14 +120,20 @@ class _Local:
         self._project = project
         self._stack = stack
         self._through: Service | None = None
-        catalog = cache(partial(read_catalog, project))
-        self._reader = StateReader(project, catalog, Reading(project.journal_path), system_clock)
+
+    @cached_property
+    def _reader(self) -> StateReader:
+        project = self._project
+        reading = self._stack.enter_context(
+            closing(reading_of(project, _config_if_shared(project)))
+        )
+        return StateReader(project, cache(partial(read_catalog, project)), reading, system_clock)
 
     def __getattr__(self, method: str) -> Callable[..., Awaitable[Any]]:
         return partial(self._call, method)
 
     async def _call(self, method: str, *args: object, **kwargs: object) -> Any:
-        reads = hasattr(self._reader, method)
+        reads = hasattr(StateReader, method)
         deadline_s = trio.current_time() + MAX_WAIT_S
         while trio.current_time() < deadline_s:
             self._through = self._through or await owners_service(self._project, self._stack)

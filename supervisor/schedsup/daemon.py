@@ -2,6 +2,8 @@
 
 import gc
 import sys
+from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -9,11 +11,14 @@ import trio
 
 from schedsup.monitoring.systemd import notifying_systemd
 from schedsup.owner import Owner
+from schedsup.ownership import AlreadyOwned
 from schedsup.project import Project
 from schedsup.signals import hold_reloads, obeying_signals
 
 if TYPE_CHECKING:
     from schedsup.logs import LogFormat
+
+MAX_REPLICAS_HERE = 64
 
 
 def serve(
@@ -33,7 +38,18 @@ def serve(
     from schedsup.logs import stream_sink
 
     with stream_sink(sys.stdout.fileno(), log_format) as sink:
-        trio.run(_supervise, Owner(project, config, sink, standby=standby, listen=listen), drain_ms)
+        for home in _homes(project):
+            with suppress(AlreadyOwned) if config.server.database_url else nullcontext():
+                owner = Owner(home, config, sink, standby=standby, listen=listen)
+                return trio.run(_supervise, owner, drain_ms)
+    raise AlreadyOwned(f"{MAX_REPLICAS_HERE} replicas run from {project.state_dir} already")
+
+
+def _homes(project: Project) -> Iterator[Project]:
+    """Each further replica that is started on one state folder gets a folder inside it."""
+    yield project
+    for number in range(2, MAX_REPLICAS_HERE + 1):
+        yield project._replace(state_dir=project.state_dir / f"replica-{number}")
 
 
 def _import_structlog_without_rich() -> None:

@@ -15,24 +15,21 @@ from schedsup.api.listener import Api
 from schedsup.catalog import Catalog
 from schedsup.config import Config
 from schedsup.contract.editor import Editor, load_resources
-from schedsup.contract.files import ResourceFiles
 from schedsup.contract.resource import Resource
 from schedsup.contract.schedules import to_schedule
 from schedsup.errors import Unavailable, one_error
-from schedsup.local import LocalService
+from schedsup.home import home_of
 from schedsup.monitoring.health import Monitor
 from schedsup.monitoring.metrics import Metrics
 from schedsup.ownership import Ownership, ownership
 from schedsup.project import Project
-from schedsup.reading import Reading
 from schedsup.reloader import Reloader
-from schedsup.tree import Tree, real_world
+from schedsup.tree import real_world
 from schedsup.wakes.desk import Desk, load_wakes
 from schedsup_actors.channels import Bell
 from schedsup_actors.clock import WallClock, system_clock
 from schedsup_actors.log import Log, Sink
 from schedsup_actors.policy.stance import Stance
-from schedsup_actors.store.sqlite import SqliteJournal
 from schedsup_actors.supervision import ChildSpec, children
 
 
@@ -53,10 +50,11 @@ class Owner:
     ) -> None:
         self.catalog = catalog = Catalog(config)
         self.log = Log(sink, wall)
-        self.tree = Tree(catalog, stance or Stance(), self.log)
+        self._home = home = home_of(project, catalog, stance or Stance(), self.log)
+        self.tree = home.tree
         self.ended = trio.Event()
-        self._files = ResourceFiles(project.state_dir)
-        self._reading = reading = Reading(project.journal_path)
+        self._files = home.files
+        self._reading = reading = home.reading
         self._editor = Editor(catalog, self.tree, self._files, reading, wall)
         self._desk = Desk(catalog, self.tree, reading, wall)
         self._reloader = Reloader(
@@ -67,7 +65,7 @@ class Owner:
         self._outbox = Outbox(self.tree, reading, sender, wall, keep_ms, self.log)
         self.monitor = Monitor(self.tree)
         self._metrics = Metrics(catalog, self.log.tally, reading)
-        self.service = LocalService(
+        self.service = home.service(
             project,
             catalog,
             reading,
@@ -79,8 +77,9 @@ class Owner:
             self.monitor,
             self._metrics,
         )
+        home.connect(self.service, self._reloader)
         listen = (listen or config.server.listen) if daemon else None
-        self._api = Api(project, config.server, self.service, self.log, listen)
+        self._api = Api(project, config.server, self.service, self.log, listen, home.memory)
         self._project = project
         self._daemon = daemon
         self._standby = standby
@@ -162,22 +161,14 @@ class Owner:
 
     async def _serve(self, on_started: Callable[[], object]) -> None:
         project, catalog = self._project, self.catalog
-        store = await trio.to_thread.run_sync(SqliteJournal.open, project.journal_path)
-        with closing(store), closing(self._reading), closing(self._api.lobby):
-            self._reading.reuse_connections()
+        async with self._home.opened() as store:
             self._metrics.owner = True
             async with self._reloader.lock:
-                imports = await self._load_stored()
+                imports = await self._load_stored() if self._files else []
+            lobby, wall = self._api.lobby, self._wall
             world = real_world(
-                project,
-                catalog,
-                store,
-                self.log,
-                self._wall,
-                self._api.lobby.open,
-                warm=self._daemon,
+                project, catalog, store, self.log, wall, lobby.open, warm=self._daemon
             )
-            world = replace(world, on_kept=self._outbox.post)
             armed = Bell()
 
             def on_armed() -> None:
@@ -185,8 +176,10 @@ class Owner:
                 armed.ring()
 
             front = ChildSpec("front", partial(self._front, armed, imports, on_started))
-            async with children([ChildSpec("outbox", self._outbox.run), front]):
-                await self.tree.run(world, on_armed, self._outbox.flush)
+            with closing(lobby):
+                async with children([ChildSpec("outbox", self._outbox.run), front]):
+                    world = replace(world, on_kept=self._outbox.post)
+                    await self.tree.run(world, on_armed, self._outbox.flush)
 
     async def _load_stored(self) -> list[Resource]:
         """Add the state's own schedules to the catalog. Returns the imports still to be stored."""
@@ -222,7 +215,9 @@ class Owner:
                 await self._resume([])
 
     async def _resume(self, imports: list[Resource]) -> None:
-        """Finish what an earlier engine left undone."""
+        """Finish what an earlier engine left undone. Replicas see to that among themselves."""
+        if self._files is None:
+            return
         self._outbox.resume()
         with suppress(Unavailable):  # the next one takes it up again
             await self._editor.finish_publishing()

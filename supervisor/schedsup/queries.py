@@ -5,13 +5,14 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
+from schedsup.cluster.shares import working
 from schedsup.errors import RequestError
-from schedsup.views import RecordView, ScheduleView
+from schedsup.views import RecordView, ReplicaState, ReplicaView, ScheduleView
 from schedsup_actors.definitions import Schedule
 from schedsup_actors.jobs import NoRunner, Runner
 from schedsup_actors.policy import edits
 from schedsup_actors.policy.missed import series_of
-from schedsup_actors.records import Cursor, Record, record_id, view
+from schedsup_actors.records import Cursor, Member, Record, record_id, view
 from schedsup_actors.store import Reader
 from schedsup_actors.timing import Interval, describe, format_instant
 
@@ -124,3 +125,18 @@ def find_open(reader: Reader, reference: str, is_defined: Callable[[str], bool])
 def with_deliveries(reader: Reader, records: Sequence[Record]) -> list[RecordView]:
     found = reader.deliveries([record.id for record in records])
     return [replace(view(r), deliveries=tuple(found.get(r.id, ()))) for r in records]
+
+
+def replicas(members: Sequence[Member]) -> list[ReplicaView]:
+    at_work = working(members)
+
+    def state(member: Member) -> ReplicaState:
+        if not member.is_live:
+            return "silent"
+        if member.role == "draining":
+            return "draining"
+        return "working" if member.engine in at_work else "outdated"
+
+    return [
+        ReplicaView(m.engine, m.host, state(m), m.config, m.schedules, m.silent_ms) for m in members
+    ]

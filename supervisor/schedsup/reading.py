@@ -1,11 +1,14 @@
 """Reads of the journal, on threads, through connections of their own."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
 import trio
 
+from schedsup.config import Config
+from schedsup.project import Project
 from schedsup_actors.store import Reader
 from schedsup_actors.store.sqlite import SqliteJournal
 
@@ -14,19 +17,38 @@ T = TypeVar("T")
 MAX_READERS = 4
 
 
-class Reading:
+class Reading(ABC):
+    def __init__(self) -> None:
+        self._limiter = trio.CapacityLimiter(MAX_READERS)  # apart from the journal's own thread
+
+    async def read(self, query: Callable[[Reader], T]) -> T:
+        return await trio.to_thread.run_sync(self.read_now, query, limiter=self._limiter)
+
+    @abstractmethod
+    def read_now(self, query: Callable[[Reader], T]) -> T: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+def reading_of(project: Project, config: Config | None) -> Reading:
+    if config is None or config.server.database_url is None:
+        return FileReading(project.journal_path)
+    from schedsup.cluster.database import Database
+
+    return Database(config.server.database_url.text)
+
+
+class FileReading(Reading):
     def __init__(self, journal_path: Path) -> None:
+        super().__init__()
         self._path = journal_path
         self._idle: list[SqliteJournal] = []
-        self._limiter = trio.CapacityLimiter(MAX_READERS)  # apart from the journal's own thread
         self._reusing = False
 
     def reuse_connections(self) -> None:
         """For an owner: the file is there to stay, and `close` will be called."""
         self._reusing = True
-
-    async def read(self, query: Callable[[Reader], T]) -> T:
-        return await trio.to_thread.run_sync(self.read_now, query, limiter=self._limiter)
 
     def read_now(self, query: Callable[[Reader], T]) -> T:
         try:

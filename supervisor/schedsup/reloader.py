@@ -7,12 +7,12 @@ import trio
 from schedsup.catalog import Catalog, difference
 from schedsup.config import Config, ConfigError
 from schedsup.contract.book import Book
-from schedsup.contract.editor import Editor
+from schedsup.contract.editor import DISABLED, Editor
 from schedsup.contract.imports import plan_imports
 from schedsup.contract.resource import Resource
 from schedsup.contract.schedules import to_schedule
 from schedsup.contract.sessions import SessionCatalog
-from schedsup.errors import SchedsupError
+from schedsup.errors import RequestError, SchedsupError
 from schedsup.project import Project
 from schedsup.reading import Reading
 from schedsup.tree import Tree
@@ -108,10 +108,16 @@ class Reloader:
         else:
             self._log.info("config.reloaded", **counts)
 
+    async def import_again(self) -> None:
+        try:
+            await self.store_imports(await self.plan_imports(self._catalog.config))
+        except RequestError as error:
+            self._log.error("config.rejected", error=str(error))
+
     async def plan_imports(self, config: Config) -> list[Resource]:
         if not config.imports:
             return []
-        disabled = set(await self._reading.read(lambda reader: reader.paused()))
+        disabled = {item.key for item in await self._reading.read(lambda r: r.items(DISABLED, 0))}
         sessions, now_ms = SessionCatalog(config.sessions.values()), int(self._wall())
         return plan_imports(self._catalog.book, config.imports, disabled, sessions, now_ms)
 

@@ -22,7 +22,6 @@ from schedsup_actors.clock import WallClock
 from schedsup_actors.errors import unknown_schedule
 from schedsup_actors.records import record_id, view
 from schedsup_actors.store import Reader
-from schedsup_actors.store.output import read_output
 from schedsup_actors.timing import format_instant, tz_database_version
 
 MAX_OPEN_SHOWN = 100
@@ -41,6 +40,9 @@ class StateReader:
         self._wall = wall
         self._boards = Boards()
 
+    async def _refresh(self) -> None:
+        """Take in the edits of other processes, where there can be any."""
+
     def _is_defined(self, name: str) -> bool:
         return name in self._catalog().schedules
 
@@ -57,8 +59,11 @@ class StateReader:
         def query(reader: Reader) -> StatusView:
             paused = set(reader.paused())
             running, queued = reader.count_open()
+            members = [member for member in reader.members() if member.role != "guest"]
+            wakes_ms = [next_ms, *(member.next_ms for member in members if member.is_live)]
+            wake_ms = min(filter(None, wakes_ms), default=None)
             return StatusView(
-                supervisor="stopped",
+                supervisor="running" if any(member.is_live for member in members) else "stopped",
                 pid=None,
                 config=str(path) if path else None,
                 state_dir=str(self._project.state_dir),
@@ -66,9 +71,10 @@ class StateReader:
                 enabled=sum(s.enabled and s.name not in paused for s in schedules),
                 running=running,
                 queued=queued,
-                next_wake_at=None if next_ms is None else format_instant(next_ms),
+                next_wake_at=None if wake_ms is None else format_instant(wake_ms),
                 open=[view(record) for record in reader.open_records(limit=MAX_OPEN_SHOWN)],
                 problems=[*catalog.problems, *queries.problems(reader, now_ms)],
+                replicas=queries.replicas(members),
             )
 
         return await self._read(query)
@@ -89,6 +95,7 @@ class StateReader:
         ]
 
     async def timetable(self, limit: int = 100, after: str | None = None) -> list[ScheduleView]:
+        await self._refresh()
         found: list[ScheduleView] = []
         while page := self._catalog().page(min(limit - len(found), queries.MAX_NAMED), after):
             found += await self._read(lambda r: queries.timetable(r, page, int(self._wall())))
@@ -96,10 +103,12 @@ class StateReader:
         return found
 
     async def schedule(self, name: str) -> ScheduleView:
+        await self._refresh()
         one = [self._catalog().get(name)]
         return (await self._read(lambda r: queries.timetable(r, one, int(self._wall()))))[0]
 
     async def board(self, query: BoardQuery) -> Board:
+        await self._refresh()
         schedules, now_ms = self._catalog().schedules, int(self._wall())
         return await self._read(lambda r: self._boards.board(r, schedules, query, now_ms))
 
@@ -133,7 +142,7 @@ class StateReader:
                 raise RequestError(f"there is no run {ticket!r}", code="run_not_found")
             if record.ticket is None:
                 return OutputChunk(b"", offset, not record.is_open, record.private)
-            data, end = read_output(self._project.output_dir, record.ticket, offset)
+            data, end = reader.output(record.ticket, offset)
             return OutputChunk(data, end, not record.is_open, record.private)
 
         return await self._read(query)
@@ -150,12 +159,14 @@ class StateReader:
     async def resources(
         self, session: str | None = None, limit: int | None = None, after: str | None = None
     ) -> list[Resource]:
+        await self._refresh()
         catalog = self._catalog()
         session_id = None if session is None else catalog.sessions.resolve(session).id
         page = catalog.book.page(session_id, min(limit or RESOURCE_PAGE, RESOURCE_PAGE), after)
         return [replace(resource, prompt=PRIVATE) for resource in await self._present(page)]
 
     async def resource(self, schedule_id: str) -> Resource:
+        await self._refresh()
         return await self._present_one(self._catalog().book.get(schedule_id))
 
     async def _present_one(self, resource: Resource) -> Resource:
@@ -168,15 +179,13 @@ class StateReader:
         cursors, last = await self._read(lambda reader: queries.standing(reader, names))
 
         def present(name: str, resource: Resource) -> Resource:
-            cursor = cursors.get(name)
-            # Its own `enabled` says it all, and may be newer than the cursor.
-            cursor = replace(cursor, paused=False) if cursor else None
-            next_ms = queries.next_ms(to_schedule(resource, sessions), cursor, now_ms)
+            next_ms = queries.next_ms(to_schedule(resource, sessions), cursors.get(name), now_ms)
             return with_triggers(resource, next_ms, last.get(name))
 
         return list(map(present, names, resources))
 
     async def resource_status(self) -> ResourceStatus:
+        await self._refresh()
         catalog, now_ms = self._catalog(), int(self._wall())
         schedules = [s for name in catalog.book.resources if (s := catalog.schedules.get(name))]
         next_ms = await self._read(lambda reader: queries.earliest_ms(reader, schedules, now_ms))

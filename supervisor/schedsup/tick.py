@@ -10,7 +10,7 @@ from schedsup.errors import RequestError, Unavailable
 from schedsup.owner import Owner
 from schedsup.ownership import AlreadyOwned
 from schedsup.project import Project
-from schedsup.reading import Reading
+from schedsup.reading import FileReading
 from schedsup.signals import obeying_signals
 from schedsup_actors.clock import WallClock, system_clock
 from schedsup_actors.log import Sink
@@ -33,7 +33,14 @@ def _clock(held_ms: int | None) -> WallClock:
 
 def tick(project: Project, held_ms: int | None, sink: Sink) -> bool:
     """False if the work was left to another process, which owns the state."""
-    return trio.run(_tick, project, project.load(), held_ms, sink)
+    return trio.run(_tick, project, _embedded(project.load()), held_ms, sink)
+
+
+def _embedded(config: Config) -> Config:
+    if config.server.database_url is not None:
+        message = "tick is for a state folder. With database_url, use `schedsup run`"
+        raise RequestError(message, code="state_is_shared")
+    return config
 
 
 async def _tick(project: Project, config: Config, held_ms: int | None, sink: Sink) -> bool:
@@ -71,7 +78,7 @@ async def _hand_over(project: Project) -> bool:
 def dry_run(project: Project, held_ms: int | None) -> list[RecordView]:
     """What a tick would decide at once. It takes no lock, and writes nothing."""
     catalog = read_catalog(project)
-    snapshot = Reading(project.journal_path).read_now(lambda reader: reader.snapshot())
-    schedules, limits = list(catalog.schedules.values()), catalog.config.limits
+    snapshot = FileReading(project.journal_path).read_now(lambda reader: reader.snapshot())
+    schedules, limits = list(catalog.schedules.values()), _embedded(catalog.config).limits
     now_ms = int(_clock(held_ms)())
     return [view(r) for r in rehearse(snapshot, schedules, limits, _stance(held_ms), now_ms)]

@@ -7,10 +7,10 @@ engine, one-for-all: journal, workers, clock, schedules, admission
 """
 
 import math
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import trio
 
@@ -28,6 +28,8 @@ from schedsup_actors.policy.stance import Stance
 from schedsup_actors.store import Store
 from schedsup_actors.supervision import ChildSpec, RestartIntensity, children, describe_crash
 from schedsup_actors.workers import ProcessWorkers, Surroundings
+
+T = TypeVar("T")
 
 # Edits in one turn of admission, so that a large reload holds up no timer for long.
 EDIT_SLICE = 200
@@ -69,6 +71,7 @@ class Tree:
         self.engine: Engine | None = None
         self.stopping = trio.Event()
         self._catalog = catalog
+        self._limits = catalog.config.limits
         self._stance = stance
         self._log = log
         self._drain_until_s = math.inf
@@ -84,6 +87,10 @@ class Tree:
         if self.engine is None:
             raise Unavailable("the scheduler is not running")
         return await self.engine.ask(request)
+
+    async def exclusively(self, action: Callable[[], Awaitable[T]], *names: str) -> T:
+        """Edit schedules that the state holds, with no other process doing so meanwhile."""
+        return await action()
 
     async def edit(self, schedules: Sequence[Schedule], removed: Sequence[str] = ()) -> None:
         """Once this returns, the old definitions never fire."""
@@ -109,12 +116,10 @@ class Tree:
     ) -> None:
         """Returns after a stop. A crash restarts the engine, through ordinary recovery."""
         intensity = RestartIntensity(restarts=3, period_s=60)
-        stance, limits = self._stance, self._catalog.config.limits
+        stance, self._limits = self._stance, self._catalog.config.limits
         while True:
-            self.engine = engine = Engine(world, limits, stance, self._log)
-            brake = ChildSpec("brake", partial(self._brake, engine))
             try:
-                async with children([brake]), engine.running(self._catalog.schedules.values()):
+                async with self._started(world, stance) as engine:
                     stance = stance.restarted()
                     await engine.ask(Await("armed"))
                     on_ready()
@@ -130,6 +135,24 @@ class Tree:
                 self._log.error("actor.restarted", actor=crash.actor, error=error)
             finally:
                 self.engine = None
+
+    @asynccontextmanager
+    async def _started(self, world: World, stance: Stance) -> AsyncIterator[Engine]:
+        engine = self._new_engine(world, stance)
+        async with self._running(engine, self._catalog.schedules.values()):
+            yield engine
+
+    def _new_engine(self, world: World, stance: Stance) -> Engine:
+        self.engine = Engine(world, self._limits, stance, self._log)
+        return self.engine
+
+    @asynccontextmanager
+    async def _running(
+        self, engine: Engine, schedules: Collection[Schedule]
+    ) -> AsyncIterator[None]:
+        brake = ChildSpec("brake", partial(self._brake, engine))
+        async with children([brake]), engine.running(schedules):
+            yield
 
     async def _brake(self, engine: Engine, *, task_status: trio.TaskStatus[None]) -> None:
         """Pass a stop on at once, so that an engine that is still starting admits nothing."""

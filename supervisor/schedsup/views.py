@@ -59,6 +59,18 @@ class SessionView(Struct, frozen=True, omit_defaults=True):
     runner: str | None = None  # absent if each of its entries brings its own
 
 
+ReplicaState = Literal["working", "outdated", "draining", "silent"]
+
+
+class ReplicaView(Struct, frozen=True):
+    id: str  # its runs' tickets start with this
+    host: str
+    state: ReplicaState
+    config: str  # a digest
+    schedules: int
+    silent_ms: int  # since it last renewed its leases
+
+
 class StatusView(Struct, frozen=True):
     supervisor: Literal["running", "standby", "stopping", "stopped"]
     pid: int | None
@@ -71,6 +83,7 @@ class StatusView(Struct, frozen=True):
     next_wake_at: str | None
     open: list[RecordView]  # the oldest of what runs and waits
     problems: list[str]
+    replicas: list[ReplicaView]
 
 
 class Limitation(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

@@ -26,7 +26,7 @@ def doomed(*args, **kwargs):
 setattr(owner, name, doomed)
 main(["run"])
 """
-COMMIT = ("schedsup_actors.store.tables:Tables", "commit")
+COMMIT = ("schedsup_actors.store.sqlite:SqliteJournal", "commit")
 PUBLISH = ("schedsup.contract.files:ResourceFiles", "publish")
 STEPS = {
     "before the commit": (*COMMIT, "before", 1),

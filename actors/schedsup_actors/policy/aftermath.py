@@ -119,3 +119,7 @@ class Aftermath:
 
     def _post(self, notice: Notice) -> None:
         self._ledger.keep(notice.as_item())
+
+
+def engine_of(notice: Item) -> str:
+    return notice.key.split("-")[1]

@@ -1,7 +1,7 @@
 """What each session that has a budget has used in the last 24 hours."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from msgspec import Struct, msgpack
 
@@ -21,12 +21,21 @@ class _Spend(Struct, array_like=True, gc=False):
 class Budgets:
     """A run is charged in the commit that admits it, so a crash gives nothing back."""
 
-    def __init__(self, ledger: Ledger, items: Iterable[Item]) -> None:
+    def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._lanes: defaultdict[str, OrderedDict[int, _Spend]] = defaultdict(OrderedDict)
-        for item in sorted((i for i in items if i.kind == SPEND), key=lambda i: int(i.key)):
-            spend = msgpack.decode(item.body or b"", type=_Spend)
-            self._lanes[spend.lane][int(item.key)] = spend
+
+    def load(self, items: Iterable[Item], lanes: Container[str] | None = None) -> None:
+        """What is in memory already is at least as new."""
+        touched = set()
+        for item in items:
+            if item.kind == SPEND:
+                spend = msgpack.decode(item.body or b"", type=_Spend)
+                if lanes is None or spend.lane in lanes:
+                    self._lanes[spend.lane].setdefault(int(item.key), spend)
+                    touched.add(spend.lane)
+        for lane in touched:
+            self._lanes[lane] = OrderedDict(sorted(self._lanes[lane].items()))
 
     def is_spent(self, lane: str, guards: Guards) -> bool:
         if (spends := self._lanes.get(lane)) is None:

@@ -8,9 +8,15 @@ from schedsup_actors.records import CONVERSATION, Item
 
 
 class Conversations:
-    def __init__(self, ledger: Ledger, items: Iterable[Item]) -> None:
+    def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._known = {item.key: item.body for item in items if item.kind == CONVERSATION}
+        self._known: dict[str, bytes | None] = {}
+
+    def load(self, items: Iterable[Item], lanes: Iterable[str] | None = None) -> None:
+        stored = {item.key: item.body for item in items if item.kind == CONVERSATION}
+        for lane in stored if lanes is None else lanes:
+            if lane in stored or lane in self._known:
+                self._known[lane] = stored.get(lane)
 
     def get(self, lane: str, job: Job) -> str | None:
         if not (isinstance(job.runner, Agent) and job.continues):

@@ -3,7 +3,6 @@
 import math
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
-from itertools import count
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,6 +11,7 @@ from schedsup_actors.definitions import Limits, Schedule
 from schedsup_actors.errors import RequestError, unknown_schedule
 from schedsup_actors.jobs import Narrowing
 from schedsup_actors.messages import (
+    Adopt,
     Arm,
     Cancel,
     Define,
@@ -19,6 +19,7 @@ from schedsup_actors.messages import (
     Identify,
     Instruction,
     Keep,
+    Release,
     Reports,
     Reset,
     StartTimers,
@@ -26,6 +27,7 @@ from schedsup_actors.messages import (
     Trigger,
     Warm,
 )
+from schedsup_actors.policy import handover
 from schedsup_actors.policy.aftermath import Aftermath
 from schedsup_actors.policy.budgets import Budgets
 from schedsup_actors.policy.conversations import Conversations
@@ -53,9 +55,11 @@ class Gate:
         self, snapshot: Snapshot, owner: str, limits: Limits, stance: Stance, secret: bytes = b""
     ) -> None:
         self._schedules: dict[str, Schedule] = {}
-        self.ledger = Ledger(snapshot.cursors, count(snapshot.next_id), owner)
-        budgets = Budgets(self.ledger, snapshot.items)
-        self._conversations = Conversations(self.ledger, snapshot.items)
+        self.ledger = Ledger(snapshot, owner)
+        budgets = Budgets(self.ledger)
+        budgets.load(snapshot.items)
+        self._conversations = Conversations(self.ledger)
+        self._conversations.load(snapshot.items)
         self.running = Running(
             self.ledger, budgets, self._conversations, secret, clock_held=stance.clock_held
         )
@@ -83,15 +87,38 @@ class Gate:
 
     def recover(self, open_records: Iterable[Record], schedules: Collection[Schedule]) -> None:
         """Start from what an earlier engine left. Its processes must be gone by now."""
+        absent = self.ledger.cursors.keys() - {schedule.name for schedule in schedules}
+        self._take_up(open_records, schedules, absent, boot=self._stance.boot)
+
+    def _adopt(self, request: Adopt) -> None:
+        snapshot, schedules = request.snapshot, request.schedules
+        lanes = {schedule.lane for schedule in schedules} - self.running.lanes
+        self.ledger.cursors.update(snapshot.cursors)
+        self.running.budgets.load(snapshot.items, lanes)
+        self._conversations.load(snapshot.items, lanes)
+        self._take_up(snapshot.open_records, schedules, request.absent, boot=request.boot)
+        self.ledger.orders.append(Warm([s.job for s in schedules if s.enabled]))
+
+    def without(self, lost: Collection[str], turn: Turn) -> Turn:
+        return handover.without(lost, turn, self.roster, self.running)
+
+    def _take_up(
+        self,
+        open_records: Iterable[Record],
+        schedules: Collection[Schedule],
+        absent: Collection[str],
+        *,
+        boot: bool,
+    ) -> None:
         for record in open_records:
             if record.state == "running":
                 lost = replace(record, state="indeterminate", error_code="supervisor_lost")
                 self.ledger.write(lost, "run.finished")
             else:
                 self.roster.hold(record)
-        self.roster.define(schedules, boot=self._stance.boot)
+        self.roster.define(schedules, boot=boot)
         give_up_ms = self.ledger.now_ms - self._limits.history_age_ms
-        self.roster.note_absences(self._stance.complete, give_up_ms)
+        self.roster.note_absences(absent, self._stance.complete, give_up_ms)
 
     def on_due(self, message: Due) -> None:
         if self._stance.timers:
@@ -102,11 +129,16 @@ class Gate:
         for report in message.reports:
             handlers[type(report)](report)
 
-    def on_request(self, request: Instruction) -> object:
+    def on_request(self, request: Instruction) -> object:  # noqa: C901
         """Raises RequestError, having changed nothing."""
         match request:
             case Define():
                 self._define(request)
+            case Adopt():
+                self._adopt(request)
+            case Release():
+                self._aftermath.follow()
+                return handover.release(request, self.roster, self.running)
             case Keep(items):
                 self._keep(items)
             case Trigger(name, narrowed):
@@ -128,6 +160,7 @@ class Gate:
             if name in self._schedules and self._schedules[name].origin == "resource":
                 self._conversations.forget("/" + name)  # its ID may be given to somebody else
             self.roster.remove(name)
+        self.roster.leaving.difference_update(schedule.name for schedule in edit.schedules)
         self.roster.define(edit.schedules, boot=False)
         for schedule in edit.schedules if edit.paused is not None else ():
             self.roster.pause(schedule, bool(edit.paused))

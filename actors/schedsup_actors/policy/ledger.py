@@ -1,6 +1,7 @@
 """The books of one turn of admission: what to write, and what may follow once it is written."""
 
 from collections.abc import Iterator
+from itertools import count
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -9,9 +10,11 @@ from schedsup_actors.definitions import Schedule
 from schedsup_actors.messages import Decided, Event, Wake, Warm
 from schedsup_actors.policy.missed import NEVER_MS
 from schedsup_actors.policy.overlap import START, Verdict
-from schedsup_actors.records import Batch, Cursor, Item, Record, Source
+from schedsup_actors.records import ID_SLOTS, Batch, Cursor, Item, Record, Snapshot, Source
 from schedsup_actors.wire import Abort, Launch
 
+_ID_EPOCH_MS = 1_767_225_600_000  # 2026
+_IDS_PER_MS = 1024 * ID_SLOTS
 _EVENTS = {
     "queued": "trigger.queued",
     "skipped": "trigger.skipped",
@@ -30,13 +33,22 @@ class Turn(Struct, frozen=True):
 
 
 class Ledger:
-    def __init__(self, cursors: dict[str, Cursor], ids: Iterator[int], owner: str) -> None:
-        self.cursors = cursors
+    def __init__(self, snapshot: Snapshot, owner: str) -> None:
+        self.cursors = snapshot.cursors
         self.owner = owner
         self.now_ms = 0
         self.monotonic_s = 0.0
-        self._ids = ids
+        slot, next_id = snapshot.slot, snapshot.next_id
+        self._ids = count(next_id) if slot is None else self._shared_ids(next_id, slot)
         self._turn_page()
+
+    def _shared_ids(self, least: int, slot: int) -> Iterator[int]:
+        """IDs that no other engine gives, and that sort by time among theirs."""
+        while True:
+            least = max(least, (self.now_ms - _ID_EPOCH_MS) * _IDS_PER_MS)
+            least += (slot - least) % ID_SLOTS
+            yield least
+            least += 1
 
     def _turn_page(self) -> None:
         self.orders: list[Launch | Abort | Warm] = []

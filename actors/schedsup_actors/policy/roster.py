@@ -20,6 +20,7 @@ class Roster:
     ) -> None:
         self.generations: dict[str, int] = {}
         self.generation = 0  # the latest of any schedule
+        self.leaving: set[str] = set()  # they are defined only until their runs have ended
         self.any_watched = False  # some schedule has had alerts or guards
         self._schedules = schedules
         self._unclaimed: dict[str, list[Record]] = {}  # what waits for a definition
@@ -31,7 +32,8 @@ class Roster:
         """Have the schedule planned again. Whatever it has armed is void from here on."""
         self.generation += 1
         self.generations[name] = self.generation
-        wake = Wake(name, self.generation, self._schedules.get(name), self._ledger.cursors[name])
+        schedule = None if name in self.leaving else self._schedules.get(name)
+        wake = Wake(name, self.generation, schedule, self._ledger.cursors[name])
         self._ledger.wake(wake, needed_ms)
 
     def hold(self, record: Record) -> None:
@@ -62,7 +64,8 @@ class Roster:
         if old is None and before is not None and cursor.extra_ms != before.extra_ms:
             self._drop(schedule, edits.unfired_extra(before), "missed")
         self._drop(schedule, edits.lapsed_at(schedule, before, cursor, ledger.now_ms), "missed")
-        moved = self._take_waiting(name) if old is None or old.lane != schedule.lane else []
+        is_moving = old is None or old.lane != schedule.lane or name in self._unclaimed
+        moved = self._take_waiting(name) if is_moving and name not in self.leaving else []
         self._schedules[name] = schedule
         self.any_watched |= bool(schedule.alerts or schedule.guards)
         self.wake(name)
@@ -85,13 +88,15 @@ class Roster:
             self.wake(name)
             del self.generations[name]
 
-    def note_absences(self, complete: Collection[Origin], give_up_ms: int) -> None:
+    def note_absences(
+        self, names: Iterable[str], complete: Collection[Origin], give_up_ms: int
+    ) -> None:
         """Deal with the cursors that the start found no definition for.
 
         Those of a `complete` origin were removed. The others may yet be declared, and then catch
         up, unless they have been absent since before `give_up_ms`.
         """
-        for cursor in [c for c in self._ledger.cursors.values() if c.name not in self._schedules]:
+        for cursor in filter(None, map(self._ledger.cursors.get, sorted(names))):
             expired = cursor.absent_ms is not None and cursor.absent_ms < give_up_ms
             if cursor.origin in complete or expired:
                 if cursor.active or cursor.absent_ms is None or cursor.name in self._unclaimed:
@@ -113,9 +118,28 @@ class Roster:
             ledger.move(replace(ledger.cursors[name], floor_ms=floor_ms, extra_ms=None))
 
     def _take_waiting(self, name: str) -> list[Record]:
-        if (schedule := self._schedules.get(name)) is None:
-            return self._unclaimed.pop(name, [])
-        return self._lanes.queues.remove_schedule(schedule.lane, name)
+        waiting = self._unclaimed.pop(name, [])
+        if (schedule := self._schedules.get(name)) is not None:
+            waiting += self._lanes.queues.remove_schedule(schedule.lane, name)
+        return waiting
+
+    def lane_of(self, name: str) -> str | None:
+        return self._schedules[name].lane if name in self._schedules else None
+
+    def wind_down(self, name: str) -> None:
+        if name in self._schedules and name not in self.leaving:
+            self._unclaimed[name] = self._take_waiting(name)
+            self.leaving.add(name)
+            self.wake(name)
+
+    def let_go(self, name: str) -> None:
+        """Forget it, and leave its cursor and what it has waiting as the journal has them."""
+        self._take_waiting(name)
+        self.leaving.discard(name)
+        if self._schedules.pop(name, None) is not None:
+            self.wake(name)
+            del self.generations[name]
+        self._ledger.cursors.pop(name, None)
 
     def _drop(self, schedule: Schedule, dropped: edits.Dropped | None, reason: str) -> None:
         if dropped is not None:

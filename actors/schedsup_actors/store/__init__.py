@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Protocol
 
-from schedsup_actors.records import Batch, Cursor, Delivery, Item, Record, Snapshot
+from schedsup_actors.records import Batch, Cursor, Delivery, Item, Member, Record, Snapshot
 
 SWEEP_ROWS = 1000
 
@@ -14,8 +14,8 @@ class Store(Protocol):
     def claim(self, fence: str) -> Snapshot:
         """Become the writer. From here on, only commits under this fence succeed."""
 
-    def commit(self, batch: Batch, fence: str) -> None:
-        """Write and fsync."""
+    def commit(self, batch: Batch, fence: str) -> Collection[str]:
+        """Write and fsync; or write nothing, and return the schedules that are another's now."""
 
     def sweep(self, before_ms: int, keep: int, now_ms: int = 0) -> None:
         """Look at the next `SWEEP_ROWS` records, and delete those past either limit.
@@ -27,7 +27,7 @@ class Store(Protocol):
 class Reader(Protocol):
     """The journal, as anyone sees it: what has been committed, without a lock."""
 
-    def snapshot(self) -> Snapshot: ...
+    def snapshot(self, names: Collection[str] | None = None) -> Snapshot: ...
 
     def records(self, ids: Collection[int]) -> list[Record]: ...
 
@@ -59,3 +59,9 @@ class Reader(Protocol):
 
     def deliveries(self, ids: Collection[int]) -> dict[int, list[Delivery]]:
         """For those of these records that have any."""
+
+    def output(self, ticket: str, offset: int) -> tuple[bytes, int]:
+        """What is kept of a run's output from `offset` on, and the offset of its end."""
+
+    def members(self) -> list[Member]:
+        """The replicas; none if the journal is one process's."""

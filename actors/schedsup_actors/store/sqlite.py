@@ -3,16 +3,15 @@
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from schedsup_actors.errors import StoreError
+from schedsup_actors.records import Batch, Member, Snapshot
 from schedsup_actors.store.files import fsync_folder
-from schedsup_actors.store.tables import SCHEMA, Tables
-
-# Each step takes the format one version forward; `user_version` says how many have been taken.
-MIGRATIONS = (SCHEMA,)
+from schedsup_actors.store.output import read_output
+from schedsup_actors.store.tables import MIGRATIONS, Tables, write_batch
 
 _WRITER_SETTINGS = (
     "journal_mode = WAL",
@@ -84,11 +83,33 @@ class SqliteJournal(Tables):
         with self._lock:
             self._db.close()
 
+    def claim(self, fence: str) -> Snapshot:
+        with self.writing() as db:
+            db.execute("UPDATE meta SET fence = ?", (fence,))
+        return self.snapshot()
+
+    def commit(self, batch: Batch, fence: str) -> Collection[str]:
+        next_id = max([record.id for record in batch.records], default=0) + 1
+        with self.writing() as db:
+            [(owner, known_id)] = db.execute("SELECT fence, next_id FROM meta").fetchall()
+            if owner != fence:
+                raise StoreError("another process has taken over this state", code="fenced")
+            if next_id > known_id:
+                db.execute("UPDATE meta SET next_id = ?", (next_id,))
+            write_batch(db, batch)
+        return ()
+
+    def output(self, ticket: str, offset: int) -> tuple[bytes, int]:
+        if self._path is None:
+            return b"", offset
+        return read_output(self._path.with_name("output"), ticket, offset)
+
+    def members(self) -> list[Member]:
+        return []
+
     def _check_version(self) -> int:
         version: int = self._db.execute("PRAGMA user_version").fetchone()[0]
-        if version > len(MIGRATIONS):
-            message = f"{self} has format {version}, from a newer schedsup: upgrade to open it"
-            raise StoreError(message, code="format_too_new")
+        self.check_format(version)
         if version < 1:  # it is only ever put in place whole, so it has been emptied or swapped
             raise sqlite3.DatabaseError("it holds no journal")
         return version

@@ -49,6 +49,8 @@ SCHEMA = (
         PRIMARY KEY (kind, key))""",
     "CREATE INDEX expiring_items ON items (expires_ms) WHERE expires_ms IS NOT NULL",
 )
+# Each step takes the format one version forward.
+MIGRATIONS = (SCHEMA,)
 
 _WRITE_RECORDS = """INSERT INTO records VALUES {}
     ON CONFLICT (id) DO UPDATE SET mark = excluded.mark, body = excluded.body"""
@@ -76,6 +78,7 @@ _encode = msgpack.Encoder().encode
 _RECORD = msgpack.Decoder(Record)
 _CURSOR = msgpack.Decoder(Cursor)
 _DELIVERY = msgpack.Decoder(Delivery)
+_MAX_KEYS = 2000  # in one statement
 _MAX_ID = 2**63 - 1
 
 
@@ -88,7 +91,7 @@ class Connection(Protocol):
 
 
 class Tables(ABC):
-    """Implements Store and Reader on any SQL database."""
+    """What the journal does alike on any SQL database."""
 
     @abstractmethod
     def writing(self) -> AbstractContextManager[Connection]:
@@ -97,29 +100,20 @@ class Tables(ABC):
     @abstractmethod
     def reading(self) -> AbstractContextManager[Connection]: ...
 
-    def claim(self, fence: str) -> Snapshot:
-        with self.writing() as db:
-            db.execute("UPDATE meta SET fence = ?", (fence,))
-        return self.snapshot()
+    def check_format(self, version: int) -> None:
+        if version > len(MIGRATIONS):
+            message = f"{self} has format {version}, from a newer schedsup: upgrade to open it"
+            raise StoreError(message, code="format_too_new")
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self, names: Collection[str] | None = None) -> Snapshot:
         with self.reading() as db:
             [(next_id,)] = db.execute("SELECT next_id FROM meta").fetchall()
         items = [*self.items(SPEND, 0), *self.items(CONVERSATION, 0)]
-        return Snapshot(self.cursors(), self.open_records(), next_id, items)
-
-    def commit(self, batch: Batch, fence: str) -> None:
-        records, cursors = _record_values(batch.records), _cursor_values(batch.cursors)
-        next_id = max(records[::7], default=0) + 1
-        with self.writing() as db:
-            [(owner, known_id)] = db.execute("SELECT fence, next_id FROM meta").fetchall()
-            if owner != fence:
-                raise StoreError("another process has taken over this state", code="fenced")
-            if next_id > known_id:
-                db.execute("UPDATE meta SET next_id = ?", (next_id,))
-            _write(db, _WRITE_RECORDS, 7, records)
-            _write(db, _WRITE_CURSORS, 7, cursors)
-            _write_items(db, batch.items)
+        if names is None:
+            return Snapshot(self.cursors(), self.open_records(), next_id, items)
+        sql = "SELECT body FROM records WHERE mark > 0 AND schedule IN {}"
+        records = sorted(self._select_among(_RECORD, sql, names), key=lambda record: record.id)
+        return Snapshot(self.cursors(names), records, next_id, items)
 
     def sweep(self, before_ms: int, keep: int, now_ms: int = 0) -> None:
         with self.writing() as db:
@@ -140,7 +134,7 @@ class Tables(ABC):
                 db.execute("UPDATE meta SET swept_id = ?", (until_id,))
 
     def records(self, ids: Collection[int]) -> list[Record]:
-        return self._select(_RECORD, f"SELECT body FROM records WHERE {_among('id', ids)}", *ids)
+        return self._select_among(_RECORD, "SELECT body FROM records WHERE id IN {}", ids)
 
     def history(self, name: str | None, limit: int, before: int | None = None) -> list[Record]:
         if name is None:
@@ -164,10 +158,11 @@ class Tables(ABC):
         return counts.get(Mark.RUNNING, 0), counts.get(Mark.QUEUED, 0)
 
     def cursors(self, names: Collection[str] | None = None) -> dict[str, Cursor]:
-        sql = "SELECT body FROM cursors"
-        if names is not None:
-            sql += f" WHERE {_among('name', names)}"
-        return {cursor.name: cursor for cursor in self._select(_CURSOR, sql, *names or ())}
+        if names is None:
+            found = self._select(_CURSOR, "SELECT body FROM cursors")
+        else:
+            found = self._select_among(_CURSOR, "SELECT body FROM cursors WHERE name IN {}", names)
+        return {cursor.name: cursor for cursor in found}
 
     def ahead(self, of_ms: int, limit: int) -> list[Cursor]:
         sql = "SELECT body FROM cursors WHERE floor_ms > ? AND absent_ms IS NULL LIMIT ?"
@@ -204,6 +199,15 @@ class Tables(ABC):
         found = {n: self._select(_DELIVERY, sql, DELIVERY, f"{n} ", f"{n}!") for n in ids}
         return {number: deliveries for number, deliveries in found.items() if deliveries}
 
+    def _select_among(
+        self, decoder: msgpack.Decoder[T], sql: str, keys: Collection[Any]
+    ) -> list[T]:
+        every, found = list(keys), []
+        for start in range(0, len(every), _MAX_KEYS):
+            some = every[start : start + _MAX_KEYS]
+            found += self._select(decoder, sql.format(_placeholders(len(some), 1)), *some)
+        return found
+
     def _select(self, decoder: msgpack.Decoder[T], sql: str, *parameters: object) -> list[T]:
         with self.reading() as db:
             rows = db.execute(sql, parameters).fetchall()
@@ -211,6 +215,12 @@ class Tables(ABC):
             return [decoder.decode(body) for (body,) in rows]
         except (DecodeError, TypeError, UnicodeError):
             raise StoreError(f"{self} is damaged: a row cannot be decoded") from None
+
+
+def write_batch(db: Connection, batch: Batch) -> None:
+    _write(db, _WRITE_RECORDS, 7, _record_values(batch.records))
+    _write(db, _WRITE_CURSORS, 7, _cursor_values(batch.cursors))
+    write_items(db, batch.items)
 
 
 def _record_values(records: list[Record]) -> list[Any]:
@@ -227,7 +237,7 @@ def _cursor_values(cursors: list[Cursor]) -> list[Any]:
     return values
 
 
-def _write_items(db: Connection, items: Sequence[Item]) -> None:
+def write_items(db: Connection, items: Sequence[Item]) -> None:
     values: list[Any] = []
     for item in items:
         if item.body is None:
@@ -260,7 +270,3 @@ def _statement(sql: str, width: int, rows: int) -> str:
 
 def _placeholders(width: int, rows: int) -> str:
     return ",".join([f"({','.join('?' * width)})"] * rows)
-
-
-def _among(column: str, values: Collection[object]) -> str:
-    return f"{column} IN {_placeholders(len(values), 1)}" if values else "FALSE"

@@ -16,6 +16,7 @@ import trio
 from schedsup.api.address import OwnerInfo, owner_path, short_name, socket_path
 from schedsup.api.lobby import Lobby
 from schedsup.api.tokens import bearer, new_token, write_secret
+from schedsup.dashboard.memory import ExpiringStore
 from schedsup.dashboard.site import Credential, Site, find_credential
 from schedsup.errors import SchedsupError
 from schedsup.project import Project
@@ -48,6 +49,7 @@ class Api:
         service: Service,
         log: Log,
         listen: tuple[str, int] | None,
+        memory: ExpiringStore | None = None,
     ) -> None:
         self.address: str | None = None
         self.lobby = Lobby()
@@ -56,6 +58,7 @@ class Api:
         self._service = service
         self._log = log
         self._listen = listen
+        self._memory = memory
         self._server: Server | None = None
         self._instance_id = secrets.token_hex(16)
         self._site: Site | None = None
@@ -197,9 +200,15 @@ class Api:
             return api
         from schedsup.dashboard.app import Dashboard
 
-        return Dashboard(service, self._site, lambda: self._credential, instance_id, log).beside(
-            api
-        )
+        return Dashboard(
+            service,
+            self._site,
+            lambda: self._credential,
+            instance_id,
+            log,
+            logins=self._memory,
+            answers=self._memory,
+        ).beside(api)
 
 
 def listening(bound: socket.socket, held: ExitStack) -> trio.SocketListener:

@@ -29,6 +29,9 @@ def print_counts(status: StatusView) -> None:
     say(f"Runs        {status.running:,} running{cut_off}, {status.queued:,} waiting")
     if status.next_wake_at:
         say(f"Next        {moment(status.next_wake_at, viewer_zone())}")
+    for replica in status.replicas:
+        facts = f"{replica.state}, {replica.schedules:,} schedules, config {replica.config}"
+        say(f"Replica     {replica.id} on {replica.host}: {facts}")
     for problem in status.problems:
         say_wrapped(f"Problem     {problem}")
 

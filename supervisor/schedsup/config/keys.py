@@ -98,6 +98,8 @@ CONTRACT_LIMITS: Settings = {
     for key in ContractLimits.__struct_fields__
 }
 SERVER: Settings = {
+    "database_url": ("database_url", values.database_url),
+    "run_lease": ("run_lease_ms", values.run_lease),
     "listen": ("listen", values.address),
     "token_file": ("token_file", values.path),
     "public_metrics": ("public_metrics", values.flag),

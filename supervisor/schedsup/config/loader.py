@@ -18,6 +18,7 @@ from schedsup.config.slips import explain_slip
 from schedsup.config.sources import Sources
 from schedsup.contract.limits import ContractLimits
 from schedsup_actors.definitions import Limits, Origin, Schedule, Session, Shutdown
+from schedsup_actors.jobs import Secret
 from schedsup_actors.timing import When
 
 DEFAULT_NAMES = ("schedules.toml", "schedsup.yaml")
@@ -31,8 +32,10 @@ _SECTIONS: dict[str, values.Reader] = dict.fromkeys(
 
 
 class Server(Struct, frozen=True):
-    """How the HTTP API is reached."""
+    """How the supervisor is reached, and what it shares its work through."""
 
+    database_url: Secret | None = None
+    run_lease_ms: int = 60_000
     listen: tuple[str, int] | None = None  # host and port
     token_file: Path | None = None
     public_metrics: bool = False

@@ -10,6 +10,7 @@ from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
 from functools import lru_cache
+from importlib.util import find_spec
 from os import PathLike, fspath, pathsep
 from typing import Any
 from urllib.parse import urlsplit
@@ -19,6 +20,8 @@ import msgspec
 from schedsup.config.problems import Invalid, nearest
 from schedsup_actors.jobs import Secret
 from schedsup_actors.timing import TimingError, When, check_zone, parse_duration, parse_when
+
+MIN_RUN_LEASE_MS = 10_000
 
 Reader = Callable[[Any], Any]
 
@@ -312,3 +315,18 @@ def _pair_value(key: str, value: object) -> Secret:
         return Secret(argument(value))
     except Invalid as fault:
         raise Invalid(f"{key} {fault.message}", fault.fix) from None
+
+
+def database_url(value: object) -> Secret:
+    url = word(value)
+    if not url.startswith(("postgresql://", "postgres://")):
+        raise Invalid("is not a PostgreSQL URL", 'write it as "postgresql://user@host/database"')
+    if find_spec("psycopg") is None:
+        raise Invalid("needs psycopg", "install schedsup with its extra, [postgres]")
+    return Secret(url)
+
+
+def run_lease(value: object) -> int:
+    if (lease_ms := duration(value)) < MIN_RUN_LEASE_MS:
+        raise Invalid("is too short for a replica to end its runs in", "give it at least 10s")
+    return lease_ms

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from weakref import WeakValueDictionary
 
 import trio
@@ -9,7 +10,7 @@ from msgspec import Struct, json, msgpack
 
 from schedsup.catalog import Catalog
 from schedsup.contract.book import Book
-from schedsup.contract.files import ResourceFiles
+from schedsup.contract.files import Recovery, ResourceFiles
 from schedsup.contract.resource import Edit, Resource
 from schedsup.contract.schedules import since_ms, to_schedule
 from schedsup.errors import RequestError, SchedsupError
@@ -23,6 +24,8 @@ from schedsup_actors.store import Reader
 KEY_LIFE_MS = 24 * 3_600_000
 # Kinds of item: an edit whose file may not be in place yet, and the answer to an idempotency key.
 _UNPUBLISHED, _ANSWER = "unpublished", "answer"
+RESOURCE = "resource"  # where the journal is their only home, and there are no files
+DISABLED = "disabled"  # by an edit, which no import undoes
 
 Present = Callable[[Resource], Awaitable[Resource]]
 
@@ -53,11 +56,12 @@ def _unpublished(reader: Reader, schedule_id: str | None = None) -> dict[str, _U
 
 
 def load_resources(
-    catalog: Catalog, files: ResourceFiles, now_ms: int, reader: Reader, *, repair: bool
+    catalog: Catalog, files: ResourceFiles | None, now_ms: int, reader: Reader, *, repair: bool
 ) -> None:
     """Fill the catalog from the files, and from the edits that a crash kept from them."""
     limits, sessions = catalog.config.contract_limits, catalog.sessions
-    recovery = files.recover(limits, repair=repair)
+    stored = [msgpack.decode(item.body or b"", type=Resource) for item in reader.items(RESOURCE, 0)]
+    recovery = files.recover(limits, repair=repair) if files else Recovery(stored, [])
     found: dict[str, Resource | None] = {r.schedule_id: r for r in recovery.resources}
     found |= {name: edit.over(found.get(name)) for name, edit in _unpublished(reader).items()}
     problems, resources = list(recovery.problems), []
@@ -74,7 +78,12 @@ def load_resources(
 
 class Editor:
     def __init__(
-        self, catalog: Catalog, tree: Tree, files: ResourceFiles, reading: Reading, wall: WallClock
+        self,
+        catalog: Catalog,
+        tree: Tree,
+        files: ResourceFiles | None,
+        reading: Reading,
+        wall: WallClock,
     ) -> None:
         self._catalog = catalog
         self._tree = tree
@@ -89,6 +98,9 @@ class Editor:
 
     async def edit(self, edit: Edit, present: Present) -> Resource | None:
         """`present` fills in the answer before it is stored, so that a replay gives the same."""
+        return await self._tree.exclusively(partial(self._edit, edit, present), edit.schedule_id)
+
+    async def _edit(self, edit: Edit, present: Present) -> Resource | None:
         name, catalog = edit.schedule_id, self._catalog
         async with self._lock(name):
             with trio.CancelScope(shield=True):  # a client that hangs up leaves nothing half done
@@ -102,10 +114,9 @@ class Editor:
                 catalog.book.apply(name, resource)  # at once: it holds its share of the capacity
                 try:
                     answer = await present(resource) if resource else None
-                    paused = resource is not None and not resource.enabled
-                    await self._journal(
-                        name, before, resource, paused, self._remember(edit, answer)
-                    )
+                    is_disabled = resource is not None and not resource.enabled
+                    mark = Item(DISABLED, name, b"" if is_disabled else None)
+                    await self._journal(name, before, resource, mark, *self._remember(edit, answer))
                 except SchedsupError:
                     catalog.book.apply(name, before)
                     raise
@@ -115,9 +126,12 @@ class Editor:
     async def store(self, resources: Iterable[Resource]) -> None:
         """Store what has been checked already, and leave any disable standing."""
         for resource in resources:
-            async with self._lock(name := resource.schedule_id):
-                await self._journal(name, self._catalog.book.resources.get(name), resource)
-                await self._publish(name, resource)
+            await self._tree.exclusively(partial(self._store, resource))
+
+    async def _store(self, resource: Resource) -> None:
+        async with self._lock(name := resource.schedule_id):
+            await self._journal(name, self._catalog.book.resources.get(name), resource)
+            await self._publish(name, resource)
 
     async def finish_publishing(self) -> None:
         self._in_doubt.update(await self._reading.read(_unpublished))
@@ -130,33 +144,31 @@ class Editor:
             found = await self._reading.read(lambda reader: _unpublished(reader, name))
             if name in found:
                 resource = found[name].over(self._catalog.book.resources.get(name))
-                await self._apply(name, resource, None, ())
+                await self._apply(name, resource, ())
                 await self._publish(name, resource)
             self._in_doubt.discard(name)
 
     async def _journal(
-        self,
-        name: str,
-        before: Resource | None,
-        after: Resource | None,
-        paused: bool | None = None,
-        items: tuple[Item, ...] = (),
+        self, name: str, before: Resource | None, after: Resource | None, *items: Item
     ) -> None:
-        self._in_doubt.add(name)
-        note = Item(_UNPUBLISHED, name, msgpack.encode(_Unpublished(_stamp(before), after)))
-        await self._apply(name, after, paused, (note, *items))
+        if self._files is None:
+            note = Item(RESOURCE, name, msgpack.encode(after) if after else None)
+        else:
+            self._in_doubt.add(name)
+            note = Item(_UNPUBLISHED, name, msgpack.encode(_Unpublished(_stamp(before), after)))
+        await self._apply(name, after, (note, *items))
 
-    async def _apply(
-        self, name: str, resource: Resource | None, paused: bool | None, items: tuple[Item, ...]
-    ) -> None:
+    async def _apply(self, name: str, resource: Resource | None, items: tuple[Item, ...]) -> None:
         catalog = self._catalog
         schedules = (to_schedule(resource, catalog.sessions),) if resource else ()
         removed = () if resource else (name,)
-        await self._tree.ask(Define(schedules, removed, paused, items))
+        await self._tree.ask(Define(schedules, removed, None, items))
         catalog.book.apply(name, resource)
         catalog.apply(schedules, removed)
 
     async def _publish(self, name: str, resource: Resource | None) -> None:
+        if self._files is None:
+            return
         await trio.to_thread.run_sync(self._files.publish, name, resource)
         await self._tree.ask(Keep((Item(_UNPUBLISHED, name, None),)))
         self._in_doubt.discard(name)

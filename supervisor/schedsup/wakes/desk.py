@@ -3,11 +3,11 @@
 import secrets
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 
 import trio
 from msgspec import msgpack
 
-from schedsup import queries
 from schedsup.catalog import Catalog
 from schedsup.errors import RequestError, Unavailable
 from schedsup.reading import Reading
@@ -27,12 +27,12 @@ from schedsup_actors.store import Reader
 
 CLEAR_PERIOD_S = 10.0
 
-_STORED = "self"
+STORED = "self"
 _CREATED = "created in "  # and the lane: one item for each creation, which expires in a day
 
 
 def load_wakes(catalog: Catalog, reader: Reader) -> None:
-    items = reader.items(_STORED, 0)
+    items = reader.items(STORED, 0)
     stored = {item.key: msgpack.decode(item.body or b"", type=SelfSchedule) for item in items}
     gone, catalog.wakes = catalog.wakes.keys() - stored, stored
     catalog.apply([catalog.wake_schedule(wake) for wake in stored.values()], gone)
@@ -52,6 +52,9 @@ class Desk:
 
     async def create(self, token: str, wish: Wish) -> tuple[str, list[str]]:
         """Returns its full name, and how it was narrowed."""
+        return await self._tree.exclusively(partial(self._create, token, wish))
+
+    async def _create(self, token: str, wish: Wish) -> tuple[str, list[str]]:
         async with self._lock:
             caller, now_ms = await self._caller(token), int(self._wall())
             stored, narrowed = rules.grant(wish, caller, now_ms)
@@ -80,15 +83,22 @@ class Desk:
         await self.remove(name)
 
     async def remove(self, name: str) -> None:
+        await self._tree.exclusively(partial(self._remove, name))
+
+    async def _remove(self, name: str) -> None:
         async with self._lock:
             await self._apply([], [name])
 
     async def clear_finished(self) -> None:
+        if self._catalog.wakes:
+            await self._tree.exclusively(self._clear_finished)
+
+    async def _clear_finished(self) -> None:
         async with self._lock:
             schedules = [self._catalog.schedules[name] for name in self._catalog.wakes]
-            if schedules:
-                keep = set(await self._reading.read(lambda r: _unfinished(r, schedules)))
-                await self._apply([], [s.name for s in schedules if s.name not in keep])
+            keep = set(await self._reading.read(lambda reader: _unfinished(reader, schedules)))
+            if finished := [s.name for s in schedules if s.name not in keep]:
+                await self._apply([], finished)
 
     async def keep_clearing(self) -> None:
         while True:
@@ -107,8 +117,8 @@ class Desk:
     async def _apply(self, stored: list[SelfSchedule], removed: list[str], *more: Item) -> None:
         catalog = self._catalog
         schedules = tuple(map(catalog.wake_schedule, stored))
-        items = [Item(_STORED, wake.name, msgpack.encode(wake)) for wake in stored]
-        items += [Item(_STORED, name, None) for name in removed]
+        items = [Item(STORED, wake.name, msgpack.encode(wake)) for wake in stored]
+        items += [Item(STORED, name, None) for name in removed]
         with trio.CancelScope(shield=True):
             await self._tree.ask(Define(schedules, tuple(removed), None, (*items, *more)))
         catalog.apply(schedules, removed)
@@ -120,7 +130,7 @@ class Desk:
 def _unfinished(reader: Reader, schedules: Iterable[Schedule]) -> list[str]:
     """Those with an occurrence still to be decided, or one that waits."""
     by_name = {schedule.name: schedule for schedule in schedules}
-    cursors = reader.cursors(by_name if len(by_name) <= queries.MAX_NAMED else None)
+    cursors = reader.cursors(by_name)
 
     def is_unfinished(name: str) -> bool:
         cursor = cursors.get(name)

@@ -1,0 +1,1 @@
+"""Replicas that share their work through PostgreSQL, which does all of the coordinating."""

@@ -1,0 +1,101 @@
+"""The shared database as the event loop uses it: on threads, and through outages."""
+
+import math
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+import trio
+
+from schedsup.reading import Reading
+from schedsup_actors.errors import Outage
+from schedsup_actors.log import Log
+from schedsup_actors.store import Reader
+from schedsup_actors.store.postgres import PostgresJournal
+
+T = TypeVar("T")
+
+RETRY_S = 0.25
+
+
+async def outlasting_outages(attempt: Callable[[], Awaitable[T]]) -> T:
+    while True:
+        with suppress(Outage):
+            return await attempt()
+        await trio.sleep(RETRY_S)
+
+
+class Database(Reading):
+    def __init__(self, url: str, log: Log | None = None) -> None:
+        super().__init__()
+        self.rang = trio.Event()  # replaced each time that a replica rings
+        self.up_since_s: float | None = None
+        self._url = url
+        self._log = log
+        self._journal: PostgresJournal | None = None
+        self._is_down = False
+        self._threads = trio.CapacityLimiter(math.inf)
+
+    @property
+    def journal(self) -> PostgresJournal:
+        if self._journal is None:
+            self._journal = PostgresJournal.open(self._url)
+        return self._journal
+
+    def read_now(self, query: Callable[[Reader], T]) -> T:
+        return query(self.journal)
+
+    def close(self) -> None:
+        if self._journal is not None:
+            self._journal.close()
+
+    async def once(self, function: Callable[..., T], /, *args: Any) -> T:
+        try:
+            result = await trio.to_thread.run_sync(
+                function, *args, abandon_on_cancel=True, limiter=self._threads
+            )
+        except Outage as outage:
+            if self._log and not self._is_down and self.up_since_s is not None:
+                self._log.error("database.lost", error=str(outage))
+            self._is_down, self.up_since_s = True, None
+            raise
+        if self._is_down and self._log:
+            self._log.info("database.back")
+        self._is_down, self.up_since_s = False, self.up_since_s or trio.current_time()
+        return result
+
+    async def persist(self, function: Callable[..., T], /, *args: Any) -> T:
+        """For what is safe to do twice."""
+        return await outlasting_outages(partial(self.once, function, *args))
+
+    async def wait_for_news(self, rang: trio.Event, most_s: float) -> None:
+        with trio.move_on_after(most_s):
+            await rang.wait()
+
+    async def listen(self) -> None:
+        """Rings only hasten what each replica would also find by looking."""
+        token = trio.lowlevel.current_trio_token()
+
+        def on_a_thread() -> None:
+            for has_rung in self.journal.listen():
+                if scope.cancel_called:
+                    return
+                if has_rung:
+                    with suppress(trio.RunFinishedError):
+                        token.run_sync_soon(self._ring)
+
+        with trio.CancelScope() as scope:
+            try:
+                while True:
+                    with suppress(Outage):
+                        await trio.to_thread.run_sync(
+                            on_a_thread, abandon_on_cancel=True, limiter=self._threads
+                        )
+                    await trio.sleep(1)
+            finally:
+                scope.cancel()
+
+    def _ring(self) -> None:
+        rang, self.rang = self.rang, trio.Event()
+        rang.set()

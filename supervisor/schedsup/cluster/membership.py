@@ -1,0 +1,151 @@
+"""An engine's life among the replicas: it renews its leases, and follows who else is there."""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+
+import trio
+
+from schedsup.catalog import Catalog
+from schedsup.cluster.database import Database, outlasting_outages
+from schedsup.cluster.edits import Edits
+from schedsup.cluster.keeper import Keeper
+from schedsup.cluster.lifeline import Lifeline
+from schedsup.cluster.shares import Share, config_digest, working
+from schedsup.errors import Unavailable
+from schedsup_actors.clock import system_clock
+from schedsup_actors.engine import Engine
+from schedsup_actors.errors import Outage
+from schedsup_actors.messages import Keep
+from schedsup_actors.policy.aftermath import OUTBOX, engine_of
+from schedsup_actors.records import Item, Role
+from schedsup_actors.store import seat as seats
+from schedsup_actors.store.seat import Pulse, Seat
+
+BEAT_S = 1.0
+MIN_GAP_S = 0.02
+# After an outage every lease looks old, so the others get this long to renew theirs.
+GRACE_S = 3.0
+UPLOAD_S = 1.0
+SWEEP_S = 60.0
+
+_ANY_COMMIT = Keep((Item("probe", "lease", None),))
+
+
+class Membership:
+    def __init__(
+        self,
+        engine: Engine,
+        seat: Seat,
+        keeper: Keeper,
+        lifeline: Lifeline,
+        database: Database,
+        catalog: Catalog,
+        stopping: trio.Event,
+        post: Callable[[Sequence[Item]], None],
+    ) -> None:
+        self.keeper = keeper
+        self._engine = engine
+        self._seat = seat
+        self._lifeline = lifeline
+        self._database = database
+        self._catalog = catalog
+        self._stopping = stopping
+        self._post = post
+        self._digest: str | None = None
+        self._seated: set[str] = set()
+        self._may_have_lost = False
+        self._pause = trio.CancelScope()
+
+    def note_new_config(self) -> None:
+        self._digest = None
+        self._pause.cancel()
+
+    async def run(
+        self,
+        edits: Edits,
+        on_working: Callable[[], Awaitable[None]],
+        *,
+        task_status: trio.TaskStatus[None],
+    ) -> None:
+        await outlasting_outages(self._beat)
+        async with trio.open_nursery() as nursery:
+            for chore in (self._keep_beating, self._lifeline.watch, self._database.listen):
+                nursery.start_soon(chore)
+            nursery.start_soon(self._keep_outputs)
+            nursery.start_soon(self._announce_stop)
+            await outlasting_outages(lambda: self._follow(edits, on_working))
+            self.keeper.boot = False
+            task_status.started()
+            while True:
+                rang = self._database.rang
+                with suppress(Unavailable):
+                    await self._follow(edits, on_working)
+                await self._database.wait_for_news(rang, BEAT_S)
+                await trio.sleep(MIN_GAP_S)
+
+    async def _announce_stop(self) -> None:
+        await self._stopping.wait()
+        self._pause.cancel()
+
+    def _pulse(self) -> Pulse:
+        catalog, engine = self._catalog, self._engine
+        if self._digest is None:
+            in_code = (s for s in catalog.schedules.values() if s.origin == "code")
+            self._digest = config_digest(catalog.config, in_code)
+        role: Role = "draining" if self._stopping.is_set() else "active"
+        return Pulse(self._digest, role if engine.has_timers else "guest", engine.next_wake_ms)
+
+    async def _beat(self) -> None:
+        database, asked_s = self._database, time.monotonic()
+        self._may_have_lost |= not await database.once(self._seat.beat, self._pulse())
+        self._lifeline.renew(self._engine.id, asked_s)
+        if database.up_since_s and trio.current_time() > database.up_since_s + GRACE_S:
+            await database.once(seats.fence_the_silent, database.journal)
+
+    async def _keep_beating(self) -> None:
+        while True:
+            with self._pause:
+                await trio.sleep(BEAT_S)
+            self._pause = trio.CancelScope()
+            with suppress(Outage):
+                await self._beat()
+            await trio.sleep(MIN_GAP_S)
+
+    async def _follow(self, edits: Edits, on_working: Callable[[], Awaitable[None]]) -> None:
+        database, keeper = self._database, self.keeper
+        if self._may_have_lost:
+            self._may_have_lost = False
+            await self._engine.ask(_ANY_COMMIT)  # which finds what is lost
+        members = await database.once(database.journal.members)
+        await edits.catch_up()
+        engines, seated = working(members), {member.engine for member in members}
+        if engines != keeper.share.engines or seated != self._seated:
+            share = Share(engines, self._engine.id)
+            if share.is_working:
+                await self._take_up_what_is_left(seated, is_first=engines[0] == self._engine.id)
+                if not keeper.share.is_working:
+                    await on_working()
+            keeper.share, self._seated = share, seated
+            keeper.unsettled.update(self._catalog.schedules, self._seat.held.copy())
+        await keeper.settle_all()
+
+    async def _take_up_what_is_left(self, seated: set[str], *, is_first: bool) -> None:
+        """By others: schedules that have no definition any more, and alerts with no sender."""
+        database, journal = self._database, self._database.journal
+        self.keeper.unsettled.update(await database.once(seats.present_names, journal))
+        if is_first:
+            notices = await database.once(journal.items, OUTBOX, 0)
+            self._post([notice for notice in notices if engine_of(notice) not in seated])
+
+    async def _keep_outputs(self) -> None:
+        database, limits = self._database, self._catalog.config.limits
+        swept_s = trio.current_time()
+        while True:
+            await trio.sleep(UPLOAD_S)
+            with suppress(Outage):
+                await database.once(self._seat.upload_outputs)
+                if trio.current_time() > swept_s + SWEEP_S:
+                    before_ms = int(system_clock()) - limits.history_age_ms
+                    sweep, swept_s = database.journal.sweep_shared, trio.current_time()
+                    await database.once(sweep, before_ms, limits.output_total_bytes)

@@ -1,0 +1,191 @@
+"""The tree of a replica: its engine starts empty, and is given the schedules that it leases."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import trio
+from msgspec import Raw, msgpack
+from msgspec.structs import replace
+
+from schedsup.catalog import Catalog
+from schedsup.cluster.database import RETRY_S, Database
+from schedsup.cluster.edits import Edits
+from schedsup.cluster.keeper import Keeper
+from schedsup.cluster.lifeline import Lifeline
+from schedsup.cluster.mail import Letter, Mail, Moved
+from schedsup.cluster.membership import Membership
+from schedsup.errors import StoreError, Unavailable
+from schedsup.project import Project
+from schedsup.tree import EDIT_SLICE, Tree
+from schedsup_actors.definitions import Schedule
+from schedsup_actors.engine import Engine, World
+from schedsup_actors.errors import CutOff, Outage
+from schedsup_actors.log import Log
+from schedsup_actors.messages import Define, Request
+from schedsup_actors.policy.stance import Stance
+from schedsup_actors.store import seat as seats
+from schedsup_actors.store.files import private_opener
+from schedsup_actors.store.seat import Seat
+from schedsup_actors.supervision import ChildSpec, children
+
+T = TypeVar("T")
+
+FIND_HOLDER_S = 15.0
+LOOK_AGAIN_S = 0.05
+PARTING_S = 3.0
+
+
+class Replica(Tree):
+    def __init__(
+        self, project: Project, catalog: Catalog, stance: Stance, log: Log, database: Database
+    ) -> None:
+        complete = frozenset({"config", "resource", "self"})
+        super().__init__(catalog, replace(stance, complete=complete), log)
+        self.edits = Edits(catalog, database, self._note_edits)
+        self.carry_out: Callable[[Letter], Awaitable[object]] = self.refresh
+        self.on_working: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint
+        self._project = project
+        self._database = database
+        self._mail = Mail(database)
+        self._member: Membership | None = None
+
+    async def run(
+        self,
+        world: World,
+        on_ready: Callable[[], object],
+        on_drained: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint,
+    ) -> None:
+        while True:
+            try:
+                return await super().run(world, on_ready, on_drained)
+            except CutOff as error:
+                self._log.error("lease.lost", error=str(error))
+                if self.stopping.is_set():
+                    raise
+
+    @asynccontextmanager
+    async def _started(self, world: World, stance: Stance) -> AsyncIterator[Engine]:
+        config, database = self._catalog.config, self._database
+        await self._bury_predecessor(world)
+        seat = Seat(database.journal, self._project.output_dir, config.server.run_lease_ms)
+        lifeline = Lifeline(config.server.run_lease_ms, config.shutdown.kill_after_ms)
+
+        async def offload(function: Callable[..., T], /, *args: Any) -> T:
+            result = await database.persist(function, *args)
+            lifeline.check()  # it may have been frozen since the commit
+            return result
+
+        engine = self._new_engine(replace(world, store=seat, offload=offload), stance)
+        with open(self._engine_file, "w", opener=private_opener) as file:
+            file.write(engine.id)
+        keeper = Keeper(engine, seat, database, self._catalog, self.edits.catch_up)
+        keeper.boot = stance.boot
+        member = Membership(
+            engine, seat, keeper, lifeline, database, self._catalog, self.stopping, world.on_kept
+        )
+        has_drained = False
+        try:
+            async with self._running(engine, ()):
+                self._member = member
+                async with children(
+                    [
+                        ChildSpec("membership", partial(member.run, self.edits, self.on_working)),
+                        ChildSpec("mail", partial(self._mail.serve, engine.id, self.carry_out)),
+                    ]
+                ):
+                    yield engine
+            has_drained = True
+        finally:
+            self._member = None
+            with trio.CancelScope(shield=True):
+                await lifeline.cut(runs_are_left=not has_drained)
+                with trio.move_on_after(PARTING_S):  # or else its leases run out
+                    await database.persist(seats.retire, database.journal, engine.id)
+
+    @property
+    def _engine_file(self) -> Path:
+        return self._project.state_dir / "engine"
+
+    async def _bury_predecessor(self, world: World) -> None:
+        """What last ran from this folder ran on this machine, so it need not be waited out."""
+        before = self._engine_file.read_text() if self._engine_file.exists() else ""
+        while True:
+            with suppress(Outage):
+                records = await self._database.once(self._database.journal.open_records)
+                await world.workers(before).reap([r for r in records if r.owner == before])
+                return await self._database.once(seats.retire, self._database.journal, before)
+            if self.stopping.is_set():
+                raise StoreError("stopped while the database could not be reached")
+            await trio.sleep(RETRY_S)
+
+    @property
+    def _keeper(self) -> Keeper:
+        if self._member is None:
+            raise Unavailable("the scheduler is not running")
+        return self._member.keeper
+
+    def _note_edits(self, names: Sequence[str]) -> None:
+        if self._member is not None:
+            self._member.keeper.unsettled.update(names)
+
+    async def edit(self, schedules: Sequence[Schedule], removed: Sequence[str] = ()) -> None:
+        """Of this replica's config or code, which may make it the one with the newest config."""
+        self._catalog.apply(schedules, removed)
+        names = [*removed, *(schedule.name for schedule in schedules)]
+        self._note_edits(names)
+        for start in range(0, len(names), EDIT_SLICE):
+            if self._member is not None:
+                await self._keeper.apply_edits(names[start : start + EDIT_SLICE])
+        if self._member is not None:
+            self._member.note_new_config()
+
+    async def ask(self, request: Request) -> Any:
+        if isinstance(request, Define) and request.items:  # of a schedule that the state holds
+            names = [*request.removed, *(schedule.name for schedule in request.schedules)]
+            return await self.edits.append(names, request.items)
+        return await super().ask(request)
+
+    async def exclusively(self, action: Callable[[], Awaitable[T]], *names: str) -> T:
+        result, edited = await self.edits.in_turn(action, names)
+        for name in edited:  # its holder must know before anybody is told that it is done
+            await self.at_holder(name, "refresh", (), partial(self._apply, name), or_nobody=True)
+        return result
+
+    async def _apply(self, name: str) -> None:
+        await self._keeper.apply_edits([name])
+
+    async def refresh(self, letter: Letter) -> None:
+        await self.edits.catch_up()
+        await self._apply(letter.name)
+
+    def holds(self, name: str) -> bool:
+        return self._keeper.has(name)
+
+    async def at_holder(
+        self,
+        name: str,
+        method: str,
+        arguments: tuple[object, ...],
+        here: Callable[[], Awaitable[T]],
+        *,
+        or_nobody: bool = False,
+    ) -> T | Raw | None:
+        """Call `here` if this replica holds the schedule; otherwise, get its holder's answer."""
+        deadline_s, database = trio.current_time() + FIND_HOLDER_S, self._database
+        while trio.current_time() < deadline_s:
+            holder = await database.once(seats.holder_of, database.journal, name)
+            with suppress(Moved):
+                if holder is None and or_nobody:
+                    return None
+                if holder is None and not self._keeper.share.engines:
+                    await self._keeper.borrow(name)
+                elif holder == self._keeper.engine_id:
+                    return await here()
+                elif holder is not None:
+                    letter = Letter(name, method, Raw(msgpack.encode(arguments)))
+                    return await self._mail.send(holder, letter)
+            await trio.sleep(LOOK_AGAIN_S)
+        raise Unavailable(f"no replica answers for {name!r} just now")

@@ -1,0 +1,53 @@
+"""Where an owner keeps its state: in its own folder, or in a database that replicas share."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+from typing import TYPE_CHECKING
+
+import trio
+
+from schedsup.catalog import Catalog
+from schedsup.contract.files import ResourceFiles
+from schedsup.local import LocalService
+from schedsup.project import Project
+from schedsup.reading import FileReading
+from schedsup.reloader import Reloader
+from schedsup.tree import Tree
+from schedsup_actors.log import Log
+from schedsup_actors.policy.stance import Stance
+from schedsup_actors.store import Store
+from schedsup_actors.store.sqlite import SqliteJournal
+
+if TYPE_CHECKING:
+    from schedsup.cluster.home import SharedHome
+
+
+class FolderHome:
+    service = LocalService
+    memory = None  # the dashboard keeps its own
+
+    def __init__(self, project: Project, catalog: Catalog, stance: Stance, log: Log) -> None:
+        self.reading = FileReading(project.journal_path)
+        self.tree = Tree(catalog, stance, log)
+        self.files = ResourceFiles(project.state_dir)
+        self._project = project
+
+    def connect(self, service: LocalService, reloader: Reloader) -> None:
+        """Nobody else calls on them."""
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[Store]:
+        store = await trio.to_thread.run_sync(SqliteJournal.open, self._project.journal_path)
+        with closing(store), closing(self.reading):
+            self.reading.reuse_connections()
+            yield store
+
+
+def home_of(
+    project: Project, catalog: Catalog, stance: Stance, log: Log
+) -> "FolderHome | SharedHome":
+    if (url := catalog.config.server.database_url) is None:
+        return FolderHome(project, catalog, stance, log)
+    from schedsup.cluster.home import SharedHome
+
+    return SharedHome(project, catalog, stance, log, url.text)
