@@ -11,6 +11,7 @@ import pytest
 pytest.register_assert_rewrite("live")
 
 from live import Live  # noqa: E402
+from postgres import Postgres  # noqa: E402
 
 # Word such a skip as "NAME is not installed". The other form is that of `importorskip`.
 _MISSING_TOOL = re.compile("not installed|could not import")
@@ -20,6 +21,18 @@ _MISSING_TOOL = re.compile("not installed|could not import")
 def live(tmp_path):
     with closing(Live(tmp_path)) as project:
         yield project
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with closing(Postgres()) as server:
+        yield server
+
+
+@pytest.fixture
+def database_url(postgres):
+    postgres.start()  # also if an earlier test left it stopped
+    return postgres.create_database()
 
 
 @pytest.fixture

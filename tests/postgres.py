@@ -1,0 +1,110 @@
+"""A real PostgreSQL on loopback. The `postgres` and `database_url` fixtures give one to a test."""
+
+import itertools
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from live import PATIENCE_S, until
+
+
+def _programs():
+    """The folder of the server's programs, which Debian keeps off the PATH."""
+    folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    if shutil.which("pg_config"):
+        folders.append(Path(subprocess.check_output(["pg_config", "--bindir"], text=True).strip()))
+    for folder in folders:
+        if (folder / "initdb").exists():
+            return folder
+    pytest.skip("PostgreSQL is not installed")
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Postgres:
+    def __init__(self):
+        self._psycopg = pytest.importorskip("psycopg")
+        self._programs = _programs()
+        self._folder = Path(tempfile.mkdtemp(dir="/tmp"))  # another user cannot enter `tmp_path`
+        self._options = {"cwd": self._folder, "env": {}, "stdin": subprocess.DEVNULL}
+        if os.geteuid() == 0:  # it refuses to run as root
+            import pwd
+
+            user = pwd.getpwnam("nobody")
+            os.chown(self._folder, user.pw_uid, user.pw_gid)
+            self._options |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+        self.port = _free_port()
+        self._password = secrets.token_hex(8)
+        self._numbers = itertools.count(1)
+        self._server = None
+        (self._folder / "password").write_text(self._password)
+        (self._folder / "password").chmod(0o644)
+        flags = [
+            "-D",
+            "data",
+            "-U",
+            "schedsup",
+            "-A",
+            "password",
+            "--pwfile",
+            "password",
+            "-E",
+            "UTF8",
+            "--no-sync",
+        ]
+        subprocess.run(
+            [self._programs / "initdb", *flags],
+            check=True,
+            stdout=subprocess.DEVNULL,
+            **self._options,
+        )
+
+    def url(self, name):
+        return f"postgresql://schedsup:{self._password}@127.0.0.1:{self.port}/{name}"
+
+    def create_database(self):
+        """Return the URL of a new, empty database."""
+        name = f"test{next(self._numbers)}"
+        with self._psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def start(self):
+        """Start it, unless it runs, and wait until it answers."""
+        if self._server:
+            return
+        # No test cuts the machine's power, so nothing has to reach the disk.
+        flags = f"-D data -h 127.0.0.1 -p {self.port} -F -c unix_socket_directories=".split()
+        with (self._folder / "log").open("ab") as log:
+            argv = [self._programs / "postgres", *flags]
+            self._server = subprocess.Popen(argv, stdout=log, stderr=log, **self._options)
+        until(self._answers)
+
+    def _answers(self):
+        assert self._server.poll() is None, (self._folder / "log").read_text()
+        try:
+            self._psycopg.connect(self.url("postgres")).close()
+        except self._psycopg.OperationalError:
+            return False
+        return True
+
+    def stop(self):
+        """A fast shutdown: it drops its clients, and rolls back what they had open."""
+        if self._server:
+            self._server.send_signal(signal.SIGINT)
+            self._server.wait(PATIENCE_S)
+            self._server = None
+
+    def close(self):
+        self.stop()
+        shutil.rmtree(self._folder)
