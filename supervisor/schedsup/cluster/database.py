@@ -1,6 +1,7 @@
 """The shared database as the event loop uses it: on threads, and through outages."""
 
 import math
+import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -75,26 +76,25 @@ class Database(Reading):
 
     async def listen(self) -> None:
         """Rings only hasten what each replica would also find by looking."""
-        token = trio.lowlevel.current_trio_token()
+        token, is_over = trio.lowlevel.current_trio_token(), threading.Event()
 
         def on_a_thread() -> None:
             for has_rung in self.journal.listen():
-                if scope.cancel_called:
+                if is_over.is_set():
                     return
                 if has_rung:
                     with suppress(trio.RunFinishedError):
                         token.run_sync_soon(self._ring)
 
-        with trio.CancelScope() as scope:
-            try:
-                while True:
-                    with suppress(Outage):
-                        await trio.to_thread.run_sync(
-                            on_a_thread, abandon_on_cancel=True, limiter=self._threads
-                        )
-                    await trio.sleep(1)
-            finally:
-                scope.cancel()
+        try:
+            while True:
+                with suppress(Outage):
+                    await trio.to_thread.run_sync(
+                        on_a_thread, abandon_on_cancel=True, limiter=self._threads
+                    )
+                await trio.sleep(1)
+        finally:
+            is_over.set()
 
     def _ring(self) -> None:
         rang, self.rang = self.rang, trio.Event()
