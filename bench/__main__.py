@@ -17,12 +17,13 @@ import next_occurrence
 import peers
 import plot
 import reload
+import replicas
 import report
 import startup
 import steady
 from harness import RESULTS, Invalid
 
-MODULES = (burst, steady, next_occurrence, footprint, reload, startup, api)
+MODULES = (burst, steady, next_occurrence, footprint, reload, startup, api, replicas)
 ROWS: dict[str, report.Row] = {name: row for module in MODULES for name, row in module.ROWS.items()}
 
 

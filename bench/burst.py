@@ -82,10 +82,12 @@ def _best(
     return {name: min(map(p99_ms, each)) for name, each in contenders.items() if each[0].installed}
 
 
-def uniform(kind: Kind, count: int, contenders: dict[str, tuple[Peer, ...]]) -> Figures:
+def uniform(
+    kind: Kind, count: int, contenders: dict[str, tuple[Peer, ...]], head: Callable[[], str] = str
+) -> Figures:
     def ours(lead_s: float) -> float:
         keys = {"when": f"every {math.ceil(lead_s)}s", "first_run": "next"}
-        return _ours([harness.job(kind, number) | keys for number in range(count)])
+        return _ours([harness.job(kind, number) | keys for number in range(count)], head())
 
     def theirs(number: int, due_s: int) -> Entry:
         return harness.job(kind, number) | {"every_s": 3600, "due_s": due_s}

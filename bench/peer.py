@@ -70,13 +70,13 @@ def apscheduler(jobs: list[Job], store: str, threads: str) -> None:
     _ready()
 
 
-def dbos(jobs: list[Job]) -> None:
+def dbos(jobs: list[Job], url: str = "sqlite:///dbos.db") -> None:
     from dbos import DBOS
 
     DBOS(
         config={
             "name": "bench",
-            "system_database_url": "sqlite:///dbos.db",
+            "system_database_url": url,
             "log_level": "WARNING",
             "scheduler_polling_interval_sec": 1.0,
         }

@@ -1,0 +1,124 @@
+"""Replicas on PostgreSQL.
+
+BENCH_DATABASE_URL names a server of your own, on which the rows create and drop databases.
+"""
+
+import os
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from urllib.parse import urlsplit
+
+import burst
+import harness
+import lateness
+import peers
+from harness import Invalid
+from report import Figures, Line, Row, ahead, show, under
+
+BURST = 10_000
+PROBES = 300
+MANY = 100_000
+DBOS = "DBOS on the same server"
+
+
+def _ask(url: str, sql: str) -> list[tuple[int, ...]]:
+    import psycopg
+
+    with psycopg.connect(url, autocommit=True) as db:
+        cursor = db.execute(sql.encode())
+        return cursor.fetchall() if cursor.description else []
+
+
+@contextmanager
+def _databases() -> Iterator[Callable[[], str]]:
+    if not (server := os.environ.get("BENCH_DATABASE_URL")):
+        raise Invalid("BENCH_DATABASE_URL is not set")
+    with ExitStack() as stack:
+
+        def create() -> str:
+            name = f"bench_{secrets.token_hex(4)}"
+            _ask(server, f"CREATE DATABASE {name}")
+            stack.callback(_ask, server, f"DROP DATABASE {name} WITH (FORCE)")
+            return urlsplit(server)._replace(path=f"/{name}").geturl()
+
+        yield create
+
+
+def _head(url: str) -> str:
+    return f'[server]\ndatabase_url = "{url}"\n'
+
+
+def _burst() -> Figures:
+    with _databases() as create:
+        dbos = peers.DBOS._replace(argv=("dbos", create()), loads_per_s=250)
+        return burst.uniform("function", BURST, {DBOS: (dbos,)}, lambda: _head(create()))
+
+
+def _failover() -> Figures:
+    """From `kill -9` of one of three replicas, until all that it had idle has run elsewhere."""
+    keys = {"when": "every 2s", "first_run": "next"}
+    entries = [harness.job("function", number) | keys for number in range(PROBES)]
+    with _databases() as create, ExitStack() as stack:
+        head, folders, replicas = _head(create()), [], []
+        for _ in range(3):
+            folders.append(folder := stack.enter_context(harness.scratch()))
+            harness.write_config(folder, entries, head)
+            replicas.append(stack.enter_context(harness.supervisor(folder)))
+        harness.wait_for_stamps(folders[-1], PROBES // 2)
+        time.sleep(0.5)  # between two rounds of runs
+        moved = harness.stamps(folders[-1]).keys()
+        replicas[-1].process.kill()
+        killed_s = time.time()
+
+        def resumed_s() -> dict[int, float]:
+            seen = [pair for folder in folders[:-1] for pair in harness.stamps(folder).items()]
+            later = [(start, n) for n, starts in seen for start in starts if start > killed_s]
+            return {n: start for start, n in sorted(later, reverse=True) if n in moved}
+
+        harness.wait_until(lambda: len(resumed_s()) == len(moved), "every schedule has moved")
+        return {"seconds": max(resumed_s().values()) - killed_s}
+
+
+def _costs() -> Figures:
+    keys = {"when": "every 30s", "first_run": "next"}
+    with _databases() as create, harness.scratch() as folder:
+        entries = [harness.job("function", number) | keys for number in range(MANY)]
+        harness.write_config(folder, entries, _head(url := create()))
+        with harness.supervisor(folder) as replica:
+            sizes = """SELECT pg_total_relation_size('schedsup.cursors')
+                + pg_total_relation_size('schedsup.leases'),
+                pg_total_relation_size('schedsup.records'), pg_current_wal_lsn() - '0/0'"""
+            [(schedule_bytes, _, wal_before)], pss_mb = _ask(url, sizes), replica.pss_mb()
+            harness.wait_for_stamps(folder, MANY)
+            [(_, record_bytes, wal_after)] = _ask(url, sizes)
+        starts_s = sorted(starts[0] for starts in harness.stamps(folder).values())
+        if len(lateness.instants_ms(folder)) != MANY:
+            raise Invalid("not every job ran")
+    return {
+        "ready_s": replica.ready_s,
+        "pss_mb": pss_mb,
+        "runs_per_s": MANY / (starts_s[-1] - starts_s[0]),
+        "schedule_bytes": schedule_bytes / MANY,
+        "record_bytes": record_bytes / MANY,
+        "wal_bytes": float(wal_after - wal_before) / MANY,
+    }
+
+
+def _cost_lines(figures: Figures) -> Iterator[Line]:
+    work = f"A replica that holds {MANY:,} schedules"
+    yield Line(f"{work}: ready", show(figures["ready_s"], "s"))
+    yield Line(f"{work}: PSS", show(figures["pss_mb"], "MB"))
+    yield Line(f"{work}: runs in a burst", show(figures["runs_per_s"], "a second"))
+    sizes = (show(figures[f"{part}_bytes"], "B") for part in ("schedule", "record", "wal"))
+    yield Line("In PostgreSQL: a schedule; a record; the WAL of a run", "; ".join(sizes))
+
+
+_BURST_WORK = f"{BURST:,} functions due at once on PostgreSQL, one replica, p99"
+_FAILOVER_WORK = "A killed replica's idle schedules have all run elsewhere"
+ROWS = {
+    "postgres": Row(_burst, lambda figures: [ahead(_BURST_WORK, figures, [DBOS], "ms", 5)]),
+    "failover": Row(_failover, lambda f: [under(_FAILOVER_WORK, f["seconds"], 10, "s")]),
+    "replica-costs": Row(_costs, _cost_lines),
+}
