@@ -1,82 +1,112 @@
-import shutil
-import sqlite3
+"""The journal behaves alike in SQLite and in PostgreSQL."""
+
 from contextlib import closing
 
 import pytest
+from msgspec import msgpack
 from msgspec.structs import replace
 
-from schedsup_actors.errors import StoreError
-from schedsup_actors.records import Batch, Cursor, Record
+from batches import batch, ids
+from schedsup_actors.errors import SchedsupError, StoreError
+from schedsup_actors.records import DELIVERY, SPEND, Batch, Delivery, Item, Mark
 from schedsup_actors.store import SWEEP_ROWS
-from schedsup_actors.store.files import make_private_folder
+from schedsup_actors.store.output import OutputWriter
 from schedsup_actors.store.sqlite import SqliteJournal
 
-OPENERS = [SqliteJournal.open, SqliteJournal.open_to_read]
+
+class InFile:
+    newer_format = "PRAGMA user_version = 999"
+    format = "PRAGMA user_version"
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.journal = self.writer = self.open()
+
+    def open(self):
+        return SqliteJournal.open(self.folder / "journal.db")
+
+    def start(self, engine):
+        return self.writer.claim(engine)
 
 
-def batch(names):
-    """A finished record for each name, whose ID is also its time."""
-    records, cursors = [], {}
-    for n, name in enumerate(names, 1):
-        cursor = cursors.get(name) or Cursor(name, "config", "@daily", "UTC", "once", 0, 0)
-        seq = cursor.seq + 1
-        records.append(
-            Record(n, cursor.last_id, seq, name, name, n, n, "timer", "admitted", "completed")
-        )
-        cursors[name] = replace(cursor, last_id=n, seq=seq)
-    return Batch(records, list(cursors.values()))
+class InDatabase:
+    newer_format = "UPDATE format SET version = 999"
+    format = "SELECT version FROM format"
+
+    def __init__(self, folder, url):
+        self.folder, self._url = folder, url
+        self.journal, self.writer = self.open(), None
+
+    def open(self):
+        from schedsup_actors.store.postgres import PostgresJournal
+
+        return PostgresJournal.open(self._url)
+
+    def start(self, engine):
+        from schedsup_actors.store.seat import Seat, retire
+
+        if self.writer:
+            retire(self.journal, self.writer.engine)
+        self.writer = Seat(self.journal, self.folder / "output", 60_000)
+        next_id = self.writer.claim(engine).next_id
+        names = self.writer.acquire({name: name for name in "abc"})
+        return replace(self.journal.snapshot(names), next_id=next_id)
 
 
-def ids(records):
-    return [record.id for record in records]
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request, tmp_path):
+    (tmp_path / "output").mkdir()
+    if request.param == "sqlite":
+        store = InFile(tmp_path)
+    else:
+        store = InDatabase(tmp_path, request.getfixturevalue("database_url"))
+    with closing(store.journal):
+        store.start("me")
+        yield store
 
 
 @pytest.fixture
-def path(tmp_path):
-    return tmp_path / "state ?#%" / "journal.db"
+def journal(store):
+    return store.journal
 
 
 @pytest.fixture
-def journal(path):
-    make_private_folder(path.parent)
-    with closing(SqliteJournal.open(path)) as journal:
-        journal.claim("me")
-        yield journal
+def commit(store):
+    writer = store.writer
+
+    def commit(written):
+        assert not writer.commit(written, "me")
+
+    return commit
 
 
-@pytest.fixture
-def killed(journal, path, tmp_path):
-    """The journal as `kill -9` leaves it: its latest commits are only in the write-ahead log."""
-    journal.commit(batch("ab" * 200), "me")
-    return shutil.copytree(path.parent, tmp_path / "killed") / path.name
-
-
-def test_a_new_owner_gets_what_is_open_and_the_old_one_is_fenced_out(journal, path):
+def test_a_new_owner_gets_what_is_open_and_the_old_one_is_fenced_out(store, journal, commit):
     written = batch("aab")
     written.records[1] = replace(written.records[1], state="running")
     written.records[2] = replace(written.records[2], state=None, disposition="queued")
-    journal.commit(written, "me")
-    with closing(SqliteJournal.open(path)) as other:
-        snapshot = other.claim("other")
-        with pytest.raises(StoreError, match="taken over"):
-            journal.commit(batch("aabb"), "me")
-        assert (snapshot.open_records, snapshot.next_id) == (written.records[1:], 4)
-        assert list(snapshot.cursors.values()) == written.cursors
-        assert (ids(other.history(None, 9)), other.count_open()) == ([3, 2, 1], (1, 1))
+    commit(written)
+    snapshot = store.start("other")
+    with pytest.raises(SchedsupError, match=r"taken over|lease has run out"):
+        commit(batch("aabb"))
+    assert (snapshot.open_records, snapshot.next_id) == (written.records[1:], 4)
+    assert snapshot.cursors == {cursor.name: cursor for cursor in written.cursors}
+    assert (ids(journal.history(None, 9)), journal.count_open()) == ([3, 2, 1], (1, 1))
+    assert (ids(journal.open_records("b")), ids(journal.open_records(limit=1))) == ([3], [2])
+    assert journal.active() == {"a": Mark.RUNNING, "b": Mark.QUEUED}
 
 
-def test_history_pages_along_a_schedules_chain(journal):
-    journal.commit(batch("abaabab"), "me")
+def test_history_pages_along_a_schedules_chain(journal, commit):
+    commit(batch("abaabab"))
     assert ids(journal.history("a", 3)) == [6, 4, 3]
     assert ids(journal.history("a", 3, before=3)) == [1]
     assert ids(journal.history(None, 2, before=6)) == [5, 4]
     assert journal.history("a", 3, before=1) == journal.history("unknown", 3) == []
 
 
-def test_sweeps_go_round_in_slices_and_spare_what_is_open(journal):
+def test_sweeps_go_round_in_slices_and_spare_what_is_open(store, journal, commit):
     written = batch("b" + "a" * (2 * SWEEP_ROWS))
     written.records[1] = replace(written.records[1], state="running")
-    journal.commit(written, "me")
+    commit(written)
     journal.sweep(0, 2)
     assert len(journal.history(None, 9999)) == SWEEP_ROWS + 3
     for _ in range(2):
@@ -84,78 +114,65 @@ def test_sweeps_go_round_in_slices_and_spare_what_is_open(journal):
     assert ids(journal.history(None, 9)) == [2 * SWEEP_ROWS + 1, 2 * SWEEP_ROWS, 2, 1]
     journal.sweep(9999, 2)
     assert ids(journal.history(None, 9)) == [2]
-    assert journal.claim("me").next_id == 2 * SWEEP_ROWS + 2
+    assert store.start("next").next_id == 2 * SWEEP_ROWS + 2
 
 
-def test_only_an_absent_cursor_goes_with_its_history(journal):
+def test_only_an_absent_cursor_goes_with_its_history(journal, commit):
     written = batch("abc")
     written.cursors[1:] = [replace(cursor, absent_ms=1) for cursor in written.cursors[1:]]
-    journal.commit(written, "me")
+    commit(written)
     journal.sweep(3, 9)
     assert set(journal.cursors()) == {"a", "c"}
 
 
-def test_all_of_it_is_for_the_owner_alone(journal, path):
-    journal.commit(batch("a"), "me")
-    assert path.parent.stat().st_mode & 0o777 == 0o700
-    modes = {file.name: file.stat().st_mode & 0o777 for file in path.parent.iterdir()}
-    assert modes == dict.fromkeys(["journal.db", "journal.db-wal", "journal.db-shm"], 0o600)
+def test_it_tells_what_is_troubled_paused_or_ahead(journal, commit):
+    written = batch("aabc")
+    written.records[0] = replace(written.records[0], state="failed")
+    written.records[1] = replace(written.records[1], state="running")
+    written.cursors[1] = replace(written.cursors[1], paused=True)
+    written.cursors[2] = replace(written.cursors[2], floor_ms=2**50)
+    commit(written)
+    assert (journal.troubled(), journal.paused()) == ({"a": Mark.FAILED}, ["b"])
+    assert journal.ahead(2**49, 9) == written.cursors[2:]
+    assert (ids(journal.records([3, 2**60])), list(journal.cursors(["b", "x"]))) == ([3], ["b"])
 
 
-def test_a_reader_creates_nothing(tmp_path):
-    with closing(SqliteJournal.open_to_read(tmp_path / "journal.db")) as reader:
-        assert reader.history(None, 9) == []
-    assert not list(tmp_path.iterdir())
+def test_items_sort_by_their_bytes_and_are_replaced_deleted_and_expire(journal, commit):
+    def kept(now_ms=0):
+        return [(item.key, item.body) for item in journal.items(SPEND, now_ms)]
+
+    commit(Batch([], [], [Item(SPEND, key, b"\0\xff") for key in "éaB?"]))
+    commit(Batch([], [], [Item(SPEND, "a", b"", 5), Item(SPEND, "?", None)]))
+    assert kept() == [("B", b"\0\xff"), ("a", b""), ("é", b"\0\xff")]
+    assert (len(kept(5)), len(journal.snapshot().items)) == (2, 3)
+    journal.sweep(0, 9, now_ms=5)
+    assert (len(kept()), journal.items(SPEND, 0, "a")) == (2, [])
 
 
-@pytest.mark.parametrize("opener", OPENERS)
-def test_commits_survive_a_kill(killed, opener):
-    with closing(opener(killed)) as journal:
-        assert len(journal.history(None, 999)) == 400
+def test_a_record_has_only_its_own_deliveries(journal, commit):
+    told = {n: Delivery("notify", "failure", "delivered", n) for n in (1, 12)}
+    commit(Batch([], [], [Item(DELIVERY, f"{n} key", msgpack.encode(told[n])) for n in told]))
+    assert journal.deliveries([1, 2]) == {1: [told[1]]}
 
 
-def assert_refused_untouched(path, opener, code):
-    files = [file for file in path.parent.iterdir() if not file.name.endswith("-shm")]
-    before = [file.read_bytes() for file in files]
-    with pytest.raises(StoreError) as caught:
-        opener(path)
-    assert caught.value.code == code
-    assert str(path) in str(caught.value)
-    assert [file.read_bytes() for file in files] == before
+def test_the_last_of_a_runs_output_is_read_from_any_offset(store, journal, commit):
+    with closing(OutputWriter(str(store.folder / "output"), "me-1", 4)) as writer:
+        writer.write(b"abcdef")
+    written = batch("a")
+    written.records[0] = replace(written.records[0], owner="me")
+    commit(written)
+    found = [journal.output("me-1", offset) for offset in (0, 3, 6, 2**53)]
+    assert found == [(b"cdef", 6), (b"def", 6), (b"", 6), (b"", 2**53)]
+    assert journal.output("me-2", 3) == (b"", 3)
 
 
-@pytest.mark.parametrize("opener", OPENERS)
-@pytest.mark.parametrize("kept", [0, 50, 5000])
-def test_a_truncated_file_is_refused_untouched(journal, path, opener, kept):
-    journal.commit(batch("ab" * 200), "me")
-    journal.close()
-    path.write_bytes(path.read_bytes()[:kept])
-    assert_refused_untouched(path, opener, "store_damaged")
-
-
-@pytest.mark.parametrize("opener", OPENERS)
-def test_an_emptied_file_keeps_its_write_ahead_log(killed, opener):
-    killed.write_bytes(b"")
-    assert_refused_untouched(killed, opener, "store_damaged")
-
-
-@pytest.mark.parametrize("opener", OPENERS)
-def test_a_newer_format_is_refused_untouched(journal, path, tmp_path, opener):
-    with closing(sqlite3.connect(path)) as db:
-        db.execute("PRAGMA user_version = 999")
-        copy = shutil.copytree(path.parent, tmp_path / "newer") / path.name
-    assert_refused_untouched(copy, opener, "format_too_new")
-
-
-def test_a_journal_that_was_moved_away_leaves_nothing_in_the_next(killed):
-    log = killed.with_name("journal.db-wal").read_bytes()
-    killed.rename(killed.with_name("damaged.db"))
-    with closing(SqliteJournal.open(killed)) as journal:
-        assert (journal.claim("me").cursors, journal.history(None, 9)) == ({}, [])
-    assert log in [file.read_bytes() for file in killed.parent.iterdir()]
-
-
-def test_a_closed_journal_is_not_called_damaged(journal):
-    journal.close()
-    with pytest.raises(StoreError, match="cannot be used"):
-        journal.history(None, 1)
+def test_a_newer_format_is_refused_untouched(store, journal, commit):
+    commit(batch("ab"))
+    with journal.writing() as db:
+        db.execute(store.newer_format)
+    with pytest.raises(StoreError, match="upgrade") as caught:
+        store.open()
+    assert caught.value.code == "format_too_new"
+    with journal.reading() as db:
+        assert db.execute(store.format).fetchall() == [(999,)]
+    assert journal.history(None, 9) == batch("ab").records[::-1]
