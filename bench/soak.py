@@ -55,7 +55,7 @@ def _entries(version: int) -> list[Entry]:
         each(5, "fails", command="exit 3", retries=1),
         each(5, "raises", python="json:loads", args=["{"]),
         each(7, "hangs", command="sleep 99 & wait", timeout="1s"),
-        each(11, "hangs-in-python", python="time:sleep", args=[99], timeout="1s", env={"A": "b"}),
+        each(11, "hangs-in-python", python="time:sleep", args=[99], timeout="1s"),
         each(2, "asks", session="agent", prompt=MARKER),
         each(3, f"comes-and-goes-{version % 3}", command="true"),
     ]
