@@ -91,7 +91,7 @@ def read_catalog(project: Project) -> Catalog:
     return catalog
 
 
-def _config_if_shared(project: Project) -> Config | None:
+def config_if_shared(project: Project) -> Config | None:
     """To read an embedded state takes no config, and so works under a large or a broken one."""
     path = project.config_path
     with suppress(OSError):
@@ -124,9 +124,7 @@ class _Local:
     @cached_property
     def _reader(self) -> StateReader:
         project = self._project
-        reading = self._stack.enter_context(
-            closing(reading_of(project, _config_if_shared(project)))
-        )
+        reading = self._stack.enter_context(closing(reading_of(project, config_if_shared(project))))
         return StateReader(project, cache(partial(read_catalog, project)), reading, system_clock)
 
     def __getattr__(self, method: str) -> Callable[..., Awaitable[Any]]:

@@ -90,6 +90,7 @@ class LocalService(StateReader):
         return await self.schedule(name)
 
     async def remove(self, name: str) -> None:
+        await self._refresh()
         catalog = self._catalog()
         if (origin := catalog.get(name).origin) == "self":
             await self._desk.remove(name)

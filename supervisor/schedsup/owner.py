@@ -13,6 +13,7 @@ from schedsup.alerts.outbox import Outbox
 from schedsup.alerts.sending import send
 from schedsup.api.listener import Api
 from schedsup.catalog import Catalog
+from schedsup.cluster.shares import working
 from schedsup.config import Config
 from schedsup.contract.editor import Editor, load_resources
 from schedsup.contract.resource import Resource
@@ -61,7 +62,7 @@ class Owner:
             project, catalog, self.tree, self._editor, reading, wall, self.log
         )
         self.reload = self._reloader.reload
-        sender, keep_ms = partial(send, project.output_dir), config.limits.history_age_ms
+        sender, keep_ms = partial(send, reading), config.limits.history_age_ms
         self._outbox = Outbox(self.tree, reading, sender, wall, keep_ms, self.log)
         self.monitor = Monitor(self.tree)
         self._metrics = Metrics(catalog, self.log.tally, reading)
@@ -217,6 +218,9 @@ class Owner:
     async def _resume(self, imports: list[Resource]) -> None:
         """Finish what an earlier engine left undone. Replicas see to that among themselves."""
         if self._files is None:
+            with suppress(Unavailable):
+                if not (self._daemon or working(await self._reading.read(lambda r: r.members()))):
+                    await self._reloader.import_again()  # a command, with no replica to do it
             return
         self._outbox.resume()
         with suppress(Unavailable):  # the next one takes it up again

@@ -117,15 +117,22 @@ class Reloader:
     async def plan_imports(self, config: Config) -> list[Resource]:
         if not config.imports:
             return []
+        # The book first, so that a disable which comes in between is in `disabled` or in neither.
+        book = Book(self._catalog.book.limits, self._catalog.book.resources.values())
         disabled = {item.key for item in await self._reading.read(lambda r: r.items(DISABLED, 0))}
         sessions, now_ms = SessionCatalog(config.sessions.values()), int(self._wall())
-        return plan_imports(self._catalog.book, config.imports, disabled, sessions, now_ms)
+        return plan_imports(book, config.imports, disabled, sessions, now_ms)
 
     async def store_imports(self, resources: list[Resource]) -> None:
-        await self._editor.store(resources)
-        for resource in resources:
+        """Another replica, or a client, may have got to one since it was planned."""
+        while not all([await self._store_import(resource) for resource in resources]):
+            resources = await self.plan_imports(self._catalog.config)
+
+    async def _store_import(self, resource: Resource) -> bool:
+        if is_stored := await self._editor.store(resource):
             say = self._log.warning if resource.revision else self._log.info  # it replaced one
             say("resource.imported", schedule=resource.schedule_id, revision=resource.revision)
+        return is_stored
 
 
 def _fixed_settings(config: Config) -> dict[str, object]:

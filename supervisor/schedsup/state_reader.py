@@ -53,6 +53,7 @@ class StateReader:
         )
 
     async def _status(self, next_ms: int | None) -> StatusView:
+        await self._refresh()
         catalog, now_ms, path = self._catalog(), int(self._wall()), self._project.config_path
         schedules = list(catalog.schedules.values())
 
@@ -113,6 +114,7 @@ class StateReader:
         return await self._read(lambda r: self._boards.board(r, schedules, query, now_ms))
 
     async def timeline(self, query: TimelineQuery) -> Timeline:
+        await self._refresh()
         schedules, now_ms = list(self._catalog().schedules.values()), int(self._wall())
         return await self._read(lambda reader: timeline(reader, schedules, query, now_ms))
 

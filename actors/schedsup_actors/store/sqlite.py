@@ -4,15 +4,23 @@ import os
 import sqlite3
 import threading
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from schedsup_actors.errors import StoreError
 from schedsup_actors.records import Batch, Member, Snapshot
-from schedsup_actors.store.files import fsync_folder
+from schedsup_actors.store.files import fsync_folder, private_opener
 from schedsup_actors.store.output import read_output
-from schedsup_actors.store.tables import MIGRATIONS, Tables, write_batch
+from schedsup_actors.store.tables import (
+    MIGRATIONS,
+    WRITES,
+    Connection,
+    Tables,
+    write_batch,
+    write_rows,
+)
 
+_EXPORT_ROWS = 1000
 _WRITER_SETTINGS = (
     "journal_mode = WAL",
     "synchronous = FULL",
@@ -106,6 +114,31 @@ class SqliteJournal(Tables):
 
     def members(self) -> list[Member]:
         return []
+
+    @contextmanager
+    def held_still(self) -> Iterator[None]:
+        """Within the block, this reader sees nothing that is committed after its start."""
+        with self.reading() as db:
+            db.execute("BEGIN")
+            db.execute("SELECT 1 FROM meta").fetchall()  # only a read takes the snapshot
+        try:
+            yield
+        finally:
+            with self.reading() as db:
+                db.execute("ROLLBACK")
+
+    def copy_to(self, path: Path) -> None:
+        os.close(private_opener(str(path), os.O_CREAT | os.O_EXCL | os.O_WRONLY))
+        with self.reading() as db, closing(_connect(path.absolute().as_uri())) as copy:
+            db.backup(copy)
+
+    def export(self, target: Connection) -> None:
+        """Write every record, cursor and item into another database's transaction."""
+        with self.reading() as db:
+            for table in WRITES:
+                found = db.execute(f"SELECT * FROM {table}")
+                while rows := found.fetchmany(_EXPORT_ROWS):
+                    write_rows(target, table, rows)
 
     def _check_version(self) -> int:
         version: int = self._db.execute("PRAGMA user_version").fetchone()[0]

@@ -59,6 +59,7 @@ _WRITE_CURSORS = """INSERT INTO cursors VALUES {} ON CONFLICT (name) DO UPDATE S
     absent_ms = excluded.absent_ms, paused = excluded.paused, body = excluded.body"""
 _WRITE_ITEMS = """INSERT INTO items VALUES {}
     ON CONFLICT (kind, key) DO UPDATE SET body = excluded.body, expires_ms = excluded.expires_ms"""
+WRITES = {"records": _WRITE_RECORDS, "cursors": _WRITE_CURSORS, "items": _WRITE_ITEMS}
 _SWEEP_ITEMS = """DELETE FROM items WHERE (kind, key) IN
     (SELECT kind, key FROM items WHERE expires_ms <= ? LIMIT ?)"""
 _CHAIN = """WITH RECURSIVE chain (prev, body, place) AS (
@@ -245,6 +246,10 @@ def write_items(db: Connection, items: Sequence[Item]) -> None:
         else:
             values += (item.kind, item.key, item.body, item.expires_ms)
     _write(db, _WRITE_ITEMS, 4, values)
+
+
+def write_rows(db: Connection, table: str, rows: Sequence[Sequence[Any]]) -> None:
+    _write(db, WRITES[table], len(rows[0]), [value for row in rows for value in row])
 
 
 def _write(db: Connection, sql: str, width: int, values: list[Any]) -> None:

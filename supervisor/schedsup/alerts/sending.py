@@ -4,16 +4,15 @@ import logging
 import socket
 from contextvars import ContextVar
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
 
+from schedsup.reading import Reading
 from schedsup.words import outcome_in_words
 from schedsup_actors.policy.aftermath import Notice
 from schedsup_actors.records import view
-from schedsup_actors.store.output import read_output
 
 if TYPE_CHECKING:
     import ssl
@@ -51,7 +50,7 @@ class Failure(NamedTuple):
     is_final: bool = False  # another attempt would fare no better
 
 
-def send(output_dir: Path, notice: Notice) -> Failure | None:
+def send(reading: Reading, notice: Notice) -> Failure | None:
     _sending.set(True)
     for name in _TALKATIVE:
         logging.getLogger(name).addFilter(_is_not_ours)
@@ -60,7 +59,7 @@ def send(output_dir: Path, notice: Notice) -> Failure | None:
         if notice.is_ping:
             path = url.path.rstrip("/") + _PING_PATHS[notice.event]
             return _post(url._replace(path=path).geturl(), None)
-        message = _message(notice, output_dir)
+        message = _message(notice, reading)
         if url.scheme in ("http", "https"):
             return _post(notice.url.text, message)
         return _apprise(notice, message)
@@ -68,15 +67,15 @@ def send(output_dir: Path, notice: Notice) -> Failure | None:
         return Failure(type(error).__name__)
 
 
-def _message(notice: Notice, output_dir: Path) -> dict[str, object]:
+def _message(notice: Notice, reading: Reading) -> dict[str, object]:
     record, host = view(notice.record), socket.gethostname()
     text = (
         f"{record.schedule} on {host} {_HEADLINES[notice.event]}."
         f" Due {record.scheduled_for}, {outcome_in_words(record)}."
     )
     message = {"event": notice.event, "text": text, "host": host, **msgspec.to_builtins(record)}
-    if notice.with_output and record.ticket:
-        output, _ = read_output(output_dir, record.ticket, 0)
+    if notice.with_output and (ticket := record.ticket):
+        output, _ = reading.read_now(lambda reader: reader.output(ticket, 0))
         message["output"] = output[-MAX_OUTPUT_BYTES:].decode(errors="replace")
     return message
 

@@ -18,6 +18,7 @@ from schedsup.cli.output import say
 from schedsup.cli.preview import preview
 from schedsup.cli.run import run
 from schedsup.cli.schedule import schedule
+from schedsup.cli.state import state
 from schedsup.cli.status import status
 from schedsup.cli.tick import tick
 from schedsup.cli.wakes import mcp
@@ -76,6 +77,7 @@ def _report(error: BaseException) -> int | None:
         preview,
         run,
         schedule,
+        state,
         status,
         tick,
         uninstall_tick,

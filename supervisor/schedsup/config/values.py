@@ -321,6 +321,9 @@ def database_url(value: object) -> Secret:
     url = word(value)
     if not url.startswith(("postgresql://", "postgres://")):
         raise Invalid("is not a PostgreSQL URL", 'write it as "postgresql://user@host/database"')
+    # libpq would take a part of such a password for the host or port, and quote it in errors.
+    if "@" in re.sub(r"^[^@/]*@|[?&]\w+=[^&]*", "", url.partition("://")[2]):
+        raise Invalid("has an @ or a / in its password", "write them as %40 and %2F")
     if find_spec("psycopg") is None:
         raise Invalid("needs psycopg", "install schedsup with its extra, [postgres]")
     return Secret(url)

@@ -1,7 +1,7 @@
 """Edits of resources under a running engine: journalled, then published, then acknowledged."""
 
 import hashlib
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -23,7 +23,7 @@ from schedsup_actors.store import Reader
 
 KEY_LIFE_MS = 24 * 3_600_000
 # Kinds of item: an edit whose file may not be in place yet, and the answer to an idempotency key.
-_UNPUBLISHED, _ANSWER = "unpublished", "answer"
+UNPUBLISHED, _ANSWER = "unpublished", "answer"
 RESOURCE = "resource"  # where the journal is their only home, and there are no files
 DISABLED = "disabled"  # by an edit, which no import undoes
 
@@ -51,7 +51,7 @@ class _Answer(Struct, array_like=True):
 
 
 def _unpublished(reader: Reader, schedule_id: str | None = None) -> dict[str, _Unpublished]:
-    items = reader.items(_UNPUBLISHED, 0, schedule_id)
+    items = reader.items(UNPUBLISHED, 0, schedule_id)
     return {item.key: msgpack.decode(item.body or b"", type=_Unpublished) for item in items}
 
 
@@ -123,15 +123,18 @@ class Editor:
                 await self._publish(name, resource)
         return answer
 
-    async def store(self, resources: Iterable[Resource]) -> None:
-        """Store what has been checked already, and leave any disable standing."""
-        for resource in resources:
-            await self._tree.exclusively(partial(self._store, resource))
+    async def store(self, resource: Resource) -> bool:
+        """Store what has been checked already. False if it has been edited since."""
+        return await self._tree.exclusively(partial(self._store, resource))
 
-    async def _store(self, resource: Resource) -> None:
+    async def _store(self, resource: Resource) -> bool:
         async with self._lock(name := resource.schedule_id):
-            await self._journal(name, self._catalog.book.resources.get(name), resource)
+            before = self._catalog.book.resources.get(name)
+            if resource.revision != (before.revision + 1 if before else 0):
+                return False
+            await self._journal(name, before, resource)
             await self._publish(name, resource)
+        return True
 
     async def finish_publishing(self) -> None:
         self._in_doubt.update(await self._reading.read(_unpublished))
@@ -155,7 +158,7 @@ class Editor:
             note = Item(RESOURCE, name, msgpack.encode(after) if after else None)
         else:
             self._in_doubt.add(name)
-            note = Item(_UNPUBLISHED, name, msgpack.encode(_Unpublished(_stamp(before), after)))
+            note = Item(UNPUBLISHED, name, msgpack.encode(_Unpublished(_stamp(before), after)))
         await self._apply(name, after, (note, *items))
 
     async def _apply(self, name: str, resource: Resource | None, items: tuple[Item, ...]) -> None:
@@ -170,7 +173,7 @@ class Editor:
         if self._files is None:
             return
         await trio.to_thread.run_sync(self._files.publish, name, resource)
-        await self._tree.ask(Keep((Item(_UNPUBLISHED, name, None),)))
+        await self._tree.ask(Keep((Item(UNPUBLISHED, name, None),)))
         self._in_doubt.discard(name)
 
     async def _first_answer(self, edit: Edit) -> _Answer | None:
