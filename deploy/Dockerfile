@@ -7,7 +7,7 @@ FROM ${BASE} AS build
 # For a package mirror. They stay out of the final image.
 ARG PIP_INDEX_URL
 ARG PIP_CERT
-ARG EXTRAS=apprise,mcp
+ARG EXTRAS=apprise,mcp,postgres
 COPY . /src
 RUN python3 -m venv /opt/schedsup \
  && /opt/schedsup/bin/pip install --quiet --no-cache-dir -c /src/constraints.txt "/src[${EXTRAS}]"

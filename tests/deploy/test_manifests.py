@@ -12,10 +12,11 @@ import httpx
 import pytest
 from ruamel.yaml import YAML
 
-from live import PATIENCE_S, SCHEDSUP, once, until
+from live import PATIENCE_S, SCHEDSUP, having, once, until
 from schedsup.config import load_config
 
 BEARER = "a-bearer-for-this-test"
+DATABASE = "SCHEDSUP_DATABASE_URL"
 
 
 def read_yaml(path):
@@ -49,9 +50,9 @@ def image(deploy):
     return dict(re.findall(r"^([A-Z]+) (.*)", (deploy / "Dockerfile").read_text(), re.MULTILINE))
 
 
-@pytest.fixture
-def objects(deploy):
-    return {item["kind"]: item for item in read_yaml(deploy / "kubernetes/schedsup.yaml")}
+@pytest.fixture(params=["kubernetes/schedsup.yaml", "replicas/kubernetes.yaml"])
+def objects(deploy, request):
+    return {item["kind"]: item for item in read_yaml(deploy / request.param)}
 
 
 @pytest.fixture
@@ -78,13 +79,17 @@ def test_the_images_command_runs_the_config_and_its_health_check_follows(live, d
     live.cli(*health, code=1)
 
 
-def test_compose_agrees_with_the_image_and_the_settings(deploy, image, settings):
-    service = read_yaml(deploy / "compose.yaml")[0]["services"]["schedsup"]
+@pytest.mark.parametrize("name", ["compose.yaml", "replicas/compose.yaml"])
+def test_compose_agrees_with_the_image_and_the_settings(deploy, image, settings, name):
+    service, folder = read_yaml(deploy / name)[0]["services"]["schedsup"], (deploy / name).parent
     config = settings(service["environment"])
+    assert (config.server.database_url is not None) == ("deploy" in service)
+    assert (folder / service["build"]["context"] / service["build"]["dockerfile"]).exists()
+    assert (folder / service["volumes"][0].partition(":")[0] / "schedules.toml").exists()
     assert config.server.listen == ("0.0.0.0", int(service["ports"][0].rpartition(":")[2]))
     minutes, seconds = re.fullmatch(r"(\d+)m(\d+)s", service["stop_grace_period"]).groups()
     assert stop_s(config) < 60 * int(minutes) + int(seconds)
-    mounts = {volume.split(":")[1] for volume in service["volumes"]}
+    mounts = {volume.split(":")[:2][-1] for volume in service["volumes"]}
     assert mounts == {image["WORKDIR"], image["VOLUME"]}
 
 
@@ -100,12 +105,44 @@ def test_the_pod_agrees_with_the_image_and_the_settings(objects, pod, image, set
     assert image["USER"].endswith(f":{pod['securityContext']['fsGroup']}")
 
 
-def test_the_pods_config_is_valid_and_its_probes_pass_without_a_bearer(live, objects, pod):
+def test_the_replicas_of_compose_are_given_its_database_and_a_port_each(deploy, image):
+    services = read_yaml(deploy / "replicas/compose.yaml")[0]["services"]
+    service = services["schedsup"]
+    url = re.fullmatch(r"postgresql://(\w+):(.+)@(\w+)/\1", service["environment"][DATABASE])
+    expected = {"POSTGRES_USER": url[1], "POSTGRES_PASSWORD": url[2]}
+    assert services[url[3]]["environment"] == expected
+    first, last = map(int, service["ports"][0].split(":")[1].split("-"))
+    assert last - first + 1 == service["deploy"]["replicas"]
+    assert "postgres" in image["ARG"].removeprefix("EXTRAS=").split(",")
+
+
+@pytest.mark.parametrize("objects", ["replicas/kubernetes.yaml"], indirect=True)
+def test_no_probe_ends_a_replica_in_an_outage(live, pod, settings, postgres, database_url):
+    """/healthz fails for no longer than the run lease, which the probe outwaits."""
+    probe = pod["containers"][0]["livenessProbe"]
+    patience_s = (probe["failureThreshold"] - 1) * probe["periodSeconds"]
+    assert patience_s > settings({}).server.run_lease_ms / 1000
+    live.configure(server={"database_url": database_url, "run_lease": "10s"})
+    replica = live.start("--listen", "127.0.0.1:0")
+    postgres.stop()
+    try:
+        replica.expect("lease.lost")
+        until(lambda: get(replica, probe["httpGet"]["path"]).status_code == 200)
+        assert get(replica, "/readyz").status_code == 503
+    finally:
+        postgres.start()
+
+
+def test_the_pods_config_is_valid_and_its_probes_pass_without_a_bearer(live, objects, pod, request):
     for name, text in objects["ConfigMap"]["data"].items():
         live.write(name, text)
     live.cli("check")
     (container,) = pod["containers"]
-    supervisor = live.spawn(*SCHEDSUP, *container["args"], env={"SCHEDSUP_LISTEN": "127.0.0.1:0"})
+    environment = {"SCHEDSUP_LISTEN": "127.0.0.1:0"}
+    if objects["Deployment"]["spec"]["replicas"] > 1:
+        assert having(container["env"], name=DATABASE)
+        environment[DATABASE] = request.getfixturevalue("database_url")
+    supervisor = live.spawn(*SCHEDSUP, *container["args"], env=environment)
     for kind in ("startup", "liveness", "readiness"):
         probe = container[f"{kind}Probe"]["httpGet"]
         assert probe["port"] == container["ports"][0]["name"]

@@ -7,6 +7,7 @@ import shutil
 import signal
 import threading
 from collections import defaultdict
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import get_args
@@ -106,6 +107,21 @@ def from_supervisors(live, hooks):
     return [json.loads(line) for line in (owner.stdout + standby.stdout).splitlines()]
 
 
+def from_a_replica(live, postgres, url):
+    from schedsup_actors.store.postgres import PostgresJournal
+    from schedsup_actors.store.seat import retire
+
+    live.configure(server={"database_url": url})
+    replica = live.start("--state-dir", "replica")
+    postgres.stop(), replica.expect("database.lost")
+    postgres.start(), replica.expect("database.back")
+    with closing(PostgresJournal.open(url)) as journal:
+        retire(journal, journal.members()[0].engine)  # as another replica would
+    replica.expect("lease.lost"), replica.expect("ready", nth=2)
+    replica.stop()
+    return [json.loads(line) for line in replica.stdout.splitlines()]
+
+
 async def from_an_engine(monkeypatch):
     policies = ("skip", "reject", "queue-one")
     async with open_rig() as rig:
@@ -148,9 +164,9 @@ async def from_a_bug_and_a_flood(monkeypatch):
 
 
 def test_the_fields_that_are_emitted_are_those_that_are_documented(
-    live, hooks, monkeypatch, table, documented
+    live, hooks, monkeypatch, table, documented, postgres, database_url
 ):
-    lines = from_supervisors(live, hooks)
+    lines = from_supervisors(live, hooks) + from_a_replica(live, postgres, database_url)
     for provoke in (from_an_engine, from_a_bug_and_a_flood):
         found = trio.run(provoke, monkeypatch, clock=trio.testing.MockClock(autojump_threshold=0))
         lines += [{"level": level, "event": event, **fields} for level, event, fields in found]
