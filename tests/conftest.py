@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("live")
+pytest.register_assert_rewrite("audit", "live")
 
 from live import Live  # noqa: E402
 from postgres import Postgres  # noqa: E402

@@ -62,9 +62,12 @@ class Budgets:
             self._keep(record_id, spend)
 
     def refund(self, lane: str, record_id: int) -> None:
-        if record_id in self._lanes.get(lane, ()):
-            del self._lanes[lane][record_id]
+        if self.forget(lane, record_id):
             self._ledger.keep(Item(SPEND, str(record_id), None))
+
+    def forget(self, lane: str, record_id: int) -> bool:
+        """In memory only. Returns whether the run had been charged."""
+        return lane in self._lanes and self._lanes[lane].pop(record_id, None) is not None
 
     def _keep(self, record_id: int, spend: _Spend) -> None:
         self._lanes[spend.lane][record_id] = spend

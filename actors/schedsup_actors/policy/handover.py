@@ -34,7 +34,7 @@ def without(lost: Collection[str], turn: Turn, roster: Roster, running: Running)
     None of them has a run that was launched, since a lane with such a run is not taken away.
     """
     for run in [run for run in running.runs.values() if run.record.schedule in lost]:
-        running.budgets.refund(run.lane, run.record.id)
+        running.budgets.forget(run.lane, run.record.id)  # the new holder may have charged it
         running.forget(run)
     for name in lost:
         roster.let_go(name)

@@ -20,6 +20,7 @@ from schedsup_actors.store.tables import MIGRATIONS, Connection, Rows, Tables, w
 # A call that takes longer is broken off, since a lost network gives no error of its own.
 PATIENCE_S = 10.0
 # The server ends a transaction that a frozen or cut-off replica has left open, with its locks.
+# That timer does not run while a statement is half received: keepalives cover a cut there.
 ABANDONED_MS = 3000
 LEASE_MS = 5000
 CHANNEL = "schedsup"
@@ -140,6 +141,9 @@ class PostgresJournal(Tables):
         line.execute(
             """SELECT set_config('search_path', 'schedsup', false),
                 set_config('idle_in_transaction_session_timeout', ?, false),
+                set_config('tcp_keepalives_idle', '2', false),
+                set_config('tcp_keepalives_interval', '1', false),
+                set_config('tcp_keepalives_count', '3', false),
                 set_config('default_transaction_isolation', 'read committed', false),
                 set_config('synchronous_commit',
                     replace(current_setting('synchronous_commit'), 'off', 'on'), false)""",

@@ -50,6 +50,7 @@ class Seat:
         self._output_dir = output_dir
         self._run_lease_ms = run_lease_ms
         self._epoch = 0
+        self._untold: set[str] = set()  # losses that an outage has kept a commit from returning
         self._told: tuple[str, Role] | None = None
         self._uploaded: dict[str, int] = {}  # by ticket, of the runs in progress
 
@@ -80,22 +81,26 @@ class Seat:
         outputs = self._last_outputs(batch)
         with self._journal.writing() as db:
             epoch = self._lock(db, max((record.id for record in batch.records), default=0))
-            if epoch != self._epoch and (lost := self._find_lost(db)):
-                return lost  # the epoch stays, so that the next try looks again
-            write_batch(db, batch)
-            for output in outputs:
-                write_output(db, *output)
+            if epoch != self._epoch:
+                self._find_lost(db)
+            if not self._untold:
+                write_batch(db, batch)
+                for output in outputs:
+                    write_output(db, *output)
+        if lost := self._untold:
+            self._untold = set()
+            return lost  # the epoch stays, so that the next try looks again
         self._epoch = epoch
         self._follow_runs(batch)
         return ()
 
-    def _find_lost(self, db: Connection) -> set[str]:
+    def _find_lost(self, db: Connection) -> None:
         rows = db.execute("SELECT name FROM leases WHERE holder = ?", (self.engine,)).fetchall()
         lost = set(self.held.copy()) - {name for (name,) in rows}
+        self._untold |= lost
+        self.lost.extend(lost)
         for name in lost:
             self.held.pop(name, None)
-        self.lost.extend(lost)
-        return lost
 
     def _last_outputs(self, batch: Batch) -> list[tuple[str, bytes, int]]:
         """A run's output is complete in the commit that ends it."""
@@ -144,6 +149,8 @@ class Seat:
     def acquire(self, lanes: Mapping[str, str]) -> list[str]:
         """Take those of these schedules that are free, in lanes that are no other replica's."""
         names = list(lanes)
+        for name in names:  # an earlier try may have been rolled back
+            self.held.pop(name, None)
         with self._journal.writing() as db:
             # Until a commit has found what is lost, to take it back would hide the loss.
             if self._lock(db) != self._epoch:

@@ -47,6 +47,7 @@ class ProcessWorkers:
         warm: bool,
         surroundings: Surroundings,
     ) -> None:
+        self.before_hiring: Callable[[], None] = lambda: None  # may raise, to stop the engine
         self._surroundings = surroundings
         self._owner = owner
         self._output_dir = output_dir
@@ -71,7 +72,7 @@ class ProcessWorkers:
         task_status: trio.TaskStatus[None],
     ) -> None:
         async with trio.open_nursery() as nursery:
-            crew = Crew(self._owner, self._setup, nursery, reports, self._log)
+            crew = Crew(self._owner, self._setup, nursery, reports, self._log, self.before_hiring)
             pools = _Pools(crew, self._limits, self._surroundings, warm=self._warm)
             try:
                 nursery.start_soon(pools.python.watch)

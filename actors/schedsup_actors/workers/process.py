@@ -55,7 +55,9 @@ class Crew:
         nursery: trio.Nursery,
         admission: trio.abc.SendChannel[Reports],
         log: Log,
+        before_hiring: Callable[[], None] = lambda: None,
     ) -> None:
+        self.before_hiring = before_hiring
         self.setup = setup
         self.nursery = nursery
         self.processes: set[WorkerProcess] = set()
@@ -104,6 +106,7 @@ class Crew:
 
 class WorkerProcess:
     def __init__(self, kind: str, crew: Crew, shared: Sequence[socket.socket] = ()) -> None:
+        crew.before_hiring()
         self.kind = kind
         self.exit_code: int | None = None
         self.breached = False

@@ -43,7 +43,8 @@ class Keeper:
 
     async def settle_all(self) -> None:
         """One try at all that is unsettled. What is busy, or another's, stays unsettled."""
-        self._note_losses()
+        async with self._lock:
+            await self._forget_losses()
         for names in self._slices(list(self.unsettled)):
             await self.settle(names)
 
@@ -68,10 +69,13 @@ class Keeper:
         schedule = self._catalog.schedules.get(name)
         return schedule.lane if schedule else self._seat.held.get(name, "/" + name)
 
-    def _note_losses(self) -> None:
-        while self._seat.lost:
-            self._given.pop(name := self._seat.lost.popleft(), None)
-            self.unsettled.add(name)
+    async def _forget_losses(self) -> None:
+        """One lost during its adoption is in the engine, and would fire from a stale cursor."""
+        while lost := tuple(self._seat.lost.popleft() for _ in range(len(self._seat.lost))):
+            for name in lost:
+                self._given.pop(name, None)
+            self.unsettled.update(lost)
+            await self._engine.ask(Release(lost, only_idle=False))
 
     async def borrow(self, name: str) -> None:
         self._borrowed.add(name)
@@ -84,10 +88,10 @@ class Keeper:
 
     async def settle(self, names: list[str]) -> None:
         async with self._lock:
-            self._note_losses()
             self.unsettled.difference_update(names)
             await self._define([name for name in names if self.has(name)])
             await self._hand_over([name for name in names if self.has(name)])
+            await self._forget_losses()
             await self._take_over(names)
 
     def _may_keep(self, name: str) -> bool:

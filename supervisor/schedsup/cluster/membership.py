@@ -144,7 +144,8 @@ class Membership:
         while True:
             await trio.sleep(UPLOAD_S)
             with suppress(Outage):
-                await database.once(self._seat.upload_outputs)
+                # Not through `once`: with nothing to upload, it would end an outage in the log.
+                await trio.to_thread.run_sync(self._seat.upload_outputs, abandon_on_cancel=True)
                 if trio.current_time() > swept_s + SWEEP_S:
                     before_ms = int(system_clock()) - limits.history_age_ms
                     sweep, swept_s = database.journal.sweep_shared, trio.current_time()

@@ -1,10 +1,11 @@
 """The tree of a replica: its engine starts empty, and is given the schedules that it leases."""
 
+import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import trio
 from msgspec import Raw, msgpack
@@ -21,7 +22,7 @@ from schedsup.errors import StoreError, Unavailable
 from schedsup.project import Project
 from schedsup.tree import EDIT_SLICE, Tree
 from schedsup_actors.definitions import Schedule
-from schedsup_actors.engine import Engine, World
+from schedsup_actors.engine import Engine, Workers, World
 from schedsup_actors.errors import CutOff, Outage
 from schedsup_actors.log import Log
 from schedsup_actors.messages import Define, Request
@@ -30,6 +31,7 @@ from schedsup_actors.store import seat as seats
 from schedsup_actors.store.files import private_opener
 from schedsup_actors.store.seat import Seat
 from schedsup_actors.supervision import ChildSpec, children
+from schedsup_actors.workers import ProcessWorkers
 
 T = TypeVar("T")
 
@@ -65,6 +67,7 @@ class Replica(Tree):
                 self._log.error("lease.lost", error=str(error))
                 if self.stopping.is_set():
                     raise
+                self._stance = self._stance.restarted()
 
     @asynccontextmanager
     async def _started(self, world: World, stance: Stance) -> AsyncIterator[Engine]:
@@ -78,9 +81,16 @@ class Replica(Tree):
             lifeline.check()  # it may have been frozen since the commit
             return result
 
-        engine = self._new_engine(replace(world, store=seat, offload=offload), stance)
+        def workers(owner: str) -> Workers:
+            made = cast(ProcessWorkers, world.workers(owner))
+            # After a freeze, new workers would start what waited for those the watchdog ended.
+            made.before_hiring = lifeline.check
+            return made
+
+        leased = replace(world, store=seat, offload=offload, workers=workers)
+        engine = self._new_engine(leased, stance)
         with open(self._engine_file, "w", opener=private_opener) as file:
-            file.write(engine.id)
+            file.write(f"{engine.id} {self._place}")
         keeper = Keeper(engine, seat, database, self._catalog, self.edits.catch_up)
         keeper.boot = stance.boot
         member = Membership(
@@ -109,9 +119,16 @@ class Replica(Tree):
     def _engine_file(self) -> Path:
         return self._project.state_dir / "engine"
 
+    @property
+    def _place(self) -> str:
+        """A copy of the folder, or one mounted elsewhere, names an engine that may still live."""
+        return f"{socket.gethostname()} {self._project.state_dir.stat().st_ino}"
+
     async def _bury_predecessor(self, world: World) -> None:
         """What last ran from this folder ran on this machine, so it need not be waited out."""
-        before = self._engine_file.read_text() if self._engine_file.exists() else ""
+        text = self._engine_file.read_text() if self._engine_file.exists() else ""
+        engine, _, place = text.partition(" ")
+        before = engine if place == self._place else ""
         while True:
             with suppress(Outage):
                 records = await self._database.once(self._database.journal.open_records)

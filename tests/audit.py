@@ -1,0 +1,69 @@
+"""Jobs that write their own records, and the promises checked against those."""
+
+from collections import Counter
+from datetime import datetime
+
+# Each job appends "start", several "beat"s and "end", so the file's order is the order in time.
+SCRIPT = """
+    note() { echo $1 $SCHEDSUP_SESSION $SCHEDSUP_TICKET $SCHEDSUP_SCHEDULE@$SCHEDSUP_SCHEDULED_FOR >> notes; }
+    note start
+    for beat in $(seq $1); do sleep 0.1; note beat; done
+    note end
+"""  # noqa: E501
+JOBS = """
+    import os, time
+
+    def note(word, run):
+        occurrence = run.schedule + "@" + os.environ["SCHEDSUP_SCHEDULED_FOR"]
+        with open("notes", "a") as file:
+            file.write(f"{word} {run.session} {run.ticket} {occurrence}\\n")
+
+    def work(beats, run):
+        note("start", run)
+        for _ in range(beats):
+            time.sleep(0.1)
+            note("beat", run)
+        note("end", run)
+"""
+
+
+def write_jobs(live):
+    live.write("job.sh", SCRIPT)
+    live.write("jobs.py", JOBS)
+
+
+def audit(live, records, periodic, period_s=1):
+    """None ran twice, none overlapped in a session, and none of `periodic` lacks a record."""
+    notes = [line.split() for line in live.lines("notes")]
+    check_runs(notes, records)
+    check_sessions(notes)
+    for name in periodic:
+        check_no_occurrence_is_lost([r for r in records if r["schedule"] == name], period_s)
+
+
+def check_runs(notes, records):
+    runs = {r["ticket"]: r for r in records if r["disposition"] == "admitted"}
+    starts = [(ticket, occurrence) for word, _, ticket, occurrence in notes if word == "start"]
+    assert max(Counter(occurrence for _, occurrence in starts).values()) == 1
+    for ticket, occurrence in starts:
+        assert occurrence == "{schedule}@{scheduled_for}".format(**runs[ticket])
+    ended = {ticket for word, _, ticket, _ in notes if word == "end"}
+    for ticket, run in runs.items():
+        assert run["state"] in (
+            ("completed", "indeterminate") if ticket in ended else ("indeterminate",)
+        )
+
+
+def check_sessions(notes):
+    holders = {}
+    for word, session, ticket, _ in notes:
+        if word == "start":
+            holders[session] = ticket
+        assert holders[session] == ticket, f"two runs at once in {session}"
+
+
+def check_no_occurrence_is_lost(records, period_s):
+    own = sorted(records, key=lambda record: record["scheduled_for"])
+    first, last = (datetime.fromisoformat(own[at]["scheduled_for"]) for at in (0, -1))
+    counted = sum(record.get("count", 1) for record in own[:-1])
+    assert counted * period_s == (last - first).total_seconds()

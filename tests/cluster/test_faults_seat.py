@@ -1,0 +1,94 @@
+"""Leases that are lost at the worst moments, one step at a time on a real database."""
+
+from contextlib import closing, contextmanager
+from types import SimpleNamespace
+
+import pytest
+import trio
+
+pytest.importorskip("psycopg")
+
+from rig import entry, open_rig
+from schedsup_actors.errors import CutOff, Outage, Unavailable
+from schedsup_actors.messages import Trigger
+from schedsup_actors.records import Batch, Cursor, Record
+from schedsup_actors.store.postgres import PostgresJournal
+from schedsup_actors.store.seat import Seat, fence_the_silent
+
+RUN_LEASE_MS = 60_000
+
+
+@pytest.fixture
+def pair(database_url, tmp_path):
+    with closing(PostgresJournal.open(database_url)) as journal:
+        ours, theirs = (Seat(journal, tmp_path, RUN_LEASE_MS) for _ in range(2))
+        ours.claim("ours")
+        theirs.claim("theirs")
+        yield SimpleNamespace(journal=journal, ours=ours, theirs=theirs)
+
+
+def fall_silent(journal, for_ms):
+    with journal.writing() as db:
+        db.execute("UPDATE seats SET seen_ms = now_ms() - ? WHERE engine = 'ours'", (for_ms,))
+    fence_the_silent(journal)
+
+
+def start_of(name):
+    record = Record(256, 0, 1, name, name, 0, 0, "timer", "admitted", "running", "ours")
+    return Batch([record], [Cursor(name, "config", "every 1s", "UTC", "auto", 0, 0)])
+
+
+def test_a_fenced_replica_writes_nothing_for_what_it_has_lost(pair):
+    pair.ours.acquire({"a": "lane"})
+    fall_silent(pair.journal, 6000)
+    assert pair.ours.acquire({"b": "other"}) == []
+    assert pair.ours.commit(start_of("a"), "ours") == {"a"}
+    assert pair.journal.open_records() == []
+
+
+def test_a_busy_lane_is_kept_whole_until_the_run_lease_ends(pair):
+    pair.ours.acquire({"a": "busy", "b": "busy", "c": "idle"})
+    pair.ours.commit(start_of("a"), "ours")
+    wanted = {"a": "busy", "b": "busy", "c": "idle", "new": "busy"}
+    fall_silent(pair.journal, 6000)
+    assert pair.theirs.acquire(wanted) == ["c"]
+    fall_silent(pair.journal, RUN_LEASE_MS + 1)
+    assert set(pair.theirs.acquire(wanted)) == set(wanted)
+    with pytest.raises(CutOff):
+        pair.ours.commit(start_of("a"), "ours")
+
+
+def test_every_loss_is_told_though_an_outage_cuts_off_the_commit_that_found_it(pair, monkeypatch):
+    pair.ours.acquire({"a": "one", "b": "two"})
+    fall_silent(pair.journal, 6000)
+    writing = pair.journal.writing
+
+    @contextmanager
+    def unanswered():
+        with writing() as db:
+            yield db
+        raise Outage("no answer")
+
+    with monkeypatch.context() as patch, pytest.raises(Outage):
+        patch.setattr(pair.journal, "writing", unanswered)
+        pair.ours.commit(start_of("a"), "ours")
+    told = {*pair.ours.commit(start_of("a"), "ours"), *pair.ours.commit(Batch([], []), "ours")}
+    assert told == {"a", "b"}
+
+
+async def test_a_turn_goes_on_without_the_schedule_that_it_has_lost(autojump_clock):
+    async with open_rig() as rig:
+        await rig.start(*(entry(name, "every 1m") for name in ("kept", "lost", "asked")))
+        commit = rig.store.commit
+
+        def fenced(batch, fence):
+            lost = {record.schedule for record in batch.records} - {"kept"}
+            return lost or commit(batch, fence)
+
+        fenced.__name__ = "commit"
+        rig.store.commit = fenced
+        with pytest.raises(Unavailable, match="has moved"):
+            await rig.tree.ask(Trigger("asked"))
+        await trio.sleep(150)
+        assert rig.story() == [(60, "completed"), (120, "completed")]
+        assert rig.ran("kept") == rig.ran() == [60, 120]
