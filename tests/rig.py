@@ -116,6 +116,7 @@ class Workers:
         self.dying_s = 0  # from an abort to the end
         self.broken_promises = []
         self._alive = []
+        self._tickets = {}  # by occurrence
         self._rig = rig
         self._nursery = nursery
 
@@ -158,11 +159,8 @@ class Workers:
             yield "started before it was on disk"
         if any(other.lane == attempt.lane for other in self._alive):
             yield "started in a busy session"
-        if any(
-            (a.launch.schedule, a.due_s) == (launch.schedule, attempt.due_s)
-            and a.launch.ticket != launch.ticket
-            for a in self.attempts
-        ):
+        occurrence = (launch.schedule, launch.scheduled_for)
+        if self._tickets.setdefault(occurrence, launch.ticket) != launch.ticket:
             yield "started twice"
 
     async def _work(self, attempt):

@@ -1,0 +1,22 @@
+"""Simulations, until this many occurrences have been decided.
+
+Usage: python bench/simulate.py [OCCURRENCES] [FIRST_SEED]
+"""
+
+import sys
+from collections import Counter
+from pathlib import Path
+
+
+def main(occurrences: int = 1_000_000, first_seed: int = 0) -> None:
+    sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+    from simulation import simulate
+
+    tally: Counter[str] = Counter()
+    while tally["occurrences"] < occurrences:
+        tally += simulate(first_seed + tally["seeds"]) + Counter(seeds=1)
+    print("No promise was broken:", ", ".join(f"{n:,} {what}" for what, n in tally.most_common()))
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

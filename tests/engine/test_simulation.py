@@ -1,0 +1,64 @@
+"""A quick set of simulations, and proof that they can fail."""
+
+import pytest
+
+from schedsup_actors.admission import Admission
+from schedsup_actors.messages import Orders
+from schedsup_actors.policy.gate import Gate
+from schedsup_actors.policy.running import Running
+from schedsup_actors.policy.runs import Phase
+from simulation import BrokenPromise, simulate
+
+SEEDS = range(6)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_promises_hold_under_random_faults(seed):
+    assert simulate(seed)["runs"] > 100
+
+
+def test_a_seed_replays_the_same():
+    assert simulate(1) == simulate(1)
+
+
+def launch_before_fsync(patch):
+    commit = Admission._commit
+
+    async def hasty(self, turn):
+        await self._workers.send(Orders(list(turn.orders)))
+        turn.orders.clear()
+        return await commit(self, turn)
+
+    patch.setattr(Admission, "_commit", hasty)
+
+
+def no_generation_check(patch):
+    patch.setattr(Gate, "_is_current", lambda self, arm: arm.name in self.roster.generations)
+
+
+def lane_freed_early(patch):
+    ring, forget = Running.ring, Running.forget
+
+    def careless(self):
+        ring(self)
+        self.lanes -= {run.lane for run in self.runs.values() if run.phase is Phase.TIMED_OUT}
+
+    patch.setattr(Running, "ring", careless)
+    patch.setattr(
+        Running, "forget", lambda self, run: (self.lanes.add(run.lane), forget(self, run))
+    )
+
+
+@pytest.mark.parametrize(
+    ("plant", "finding"),
+    [
+        (launch_before_fsync, "before it was on disk"),
+        (no_generation_check, "started twice|definition fired|unaccounted|two records"),
+        (lane_freed_early, "in a busy session"),
+    ],
+)
+def test_a_planted_bug_is_caught(monkeypatch, plant, finding):
+    plant(monkeypatch)
+    with pytest.raises(BrokenPromise, match=finding):
+        for seed in range(20):
+            simulate(seed)

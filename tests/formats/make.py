@@ -1,0 +1,62 @@
+"""Has the product make a state for test_formats.py. Usage: python tests/formats/make.py NUMBER"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+CONFIG = """\
+[defaults]
+timezone = "UTC"
+
+[sessions.main]
+command = "cat"
+
+[[entries]]
+name = "asks"
+when = "at 2025-03-01 09:00"
+schedule_self = true
+prompt = "first words\\n"
+command = "cat; if [ -e ask ]; then sh ask > /dev/null; fi"
+
+[[entries]]
+name = "thrifty"
+when = "@hourly"
+daily_runs = 1
+command = "exit 3"
+
+[[entries]]
+name = "paused"
+when = "@hourly"
+pause_after_failures = 1
+command = "false"
+"""
+ASK = "echo later words | schedsup schedule self again --when 'at 2025-03-01 11:00' --prompt-file -"
+RESOURCE = {"scheduleId": "stored", "sessionRef": "main", "cron": "0 11 * * *", "prompt": "words"}
+
+
+def main(target):
+    from schedsup import FileScheduleStore
+
+    def schedsup(*arguments):
+        return subprocess.check_output(["schedsup", *arguments], cwd=folder, env=environment)
+
+    environment = os.environ | {"TZ": "UTC"}
+    with tempfile.TemporaryDirectory() as name:
+        (folder := Path(name)).joinpath("schedules.toml").write_text(CONFIG)
+        (folder / "ask").write_text(ASK)
+        FileScheduleStore(folder / ".schedsup").create(RESOURCE)
+        for hour in ("09", "10"):
+            schedsup("tick", "--now", f"2025-03-01T{hour}:00:00Z")
+        history = json.loads(schedsup("history", "--json"))
+        passing = shutil.ignore_patterns("*.lock", "*.swept", ".gitignore", "token", "claim")
+        shutil.copytree(folder / ".schedsup", target / "state", ignore=passing)
+    (target / "schedules.toml").write_text(CONFIG)
+    (target / "history.json").write_text(json.dumps(history, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main(Path(__file__).parent / sys.argv[1])

@@ -1,0 +1,215 @@
+"""The real actors and SQL on a virtual clock, under random faults. A seed replays it all."""
+
+import random
+from collections import Counter
+from contextlib import suppress
+
+import trio
+import trio.testing
+from msgspec.structs import replace
+
+from rig import entry, open_rig
+from schedsup.errors import StoreError, Unavailable
+from schedsup_actors.jobs import Command
+from schedsup_actors.policy.missed import series_of
+from schedsup_actors.timing import parse_instant
+
+# An ordinary morning, and a minute before a gap and a repeat in London.
+STARTS = ("2027-03-01T08:00:00Z", "2027-03-28T00:59:00Z", "2027-10-31T00:59:00Z")
+WHENS = ("every 1s", "every 1s", "every 2s", "every 7s", "* * * * *", "*/2 0-2 * * *")
+EDITED = ("edited-0", "edited-1", "edited-2")
+STEPS = 40
+CALM_S = 130
+
+
+class BrokenPromise(AssertionError):
+    pass
+
+
+def simulate(seed):
+    """Returns how many occurrences were decided, and how often each fault struck."""
+    # trio shuffles each batch of tasks, and has only these private switches for doing so by seed.
+    scheduler = trio._core._run
+    scheduler._r.seed(seed)
+    before, scheduler._ALLOW_DETERMINISTIC_SCHEDULING = (
+        scheduler._ALLOW_DETERMINISTIC_SCHEDULING,
+        True,
+    )
+    try:
+        return trio.run(_simulate, seed, clock=trio.testing.MockClock(autojump_threshold=0))
+    finally:
+        scheduler._ALLOW_DETERMINISTIC_SCHEDULING = before
+
+
+async def _simulate(seed):
+    chance = random.Random(seed)
+    async with open_rig(capacity=chance.choice([1, 1, 256])) as rig:
+        world = _World(rig, chance)
+        await world.start()
+        for _ in range(STEPS):
+            await world.step()
+        await world.calm_down()
+        broken = [*rig.workers.broken_promises, *world.audit()]
+        rig.workers.broken_promises.clear()
+        decided = sum(record.count or 1 for record in rig.records())
+        tally = world.faults + Counter(occurrences=decided, runs=len(rig.attempts()))
+    if broken:
+        raise BrokenPromise(f"seed {seed}: {broken[0][0]}: {broken[0][1]}")
+    return tally
+
+
+class _World:
+    def __init__(self, rig, chance):
+        self.faults = Counter()
+        self._rig = rig
+        self._chance = chance
+        self._versions = 0
+        self._retired = []  # (a command, the first attempt that may not have it)
+        self._most_running = chance.choice([3, 20, 1024])
+        names = [f"steady-{number}" for number in range(chance.choice([4, 10, 60]))]
+        self._schedules = {name: self._draw(name) for name in (*names, *EDITED)}
+        self._steady = {name: self._schedules[name] for name in names}
+
+    def _draw(self, name):
+        chance = self._chance
+        self._versions += 1
+        self._rig.workers.takes_s[name] = chance.choice([0, 0, 0.3, 1.5, 9])
+        schedule = entry(
+            name,
+            chance.choice(WHENS),
+            timezone=chance.choice(["UTC", "Europe/London"]),
+            dst=chance.choice(["literal", "once"]),
+            session=chance.choice([None, None, "left", "right"]),
+            overlap=chance.choice(["skip", "queue-one", "reject"]),
+            catch_up=chance.choice(["skip", "once", 3]),
+            jitter=chance.choice(["0s", "0s", "0s", "3s"]),
+            timeout=chance.choice(["none", "1s"]),
+            retries=chance.choice([0, 1]),
+        )
+        return replace(schedule, job=replace(schedule.job, runner=Command(f"v{self._versions}")))
+
+    async def start(self):
+        self._rig.wall.set(self._chance.choice(STARTS))
+        self._rig.workers.dying_s = self._chance.choice([0, 1.2])
+        await self._boot()
+        self._began = self._rig.store.cursors()
+
+    async def _boot(self):
+        await self._rig.start(*self._schedules.values(), max_running=self._most_running)
+
+    async def step(self):
+        """Most faults strike within a few milliseconds of an instant, where the races are."""
+        rig, chance = self._rig, self._chance
+        rig.disk.commit_s = chance.choice([0, 0.002, 0.002, 0.3])
+        to_instant_s = -(rig.wall() - self._began["steady-0"].anchor_ms) % 1000 / 1000
+        near_s = chance.choice([-0.004, -0.001, 0, 0.001, 0.003, chance.random()])
+        await trio.sleep(max(0, chance.randrange(4) + to_instant_s + near_s))
+        fault = chance.choice(_FAULTS)
+        self.faults[fault.__name__.strip("_")] += 1
+        with suppress(Unavailable):
+            await fault(self)
+        while rig.exited.is_set():
+            await self._boot()
+
+    async def _edit(self):
+        name, rig = self._chance.choice(EDITED), self._rig
+        if (cursor := rig.store.cursors([name]).get(name)) and name in self._schedules:
+            # Just ahead of its own next instant, so that what it has armed rings during the commit.
+            next_ms = series_of(self._schedules[name], cursor).after(int(rig.wall()) + 1)
+            await trio.sleep(min(7, max(0, (next_ms - 1 - rig.wall()) / 1000)))
+        old = self._schedules.pop(name, None)
+        new = self._chance.choice(
+            [None, self._draw(name), replace(self._draw(name), enabled=False)]
+        )
+        if new is not None:
+            self._schedules[name] = new
+            if not new.enabled:
+                self._retired.append((new.job.runner, 0))
+        await rig.tree.edit([new] if new else [], [] if new else [name])
+        await trio.sleep(0.0001)  # what was launched before the answer reaches its worker
+        if old is not None and rig.tree.engine is not None:
+            self._retired.append((old.job.runner, len(rig.attempts())))
+
+    async def _process_crash(self):
+        await self._rig.crash()
+        self._rig.wall.step(self._chance.choice([0, 0, 5, 400]))
+
+    async def _stop(self):
+        await self._rig.stop(drain_s=self._chance.choice([0, 2]))
+
+    async def _actor_crash(self):
+        self._fail(RuntimeError("a bug"), written=self._chance.random() < 0.5)
+
+    async def _failed_fsync(self):
+        self._fail(StoreError("I/O error"), written=True)
+
+    async def _lost_write(self):
+        self._fail(StoreError("the power went"), written=False)
+
+    def _fail(self, error, written):
+        self._rig.disk.fail(error, after=self._chance.randrange(3), written=written)
+
+    async def _clock_step(self):
+        self._rig.wall.step(self._chance.choice([-20, -1.5, -0.01, 0.5, 3]))
+
+    async def _suspend(self):
+        self._rig.wall.step(self._chance.choice([10, 45, 200]))
+
+    async def _job_failure(self):
+        self._rig.workers.ends[self._chance.choice(list(self._schedules))].append("failed")
+
+    async def calm_down(self):
+        rig = self._rig
+        rig.disk.faults.clear()
+        rig.disk.commit_s = 0.002
+        await trio.sleep(1)
+        if rig.exited.is_set():
+            await self._boot()
+        rig.workers.takes_s.clear()
+        await trio.sleep(CALM_S)
+        await rig.stop()
+
+    def audit(self):
+        rig, attempts = self._rig, self._rig.attempts()
+        for runner, since in self._retired:
+            retried = {a.launch.ticket for a in attempts[:since]}
+            for attempt in attempts[since:]:
+                if attempt.launch.job.runner == runner and attempt.launch.ticket not in retried:
+                    yield "an old or disabled definition fired", attempt.launch
+        yield from (("left running", r) for r in rig.records() if r.state == "running")
+        yield from (("decided early", r) for r in rig.records() if r.observed_ms < r.scheduled_ms)
+        for name, schedule in self._steady.items():
+            yield from self._audit_schedule(name, schedule)
+
+    def _audit_schedule(self, name, schedule):
+        rig, began = self._rig, self._began[name]
+        records, ended = rig.records(name), rig.store.cursors([name])[name]
+        instants = series_of(schedule, began)
+        if sum(r.count or 1 for r in records) != instants.count(began.floor_ms, ended.floor_ms):
+            yield "an occurrence is unaccounted for", name
+        if len({record.scheduled_ms for record in records}) != len(records):
+            yield "an occurrence has two records", name
+        if (next_ms := instants.after(ended.floor_ms)) and next_ms < rig.wall() - 15_000:
+            yield "work did not resume", name
+        tickets = {attempt.launch.ticket: attempt for attempt in rig.attempts(name)}
+        for record in records:
+            attempt = tickets.get(record.ticket)
+            if record.state == "completed" and not (
+                attempt and attempt.result.state == "completed"
+            ):
+                yield "recorded as completed, but it was not", record
+            if attempt and parse_instant(attempt.launch.scheduled_for) != record.scheduled_ms:
+                yield "ran for another instant", record
+
+
+_FAULTS = (
+    *[_World._edit] * 5,
+    *[_World._process_crash] * 2,
+    _World._stop,
+    _World._actor_crash,
+    _World._failed_fsync,
+    _World._lost_write,
+    _World._clock_step,
+    _World._suspend,
+    _World._job_failure,
+)
