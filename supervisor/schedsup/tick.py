@@ -33,10 +33,10 @@ def _clock(held_ms: int | None) -> WallClock:
 
 def tick(project: Project, held_ms: int | None, sink: Sink) -> bool:
     """False if the work was left to another process, which owns the state."""
-    return trio.run(_tick, project, _embedded(project.load()), held_ms, sink)
+    return trio.run(_tick, project, require_embedded(project.load()), held_ms, sink)
 
 
-def _embedded(config: Config) -> Config:
+def require_embedded(config: Config) -> Config:
     if config.server.database_url is not None:
         message = "tick is for a state folder. With database_url, use `schedsup run`"
         raise RequestError(message, code="state_is_shared")
@@ -79,6 +79,6 @@ def dry_run(project: Project, held_ms: int | None) -> list[RecordView]:
     """What a tick would decide at once. It takes no lock, and writes nothing."""
     catalog = read_catalog(project)
     snapshot = FileReading(project.journal_path).read_now(lambda reader: reader.snapshot())
-    schedules, limits = list(catalog.schedules.values()), _embedded(catalog.config).limits
+    schedules, limits = list(catalog.schedules.values()), require_embedded(catalog.config).limits
     now_ms = int(_clock(held_ms)())
     return [view(r) for r in rehearse(snapshot, schedules, limits, _stance(held_ms), now_ms)]

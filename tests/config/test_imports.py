@@ -85,8 +85,8 @@ def test_counts_may_be_raised_but_sizes_only_lowered(load, refusal):
 
 def test_the_server_is_set_by_the_file_or_the_environment(load, tmp_path):
     text = '[server]\nlisten = ":80"\ntoken_file = "token"'
-    assert load("").server == Server(None, None)
-    assert load(text).server == Server(("127.0.0.1", 80), tmp_path / "token")
+    assert load("").server == Server()
+    assert load(text).server == Server(listen=("127.0.0.1", 80), token_file=tmp_path / "token")
     assert load(text, SCHEDSUP_LISTEN="[::1]:0").server.listen == ("::1", 0)
 
 

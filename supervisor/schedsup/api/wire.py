@@ -9,6 +9,7 @@ from msgspec import Struct
 from schedsup.contract.resource import Resource
 from schedsup.errors import RequestError, SchedsupError, StoreError, Unavailable
 from schedsup.views import RecordView, ScheduleView, SessionView, WakeView
+from schedsup_actors.errors import Outage
 
 T = TypeVar("T")
 
@@ -116,7 +117,9 @@ def to_wire(error: SchedsupError) -> tuple[int, Problem]:
         status = 503 if isinstance(error, Unavailable | StoreError) else 500
     retryable = status in (408, 429, 503) and not isinstance(error, StoreError)
     code = _PRECONDITION_FAILED if error.code == "revision_conflict" else error.code
-    return status, Problem(code, str(error), retryable)
+    # Its reason names the database's host, and some routes need no bearer. The log has it.
+    message = "the database cannot be reached" if isinstance(error, Outage) else str(error)
+    return status, Problem(code, message, retryable)
 
 
 def from_wire(status: int, problem: Problem) -> SchedsupError:

@@ -26,9 +26,13 @@ def install_tick(
     The entry keeps today's PATH and TZ. Install again to bring them up to date.
     """
     from schedsup import host
+    from schedsup.connect import config_if_shared
     from schedsup.project import Project
+    from schedsup.tick import require_embedded
 
     project = Project.locate(config, state_dir).require_config()
+    if shared := config_if_shared(project):
+        require_embedded(shared)
     scheduler = scheduler or host.native_scheduler()
     installer, tick = host.INSTALLERS[scheduler], host.tick_of(project)
     if only_print:
