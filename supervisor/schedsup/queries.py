@@ -76,6 +76,8 @@ def _schedule(
         max_delay_ms=schedule.rules.max_delay_ms,
         retries=schedule.rules.retries,
         timeout_ms=schedule.job.timeout_ms,
+        unseen=cursor is None,
+        first_run_due=(cursor or edits.first_cursor(schedule, now_ms)).extra_ms is not None,
         paused=cursor is not None and cursor.paused,
         next_at=None if upcoming_ms is None else format_instant(upcoming_ms),
         last=view(last) if last else None,

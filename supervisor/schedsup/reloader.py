@@ -21,6 +21,8 @@ from schedsup_actors.clock import WallClock
 from schedsup_actors.definitions import Schedule
 from schedsup_actors.log import Log
 
+_REJECTED = "the changed config was rejected, and the last good one is in force: see the log"
+
 
 class Reloader:
     def __init__(
@@ -66,6 +68,7 @@ class Reloader:
                 imports = await self.plan_imports(new) if self._tree.engine else []
             except (ConfigError, SchedsupError) as error:
                 self._log.error("config.rejected", error=str(error))
+                self._catalog.rejection = [_REJECTED]
                 raise
             await self._apply(old, new, changed, removed)
             await self.store_imports(imports)

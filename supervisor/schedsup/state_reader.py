@@ -74,7 +74,7 @@ class StateReader:
                 queued=queued,
                 next_wake_at=None if wake_ms is None else format_instant(wake_ms),
                 open=[view(record) for record in reader.open_records(limit=MAX_OPEN_SHOWN)],
-                problems=[*catalog.problems, *queries.problems(reader, now_ms)],
+                problems=[*catalog.rejection, *catalog.problems, *queries.problems(reader, now_ms)],
                 replicas=queries.replicas(members),
             )
 
@@ -122,6 +122,8 @@ class StateReader:
         self, name: str | None = None, limit: int = 50, before: str | None = None
     ) -> list[RecordView]:
         before_id = None if before is None else record_id(before)
+        if before is not None and before_id is None:
+            raise RequestError("`before` takes the ID of a record", code="invalid_query")
 
         def query(reader: Reader) -> list[RecordView]:
             records = reader.history(name, limit, before_id)
@@ -141,7 +143,9 @@ class StateReader:
     async def output(self, ticket: str, offset: int = 0) -> OutputChunk:
         def query(reader: Reader) -> OutputChunk:
             if (record := queries.by_ticket(reader, ticket)) is None:
-                raise RequestError(f"there is no run {ticket!r}", code="run_not_found")
+                raise RequestError(
+                    f"there is no run with the ticket or ID {ticket!r}", code="run_not_found"
+                )
             if record.ticket is None:
                 return OutputChunk(b"", offset, not record.is_open, record.private)
             data, end = reader.output(record.ticket, offset)

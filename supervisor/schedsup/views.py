@@ -46,6 +46,8 @@ class ScheduleView(Struct, frozen=True, omit_defaults=True, gc=False):
     max_delay_ms: int
     retries: int
     timeout_ms: int | None = None
+    unseen: bool = False  # no supervisor or tick has taken it up yet
+    first_run_due: bool = False  # it runs as soon as one does
     paused: bool = False  # a `schedule disable` stands
     next_at: str | None = None  # absent if it has none, or if that depends on when it is first seen
     last: RecordView | None = None

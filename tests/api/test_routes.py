@@ -53,6 +53,10 @@ def test_a_bad_page_size_is_refused(api, query):
     assert api.refusal("GET", f"/v1/timetable?{query}") == (400, "invalid_query")
 
 
+def test_a_page_marker_that_is_no_record_is_refused(api):
+    assert api.refusal("GET", "/v1/runs?before=zz") == (400, "invalid_query")
+
+
 def test_the_overview_routes_describe_the_supervisor(api):
     status = api.data("GET", "/v1/status")
     assert (status["supervisor"], status["pid"]) == ("running", api.process.pid)

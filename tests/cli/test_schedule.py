@@ -123,3 +123,17 @@ def test_the_shell_completes_names(live):
     words = {"COMP_WORDS": "schedsup schedule run ye", "COMP_CWORD": "3"}
     completed = live.cli(env=words | {"_SCHEDSUP_COMPLETE": "bash_complete"})
     assert completed.stdout == "plain,yearly\n"
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"when": "every 1h"}, "Next      at the next tick or start\n"),
+        ({"when": "every 1h", "first_run": "next"}, "one period after the next tick or start"),
+        ({"when": "@daily", "prompt": "words"}, "at the next tick or start, and then 20"),
+        ({"when": "at 2020-01-01 00:00"}, "its time has passed"),
+    ],
+)
+def test_the_next_run_of_a_new_schedule_is_told_truly(live, keys, words):
+    live.configure({"name": "new", "command": "cat", **keys})
+    assert words in live.cli("schedule", "show", "new").stdout

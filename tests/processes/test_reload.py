@@ -9,13 +9,15 @@ def test_a_config_replaced_by_rename_is_reloaded_and_a_bad_one_is_not(live):
     supervisor = live.run(JOB)
     live.write(live.config.name, "[[entries]\n")
     supervisor.expect("config.rejected")
-    assert live.json("status")["schedules"] == 1
+    status = live.json("status")
+    assert (status["schedules"], "rejected" in status["problems"][0]) == (1, True)
 
     live.configure(JOB, once("other", command="true"), limits={"max_running": 7})
     reloaded = supervisor.expect("config.reloaded", added=1, changed=0, removed=0)
     assert reloaded["needs_restart"] == ["limits"]
     assert live.ended("other")["state"] == "completed"
     assert len(supervisor.events("config.rejected")) == 1
+    assert live.json("status")["problems"] == []
 
 
 def test_a_configmaps_swap_of_symlinks_is_reloaded(live):

@@ -8,6 +8,7 @@ from schedsup.cli.times import local_and_utc, now_ms, span, viewer_zone
 from schedsup.views import ScheduleView, StatusView
 from schedsup_actors.timing import format_duration, parse_instant
 
+_AT_ONCE = "at the next tick or start"
 _COLUMNS = (
     Column("SCHEDULE"),
     Column("NEXT"),
@@ -64,7 +65,9 @@ def print_schedules(schedules: Sequence[ScheduleView]) -> None:
 
 def _row(schedule: ScheduleView) -> tuple[Cell, ...]:
     upcoming: tuple[Cell, Cell] = (Styled("-" if schedule.enabled else "disabled", "dim"), "")
-    if schedule.next_at:
+    if schedule.first_run_due:
+        upcoming = (_AT_ONCE, "")
+    elif schedule.next_at:
         upcoming = local_and_utc(parse_instant(schedule.next_at), schedule.timezone)
     last = result(schedule.last) if schedule.last else ""
     source = "" if schedule.source == "config" else f" [{schedule.source}]"
@@ -73,9 +76,16 @@ def _row(schedule: ScheduleView) -> tuple[Cell, ...]:
 
 
 def _upcoming(schedule: ScheduleView) -> str:
-    if schedule.next_at:
-        return moment(schedule.next_at, schedule.timezone)
-    return "none is planned" if schedule.enabled else "none: it is disabled"
+    later = schedule.next_at and moment(schedule.next_at, schedule.timezone)
+    if not schedule.enabled:
+        return "none: it is disabled"
+    if schedule.first_run_due:
+        return _AT_ONCE + (f", and then {later}" if later else "")
+    if schedule.unseen and schedule.when.startswith("every"):
+        return f"one period after {_AT_ONCE.removeprefix('at ')}"
+    return later or (
+        "none: its time has passed" if schedule.when[:3] == "at " else "none is planned"
+    )
 
 
 def say_next(schedule: ScheduleView) -> None:
@@ -94,7 +104,7 @@ def print_schedule(schedule: ScheduleView, revision: int | None) -> None:
         "Next": _upcoming(schedule),
         "Last": last and f"{result(last).text}, due {when}",
         "Session": schedule.session,
-        "Runs": f"a prompt to {schedule.runner}, {schedule.mode}"
+        "Runs": f"a prompt to its {schedule.runner}, {schedule.mode}"
         if schedule.has_prompt
         else schedule.runner,
         "Overlap": schedule.overlap,

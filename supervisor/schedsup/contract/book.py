@@ -179,8 +179,9 @@ def _resource(definition: Definition, created_at: str) -> Resource:
 
 def _check_revision(expected: object, revision: int) -> None:
     if expected != revision or isinstance(expected, bool):
-        fault = "is missing" if expected is None else "does not match"
-        message = f"the expected revision {fault}: read the schedule again, then repeat the edit"
+        message = "the expected revision does not match: read the schedule, then repeat the edit"
+        if expected is None:
+            message = "no revision is given: If-Match takes a GET's ETag exactly, quotes included"
         raise RequestError(message, code="revision_conflict")
 
 
