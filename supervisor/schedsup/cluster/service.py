@@ -56,6 +56,16 @@ class ReplicaService(LocalService):
         arguments = msgpack.decode(letter.arguments, type=tuple[*kinds])  # type: ignore[valid-type]
         return await self._here(letter.name, letter.method, *arguments)
 
+    async def history(
+        self, name: str | None = None, limit: int = 50, before: str | None = None
+    ) -> list[RecordView]:
+        await self._refresh()  # a name that has no records yet may be another replica's new one
+        return await super().history(name, limit, before)
+
+    async def run(self, reference: str) -> RecordView:
+        await self._refresh()
+        return await super().run(reference)
+
     async def control(self, name: str, control: Control) -> ScheduleView:
         await self._refresh()
         if self._catalog().get(name).origin == "resource" and control != "reset":
@@ -69,6 +79,7 @@ class ReplicaService(LocalService):
         )
 
     async def cancel(self, reference: str) -> RecordView:
+        await self._refresh()
         record = await self._read(lambda r: queries.find_open(r, reference, self._is_defined))
         if not record.is_open:
             raise RequestError("that run has already ended", code="run_ended")
