@@ -1,4 +1,7 @@
-"""Has the product make a state for test_formats.py. Usage: python tests/formats/make.py NUMBER"""
+"""Has the product make a state for test_formats.py.
+
+Usage: python tests/formats/make.py NUMBER URL, where the URL is of an empty PostgreSQL database.
+"""
 
 import json
 import os
@@ -38,7 +41,7 @@ ASK = "echo later words | schedsup schedule self again --when 'at 2025-03-01 11:
 RESOURCE = {"scheduleId": "stored", "sessionRef": "main", "cron": "0 11 * * *", "prompt": "words"}
 
 
-def main(target):
+def main(target, url):
     from schedsup import FileScheduleStore
 
     def schedsup(*arguments):
@@ -54,9 +57,14 @@ def main(target):
         history = json.loads(schedsup("history", "--json"))
         passing = shutil.ignore_patterns("*.lock", "*.swept", ".gitignore", "token", "claim")
         shutil.copytree(folder / ".schedsup", target / "state", ignore=passing)
+        environment["SCHEDSUP_DATABASE_URL"] = url
+        schedsup("state", "copy")
+    dump = subprocess.check_output(["pg_dump", "--inserts", "--no-owner", url], text=True)
+    lines = (line for line in dump.splitlines(True) if line.strip() and line[0] not in "-\\")
+    (target / "postgres.sql").write_text("".join(lines))
     (target / "schedules.toml").write_text(CONFIG)
     (target / "history.json").write_text(json.dumps(history, indent=1) + "\n")
 
 
 if __name__ == "__main__":
-    main(Path(__file__).parent / sys.argv[1])
+    main(Path(__file__).parent / sys.argv[1], sys.argv[2])

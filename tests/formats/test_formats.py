@@ -1,7 +1,7 @@
 """What a release has stored opens, whole, in every later one.
 
 Each folder here is a state that the product made, with what it then said of it. Never edit one:
-for a new format, add a folder with `python tests/formats/make.py NUMBER`.
+for a new format, add a folder with make.py.
 """
 
 import json
@@ -36,4 +36,20 @@ def test_a_stored_state_opens_whole_and_goes_on(live, number):
     new = {r["schedule"]: r.get("state") or r["reason"] for r in kept.values() if r not in said}
     assert new == {"self:asks:again": "completed", "stored": "completed", "thrifty": "budget"}
     assert live.cli("logs", "self:asks:again").stdout == "later words\n"
+    assert live.json("schedule", "show", "paused")["paused"]
+
+
+@pytest.mark.parametrize("number", FORMATS)
+def test_a_stored_database_opens_whole_and_goes_on(live, database_url, number):
+    with pytest.importorskip("psycopg").connect(database_url) as db:
+        db.execute((HERE / number / "postgres.sql").read_bytes())
+    shutil.copy(HERE / number / "schedules.toml", live.config)
+    said = json.loads((HERE / number / "history.json").read_text())
+    live.environment["SCHEDSUP_DATABASE_URL"] = database_url
+
+    kept = {record["id"]: record for record in live.json("history")}
+    assert all(record.items() <= kept[record["id"]].items() for record in said)
+    assert live.cli("logs", said[-1]["ticket"]).stdout == "first words\n"
+    assert live.json("schedule", "show", "stored")["cron"] == "0 11 * * *"
+    live.start().expect("run.finished", schedule="self:asks:again", state="completed")
     assert live.json("schedule", "show", "paused")["paused"]
