@@ -82,12 +82,10 @@ def _best(
     return {name: min(map(p99_ms, each)) for name, each in contenders.items() if each[0].installed}
 
 
-def uniform(
-    kind: Kind, count: int, contenders: dict[str, tuple[Peer, ...]], head: Callable[[], str] = str
-) -> Figures:
+def uniform(kind: Kind, count: int, contenders: dict[str, tuple[Peer, ...]]) -> Figures:
     def ours(lead_s: float) -> float:
         keys = {"when": f"every {math.ceil(lead_s)}s", "first_run": "next"}
-        return _ours([harness.job(kind, number) | keys for number in range(count)], head())
+        return _ours([harness.job(kind, number) | keys for number in range(count)])
 
     def theirs(number: int, due_s: int) -> Entry:
         return harness.job(kind, number) | {"every_s": 3600, "due_s": due_s}
@@ -103,7 +101,9 @@ def _cron(number: int, due_s: int, mixed: bool) -> Entry:
     return harness.job("function", number) | {"when": when, "timezone": zone}
 
 
-def cron(*, mixed: bool) -> Figures:
+def cron(
+    contenders: dict[str, tuple[Peer, ...]], head: Callable[[], str] = str, *, mixed: bool
+) -> Figures:
     """If mixed, a tenth has jitter, and a tenth shares sessions in pairs, so that some wait."""
 
     def ours(lead_s: float) -> float:
@@ -111,7 +111,7 @@ def cron(*, mixed: bool) -> Figures:
         time.sleep(max(0, due_s - time.time() - lead_s))
         entries = [_cron(number, due_s, mixed) for number in range(MIXED)]
         if not mixed:
-            return _ours(entries)
+            return _ours(entries, head())
         for entry in entries[9::10]:
             entry["jitter"] = f"{MIXED_JITTER_MS}ms"
         for place, entry in enumerate(entries[::10]):
@@ -123,9 +123,9 @@ def cron(*, mixed: bool) -> Figures:
         return _cron(number, due_s, mixed) | {"due_s": due_s}
 
     if time.time() % 60 < 40:  # the peers have their turn while the minute runs out
-        others = _best(IN_MEMORY, theirs, MIXED)
+        others = _best(contenders, theirs, MIXED)
         return {"schedsup": with_lead(ours, 4)} | others
-    return {"schedsup": with_lead(ours, 4)} | _best(IN_MEMORY, theirs, MIXED)
+    return {"schedsup": with_lead(ours, 4)} | _best(contenders, theirs, MIXED)
 
 
 def _functions(count: int) -> Row:
@@ -151,7 +151,8 @@ def _command_lines(how: str, figures: Figures) -> Iterator[Line]:
 def _cron_row(what: str, *, mixed: bool) -> Row:
     work = f"{MIXED:,} functions {what}, p99"
     return Row(
-        partial(cron, mixed=mixed), lambda figures: [ahead(work, figures, IN_MEMORY, "ms", 10)]
+        partial(cron, IN_MEMORY, mixed=mixed),
+        lambda figures: [ahead(work, figures, IN_MEMORY, "ms", 10)],
     )
 
 

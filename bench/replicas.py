@@ -17,7 +17,6 @@ import peers
 from harness import Invalid
 from report import Figures, Line, Row, ahead, show, under
 
-BURST = 10_000
 PROBES = 300
 MANY = 100_000
 DBOS = "DBOS on the same server"
@@ -53,7 +52,7 @@ def _head(url: str) -> str:
 def _burst() -> Figures:
     with _databases() as create:
         dbos = peers.DBOS._replace(argv=("dbos", create()), loads_per_s=250)
-        return burst.uniform("function", BURST, {DBOS: (dbos,)}, lambda: _head(create()))
+        return burst.cron({DBOS: (dbos,)}, lambda: _head(create()), mixed=False)
 
 
 def _failover() -> Figures:
@@ -115,7 +114,7 @@ def _cost_lines(figures: Figures) -> Iterator[Line]:
     yield Line("In PostgreSQL: a schedule; a record; the WAL of a run", "; ".join(sizes))
 
 
-_BURST_WORK = f"{BURST:,} functions due at once on PostgreSQL, one replica, p99"
+_BURST_WORK = f"{burst.MIXED:,} functions due at once on PostgreSQL, one replica, p99"
 _FAILOVER_WORK = "A killed replica's idle schedules have all run elsewhere"
 ROWS = {
     "postgres": Row(_burst, lambda figures: [ahead(_BURST_WORK, figures, [DBOS], "ms", 5)]),
