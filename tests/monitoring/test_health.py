@@ -94,6 +94,13 @@ def test_the_command_succeeds_only_while_a_supervisor_is_healthy(live, listening
     assert not json.loads(live.cli("health", "--json", "--url", port.url, code=1).stdout)["healthy"]
 
 
+@pytest.mark.parametrize("command", [["health"], ["status", "--token-file", "bearer"]])
+def test_a_malformed_url_is_bad_usage(live, command):
+    bearer = live.write("bearer", "b" * 40)
+    command = [bearer if word == "bearer" else word for word in command]
+    assert "http://HOST:PORT" in live.cli(*command, "--url", "NOT-A-URL", code=2).stderr
+
+
 def test_a_supervisor_that_drains_is_healthy_and_not_ready(live, listening):
     supervisor, port = listening(once("slow", command="sleep 600"))
     supervisor.expect("run.started")

@@ -22,7 +22,7 @@ from schedsup.cli.state import state
 from schedsup.cli.status import status
 from schedsup.cli.tick import tick
 from schedsup.cli.wakes import mcp
-from schedsup.errors import SchedsupError, one_error
+from schedsup.errors import RequestError, SchedsupError, one_error
 
 __all__ = ["main"]
 
@@ -55,9 +55,12 @@ def _report(error: BaseException) -> int | None:
         case ConfigError():
             say(str(error), err=True)
             return MISUSED
-        case TimingError() | SchedsupError() | OSError():
+        case TimingError() | RequestError(code="invalid_url"):
             say(f"Error: {error}", err=True)
-            return MISUSED if isinstance(error, TimingError) else FAILED
+            return MISUSED
+        case SchedsupError() | OSError():
+            say(f"Error: {error}", err=True)
+            return FAILED
     return None
 
 
