@@ -171,6 +171,12 @@ def test_a_config_does_not_show_its_secrets(load):
     assert MARK not in repr(load(text, K=MARK))
 
 
+def test_a_config_does_not_show_its_database_url(load):
+    config = load(f'[server]\ndatabase_url = "postgresql://u:{MARK}@127.0.0.1/db"')
+    assert MARK in config.server.database_url.text
+    assert MARK not in repr(config)
+
+
 def test_a_bad_line_of_an_env_file_is_named_by_its_number(entry, refusal, tmp_path):
     (tmp_path / ".env").write_text(f"A=1\n\nB '{MARK}\n")
     error = str(refusal(entry, 'command = "true"\nenv_file = ".env"'))
