@@ -91,7 +91,7 @@ class Admission:
 
     async def _receive(self) -> list[Inbound]:
         messages = list(pending(self._inbox))
-        deadline_s = self._gate.next_turn_s
+        deadline_s = self._gate.pacer.next_turn_s
         if messages or deadline_s <= trio.current_time():
             await trio.lowlevel.checkpoint()
         else:
@@ -159,7 +159,7 @@ class Admission:
         for watch in watches:
             if watch.until == "armed" and watch.generation >= 0:
                 watch.reply.give(None)
-            elif watch.until == "idle" and not gate.is_idle:
+            elif watch.until == "idle" and not gate.pacer.is_idle:
                 self._watches.append(watch._replace(generation=-1))
             elif watch.generation == gate.roster.generation or gate.running.stopping:
                 watch.reply.give(None)

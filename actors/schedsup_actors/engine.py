@@ -50,9 +50,8 @@ class World(Struct, frozen=True):
     wall: WallClock = system_clock
     offload: Offload = trio.to_thread.run_sync
     capacity: int = 256  # of each channel
-    on_kept: Callable[[Sequence[Item]], None] = lambda _: (
-        None
-    )  # told of items once they are durable
+    # Told of items once they are durable.
+    on_kept: Callable[[Sequence[Item]], None] = lambda _: None
 
 
 class Engine:

@@ -47,7 +47,7 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
     attempts: int | None = None
     pid: int | None = None  # with pid_ms, its start time: lets recovery find the process
     pid_ms: int | None = None
-    private: bool = False  # the run had a prompt
+    private: bool = False  # the run had a prompt, which its output may quote
     narrowed: Narrowing | None = None  # what a manual run was limited to
     conversation: Conversation | None = None
     cost_usd: float | None = None
@@ -80,11 +80,12 @@ _MARKS = {
     "completed": Mark.FINE.value,
     "skipped": Mark.MISSED.value,
 }
+_FAILED = Mark.FAILED.value
 _ASKED_FOR = ("precheck", "coalesced", "cancelled", "disabled", "removed", "rescheduled")
 
 
 def mark_of(record: Record) -> int:
-    mark = _MARKS.get(record.state or record.disposition, -2)
+    mark = _MARKS.get(record.state or record.disposition, _FAILED)
     return 0 if mark < 0 and (record.reason or record.error_code) in _ASKED_FOR else mark
 
 

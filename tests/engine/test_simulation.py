@@ -4,7 +4,7 @@ import pytest
 
 from schedsup_actors.admission import Admission
 from schedsup_actors.messages import Orders
-from schedsup_actors.policy.gate import Gate
+from schedsup_actors.policy.pacer import Pacer
 from schedsup_actors.policy.running import Running
 from schedsup_actors.policy.runs import Phase
 from simulation import BrokenPromise, simulate
@@ -33,7 +33,7 @@ def launch_before_fsync(patch):
 
 
 def no_generation_check(patch):
-    patch.setattr(Gate, "_is_current", lambda self, arm: arm.name in self.roster.generations)
+    patch.setattr(Pacer, "_is_current", lambda self, arm: arm.name in self._roster.generations)
 
 
 def lane_freed_early(patch):

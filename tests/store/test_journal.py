@@ -107,12 +107,12 @@ def test_sweeps_go_round_in_slices_and_spare_what_is_open(store, journal, commit
     written = batch("b" + "a" * (2 * SWEEP_ROWS))
     written.records[1] = replace(written.records[1], state="running")
     commit(written)
-    journal.sweep(0, 2)
+    journal.sweep(0, 2, now_ms=0)
     assert len(journal.history(None, 9999)) == SWEEP_ROWS + 3
     for _ in range(2):
-        journal.sweep(0, 2)
+        journal.sweep(0, 2, now_ms=0)
     assert ids(journal.history(None, 9)) == [2 * SWEEP_ROWS + 1, 2 * SWEEP_ROWS, 2, 1]
-    journal.sweep(9999, 2)
+    journal.sweep(9999, 2, now_ms=0)
     assert ids(journal.history(None, 9)) == [2]
     assert store.start("next").next_id == 2 * SWEEP_ROWS + 2
 
@@ -121,7 +121,7 @@ def test_only_an_absent_cursor_goes_with_its_history(journal, commit):
     written = batch("abc")
     written.cursors[1:] = [replace(cursor, absent_ms=1) for cursor in written.cursors[1:]]
     commit(written)
-    journal.sweep(3, 9)
+    journal.sweep(3, 9, now_ms=0)
     assert set(journal.cursors()) == {"a", "c"}
 
 

@@ -1,7 +1,5 @@
 """Admission as a state machine: messages and the time go in, a turn's effects come out."""
 
-import math
-from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
@@ -12,7 +10,6 @@ from schedsup_actors.errors import RequestError, unknown_schedule
 from schedsup_actors.jobs import Narrowing
 from schedsup_actors.messages import (
     Adopt,
-    Arm,
     Cancel,
     Define,
     Due,
@@ -32,22 +29,13 @@ from schedsup_actors.policy.aftermath import Aftermath
 from schedsup_actors.policy.budgets import Budgets
 from schedsup_actors.policy.conversations import Conversations
 from schedsup_actors.policy.lanes import Lanes
-from schedsup_actors.policy.lead import MAX_LEAD_MS
 from schedsup_actors.policy.ledger import Ledger, Turn
-from schedsup_actors.policy.overlap import Verdict
+from schedsup_actors.policy.pacer import Pacer
 from schedsup_actors.policy.roster import Roster
 from schedsup_actors.policy.running import Running
 from schedsup_actors.policy.stance import Stance
 from schedsup_actors.records import Item, Record, Snapshot
 from schedsup_actors.wire import Finished, Output, Returned, Started
-
-# Decisions in one commit: the first runs of a burst start while the rest are written.
-SLICE = 500
-# While runs end this often, a burst waits undecided for room instead of being written twice.
-FLOWING_S = 0.05
-MAX_UNDECIDED_MS = 5000
-
-_MISSED = Verdict("skipped", "missed")
 
 
 class Gate:
@@ -67,10 +55,11 @@ class Gate:
         self.lanes.only = None if stance.timers else set()
         self.roster = Roster(self.ledger, self.lanes, self._schedules, stance)
         self._aftermath = Aftermath(self.ledger, self.roster, self._schedules)
-        self.undecided: deque[Arm] = deque()
+        self.pacer = Pacer(
+            self.ledger, self.running, self.lanes, self.roster, self._schedules, stance.source
+        )
         self._limits = limits
         self._stance = stance
-        self._flowed_s = -math.inf
         self._on_report: dict[type, Callable[[Any], None]] = {
             Started: self.running.on_started,
             Output: self.running.on_output,
@@ -80,6 +69,12 @@ class Gate:
 
     def set_time(self, now_ms: int, monotonic_s: float) -> None:
         self.ledger.now_ms, self.ledger.monotonic_s = now_ms, monotonic_s
+
+    def advance(self) -> None:
+        """Do one slice of what has become possible."""
+        self.running.ring()
+        self._aftermath.follow()  # a pause comes before the schedule's next start
+        self.pacer.advance()
 
     def take(self) -> Turn:
         self._aftermath.follow()
@@ -122,38 +117,42 @@ class Gate:
 
     def on_due(self, message: Due) -> None:
         if self._stance.timers:
-            self.undecided.extend(message.arms)
+            self.pacer.undecided.extend(message.arms)
 
     def on_reports(self, message: Reports) -> None:
         handlers = self._on_report
         for report in message.reports:
             handlers[type(report)](report)
 
-    def on_request(self, request: Instruction) -> object:  # noqa: C901
+    def on_request(self, request: Instruction) -> object:
         """Raises RequestError, having changed nothing."""
         match request:
-            case Define():
-                self._define(request)
-            case Adopt():
-                self._adopt(request)
-            case Release():
-                self._aftermath.follow()
-                return handover.release(request, self.roster, self.running)
-            case Keep(items):
-                self._keep(items)
             case Trigger(name, narrowed):
                 return self._trigger(name, narrowed)
             case Identify(token):
                 return self._identify(token.text)
-            case Reset(name):
-                self._reset(name)
-            case StartTimers():
-                self._start_timers()
             case Cancel(record_id):
                 return self._cancel(record_id)
             case Stop(runs):
                 return self._stop(cancel=runs == "cancel")
+            case Release():
+                self._aftermath.follow()
+                return handover.release(request, self.roster, self.running)
+        self._apply(request)
         return None
+
+    def _apply(self, edit: Define | Adopt | Keep | Reset | StartTimers) -> None:
+        match edit:
+            case Define():
+                self._define(edit)
+            case Adopt():
+                self._adopt(edit)
+            case Keep(items):
+                self._keep(items)
+            case Reset(name):
+                self._reset(name)
+            case StartTimers():
+                self._start_timers()
 
     def _define(self, edit: Define) -> None:
         for name in edit.removed:
@@ -227,97 +226,3 @@ class Gate:
         for run in runs if cancel else ():
             self.running.cancel(run, "shutdown")
         return [run.record for run in runs]
-
-    def advance(self) -> None:
-        """Do one slice of what has become possible."""
-        self.running.ring()
-        self._aftermath.follow()  # a pause comes before the schedule's next start
-        if self.running.stopping:
-            self.undecided.clear()  # their cursors have not moved: the next start finds them
-            return None
-        orders, freed = len(self.ledger.orders), bool(self.running.freed)
-        self.lanes.release(SLICE)
-        most = SLICE - (len(self.ledger.orders) - orders)
-        if freed or self.lanes.room > 0:
-            self._flowed_s = self.ledger.monotonic_s
-        if self._waits_for_room():
-            most = min(most, self.lanes.room)
-        undecided, now_ms = self.undecided, self.ledger.now_ms
-        for _ in range(min(most, len(undecided))):
-            if undecided[0].fire_ms > now_ms:
-                return self._decide_ahead(undecided[0].fire_ms)
-            if not self._start_at_once(arm := undecided.popleft()):
-                self._decide(arm)
-        return None
-
-    def _decide_ahead(self, instant_ms: int) -> None:
-        """Only what starts at once: a session that is busy now may be free by then."""
-        ledger, undecided, later = self.ledger, self.undecided, []
-        if ledger.orders:  # they would be held up with it
-            return
-        if instant_ms - ledger.now_ms > 2 * MAX_LEAD_MS:  # the clock has stepped back
-            while undecided and undecided[0].fire_ms == instant_ms:
-                if self._is_current(arm := undecided.popleft()):
-                    self.roster.wake(arm.name)
-            return
-        ledger.now_ms = ledger.not_before_ms = instant_ms
-        while undecided and undecided[0].fire_ms == instant_ms and self.lanes.room > 0:
-            if not self._start_at_once(arm := undecided.popleft()):
-                later.append(arm)
-        undecided.extendleft(reversed(later))
-
-    def _waits_for_room(self) -> bool:
-        return (
-            bool(self.undecided)
-            and not self.lanes.ready
-            and self.ledger.monotonic_s < self._flowed_s + FLOWING_S
-            and self.ledger.now_ms < self.undecided[0].fire_ms + MAX_UNDECIDED_MS
-        )
-
-    @property
-    def is_idle(self) -> bool:
-        """Nothing runs, and nothing is about to."""
-        starting = self.undecided or self.lanes.any_waiting
-        return not self.running.runs and (self.running.stopping or not starting)
-
-    @property
-    def next_turn_s(self) -> float:
-        """When to advance again if no message comes, on the monotonic clock."""
-        alarm_s, lanes = self.running.alarm_s, self.lanes
-        if self.running.stopping or not (self.undecided or lanes.ready):
-            return alarm_s
-        if lanes.room > 0 or (self.undecided and not self._waits_for_room()):
-            return -math.inf
-        return min(alarm_s, self._flowed_s + FLOWING_S) if self.undecided else alarm_s
-
-    def _is_current(self, arm: Arm) -> bool:
-        return self.roster.generations.get(arm.name) == arm.generation
-
-    def _start_at_once(self, arm: Arm) -> bool:
-        """The usual case: one occurrence of the series, on time, with its session free."""
-        if not (
-            arm.is_plain
-            and self._is_current(arm)
-            and self.ledger.now_ms < arm.stale_ms
-            and self.lanes.start_at_once(
-                self._schedules[arm.name], arm.floor_ms, self._stance.source
-            )
-        ):
-            return False
-        self.roster.wake(arm.name, arm.next_ms)
-        return True
-
-    def _decide(self, arm: Arm) -> None:
-        ledger, name, source = self.ledger, arm.name, self._stance.source
-        if not self._is_current(arm):
-            return
-        if ledger.now_ms >= arm.stale_ms:
-            self.roster.wake(name)
-            return
-        schedule = self._schedules[name]
-        if arm.dropped:
-            ledger.add(schedule, arm.dropped_ms, source, _MISSED, arm.dropped)
-        for instant_ms in arm.instants:
-            self.lanes.admit(schedule, instant_ms, source, arm.catching_up)
-        ledger.move(replace(ledger.cursors[name], floor_ms=arm.floor_ms, extra_ms=None))
-        self.roster.wake(name, arm.next_ms)

@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from schedsup_actors.definitions import Limits, Schedule
 from schedsup_actors.messages import Due
-from schedsup_actors.policy.gate import FLOWING_S, Gate
+from schedsup_actors.policy.gate import Gate
 from schedsup_actors.policy.missed import plan
+from schedsup_actors.policy.pacer import FLOWING_S
 from schedsup_actors.policy.stance import Stance
 from schedsup_actors.records import Record, Snapshot
 
@@ -24,7 +25,7 @@ def rehearse(
         gate.advance()
         turn = gate.take()
         records |= {record.id: record for record in turn.batch.records}
-        if not (turn.batch or turn.decided.wakes or gate.undecided):
+        if not (turn.batch or turn.decided.wakes or gate.pacer.undecided):
             return [replace(records[key], owner=None, state=None) for key in sorted(records)]
         wakes = turn.decided.wakes
         arms = (plan(w.schedule, w.cursor, w.generation, now_ms) for w in wakes if w.schedule)

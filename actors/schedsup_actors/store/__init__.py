@@ -17,7 +17,7 @@ class Store(Protocol):
     def commit(self, batch: Batch, fence: str) -> Collection[str]:
         """Write and fsync; or write nothing, and return the schedules that are another's now."""
 
-    def sweep(self, before_ms: int, keep: int, now_ms: int = 0) -> None:
+    def sweep(self, before_ms: int, keep: int, now_ms: int) -> None:
         """Look at the next `SWEEP_ROWS` records, and delete those past either limit.
 
         As many items go too, if they have expired.

@@ -125,7 +125,7 @@ class Seat:
                 if ticket in self._uploaded:
                     self._uploaded[ticket] = total
 
-    def sweep(self, before_ms: int, keep: int, now_ms: int = 0) -> None:
+    def sweep(self, before_ms: int, keep: int, now_ms: int) -> None:
         self._journal.sweep(before_ms, keep, now_ms)
 
     def beat(self, pulse: Pulse) -> bool:

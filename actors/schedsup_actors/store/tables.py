@@ -116,7 +116,7 @@ class Tables(ABC):
         records = sorted(self._select_among(_RECORD, sql, names), key=lambda record: record.id)
         return Snapshot(self.cursors(names), records, next_id, items)
 
-    def sweep(self, before_ms: int, keep: int, now_ms: int = 0) -> None:
+    def sweep(self, before_ms: int, keep: int, now_ms: int) -> None:
         with self.writing() as db:
             db.execute(_SWEEP_ITEMS, (now_ms, SWEEP_ROWS))
             [(after_id,)] = db.execute("SELECT swept_id FROM meta").fetchall()
