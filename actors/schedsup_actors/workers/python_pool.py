@@ -78,8 +78,8 @@ class PythonPool:
             if any(launch.id == order.id for launch in worker.batch):
                 self._put_back(worker, worker.withdraw())
                 # If it is still there, the worker has taken its token, and the runs before it
-                # have ended: their reports are on the way.
-                if worker.batch[-1].id == order.id and worker.aborted is None:
+                # have ended: their reports are on the way. Behind a spent run, none is left.
+                if worker.batch and worker.batch[-1].id == order.id and worker.aborted is None:
                     worker.aborted, worker.retired = order.id, True
                     self._crew.nursery.start_soon(
                         self._crew.end, worker.batch[-1].ticket, worker.process.pid
