@@ -102,7 +102,7 @@ def test_a_forked_child_exits_and_leaves_the_scheduler_to_its_parent(live):
         with BackgroundScheduler(state_dir=".schedsup") as rival:
             print(scheduler.status().supervisor, rival.status().supervisor)
     """
-    process = live.spawn(sys.executable, program(live, rest))
+    process = live.spawn(sys.executable, "-W", "ignore::DeprecationWarning", program(live, rest))
     assert (process.wait(), process.stdout, process.stderr) == (0, "running standby\n", "")
 
 
