@@ -44,7 +44,7 @@ def load(runner: Python) -> _Function:
 
 def _import(module: str) -> ModuleType:
     if not Path(module).is_absolute():
-        importlib.invalidate_caches()  # the file may be newer than this worker
+        sys.path_importer_cache.clear()  # the file may be newer than this worker
         return importlib.import_module(module)
     from importlib.machinery import SourceFileLoader
     from importlib.util import module_from_spec, spec_from_loader
