@@ -5,6 +5,7 @@ from enum import IntEnum
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from schedsup_actors.definitions import Origin
 from schedsup_actors.jobs import EndState, Narrowing
@@ -61,6 +62,11 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
     @property
     def is_open(self) -> bool:
         return self.state == "running" or self.disposition == "queued"
+
+
+def orphaned(run: Record) -> Record:
+    """The end of a run whose supervisor is gone."""
+    return replace(run, state="indeterminate", error_code="supervisor_lost")
 
 
 class Mark(IntEnum):

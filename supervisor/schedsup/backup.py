@@ -9,13 +9,11 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from schedsup.contract.files import ResourceFiles
 from schedsup.contract.privacy import open_private
 from schedsup.errors import RequestError, StoreError, Unavailable
 from schedsup.project import Project
-from schedsup_actors.records import Batch
+from schedsup_actors.records import Batch, orphaned
 from schedsup_actors.store.files import fsync_folder, make_private_folder, private_opener
 from schedsup_actors.store.sqlite import SqliteJournal
 from schedsup_actors.store.tables import write_batch
@@ -86,11 +84,7 @@ def _stamps(folder: Path) -> _Stamps:
 def _disown_runs(draft: Project) -> None:
     """A supervisor ends the processes of the runs that it finds open. These are the original's."""
     with closing(SqliteJournal.open(draft.journal_path)) as journal:
-        ended = [
-            replace(record, state="indeterminate", error_code="supervisor_lost")
-            for record in journal.open_records()
-            if record.state == "running"
-        ]
+        ended = [orphaned(run) for run in journal.open_records() if run.state == "running"]
         with journal.writing() as db:
             write_batch(db, Batch(ended, []))
 

@@ -4,6 +4,8 @@ from msgspec.structs import replace
 
 from rig import DAY, HOUR, entry
 from schedsup.tree import EDIT_SLICE
+from schedsup_actors.messages import Cancel
+from schedsup_actors.policy.stance import Stance
 
 EVERY_10S = entry("a", "every 10s")
 
@@ -190,3 +192,35 @@ async def test_a_removed_entry_is_new_only_once_its_history_is_gone(
     await trio.sleep(1)
     assert len(rig.ran()) == runs
     assert len(rig.records()) == 1
+
+
+@pytest.mark.parametrize(("absent_days", "runs"), [(29, 1), (31, 2)])
+async def test_a_supervisor_that_stays_up_forgets_a_removed_entry_as_soon(
+    autojump_clock, rig, absent_days, runs
+):
+    schedule = entry("a", "@yearly", first_run="now")
+    await rig.start(schedule)
+    await rig.until(1)
+    await rig.tree.edit([], ["a"])
+    rig.wall.step(absent_days * DAY)
+    await trio.sleep(65)
+    await rig.tree.edit([schedule])
+    await trio.sleep(1)
+    assert len(rig.ran()) == runs
+    assert len(rig.records()) == 1
+
+
+async def test_a_first_run_that_is_removed_before_any_timer_has_a_record(autojump_clock, rig):
+    await rig.start(entry("a", "@yearly", first_run="now"), stance=Stance(timers=False))
+    await rig.stop()
+    await rig.start()
+    assert rig.story() == [(0, "skipped removed")]
+
+
+async def test_what_waits_for_code_to_declare_it_can_be_cancelled(autojump_clock, rig, waiting):
+    await rig.tree.edit([in_code := replace(waiting, origin="code")])
+    await rig.restart(entry("other", "manual"))
+    await rig.tree.ask(Cancel(rig.records("a")[0].id))
+    await rig.tree.edit([in_code])
+    await rig.until(19)
+    assert rig.story("a") == [(10, "skipped cancelled")]

@@ -34,7 +34,7 @@ from schedsup_actors.policy.pacer import Pacer
 from schedsup_actors.policy.roster import Roster
 from schedsup_actors.policy.running import Running
 from schedsup_actors.policy.stance import Stance
-from schedsup_actors.records import Item, Record, Snapshot
+from schedsup_actors.records import Item, Record, Snapshot, orphaned
 from schedsup_actors.wire import Finished, Output, Returned, Started
 
 
@@ -107,13 +107,15 @@ class Gate:
     ) -> None:
         for record in open_records:
             if record.state == "running":
-                lost = replace(record, state="indeterminate", error_code="supervisor_lost")
-                self.ledger.write(lost, "run.finished")
+                self.ledger.write(orphaned(record), "run.finished")
             else:
                 self.roster.hold(record)
         self.roster.define(schedules, boot=boot)
-        give_up_ms = self.ledger.now_ms - self._limits.history_age_ms
-        self.roster.note_absences(absent, self._stance.complete, give_up_ms)
+        self.roster.note_absences(absent, self._stance.complete, self._history_start_ms)
+
+    @property
+    def _history_start_ms(self) -> int:
+        return self.ledger.now_ms - self._limits.history_age_ms
 
     def on_due(self, message: Due) -> None:
         if self._stance.timers:
@@ -155,6 +157,7 @@ class Gate:
                 self._start_timers()
 
     def _define(self, edit: Define) -> None:
+        self.roster.forget_removed(self._history_start_ms)
         for name in edit.removed:
             if name in self._schedules and self._schedules[name].origin == "resource":
                 self._conversations.forget("/" + name)  # its ID may be given to somebody else
@@ -215,9 +218,8 @@ class Gate:
         if (run := self.running.runs.get(record_id)) is not None:
             self.running.cancel(run, "cancelled")
             return run.record
-        for lane, record in self.lanes.queues:
-            if record.id == record_id:
-                return self.ledger.skip(self.lanes.queues.remove(lane, record), "cancelled")
+        if (record := self.roster.take_one_waiting(record_id)) is not None:
+            return self.ledger.skip(record, "cancelled")
         raise RequestError("that run has already ended", code="run_ended")
 
     def _stop(self, *, cancel: bool) -> list[Record]:

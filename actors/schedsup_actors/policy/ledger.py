@@ -32,6 +32,14 @@ class Turn(Struct, frozen=True):
     not_before_ms: int = 0  # nor before this instant
 
 
+class Undefined(Struct, frozen=True):
+    """Stands in for a schedule of which only the cursor is left. Its session is not known."""
+
+    name: str
+    session: None = None
+    host: None = None
+
+
 class Ledger:
     def __init__(self, snapshot: Snapshot, owner: str) -> None:
         self.cursors = snapshot.cursors
@@ -86,7 +94,7 @@ class Ledger:
 
     def add(
         self,
-        schedule: Schedule,
+        schedule: Schedule | Undefined,
         scheduled_ms: int,
         source: Source,
         verdict: Verdict,

@@ -1,5 +1,6 @@
 """The schedules in force, and how edits reach their cursors and whatever waits."""
 
+from collections import deque
 from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
@@ -8,7 +9,7 @@ from schedsup_actors.definitions import Origin, Schedule
 from schedsup_actors.messages import Wake
 from schedsup_actors.policy import edits
 from schedsup_actors.policy.lanes import Lanes
-from schedsup_actors.policy.ledger import Ledger
+from schedsup_actors.policy.ledger import Ledger, Undefined
 from schedsup_actors.policy.overlap import Verdict
 from schedsup_actors.policy.stance import Stance
 from schedsup_actors.records import Cursor, Record
@@ -24,6 +25,7 @@ class Roster:
         self.any_watched = False  # some schedule has had alerts or guards
         self._schedules = schedules
         self._unclaimed: dict[str, list[Record]] = {}  # what waits for a definition
+        self._removed: deque[tuple[int, str]] = deque()  # when, and which
         self._ledger = ledger
         self._lanes = lanes
         self._stance = stance
@@ -81,12 +83,26 @@ class Roster:
         if (cursor := self._ledger.cursors.get(name)) is None:
             return
         self._close_if_breached(cursor, None)
+        if name not in self._schedules:
+            self._drop(Undefined(name), edits.unfired_extra(cursor), "removed")
         cursor = self._ledger.cursors[name]
         absent_ms = self._ledger.now_ms
         self._ledger.move(replace(cursor, active=False, extra_ms=None, absent_ms=absent_ms))
+        self._removed.append((absent_ms, name))
+        self._undefine(name)
+
+    def _undefine(self, name: str) -> None:
         if self._schedules.pop(name, None) is not None:
             self.wake(name)
             del self.generations[name]
+
+    def forget_removed(self, before_ms: int) -> None:
+        """As the journal does, or names that come and go would fill the memory."""
+        cursors = self._ledger.cursors
+        while self._removed and self._removed[0][0] < before_ms:
+            absent_ms, name = self._removed.popleft()
+            if name in cursors and cursors[name].absent_ms == absent_ms:
+                del cursors[name]
 
     def note_absences(
         self, names: Iterable[str], complete: Collection[Origin], give_up_ms: int
@@ -123,6 +139,18 @@ class Roster:
             waiting += self._lanes.queues.remove_schedule(schedule.lane, name)
         return waiting
 
+    def take_one_waiting(self, record_id: int) -> Record | None:
+        """Out of its line, or out of those that wait for a definition."""
+        queues = self._lanes.queues
+        for lane, record in queues:
+            if record.id == record_id:
+                return queues.remove(lane, record)
+        for waiting in self._unclaimed.values():
+            for place, record in enumerate(waiting):
+                if record.id == record_id:
+                    return waiting.pop(place)
+        return None
+
     def lane_of(self, name: str) -> str | None:
         return self._schedules[name].lane if name in self._schedules else None
 
@@ -136,12 +164,12 @@ class Roster:
         """Forget it, and leave its cursor and what it has waiting as the journal has them."""
         self._take_waiting(name)
         self.leaving.discard(name)
-        if self._schedules.pop(name, None) is not None:
-            self.wake(name)
-            del self.generations[name]
+        self._undefine(name)
         self._ledger.cursors.pop(name, None)
 
-    def _drop(self, schedule: Schedule, dropped: edits.Dropped | None, reason: str) -> None:
+    def _drop(
+        self, schedule: Schedule | Undefined, dropped: edits.Dropped | None, reason: str
+    ) -> None:
         if dropped is not None:
             verdict = Verdict("skipped", reason)
             self._ledger.add(
