@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 from schedsup_actors.definitions import Schedule
 from schedsup_actors.messages import Event
+from schedsup_actors.policy.missed import fire_ms
 from schedsup_actors.records import Record
-from schedsup_actors.timing import jitter_ms
 
 _LATENESS_MS = (1, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 60_000, 300_000)
 _DURATION_MS = (10, 100, 1000, 5000, 15_000, 60_000, 300_000, 900_000, 3_600_000, 14_400_000)
@@ -64,8 +64,7 @@ class Tally:
         self.decisions[_ADMITTED] += 1
         late_ms, schedule = record.late_ms or 0, self.schedules.get(record.schedule)
         if schedule is not None and schedule.rules.jitter_ms and record.source != "manual":
-            limit_ms = min(schedule.rules.jitter_ms, schedule.rules.max_delay_ms)
-            late_ms -= jitter_ms(record.schedule, record.scheduled_ms, limit_ms)
+            late_ms -= fire_ms(schedule, record.scheduled_ms) - record.scheduled_ms
         self.lateness.add(late_ms if late_ms > 0 else 0)
 
     def _count_end(self, record: Record) -> None:
