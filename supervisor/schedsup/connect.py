@@ -12,6 +12,8 @@ import trio
 from schedsup.api.address import is_served, read_owner
 from schedsup.catalog import Catalog
 from schedsup.config import Config
+from schedsup.config.files import MAX_CONFIG_BYTES, read_bytes
+from schedsup.config.problems import Invalid
 from schedsup.contract.editor import load_resources
 from schedsup.contract.files import ResourceFiles
 from schedsup.errors import RequestError, SchedsupError, Unavailable
@@ -94,9 +96,9 @@ def read_catalog(project: Project) -> Catalog:
 def config_if_shared(project: Project) -> Config | None:
     """To read an embedded state takes no config, and so works under a large or a broken one."""
     path = project.config_path
-    with suppress(OSError):
+    with suppress(Invalid):
         if os.environ.get("SCHEDSUP_DATABASE_URL") or (
-            path and b"database_url" in path.read_bytes().lower()
+            path and b"database_url" in read_bytes(path, MAX_CONFIG_BYTES).lower()
         ):
             return project.load()
     return None
