@@ -27,6 +27,8 @@ def fork_if_pid1() -> None:
 
 
 def _reap_until_exit(supervisor: int) -> NoReturn:
+    if sys.platform != "linux":
+        raise NotImplementedError
     # Job control is left out: no shell is there to resume what Ctrl-Z would stop.
     awaited = signal.valid_signals() - {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
     while True:
@@ -39,6 +41,8 @@ def _reap_until_exit(supervisor: int) -> NoReturn:
 
 def _reap(supervisor: int) -> int | None:
     """Reap all that have exited. If the supervisor has, return its code as a shell gives it."""
+    if sys.platform != "linux":
+        raise NotImplementedError
     while True:
         pid, status = os.waitpid(-1, os.WNOHANG)
         if pid == 0:

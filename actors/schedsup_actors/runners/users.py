@@ -17,6 +17,7 @@ UNREADABLE_PYTHON = (
 )
 _MAX_ID = 2**32 - 2  # to the system, one more means "leave it as it is"
 _ERRAND_S = 5.0
+_NOT_ON_WINDOWS = "Windows cannot switch users"
 
 
 class Account(NamedTuple):
@@ -43,7 +44,8 @@ class Account(NamedTuple):
 
     def become(self) -> None:
         """For good: the real and the saved IDs change too."""
-        assert sys.platform != "win32"
+        if sys.platform == "win32":
+            raise refusal(self.name, _NOT_ON_WINDOWS)
         try:
             os.setgroups(self.groups)
             os.setgid(self.gid)
@@ -75,7 +77,7 @@ class Account(NamedTuple):
 def account_of(user: str) -> Account | None:
     """None if it is this process's own user. Raises SpawnError if it cannot be switched to."""
     if sys.platform == "win32":
-        raise refusal(user, "Windows cannot switch users")
+        raise refusal(user, _NOT_ON_WINDOWS)
     account = _look_up(user)
     if account.uid == os.geteuid():
         return None
@@ -85,7 +87,8 @@ def account_of(user: str) -> Account | None:
 
 
 def _look_up(user: str) -> Account:
-    assert sys.platform != "win32"
+    if sys.platform == "win32":
+        raise refusal(user, _NOT_ON_WINDOWS)
     import pwd
 
     uid = int(user) if user.isascii() and user.isdigit() and int(user) <= _MAX_ID else None

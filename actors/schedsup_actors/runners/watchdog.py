@@ -10,6 +10,8 @@ import signal
 import sys
 import time
 
+assert sys.platform != "win32"
+
 
 def wait_for_silence(deadline_s: float) -> None:
     while select.select([0], [], [], max(0.0, deadline_s - time.monotonic()))[0]:
