@@ -17,7 +17,7 @@ BURST_S = 0.2
 _Decoder = codecs.getincrementaldecoder("utf-8")
 
 
-class Pacer:
+class Throttle:
     def __init__(self) -> None:
         self._paid_until_s = 0.0
 

@@ -9,7 +9,7 @@ from functools import partial
 
 from schedsup_actors.jobs import Command
 from schedsup_actors.runners import command
-from schedsup_actors.runners.capture import READ_BYTES, Capture, Pacer
+from schedsup_actors.runners.capture import READ_BYTES, Capture, Throttle
 from schedsup_actors.runners.link import ms_since, now_ms
 from schedsup_actors.runners.run import run_variables, scope_json, token_variables
 from schedsup_actors.runners.system import system
@@ -27,7 +27,7 @@ class Bench:
         self.setup = setup
         self.selector = system.Selector()
         self.reports: list[Report] = []
-        self.pacer = Pacer()
+        self.throttle = Throttle()
         self.paused: dict[int, object] = {}  # pipes left unread for now, with their callbacks
         self.environment = dict(os.environ)  # before any run's variables are laid over it
         self.spawner = system.Spawner()
@@ -108,7 +108,7 @@ class Child:
 
     def _on_data(self, pipe: int) -> None:
         bench = self._bench
-        if self._read(pipe) and bench.pacer.pause_s:
+        if self._read(pipe) and bench.throttle.pause_s:
             bench.paused[pipe] = bench.selector.unregister(pipe).data
 
     def _read(self, pipe: int) -> int:
@@ -126,7 +126,7 @@ class Child:
         self._capture = self._capture or Capture(self.launch, self._bench.setup)
         output = self._capture.feed(stream, data)
         self._bench.reports += output
-        self._bench.pacer.charge(len(data), output)
+        self._bench.throttle.charge(len(data), output)
 
     def _close(self, pipe: int) -> None:
         if self._bench.paused.pop(pipe, None) is None:

@@ -51,7 +51,7 @@ class Launcher:
                 key.data()
             self._start_some()
             self._collect_exits()
-            if bench.paused and not bench.pacer.pause_s:
+            if bench.paused and not bench.throttle.pause_s:
                 while bench.paused:
                     pipe, callback = bench.paused.popitem()
                     bench.selector.register(pipe, selectors.EVENT_READ, callback)
@@ -63,7 +63,7 @@ class Launcher:
         if self._unstarted:
             return 0
         if self._bench.paused:
-            return min(self._bench.pacer.pause_s, GROUP_POLL_S)
+            return min(self._bench.throttle.pause_s, GROUP_POLL_S)
         return GROUP_POLL_S if self._lingering else None
 
     def _take_orders(self) -> None:

@@ -22,7 +22,7 @@ from msgspec.structs import replace
 
 from schedsup_actors.jobs import Place, Python
 from schedsup_actors.runners import functions
-from schedsup_actors.runners.capture import READ_BYTES, Capture, Pacer
+from schedsup_actors.runners.capture import READ_BYTES, Capture, Throttle
 from schedsup_actors.runners.command import SpawnError, missing_cwd
 from schedsup_actors.runners.link import Link, inherited_socket, ms_since, now_ms
 from schedsup_actors.runners.orphans import adopt_orphans, has_descendants
@@ -49,7 +49,7 @@ class Streams:
         self.launch: Launch | None = None
         self._link = link
         self._capture: Capture | None = None
-        self._pacer = Pacer()
+        self._throttle = Throttle()
         self._relays = _has_user(link)
         (out, self._stdout), (err, self._stderr) = _pipe(), _pipe()
         self._pipes: dict[int, Stream] = {out: "stdout", err: "stderr"}
@@ -70,7 +70,7 @@ class Streams:
             with self.lock:
                 for pipe in ready:
                     self._read(pipe)
-            time.sleep(self._pacer.pause_s)
+            time.sleep(self._throttle.pause_s)
 
     def _read(self, pipe: int) -> int:
         try:
@@ -85,7 +85,7 @@ class Streams:
             self._capture = self._capture or Capture(self.launch, self._link.setup)
             if output := self._capture.feed(self._pipes[pipe], data):
                 self._link.send(output)
-            self._pacer.charge(len(data), output)
+            self._throttle.charge(len(data), output)
         return len(data)
 
     def close_run(self, finished: Finished | None) -> Finished | None:

@@ -8,7 +8,7 @@ import time
 
 import trio
 
-from schedsup_actors.runners.capture import Capture, Pacer
+from schedsup_actors.runners.capture import Capture, Throttle
 from schedsup_actors.runners.link import ms_since, now_ms
 from schedsup_actors.runners.users import UNKNOWN_USER, USER_NOT_PERMITTED
 from schedsup_actors.wire import Finished, Launch, Printed, Ready, Report, Setup, Started
@@ -24,13 +24,13 @@ class Warden:
         self._setup = setup
         self._pid = pid
         self._pid_ms = now_ms()
-        self._pacer = Pacer()
+        self._throttle = Throttle()
         self._capture: Capture | None = None  # of the run that has started
         self._started_s = 0.0
 
     async def vet(self, reports: list[Report], launch: Launch | None) -> list[Report]:
         """What to take in their place, from a worker that was given this run. Raises Breach."""
-        await trio.sleep(self._pacer.pause_s)
+        await trio.sleep(self._throttle.pause_s)
         return await trio.to_thread.run_sync(self._vet, reports, launch)
 
     def _vet(self, reports: list[Report], launch: Launch | None) -> list[Report]:
@@ -45,7 +45,7 @@ class Warden:
                 vetted.append(Started(launch.id, now_ms(), self._pid, self._pid_ms))
             elif isinstance(report, Printed) and self._capture is not None:
                 output = self._capture.feed(report.stream, report.data)
-                self._pacer.charge(len(report.data), output)
+                self._throttle.charge(len(report.data), output)
                 vetted += output
             elif isinstance(report, Finished) and self._capture is not None:
                 vetted += self._finish(report, self._capture)

@@ -73,7 +73,7 @@ class AgentChild(Child):
             self._stderr_tail = (self._stderr_tail + data)[-_STDERR_TAIL_BYTES:]
             super()._keep(stream, data)
         else:
-            self._bench.pacer.charge(len(data), [])
+            self._bench.throttle.charge(len(data), [])
             self._interpret(data)
             self._release_stdin()
 
