@@ -1,9 +1,12 @@
+import json
 import os
 import re
 import subprocess
 import sys
 import tempfile
+import threading
 from contextlib import closing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -33,6 +36,34 @@ def postgres():
 def database_url(postgres):
     postgres.start()  # also if an earlier test left it stopped
     return postgres.create_database()
+
+
+class _Receiver(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))) or "null")
+        self.server.heard.append((self.path, body))
+        self.server.answering.wait()
+        if (status := self.server.status) == 200:
+            self.server.taken.append(body)
+        self.send_response(status)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hook():
+    """A webhook on loopback. `heard` has each path and body; `taken`, the accepted bodies."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Receiver) as server:
+        server.heard, server.taken = [], []
+        server.status, server.answering = 200, threading.Event()
+        server.answering.set()
+        server.url = f"http://127.0.0.1:{server.server_port}/s3cret"
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield server
+        server.answering.set()
+        server.shutdown()
 
 
 @pytest.fixture

@@ -2,36 +2,8 @@
 
 import json
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
-import pytest
 
 from live import every_second, once, until
-
-
-class Receiver(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers.get("content-length", 0)))
-        self.server.heard.append((self.path, json.loads(body or "null")))
-        self.server.answering.wait()
-        self.send_response(self.server.status)
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def hook():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
-        server.heard, server.status, server.answering = [], 200, threading.Event()
-        server.answering.set()
-        server.url = f"http://127.0.0.1:{server.server_port}/s3cret"
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        yield server
-        server.answering.set()
-        server.shutdown()
 
 
 def test_a_tick_tells_of_a_failure_and_pings_before_it_exits(live, hook):

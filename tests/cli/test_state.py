@@ -3,9 +3,7 @@
 import json
 import shlex
 import stat
-import threading
 from contextlib import closing
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -27,27 +25,6 @@ SESSIONS = {
 SLOW = once("slow", command="echo $$ > pid; exec sleep 600")
 
 
-class Hook(BaseHTTPRequestHandler):
-    def do_POST(self):
-        message = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        if self.server.status == 200:
-            self.server.heard.append(message)
-        self.send_response(self.server.status)
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def hook():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hook) as server:
-        server.heard, server.status = [], 503
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        yield server
-        server.shutdown()
-
-
 def create(live, name):
     (file := live.write("r.json", json.dumps(RESOURCE))).chmod(0o600)
     return live.json("schedule", "create", name, "--file", file)
@@ -59,7 +36,7 @@ def shared(url):
 
 @pytest.mark.parametrize("target", ["folder", "database"])
 def test_a_copy_goes_on_where_the_original_stopped(live, hook, request, target):
-    url = f"http://127.0.0.1:{hook.server_port}"
+    url, hook.status = hook.url, 503
     original = live.run(
         once("told", command="echo said | tee -a ran; false", notify=[url], notify_output=True),
         once("waking", session="waker", prompt="later"),
@@ -87,7 +64,7 @@ def test_a_copy_goes_on_where_the_original_stopped(live, hook, request, target):
     assert "budget" in live.cli("schedule", "run", "spender", code=1).stderr
     assert having(live.json("schedule", "list"), name="self:waker:later")[0]["next_at"]
     copy.stop()
-    assert [message["output"] for message in hook.heard] == ["said\n"]
+    assert [message["output"] for message in hook.taken] == ["said\n"]
     assert live.lines("ran") == ["said"]
     records = live.json("history", "beat", "-n", 999)
     due = [record["scheduled_for"] for record in having(records, disposition="admitted")]
