@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from schedsup.config import Server, values
+from schedsup.config import Server, settings
 from schedsup.config.problems import Invalid
 from schedsup.contract.limits import ContractLimits
 
@@ -61,10 +61,16 @@ def test_imports_must_fit_the_limits(imported, refusal):
     assert "max_schedules" in problem.message
 
 
-def test_defaults_come_from_yaml_or_the_environment(load, refusal):
-    text, wanted = "schedules: {defaults: {enabled: false, jitterMs: 5}}", {"jitterMs": 7}
-    assert load(text, "yaml").resource_defaults == {"enabled": False, "jitterMs": 5}
-    assert load("", SCHEDSUP_DEFAULTS=json.dumps(wanted)).resource_defaults == wanted
+def test_defaults_come_from_yaml_or_the_environment(imported, load, refusal):
+    [plain] = imported(BODY).imports
+    [body] = imported(BODY, SCHEDSUP_DEFAULTS='{"jitterMs": 7}').imports
+    assert body == plain | {"jitterMs": 7, "maxAdmissionDelayMs": 300_007}
+    text = """
+        sessions: {review: {command: cat}}
+        schedules: {imports: [more/daily.json], defaults: {enabled: false, jitterMs: 5}}
+    """
+    [body] = load(text, "yaml").imports
+    assert body == plain | {"enabled": False, "jitterMs": 5, "maxAdmissionDelayMs": 300_005}
     assert '"jitterMs"' in str(refusal(load, "[schedules.defaults]\njitter_ms = 5"))
 
 
@@ -93,4 +99,4 @@ def test_the_server_is_set_by_the_file_or_the_environment(load, tmp_path):
 @pytest.mark.parametrize("text", ["8080", "host", "host:65536", "::1:80", "http://host:80", 80])
 def test_an_address_needs_its_colon_and_a_port(text):
     with pytest.raises(Invalid, match="HOST:PORT"):
-        values.address(text)
+        settings.address(text)

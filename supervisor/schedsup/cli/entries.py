@@ -168,14 +168,14 @@ def add(
     """
     from schedsup import connect
     from schedsup.cli.overview import say_next
-    from schedsup.config import DEFAULT_NAMES, find_config
+    from schedsup.config import config_or_default
     from schedsup.config.editing import add_entry
     from schedsup.host.tick import check_for_installed_tick
     from schedsup.project import Project
 
     if click.get_current_context().args:
         raise click.UsageError("there are words left over: put a value with spaces in quotes")
-    path = find_config(config) or Path(DEFAULT_NAMES[0]).absolute()
+    path = config_or_default(config)
     project, name = Project.at(path, state_dir), name.strip()
     switches = ("schedule_self", "notify_output", "enabled")
     given = (key for key in (*FLAGS, *switches) if flags[key] is not None)

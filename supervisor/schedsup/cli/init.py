@@ -1,6 +1,5 @@
 """`schedsup init`."""
 
-import os
 import re
 import shlex
 import shutil
@@ -25,10 +24,10 @@ def init(config: Path | None, state_dir: Path | None) -> None:
     """
     from importlib.resources import files
 
-    from schedsup.config import DEFAULT_NAMES, find_config
+    from schedsup.config import config_or_default
     from schedsup_actors.policy.authority import ENFORCED
 
-    path = find_config(config) or Path(DEFAULT_NAMES[0]).absolute()
+    path = config_or_default(config)
     if path.suffix.lower() not in _STARTERS:
         raise click.UsageError(
             "A starter's name must end with .toml, .yaml or .yml. Any other is a crontab, which"
@@ -55,9 +54,11 @@ def _with_agent(starter: str, agent: str) -> str:
 
 def _create(path: Path, content: bytes) -> None:
     """Owner-only from the start, since prompts will be written into it."""
+    from schedsup_actors.store.files import private_opener
+
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with open(path, "xb", opener=private_opener) as file:
             file.write(content)
     except FileExistsError:
         raise click.ClickException(f"{path} already exists, and was left as it is.") from None

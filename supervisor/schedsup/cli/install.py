@@ -54,9 +54,9 @@ def install_tick(
 def uninstall_tick(config: Path | None, state_dir: Path | None, scheduler: str | None) -> None:
     """Remove this project's entry from the host. Runs in progress go on."""
     from schedsup import host
-    from schedsup.config import DEFAULT_NAMES, find_config
+    from schedsup.config import config_or_default
 
-    path = find_config(config) or Path(DEFAULT_NAMES[0]).absolute()  # it may be gone already
+    path = config_or_default(config)  # it may be gone already
     scheduler, label = scheduler or host.native_scheduler(), host.label_of(path)
     found = host.INSTALLERS[scheduler].uninstall(label)
     host.forget(label, scheduler)

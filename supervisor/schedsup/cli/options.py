@@ -147,7 +147,7 @@ def complete_names(ctx: click.Context, _: click.Parameter, start: str) -> list[s
 
 def read_address(ctx: click.Context, _: click.Parameter, text: str | None) -> object:
     from schedsup.config.problems import Invalid
-    from schedsup.config.values import address
+    from schedsup.config.settings import address
 
     try:
         return None if text is None else address(text)

@@ -63,7 +63,7 @@ def review(config: Config) -> list[Review]:
         if not is_folder(cwd := job.place.cwd):
             notes += (f"The folder {cwd} is missing, so a run would fail.",)
         if job.place.user and (why := obstacle(job.place.user)):
-            notes += (f"{why}, so a run would fail.",)
+            notes += (f"A run would fail: {why}.",)
         if agent and not is_on_path(agent, job.place):
             notes += (f"{agent} is not on PATH, so a run would fail.",)
         if job.prompt and not agent:

@@ -27,7 +27,7 @@ class Importer:
         entries: Mapping[str, object],
         report: Report,
     ) -> None:
-        self.defaults: dict[str, Any] = {}
+        self._defaults: dict[str, Any] = {}
         self.definitions: list[Definition] = []
         self._book = Book(limits)
         self._sessions = SessionCatalog(sessions)
@@ -36,7 +36,7 @@ class Importer:
 
     def set_defaults(self, raw: object) -> None:
         try:
-            self.defaults = read_defaults(with_types(raw, TYPED_KEYS), self._book.limits)
+            self._defaults = read_defaults(with_types(raw, TYPED_KEYS), self._book.limits)
         except RequestError as error:
             self._report.add(("schedules", "defaults"), "[schedules]", None, Invalid(str(error)))
 
@@ -56,7 +56,7 @@ class Importer:
 
     def _add(self, body: object, folder: Path) -> None:
         body = with_prompt_file(body, folder)
-        definition = read_definition(body, self._book.limits, self.defaults)
+        definition = read_definition(body, self._book.limits, self._defaults)
         schedule_id = definition["scheduleId"]
         if schedule_id in self._entries:
             raise invalid("scheduleId", "is also the name of an entry: give each its own")

@@ -9,7 +9,6 @@ from msgspec import Struct
 from schedsup.config import alerts, caveats, functions, values
 from schedsup.config.problems import Address, Invalid, Report, nearest
 from schedsup.config.values import Reader
-from schedsup.contract.limits import ContractLimits, highest
 from schedsup_actors.definitions import Overlap
 from schedsup_actors.policy.authority import ENFORCED, MODES
 
@@ -76,45 +75,6 @@ DEFAULT_KEYS: dict[str, Reader] = {
 ENTRY_KEYS: dict[str, Reader] = {"name": values.name, **DEFAULT_KEYS}
 # A crontab's time comes parsed, since it has forms that `when` refuses.
 CRONTAB_KEYS: dict[str, Reader] = {**ENTRY_KEYS, "when": lambda when: when}
-
-# Settings: the key, the struct's field that it fills, and its reader.
-Settings = dict[str, tuple[str, Reader]]
-LIMITS: Settings = {
-    "max_running": ("max_running", values.integer(1)),
-    "max_python_workers": ("max_python_workers", values.integer(1)),
-    "max_entries": ("max_entries", values.integer(1)),
-    "history_age": ("history_age_ms", values.positive_duration),
-    "history_records": ("history_records", values.integer(1)),
-    "output_per_run": ("output_run_bytes", values.size),
-    "output_total": ("output_total_bytes", values.size),
-}
-CONTRACT_LIMITS: Settings = {
-    key: (
-        key,
-        values.size_up_to(highest(key))
-        if key.endswith("_bytes")
-        else values.integer(1, min(highest(key), 10**9)),
-    )
-    for key in ContractLimits.__struct_fields__
-}
-SERVER: Settings = {
-    "database_url": ("database_url", values.database_url),
-    "run_lease": ("run_lease_ms", values.run_lease),
-    "listen": ("listen", values.address),
-    "token_file": ("token_file", values.path),
-    "public_metrics": ("public_metrics", values.flag),
-    "dashboard_token_file": ("dashboard_token_file", values.path),
-    "public_origin": ("public_origin", values.origin),
-    "dashboard_shows_output": ("dashboard_shows_output", values.flag),
-}
-SCHEDULES: Settings = {
-    "defaults": ("defaults", values.table),
-    "imports": ("imports", values.paths),
-}
-SHUTDOWN: Settings = {
-    "drain": ("drain_ms", values.or_none(values.duration)),
-    "kill_after": ("kill_after_ms", values.duration),
-}
 
 _ALTERNATIVES = (tuple(RUNNER_KEYS), ("prompt", "prompt_file"))
 

@@ -8,12 +8,13 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from schedsup.config import keys, values
+from schedsup.config import keys, settings, values
 from schedsup.config.builder import Basis, Builder
 from schedsup.config.crontab.reader import Crontab, Line
 from schedsup.config.files import MAX_CONFIG_BYTES, read_text, recording
-from schedsup.config.keys import Settings, read_table
+from schedsup.config.keys import read_table
 from schedsup.config.problems import Invalid, Lines, Report
+from schedsup.config.settings import Settings
 from schedsup.config.slips import explain_slip
 from schedsup.config.sources import Sources
 from schedsup.contract.limits import ContractLimits
@@ -57,7 +58,6 @@ class Config(Struct, frozen=True):
     basis: Basis
     server: Server
     contract_limits: ContractLimits
-    resource_defaults: Mapping[str, Any] = {}  # for imports, which hold them already
     imports: tuple[Mapping[str, Any], ...] = ()  # valid bodies, in the contract's keys
     crontab_lines: Mapping[str, Line] = {}  # by the name of their schedule
 
@@ -67,6 +67,11 @@ def find_config(explicit: Path | None) -> Path | None:
     if given := explicit or os.environ.get("SCHEDSUP_CONFIG"):
         return Path(given).expanduser().absolute()
     return next((Path(name).absolute() for name in DEFAULT_NAMES if os.path.lexists(name)), None)
+
+
+def config_or_default(explicit: Path | None) -> Path:
+    """For a command that does not need the file to be there."""
+    return find_config(explicit) or Path(DEFAULT_NAMES[0]).absolute()
 
 
 def is_crontab(path: Path) -> bool:
@@ -156,7 +161,7 @@ def _build(
 ) -> Config:
     sections = read_table(document, _SECTIONS, (), None, report).values
     limits, contract_limits = _limits(sections, environ, report)
-    shutdown = Shutdown(**_settings(sections, "shutdown", keys.SHUTDOWN, environ, report))
+    shutdown = Shutdown(**_settings(sections, "shutdown", settings.SHUTDOWN, environ, report))
     raw_defaults = sections.get("defaults")
     defaults = read_table(raw_defaults, keys.DEFAULT_KEYS, ("defaults",), "[defaults]", report)
     basis = Basis(folder, dict(environ), defaults, {})
@@ -175,15 +180,17 @@ def _build(
 def _limits(
     sections: Mapping[str, object], environ: Mapping[str, str], report: Report
 ) -> tuple[Limits, ContractLimits]:
-    found = _settings(sections, "limits", keys.LIMITS | keys.CONTRACT_LIMITS, environ, report)
-    contract = {key: found.pop(key) for key in keys.CONTRACT_LIMITS if key in found}
+    found = _settings(
+        sections, "limits", settings.LIMITS | settings.CONTRACT_LIMITS, environ, report
+    )
+    contract = {key: found.pop(key) for key in settings.CONTRACT_LIMITS if key in found}
     return Limits(**found), ContractLimits(**contract)
 
 
 def _server(
     sections: Mapping[str, object], sources: Sources, environ: Mapping[str, str], report: Report
 ) -> Server:
-    found = _settings(sections, "server", keys.SERVER, environ, report)
+    found = _settings(sections, "server", settings.SERVER, environ, report)
     found |= {key: sources.resolve(name) for key, name in found.items() if key.endswith("_file")}
     return Server(**found)
 
@@ -196,7 +203,7 @@ def _with_imports(
         report.add(("schedules",), None, "schedules", fault)
         return config
     if not (
-        found := _settings(sections, "schedules", keys.SCHEDULES, config.basis.environ, report)
+        found := _settings(sections, "schedules", settings.SCHEDULES, config.basis.environ, report)
     ):
         return config
     from schedsup.config.imports import Importer
@@ -205,18 +212,18 @@ def _with_imports(
     importer.set_defaults(found.get("defaults", {}))
     for path in dict.fromkeys(map(sources.resolve, found.get("imports", ()))):
         importer.read(path)
-    return replace(config, resource_defaults=importer.defaults, imports=tuple(importer.definitions))
+    return replace(config, imports=tuple(importer.definitions))
 
 
 def _settings(
     sections: Mapping[str, object],
     section: str,
-    settings: Settings,
+    known: Settings,
     environ: Mapping[str, str],
     report: Report,
 ) -> dict[str, Any]:
     """A section's values by field name. SCHEDSUP_<KEY> wins over the file."""
-    readers = {key: read for key, (_, read) in settings.items()}
+    readers = {key: read for key, (_, read) in known.items()}
     found = read_table(sections.get(section), readers, (section,), f"[{section}]", report).values
     for key, read in readers.items():
         variable = f"SCHEDSUP_{key.upper()}"
@@ -225,7 +232,7 @@ def _settings(
                 found[key] = read(environ[variable])
         except Invalid as fault:
             report.add_variable(variable, fault)
-    return {settings[key][0]: value for key, value in found.items()}
+    return {known[key][0]: value for key, value in found.items()}
 
 
 def _sessions(raw: object, builder: Builder, report: Report) -> dict[str, Session]:

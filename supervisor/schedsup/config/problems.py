@@ -88,5 +88,6 @@ def _with_line(problem: Problem, address: Address, lines: Lines) -> Problem:
 @lru_cache(maxsize=256)
 def nearest(word: str, known: tuple[str, ...]) -> str | None:
     """The known spelling that `word` most likely stands for."""
-    matches = get_close_matches(word[:128].lower(), known, n=1)
-    return matches[0] if matches else None
+    spellings = {name.lower(): name for name in known}
+    matches = get_close_matches(word[:256].lower(), spellings, n=1)
+    return spellings[matches[0]] if matches else None

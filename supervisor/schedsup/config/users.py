@@ -1,33 +1,27 @@
 """This host's users. A config may be checked on another host, so loading refuses none."""
 
-import os
 import sys
 
+from schedsup_actors.runners.command import SpawnError
+from schedsup_actors.runners.users import UNKNOWN_USER, account_of
 
-def uid_of(user: str) -> int | None:
-    """Of a name or a number; None if the host has no such name."""
-    if user.isascii() and user.isdigit():
-        return int(user)
-    if sys.platform == "win32":
-        return None
-    import pwd
 
+def obstacle(user: str) -> SpawnError | None:
+    """Why this process could not start a job as that user."""
     try:
-        return pwd.getpwnam(user).pw_uid
-    except KeyError:
-        return None
+        account_of(user)
+    except SpawnError as error:
+        return error
+    return None
+
+
+def exists(user: str) -> bool:
+    error = obstacle(user)
+    return error is None or (error.code != UNKNOWN_USER and sys.platform != "win32")
 
 
 def is_own(user: str) -> bool:
-    return (uid := uid_of(user)) is not None and uid == os.geteuid()
-
-
-def obstacle(user: str) -> str | None:
-    """Why this process could not start a job as that user."""
-    if sys.platform == "win32":
-        return "Windows cannot switch users"
-    if uid_of(user) is None:
-        return f"There is no user {user} here"
-    if os.geteuid() != 0 and not is_own(user):
-        return f"Only root can switch to user {user}"
-    return None
+    try:
+        return account_of(user) is None
+    except SpawnError:
+        return False

@@ -6,22 +6,15 @@ value's type but never quotes it: it may be a prompt that went to the wrong key.
 
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from datetime import timedelta
-from decimal import Decimal
 from functools import lru_cache
-from importlib.util import find_spec
-from os import PathLike, fspath, pathsep
+from os import PathLike, fspath
 from typing import Any
 from urllib.parse import urlsplit
-
-import msgspec
 
 from schedsup.config.problems import Invalid, nearest
 from schedsup_actors.jobs import Secret
 from schedsup_actors.timing import TimingError, When, check_zone, parse_duration, parse_when
-
-MIN_RUN_LEASE_MS = 10_000
 
 Reader = Callable[[Any], Any]
 
@@ -29,8 +22,6 @@ MAX_PROMPT_BYTES = 1024 * 1024
 MAX_DURATION_MS = 100 * 366 * 86_400_000
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}")
-_SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,6})?) *(?:([kmgt])(i?))?b?")
-_ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+(?:%[\w.-]+)?)\]|([\w.-]*)):([0-9]{1,5})", re.ASCII)
 _ORIGIN = re.compile(r"(https?)://([a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?/?")
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True)
 _FLAGS |= dict.fromkeys(("false", "no", "off", "0"), False)
@@ -218,52 +209,6 @@ def or_none(read: Reader) -> Reader:
     return read_or_none
 
 
-def size(value: object) -> int:
-    """Bytes."""
-    match = _SIZE.fullmatch(str(value).strip().lower()) if isinstance(value, str | int) else None
-    if not match:
-        raise Invalid("must be a size", 'write it as "512KiB", "1MiB" or "2GB"')
-    number, prefix, binary = match.groups()
-    power = "kmgt".index(prefix) + 1 if prefix else 0
-    return int(Decimal(number) * (1024 if binary else 1000) ** power)
-
-
-def size_up_to(most: int) -> Callable[[object], int]:
-    def read(value: object) -> int:
-        if not 1 <= (result := size(value)) <= most:
-            raise Invalid(f"must be from 1 to {most:,} bytes")
-        return result
-
-    return read
-
-
-def address(value: object) -> tuple[str, int]:
-    """A host and a port to listen on. No host means loopback; port 0, any free one."""
-    match = _ADDRESS.fullmatch(value.strip()) if isinstance(value, str) else None
-    if not match or int(match[3]) > 65535:
-        raise Invalid("must be HOST:PORT", 'write it as "127.0.0.1:8080", "[::1]:8080" or ":8080"')
-    return match[1] or match[2] or "127.0.0.1", int(match[3])
-
-
-def paths(value: object) -> tuple[str, ...]:
-    """A list, or text in the manner of PATH."""
-    if isinstance(value, str):
-        value = word(value).split(pathsep)
-    if not isinstance(value, list):
-        raise wrong_type(value, "a list of files", 'write it as ["daily.yaml"]')
-    return tuple(map(path, value))
-
-
-def table(value: object) -> Mapping[str, object]:
-    """A table, or its JSON."""
-    if isinstance(value, str):
-        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-            value = msgspec.json.decode(value)
-    if not isinstance(value, Mapping):
-        raise wrong_type(value, "a table")
-    return value
-
-
 def when(value: object) -> When:
     return _parse_when(value.text if isinstance(value, When) else word(value))
 
@@ -315,21 +260,3 @@ def _pair_value(key: str, value: object) -> Secret:
         return Secret(argument(value))
     except Invalid as fault:
         raise Invalid(f"{key} {fault.message}", fault.fix) from None
-
-
-def database_url(value: object) -> Secret:
-    url = word(value)
-    if not url.startswith(("postgresql://", "postgres://")):
-        raise Invalid("is not a PostgreSQL URL", 'write it as "postgresql://user@host/database"')
-    # libpq would take a part of such a password for the host or port, and quote it in errors.
-    if "@" in re.sub(r"^[^@/]*@|[?&]\w+=[^&]*", "", url.partition("://")[2]):
-        raise Invalid("has an @ or a / in its password", "write them as %40 and %2F")
-    if find_spec("psycopg") is None:
-        raise Invalid("needs psycopg", "install schedsup with its extra, [postgres]")
-    return Secret(url)
-
-
-def run_lease(value: object) -> int:
-    if (lease_ms := duration(value)) < MIN_RUN_LEASE_MS:
-        raise Invalid("is too short for a replica to end its runs in", "give it at least 10s")
-    return lease_ms

@@ -2,8 +2,7 @@
 
 from bisect import bisect_left, bisect_right, insort
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 import msgspec
 from msgspec.structs import replace
@@ -43,24 +42,18 @@ class Book:
         end = None if limit is None else start + limit
         return [self.resources[schedule_id] for schedule_id in ids[start:end]]
 
-    def propose(
-        self,
-        edit: Edit,
-        now_ms: int,
-        sessions: SessionCatalog | None,
-        defaults: Mapping[str, Any] | None = None,
-    ) -> Resource | None:
+    def propose(self, edit: Edit, now_ms: int, sessions: SessionCatalog | None) -> Resource | None:
         """The resource after the edit, or None for a delete. Changes nothing."""
         check_id(edit.schedule_id)
         now = format_instant(now_ms)
         if edit.action == "create":
-            return self._create(edit, now, sessions, defaults)
+            return self._create(edit, now, sessions)
         old = self.get(edit.schedule_id)
         _check_revision(edit.revision, old.revision)
         if edit.action == "delete":
             return None
         if edit.action == "update":
-            new = self._update(old, edit, sessions, defaults)
+            new = self._update(old, edit, sessions)
         else:
             new = replace(old, enabled=edit.action == "enable")
         return replace(new, revision=old.revision + 1, updated_at=max(now, old.updated_at))
@@ -78,14 +71,8 @@ class Book:
         for session_id in filter(None, self._sorted_ids):
             self._check_session(session_id, 0, sessions)
 
-    def _create(
-        self,
-        edit: Edit,
-        now: str,
-        sessions: SessionCatalog | None,
-        defaults: Mapping[str, Any] | None,
-    ) -> Resource:
-        definition = self._read(edit, 0, defaults)
+    def _create(self, edit: Edit, now: str, sessions: SessionCatalog | None) -> Resource:
+        definition = self._read(edit, 0)
         if sessions is not None:
             definition["sessionRef"] = sessions.resolve_runnable(definition["sessionRef"]).id
         self._check_id_is_free(edit.schedule_id)
@@ -96,14 +83,8 @@ class Book:
         self._check_bytes(size)
         return new
 
-    def _update(
-        self,
-        old: Resource,
-        edit: Edit,
-        sessions: SessionCatalog | None,
-        defaults: Mapping[str, Any] | None,
-    ) -> Resource:
-        definition = self._read(edit, old.revision, defaults)
+    def _update(self, old: Resource, edit: Edit, sessions: SessionCatalog | None) -> Resource:
+        definition = self._read(edit, old.revision)
         _check_same_session(old, definition["sessionRef"], sessions)
         new = _resource(definition, old.created_at)
         new = replace(new, session_ref=old.session_ref, last_trigger=old.last_trigger)
@@ -111,9 +92,8 @@ class Book:
             self._check_bytes(growth)
         return new
 
-    def _read(self, edit: Edit, revision: int, defaults: Mapping[str, Any] | None) -> Definition:
-        defaults = {**(defaults or {}), "scheduleId": edit.schedule_id}
-        definition = read_definition(edit.body, self.limits, defaults)
+    def _read(self, edit: Edit, revision: int) -> Definition:
+        definition = read_definition(edit.body, self.limits, {"scheduleId": edit.schedule_id})
         if definition["scheduleId"] != edit.schedule_id:
             fault = f'is not "{edit.schedule_id}", and an ID cannot change'
             raise invalid("scheduleId", fault, "schedule_identity_conflict")

@@ -42,24 +42,17 @@ def read_prompt_file(path: str | os.PathLike[str]) -> str:
     raise error
 
 
-def prompt_path(body: object, folder: Path) -> Path | None:
-    """The file that a body's `promptFile` names."""
-    if not isinstance(body, Mapping) or "promptFile" not in body:
-        return None
-    name = fields.short_text(4096)(body["promptFile"], "promptFile")
-    # Path.expanduser raises for an unknown user; this leaves a path that is not found.
-    return folder / os.path.expanduser(name)  # noqa: PTH111
-
-
 def with_prompt_file(body: object, folder: Path) -> dict[str, Any]:
     """The body, with the text of its `promptFile` as its `prompt`."""
     if not isinstance(body, Mapping):
         raise fields.invalid("", "must be an object")
     result = {key: value for key, value in body.items() if key != "promptFile"}
-    if path := prompt_path(body, folder):
+    if "promptFile" in body:
+        name = fields.short_text(4096)(body["promptFile"], "promptFile")
         if "prompt" in body:
             raise fields.invalid("promptFile", "cannot stand beside prompt: keep one")
-        result["prompt"] = read_prompt_file(path)
+        # Path.expanduser raises for an unknown user; this leaves a path that is not found.
+        result["prompt"] = read_prompt_file(folder / os.path.expanduser(name))  # noqa: PTH111
     return result
 
 

@@ -7,10 +7,10 @@ or a key, since either may be a prompt in the wrong place; that rules out a sche
 import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
+from schedsup.config.problems import nearest
 from schedsup.errors import RequestError
 from schedsup_actors.timing import (
     TimingError,
@@ -143,11 +143,5 @@ def table(
 
 
 def _known_keys(key: object, known: Collection[str]) -> str:
-    guess = nearest(key, known) if isinstance(key, str) else None
+    guess = nearest(key, tuple(known)) if isinstance(key, str) else None
     return f'did you mean "{guess}"?' if guess else f"the keys are {', '.join(known)}"
-
-
-def nearest(word: str, known: Collection[str]) -> str | None:
-    spellings = {name.lower(): name for name in known}
-    matches = get_close_matches(word[:256].lower(), spellings, n=1)
-    return spellings[matches[0]] if matches else None

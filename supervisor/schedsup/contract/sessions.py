@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from schedsup.contract.fields import nearest
+from schedsup.config.problems import nearest
 from schedsup.errors import RequestError
 from schedsup_actors.definitions import Session
 
@@ -23,7 +23,7 @@ class SessionCatalog:
             )
         if session := by_id or by_name:
             return session
-        guess = nearest(reference, self._by_name.keys() | self.by_id.keys())
+        guess = nearest(reference, (*self._by_name, *self.by_id))
         fix = f'did you mean "{guess}"?' if guess else "declare it in the config, under [sessions]"
         raise RequestError(f"no session has that ID or name: {fix}", code="session_not_found")
 

@@ -27,6 +27,7 @@ class Notes:
         self._folder = folder
         self._on_variables = cache(lambda environment: tuple(_on_variables(environment)))
         self._is_user = cache(_is_user)
+        self._exists = cache(users.exists)
 
     def on(self, line: Line, schedule: Schedule) -> tuple[str, ...]:
         return (
@@ -44,7 +45,7 @@ class Notes:
                 f'"{first}" looks like a user column, but would be run as the command. '
                 "If it is a user, pass --system-crontab."
             )
-        if job.user and users.uid_of(job.user) is None and shutil.which(job.user):
+        if job.user and not self._exists(job.user) and shutil.which(job.user):
             yield f'"{job.user}" is read as a user, but is a program. Leave out --system-crontab?'
         if _BARE_PERCENT.match(job.command):
             yield "Its % is plain text. Cron would end the command there, and send the rest to it."
@@ -69,7 +70,7 @@ def _is_user(word: str) -> bool:
     """Some users, such as `mail` and `man`, are programs too."""
     if word in _USUAL_USERS[:3]:
         return True
-    known = word in _USUAL_USERS or users.uid_of(word) is not None
+    known = word in _USUAL_USERS or users.exists(word)
     return known and shutil.which(word) is None
 
 

@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
+from functools import cache
 from typing import Any, NamedTuple
 
-from schedsup.config import keys, users, values
+from schedsup.config import keys, settings, users, values
 from schedsup.config.crontab import lines
 from schedsup.config.crontab.environment import Environment, Variables
 from schedsup.config.crontab.lines import JobLine
@@ -24,13 +25,13 @@ _SAID_BY_THE_LINE = ("when", "env", *keys.RUNNER_KEYS)
 _REPEATABLE = ("notify", "scope")
 _SETTINGS = {
     f"SCHEDSUP_{key.upper()}": (section, key, read)
-    for section, settings in (
-        ("limits", keys.LIMITS | keys.CONTRACT_LIMITS),
-        ("server", keys.SERVER),
-        ("schedules", keys.SCHEDULES),
-        ("shutdown", keys.SHUTDOWN),
+    for section, known in (
+        ("limits", settings.LIMITS | settings.CONTRACT_LIMITS),
+        ("server", settings.SERVER),
+        ("schedules", settings.SCHEDULES),
+        ("shutdown", settings.SHUTDOWN),
     )
-    for key, (_, read) in settings.items()
+    for key, (_, read) in known.items()
 }
 _OTHER_FORMAT = re.compile(
     r"""(?m)^(?:(?P<toml>[ \t]*+\[\[?[\w. "'-]++\]\]?[ \t]*+(?:#.*)?$|entries[ \t]*+=[ \t]*+\[)"""
@@ -54,6 +55,7 @@ class Crontab:
         self.lines: list[Line] = []  # one for each of the entries
         self.document: dict[str, Any] = {"entries": [], "sessions": {}}
         self._has_users = has_users
+        self._is_own = cache(users.is_own)
         self._report = report
         self._variables = Variables()
         self._names: Counter[str] = Counter()
@@ -113,7 +115,7 @@ class Crontab:
         entry |= {"when": job.when or Manual(), "command": lines.unescape(job.command)}
         if line.environment.timezone:
             entry["timezone"] = line.environment.timezone
-        if job.user and not users.is_own(job.user):
+        if job.user and not self._is_own(job.user):
             entry["user"] = job.user
         if "name" not in own:
             self._names[name := name_of(job)] += 1

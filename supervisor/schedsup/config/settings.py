@@ -1,0 +1,124 @@
+"""The settings: their tables, and the readers that only they use."""
+
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from decimal import Decimal
+from importlib.util import find_spec
+from os import pathsep
+
+import msgspec
+
+from schedsup.config import values
+from schedsup.config.problems import Invalid
+from schedsup.contract.limits import ContractLimits, highest
+from schedsup_actors.jobs import Secret
+
+MIN_RUN_LEASE_MS = 10_000
+
+_SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,6})?) *(?:([kmgt])(i?))?b?")
+_ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+(?:%[\w.-]+)?)\]|([\w.-]*)):([0-9]{1,5})", re.ASCII)
+
+
+def size(value: object) -> int:
+    """Bytes."""
+    match = _SIZE.fullmatch(str(value).strip().lower()) if isinstance(value, str | int) else None
+    if not match:
+        raise Invalid("must be a size", 'write it as "512KiB", "1MiB" or "2GB"')
+    number, prefix, binary = match.groups()
+    power = "kmgt".index(prefix) + 1 if prefix else 0
+    return int(Decimal(number) * (1024 if binary else 1000) ** power)
+
+
+def size_up_to(most: int) -> Callable[[object], int]:
+    def read(value: object) -> int:
+        if not 1 <= (result := size(value)) <= most:
+            raise Invalid(f"must be from 1 to {most:,} bytes")
+        return result
+
+    return read
+
+
+def address(value: object) -> tuple[str, int]:
+    """A host and a port to listen on. No host means loopback; port 0, any free one."""
+    match = _ADDRESS.fullmatch(value.strip()) if isinstance(value, str) else None
+    if not match or int(match[3]) > 65535:
+        raise Invalid("must be HOST:PORT", 'write it as "127.0.0.1:8080", "[::1]:8080" or ":8080"')
+    return match[1] or match[2] or "127.0.0.1", int(match[3])
+
+
+def paths(value: object) -> tuple[str, ...]:
+    """A list, or text in the manner of PATH."""
+    if isinstance(value, str):
+        value = values.word(value).split(pathsep)
+    if not isinstance(value, list):
+        raise values.wrong_type(value, "a list of files", 'write it as ["daily.yaml"]')
+    return tuple(map(values.path, value))
+
+
+def table(value: object) -> Mapping[str, object]:
+    """A table, or its JSON."""
+    if isinstance(value, str):
+        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+            value = msgspec.json.decode(value)
+    if not isinstance(value, Mapping):
+        raise values.wrong_type(value, "a table")
+    return value
+
+
+def database_url(value: object) -> Secret:
+    url = values.word(value)
+    if not url.startswith(("postgresql://", "postgres://")):
+        raise Invalid("is not a PostgreSQL URL", 'write it as "postgresql://user@host/database"')
+    # libpq would take a part of such a password for the host or port, and quote it in errors.
+    if "@" in re.sub(r"^[^@/]*@|[?&]\w+=[^&]*", "", url.partition("://")[2]):
+        raise Invalid("has an @ or a / in its password", "write them as %40 and %2F")
+    if find_spec("psycopg") is None:
+        raise Invalid("needs psycopg", "install schedsup with its extra, [postgres]")
+    return Secret(url)
+
+
+def run_lease(value: object) -> int:
+    if (lease_ms := values.duration(value)) < MIN_RUN_LEASE_MS:
+        raise Invalid("is too short for a replica to end its runs in", "give it at least 10s")
+    return lease_ms
+
+
+# The key, the struct's field that it fills, and its reader.
+Settings = dict[str, tuple[str, values.Reader]]
+LIMITS: Settings = {
+    "max_running": ("max_running", values.integer(1)),
+    "max_python_workers": ("max_python_workers", values.integer(1)),
+    "max_entries": ("max_entries", values.integer(1)),
+    "history_age": ("history_age_ms", values.positive_duration),
+    "history_records": ("history_records", values.integer(1)),
+    "output_per_run": ("output_run_bytes", size),
+    "output_total": ("output_total_bytes", size),
+}
+CONTRACT_LIMITS: Settings = {
+    key: (
+        key,
+        size_up_to(highest(key))
+        if key.endswith("_bytes")
+        else values.integer(1, min(highest(key), 10**9)),
+    )
+    for key in ContractLimits.__struct_fields__
+}
+SERVER: Settings = {
+    "database_url": ("database_url", database_url),
+    "run_lease": ("run_lease_ms", run_lease),
+    "listen": ("listen", address),
+    "token_file": ("token_file", values.path),
+    "public_metrics": ("public_metrics", values.flag),
+    "dashboard_token_file": ("dashboard_token_file", values.path),
+    "public_origin": ("public_origin", values.origin),
+    "dashboard_shows_output": ("dashboard_shows_output", values.flag),
+}
+SCHEDULES: Settings = {
+    "defaults": ("defaults", table),
+    "imports": ("imports", paths),
+}
+SHUTDOWN: Settings = {
+    "drain": ("drain_ms", values.or_none(values.duration)),
+    "kill_after": ("kill_after_ms", values.duration),
+}
