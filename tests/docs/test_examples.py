@@ -1,33 +1,41 @@
 """The docs' configs load, their programs run, and their links lead somewhere."""
 
+import json
 import re
 import sys
-from pathlib import Path
 
 import pytest
 
+from pages import PAGES, blocks
+from schedsup import FileScheduleStore
 from schedsup.config import load_config
 
-ROOT = Path(__file__).parents[2]
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
-
-def blocks(*languages):
-    return [
-        pytest.param(language, text, id=f"{page.stem}-{number}")
-        for page in sorted(PAGES)
-        for number, (language, text) in enumerate(
-            re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-        )
-        if language in languages and (language == "python" or "entries" in text)
-    ]
-
-
-@pytest.mark.parametrize(("language", "text"), blocks("toml", "yaml"))
+@pytest.mark.parametrize(("language", "text"), blocks("toml", "yaml", having="entries"))
 def test_a_config_loads(tmp_path, language, text):
     (path := tmp_path / f"example.{language}").write_text(text)
     variables = dict.fromkeys(re.findall(r"\$\{(\w+)\}", text), "https://example.org/hook")
     assert load_config(path, variables).schedules
+
+
+@pytest.mark.parametrize(("language", "text"), blocks("crontab"))
+def test_a_crontab_loads(tmp_path, language, text):
+    (path := tmp_path / language).write_text(text)
+    assert load_config(path, {}).schedules
+
+
+def test_the_resource_is_valid_and_its_import_is_the_same(live):
+    [settings] = blocks("toml", having="imports =")
+    [imported] = blocks("yaml", having="promptFile")
+    [resource] = blocks("json", having="scheduleId")
+    created = FileScheduleStore(live.folder / "other").create(json.loads(resource.values[1]))
+    (live.folder / "schedules").mkdir()
+    live.write("schedules/triage.yaml", imported.values[1])
+    live.write("schedules/triage.md", created["prompt"]).chmod(0o600)
+    live.write("schedules.toml", settings.values[1] + '[sessions.review]\ncommand = "cat"\n')
+    live.cli("tick")
+    stored = FileScheduleStore(live.state_dir).get("triage")
+    assert all(stored[key] == created[key] for key in ("cron", "timezone", "prompt"))
 
 
 @pytest.mark.parametrize(("language", "text"), blocks("python"))
@@ -41,7 +49,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_its_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
