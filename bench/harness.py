@@ -51,6 +51,11 @@ class Running(NamedTuple):
         return (sum(sum(member.cpu_times()[:2]) for member in family) - before_s) / during_s * 100
 
 
+def borrow_from_tests(*folders: str) -> None:
+    """Makes the tests' harnesses importable, and the test modules in these folders."""
+    sys.path[:0] = [str(BENCH.parent / "tests" / folder) for folder in ("", *folders)]
+
+
 def percentile(values: Sequence[float], share: float) -> float:
     return sorted(values)[min(len(values) - 1, int(len(values) * share))]
 

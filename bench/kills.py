@@ -6,7 +6,6 @@ Usage: python bench/kills.py [CYCLES] [FIRST_SEED]
 import sys
 from collections import Counter
 from contextlib import closing
-from pathlib import Path
 
 import harness
 
@@ -14,8 +13,7 @@ CYCLES_ON_ONE_STATE = 100  # with more, the first records would be swept before 
 
 
 def main(cycles: int = 1000, first_seed: int = 0) -> None:
-    tests = Path(__file__).parents[1] / "tests"
-    sys.path[:0] = [str(tests), str(tests / "processes")]
+    harness.borrow_from_tests("processes")
     from test_chaos import wreak_havoc
 
     from live import Live

@@ -5,11 +5,12 @@ Usage: python bench/simulate.py [OCCURRENCES] [FIRST_SEED]
 
 import sys
 from collections import Counter
-from pathlib import Path
+
+import harness
 
 
 def main(occurrences: int = 1_000_000, first_seed: int = 0) -> None:
-    sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+    harness.borrow_from_tests()
     from simulation import simulate
 
     tally: Counter[str] = Counter()

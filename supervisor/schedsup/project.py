@@ -56,11 +56,13 @@ class Project(NamedTuple):
 
     def make_state_dir(self) -> None:
         try:
-            is_new = not self.state_dir.exists()
-            make_private_folder(self.output_dir)
-            if is_new:  # a folder that the user made may hold other things too
-                with open(self.state_dir / ".gitignore", "w", opener=private_opener) as file:
+            make_private_folder(self.state_dir)
+            ignore = self.state_dir / ".gitignore"
+            # Not if it holds the user's own things; and again if a start failed half way.
+            if all(path == ignore and not path.stat().st_size for path in self.state_dir.iterdir()):
+                with open(ignore, "w", opener=private_opener) as file:
                     file.write("*\n")
+            make_private_folder(self.output_dir)
         except OSError as error:
             raise self.unusable(error) from None
 

@@ -1,69 +1,97 @@
-"""The system calls behind "on disk before it starts", watched and failed with strace."""
+"""A full disk, or an I/O error, at one write after another. `bench/disk.py` leaves none out."""
 
-import re
+import errno
+import json
 import shutil
+import subprocess
+from itertools import count
+from pathlib import Path
 
 import pytest
 
-from live import SCHEDSUP
+from live import SCHEDSUP, having
 
-pytestmark = pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")
+pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="a C compiler is not installed")
 
-NOTE = "echo $SCHEDSUP_SCHEDULE $SCHEDSUP_SCHEDULED_FOR $SCHEDSUP_TICKET >> ran"
-JOBS = [
-    {"name": f"job-{number}", "when": "@hourly", "command": NOTE, "session": "one"}
-    for number in range(2)
-]
+STRIDE = 11
+# How the writes fail, and how many of them after the first: a full disk stays full.
+FAULTS = {"full": (errno.ENOSPC, 10**9), "error": (errno.EIO, 0)}
 
-
-def tick(live, hour, *strace):
-    tracer = ["strace", "-f", "-qq", "-o", "trace", *strace] if strace else []
-    process = live.spawn(*tracer, *SCHEDSUP, "tick", "--now", f"2025-03-01T{hour:02}:00:00Z")
-    return process.wait(), process.stderr
+NOTE = "echo $SCHEDSUP_SCHEDULE $SCHEDSUP_TICKET | tee -a ran"
+JOBS = [{"name": name, "when": "@hourly", "command": NOTE, "session": "one"} for name in "ab"]
+RESOURCE = {"sessionRef": "one", "cron": "0 9 * * *", "prompt": "Review."}
 
 
-def test_a_ticket_is_written_and_fsynced_before_its_run_is_executed(live):
-    live.configure(*JOBS, sessions={"one": {}})
-    tick(live, 0)
-    tick(live, 1, "-y", "-v", "-s", "5000", "-e", "trace=pwrite64,fsync,fdatasync,execve")
-
-    written, syncing, durable, executed = set(), {}, set(), []
-    engine = live.history()[0]["ticket"].partition("-")[0]
-    for line in live.lines("trace"):
-        thread, call = line.split(maxsplit=1)
-        if call.startswith("pwrite64") and "journal.db-wal" in call:
-            written |= set(re.findall(rf"(job-\d)(?:(?!job-).)*job-\d(?:(?!job-).)*{engine}", call))
-        if re.match(r"f(data)?sync\(.*journal.db-wal", call):
-            syncing[thread] = set(written)
-        if re.search(r"f(data)?sync.* = 0$", call):
-            durable |= syncing.pop(thread, set())
-        if call.startswith("execve") and (job := re.search(r"SCHEDSUP_SCHEDULE=(job-\d)", call)):
-            executed.append((job[1], job[1] in durable))
-    assert executed == [("job-0", True), ("job-1", True)]
+def tick(hour):
+    return "tick", "--now", f"2025-03-01T{hour:02}:00:00Z"
 
 
-@pytest.mark.parametrize(
-    ("call", "error"), [("pwrite64", "ENOSPC"), ("pwrite64", "EIO"), ("fdatasync", "EIO")]
-)
-def test_a_failed_write_repeats_and_loses_nothing(live, call, error):
-    """Each hour a later fsync, or every third write, fails, and then a sound tick follows."""
-    live.configure(*JOBS, sessions={"one": {}})
-    tick(live, 0)
-    wal, stride = live.state_dir / "journal.db-wal", 1 if call == "fdatasync" else 3
-    for hour in range(1, 24):
-        inject = f"inject={call}:error={error}:when={1 + (hour - 1) * stride}"
-        code, said = tick(live, hour, "-P", wal, "-e", f"trace={call}", "-e", inject)
-        if not any("INJECTED" in line for line in live.lines("trace")):
-            break
-        assert code == 0 or (code == 1 and said.startswith("Error: the journal")), said
-        assert tick(live, hour) == (0, "")
-    else:
-        pytest.fail("there are more writes than were tried")
-
-    assert hour > 3
+def judge_runs(live, _code):
+    live.cli(*tick(1))
     records, ran = live.history(), [line.split() for line in live.lines("ran")]
-    assert len(records) == len({(r["schedule"], r["scheduled_for"]) for r in records}) == 2 * hour
-    assert len(ran) == len({(name, instant) for name, instant, _ in ran})
-    tickets = {ticket for _, _, ticket in ran}
-    assert tickets <= {record["ticket"] for record in records}
-    assert all(r["state"] == "indeterminate" or r["ticket"] in tickets for r in records)
+    assert sorted(record["schedule"] for record in records) == ["a", "b"]
+    for record in records:
+        tickets = [ticket for name, ticket in ran if name == record["schedule"]]
+        assert record["state"] in ("completed", "indeterminate")
+        assert tickets == [record["ticket"]] or (record["state"], tickets) == ("indeterminate", [])
+
+
+def judge_resource(live, code):
+    live.cli(*tick(0))
+    if not having(live.json("schedule", "list"), name="new"):
+        assert code != 0, "it was acknowledged, and then lost"
+        live.cli(*CREATE)
+    stored = json.loads((live.state_dir / "schedules/v1/new.json").read_text())
+    assert RESOURCE.items() <= stored["resource"].items()
+
+
+CREATE = ("schedule", "create", "new", "--file", "new.json")
+# Each: the command that makes the state, the one whose writes fail, and the judge of what is left.
+SCENES = {
+    "the first start": (None, tick(1), judge_runs),
+    "two runs": (tick(0), tick(1), judge_runs),
+    "an edit": (tick(0), CREATE, judge_resource),
+}
+
+
+def fail_writes(live, scene, fault, first=1, stride=1):
+    """Each time from the same state. Returns how many writes were tried."""
+    (before, command, judge), (code, more) = SCENES[scene], FAULTS[fault]
+    shim, tally, clean = (live.folder / name for name in ("disk.so", "tally", "clean"))
+    source = Path(__file__).with_name("failing_disk.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", shim, source, "-ldl"], check=True)
+    defaults = {"first_run": "next" if before else "now"}
+    live.configure(*JOBS, defaults=defaults, sessions={"one": {"command": "cat"}})
+    live.write("new.json", json.dumps(RESOURCE)).chmod(0o600)
+    if before:
+        live.cli(*before)
+        live.state_dir.rename(clean)
+
+    for tried, number in enumerate(count(first, stride)):
+        shutil.rmtree(live.state_dir, ignore_errors=True)
+        if before:
+            shutil.copytree(clean, live.state_dir)
+        live.write("ran")
+        live.write("tally")
+        disk = {"FOLDER": live.state_dir, "TALLY": tally, "ERRNO": code}
+        disk |= {"FIRST": number, "LAST": number + more}
+        env = {f"DISK_{name}": str(value) for name, value in disk.items()}
+        process = live.spawn(*SCHEDSUP, *command, env=env | {"LD_PRELOAD": str(shim)})
+        exit_code, said = process.wait(), process.stdout + process.stderr
+        if tally.stat().st_size < number:
+            assert exit_code == 0, said
+            return tried
+        try:
+            assert "Traceback" not in said
+            assert exit_code == 0 or (exit_code == 1 and str(live.state_dir) in said)
+            judge(live, exit_code)
+            assert (live.state_dir / ".gitignore").read_text() == "*\n"
+        except (AssertionError, OSError) as error:
+            error.add_note(f"{scene}: write {number} failed ({fault}), and it said: {said}")
+            raise
+
+
+@pytest.mark.parametrize(("fault", "first"), [("full", 3), ("error", 9)])
+@pytest.mark.parametrize("scene", SCENES)
+def test_a_failed_write_is_reported_and_nothing_is_repeated_or_lost(live, scene, fault, first):
+    assert fail_writes(live, scene, fault, first, STRIDE) >= 3
