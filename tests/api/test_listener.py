@@ -4,7 +4,7 @@ import os
 import socket
 import stat
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
 
 import pytest
@@ -96,13 +96,13 @@ def project(tmp_path, monkeypatch):
 
 
 @asynccontextmanager
-async def serving(project, capabilities=None):
+async def serving(project, capabilities=None, **methods):
     """Yields the lines of the log."""
 
     async def plain():
         return {"fine": True}
 
-    lines, service = [], SimpleNamespace(capabilities=capabilities or plain)
+    lines, service = [], SimpleNamespace(capabilities=capabilities or plain, **methods)
     log = Log(lambda *line: lines.append(line), lambda: 0.0)
     api = Api(project, SimpleNamespace(token_file=None), service, log, None)
     with trio.fail_after(PATIENCE_S):
@@ -157,6 +157,34 @@ async def test_a_client_that_does_not_read_gives_up_its_place(project, monkeypat
     async with serving(project, large), await opened(project, GET + b"\r\n"):
         refused = await opened(project, b"GET / HTTP/1.0\r\n\r\n")
         assert b'"unauthorized"' in await rest_of(refused)
+
+
+@pytest.mark.parametrize("path", ["/healthz", "/metrics", "/v1/self"])
+async def test_a_body_is_not_taken_in_while_its_route_waits_for_something_else(
+    project, nursery, path
+):
+    asked, released, sent = trio.Event(), trio.Event(), []
+
+    async def stall(*_, **__):
+        asked.set()
+        await released.wait()
+        raise Unavailable("the disk is back")
+
+    async def flood(stream):
+        with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+            for megabyte in range(64):
+                await stream.send_all(b" " * 1_000_000)
+                sent.append(megabyte)
+
+    head = f"GET {path} HTTP/1.1\r\nHost: x\r\nContent-Length: 9000000000\r\n\r\n"
+    async with serving(project, health=stall, metrics=stall, self_schedules=stall):
+        stream = await opened(project, head.encode())
+        await asked.wait()
+        nursery.start_soon(flood, stream)
+        await trio.testing.wait_all_tasks_blocked()
+        assert len(sent) < 16  # what the kernel holds
+        released.set()
+        assert b"the disk is back" in await rest_of(stream)
 
 
 async def test_connections_past_the_limit_wait_their_turn(project, monkeypatch):

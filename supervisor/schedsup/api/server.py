@@ -14,13 +14,14 @@ from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.config import Config
 from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from schedsup_actors.log import Log
 from schedsup_actors.supervision import describe_crash, first_error
 
 MAX_CONNECTIONS = 256  # for each listener, so that the network cannot lock local commands out
 MAX_HEADER_BYTES = 16 * 1024
+READ_AHEAD_BYTES = 64 * 1024  # of a body that the app has not asked for
 IDLE_S = 10.0  # from connecting, or from an answer, to the end of the next request's headers
 SEND_S = 30.0
 LINGER_S = 2.0
@@ -115,24 +116,39 @@ class _Connection:
         self._reading = trio.CancelScope()
         self._lingering = trio.CancelScope(relative_deadline=LINGER_S)
         self._sent: trio.Event | None = None
+        self._read_ahead_bytes = 0
+        self._wanted = trio.Event()  # replaced each time that it is set
         self._closed = False
 
     async def answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def ask_for_more() -> Message:
+            self._read_on()
+            return await receive()
+
         self._requests += 1
         self.scope.deadline = math.inf
         try:
-            await self._app(scope, receive, send)
+            await self._app(scope, ask_for_more, send)
         finally:
             self._requests -= 1
+            self._read_on()
             if not self._requests:  # Hypercorn's own idle timer misses HTTP/2
                 self.scope.relative_deadline = IDLE_S
+
+    def _read_on(self) -> None:
+        self._read_ahead_bytes = 0
+        self._wanted.set()
+        self._wanted = trio.Event()
 
     async def receive_some(self, max_bytes: int) -> bytes | bytearray:
         if self._sent is not None:  # a client that does not read is not read from
             await self._sent.wait()
         data: bytes | bytearray = b""
         with self._reading_scope(), suppress(*_GONE):
+            if self._requests and self._read_ahead_bytes > READ_AHEAD_BYTES:
+                await self._wanted.wait()
             data = await self._stream.receive_some(max_bytes)
+        self._read_ahead_bytes += len(data)
         if not data:
             await self.context.terminated.set()
             raise trio.ClosedResourceError
