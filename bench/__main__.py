@@ -12,10 +12,12 @@ import time
 
 import api
 import burst
+import dashboard
 import footprint
 import next_occurrence
 import peers
 import plot
+import refusals
 import reload
 import replicas
 import report
@@ -23,7 +25,10 @@ import startup
 import steady
 from harness import RESULTS, Invalid
 
-MODULES = (burst, steady, next_occurrence, footprint, reload, startup, api, replicas)
+MODULES = (
+    *(burst, steady, next_occurrence, footprint, reload, startup),
+    *(api, dashboard, refusals, replicas),
+)
 ROWS: dict[str, report.Row] = {name: row for module in MODULES for name, row in module.ROWS.items()}
 
 

@@ -5,18 +5,21 @@ moves 100 px a frame, through rows that are yet to be fetched. Both stand beside
 measurement of a list of 100.
 """
 
-import json
 import shutil
 import statistics
-import sys
-import tempfile
+from collections.abc import Iterator
 from contextlib import closing
+from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from playwright.sync_api import Browser, sync_playwright
+import harness
+from report import Figures, Line, Row, show
 
-from harness import percentile, supervisor, write_config
+if TYPE_CHECKING:
+    from playwright.sync_api import Browser
 
+FEW, MANY = 100, 10_000
 OPENINGS = 5
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 FIRST_ROWS = """window.firstRows = new Promise((resolve) => {
@@ -40,7 +43,7 @@ SCROLL = """async () => {
 }"""
 
 
-def visit(browser: Browser, url: str, credential: str) -> dict[str, float]:
+def visit(browser: "Browser", url: str, credential: str) -> dict[str, float]:
     with closing(browser.new_context()) as context:
         page = context.new_page()
         page.goto(url)
@@ -58,38 +61,49 @@ def visit(browser: Browser, url: str, credential: str) -> dict[str, float]:
     return {
         "first_rows_ms": statistics.median(openings_ms),
         "frame_p50_ms": statistics.median(frames_ms),
-        "frame_p95_ms": percentile(frames_ms, 0.95),
+        "frame_p95_ms": harness.percentile(frames_ms, 0.95),
         "frames_awaiting_rows_percent": 100 * blank / len(frames_ms),
     }
 
 
-def measure_list(browser: Browser, schedules: int) -> dict[str, float]:
+def measure_list(browser: "Browser", schedules: int) -> dict[str, float]:
     entries = [
         {"name": f"job-{n}", "when": f"{n % 60} {n % 24} 1 {n % 12 + 1} *", "command": "true"}
         for n in range(schedules)
     ]
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        write_config(folder, entries)
-        with supervisor(folder, "--listen", "127.0.0.1:0"):
-            lines = (folder / "log").read_text().splitlines()
-            ready = json.loads(next(line for line in lines if '"ready"' in line))
-            credential = (folder / ".schedsup/dashboard-token").read_text().strip()
-            return visit(browser, f"http://{ready['listen']}/dash/", credential)
+    with harness.scratch() as folder:
+        harness.write_config(folder, entries)
+        with harness.supervisor(folder, "--listen", "127.0.0.1:0"):
+            [ready] = harness.events(folder, "ready")
+            credential = Path(ready["dashboard_token_in"]).read_text().strip()
+            return visit(browser, ready["dashboard"], credential)
 
 
-def measure(schedules: int = 10_000) -> dict[str, float]:
-    if not (chromium := shutil.which("chromium")):
-        raise RuntimeError("chromium is not installed")
+def measure() -> Figures:
+    if not (find_spec("playwright") and (chromium := shutil.which("chromium"))):
+        raise harness.Invalid("it needs Chromium, and Playwright from the `test` extra")
+    from playwright.sync_api import sync_playwright
+
     with (
         sync_playwright() as driver,
         closing(driver.chromium.launch(executable_path=chromium, args=FLAGS)) as browser,
     ):
-        few, many = measure_list(browser, 100), measure_list(browser, schedules)
-    compared = ("first_rows_ms", "frame_p95_ms")
-    return many | {f"{name[:-3]}_to_that_of_100": many[name] / few[name] for name in compared}
+        few, many = measure_list(browser, FEW), measure_list(browser, MANY)
+    return many | {f"few_{key}": value for key, value in few.items()}
 
 
-if __name__ == "__main__":
-    for figure, value in measure(*map(int, sys.argv[1:])).items():
-        print(f"{figure:30}{value:9.1f}")
+LABELS = {
+    "first_rows_ms": ("the first rows", "ms"),
+    "frame_p50_ms": ("a frame while scrolling, median", "ms"),
+    "frame_p95_ms": ("a frame while scrolling, p95", "ms"),
+    "frames_awaiting_rows_percent": ("frames that wait for rows", "%"),
+}
+
+
+def _lines(figures: Figures) -> Iterator[Line]:
+    for key, (label, unit) in LABELS.items():
+        both = f"{show(figures[key], unit)} ({show(figures[f'few_{key}'], unit)} with {FEW})"
+        yield Line(f"Dashboard of {MANY:,} schedules: {label}", both)
+
+
+ROWS = {"dashboard": Row(measure, _lines)}
