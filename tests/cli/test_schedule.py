@@ -137,3 +137,13 @@ def test_the_shell_completes_names(live):
 def test_the_next_run_of_a_new_schedule_is_told_truly(live, keys, words):
     live.configure({"name": "new", "command": "cat", **keys})
     assert words in live.cli("schedule", "show", "new").stdout
+
+
+@pytest.mark.parametrize(
+    ("keys", "timeout_ms"),
+    [({}, 3_600_000), ({"timeout": "2h"}, 7_200_000), ({"timeout": "none"}, None)],
+)
+def test_a_resource_has_its_sessions_timeout_or_else_an_hour(live, keys, timeout_ms):
+    live.configure(sessions={"main": {"command": "cat", **keys}})
+    live.cli("schedule", "create", "r", "--file", private(live, "r.json", json.dumps(RESOURCE)))
+    assert live.json("schedule", "status", "r").get("timeout_ms") == timeout_ms

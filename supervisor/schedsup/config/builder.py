@@ -85,7 +85,7 @@ class Builder:
             name=name,
             place=place,
             runner=runner,
-            timeout_ms=keys.get("timeout"),
+            timeout_ms=keys.get("timeout", PROMPT_TIMEOUT_MS),
             per_schedule=keys.get("per_schedule", False),
             mode=job.mode,
             model=keys.get("model"),

@@ -11,8 +11,6 @@ from schedsup_actors.jobs import Job, Place, Secret
 from schedsup_actors.records import Record
 from schedsup_actors.timing import check_zone, format_instant, parse_instant, parse_when
 
-DEFAULT_TIMEOUT_MS = 3_600_000
-
 _GONE = Session("", "", Place("/"))
 _shared_rules = lru_cache(maxsize=1024)(Rules)
 
@@ -49,7 +47,7 @@ def _catch_up(resource: Resource) -> CatchUp:
 def _job(resource: Resource, session: Session) -> Job:
     execution = resource.execution or Execution()
     model = execution.model
-    job = session.job(Secret(resource.prompt), DEFAULT_TIMEOUT_MS)
+    job = session.job(Secret(resource.prompt), None)  # the session has the default timeout
     return replace(
         job,
         model=f"{model.provider}/{model.id}" if model else job.model,
