@@ -119,3 +119,9 @@ def test_ticks_sweep_old_history(live):
     first = live.history()
     until(lambda: live.cli("tick") and first[0] not in live.history())
     assert len(live.history()) == 1
+
+
+def test_a_state_folder_that_the_log_brings_back_ignores_itself(live):
+    live.configure(HOURLY)
+    live.cli("tick", "--log", ".schedsup/tick.log")
+    assert (live.state_dir / ".gitignore").read_text() == "*\n"

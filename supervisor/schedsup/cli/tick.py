@@ -42,9 +42,12 @@ def tick(
     from schedsup.cli.narration import divert_output
     from schedsup.project import Project
 
+    project = Project.locate(config, state_dir)
     if log is not None:
+        if log.absolute().is_relative_to(project.state_dir):
+            project.make_state_dir()  # or the log would make a folder that git does not ignore
         divert_output(log)
-    project = Project.locate(config, state_dir).require_config()
+    project.require_config()
     held_ms = None if now is None else _held_ms(now, dry_run)
     if dry_run:
         _rehearse(project, held_ms, as_json)
