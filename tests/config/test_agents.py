@@ -110,6 +110,8 @@ def test_a_runner_may_declare_what_it_enforces(entry, refusal):
         (CLAUDE + 'scope = { paths = "a/../b" }', "scope", "with .."),
         (CLAUDE + 'scope = { paths = "!.env" }', "scope", "with ! or {"),
         (CLAUDE + 'scope = { paths = "**.py" }', "scope", "src/**/*.py"),
+        (CLAUDE + 'scope = { hosts = "a.test" }', "scope", "no tool that fetches"),
+        (IN_SESSION + 'scope = { hosts = "a.test" }', "scope", "no tool that fetches"),
         (CLAUDE + 'scope = { hosts = "https://a.test" }', "scope", "no scheme"),
         (CLAUDE + f'scope = {{ hosts = "{"a," * 3000}" }}', "scope", "4,096"),
         (IN_SESSION + 'scope = { paths = "**" }', "scope", 'more than session "s"'),
@@ -124,6 +126,12 @@ def test_a_limit_that_would_not_hold_is_refused(entry, refusal, keys, field, wor
     (problem,) = refusal(entry, keys, SESSION).problems
     assert problem.field == field
     assert words in str(problem) and "Xyzzy" not in str(problem)
+
+
+def test_hosts_that_were_not_named_for_a_read_only_run_are_no_fault(entry):
+    session = '[sessions.s]\nagent = "claude"\nmode = "ask"\nscope = { hosts = "a.test" }'
+    assert entry(IN_SESSION, session).job.scope.hosts == ("a.test",)
+    assert entry(CLAUDE + "scope = { hosts = [] }").job.scope.hosts == ()
 
 
 @pytest.mark.parametrize("key", ["scope = { calls = 1 }", "daily_usd = 1", 'approve = "Bash"'])

@@ -112,12 +112,7 @@ class Grants:
             return
         if "enforces" not in (*table.bad, *self._defaults.bad) and (fault := _scope_fault(job)):
             table.fault(self._report, _scope_key(table), fault)
-        # Tools that come from a session or a default were not named for this mode.
-        if "tools" in caveats_of(table.values) and not table.bad and (idle := withheld_tools(job)):
-            fault = Invalid(
-                f"names {', '.join(idle)}, which mode {job.mode} does not allow",
-                "a scope only narrows: raise the mode, or leave that out",
-            )
+        if not table.bad and (fault := _idle_fault(job, caveats_of(table.values))):
             table.fault(self._report, _scope_key(table), fault)
 
     def _check_cost(self, runner: Runner | None, daily_usd: float | None, table: Table) -> None:
@@ -143,6 +138,22 @@ def _scope_fault(job: Job) -> Invalid | None:
     if job.scope and any("(" in tool for tool in job.scope.tools or ()):
         fix = 'name the tool alone; claude takes a rule such as "Bash(npm *)" in approve'
         return Invalid(f"{cli} cannot limit a tool's arguments here", fix)
+    return None
+
+
+def _idle_fault(job: Job, named: Mapping[str, Any]) -> Invalid | None:
+    """Only the table's own caveats count: a session's or a default was not named for this mode."""
+    if "tools" in named and (idle := withheld_tools(job)):
+        return Invalid(
+            f"names {', '.join(idle)}, which mode {job.mode} does not allow",
+            "a scope only narrows: raise the mode, or leave that out",
+        )
+    is_claude = isinstance(job.runner, Agent) and job.runner.cli == "claude"
+    if named.get("hosts") and is_claude and job.mode == "read-only":
+        return Invalid(
+            "names hosts, but mode read-only has no tool that fetches",
+            'a scope only narrows: set mode = "ask" and approve = ["WebFetch"], or leave them out',
+        )
     return None
 
 
