@@ -110,3 +110,8 @@ def test_check_lists_every_error_and_exits_2(cli, project):
 def test_a_missing_config_is_a_usage_error(cli):
     assert "schedsup init" in cli("check", code=2).stderr
     assert "gone.toml" in cli("check", "-c", "gone.toml", code=2).stderr
+
+
+def test_a_folder_that_cannot_be_looked_at_is_a_note_and_no_error(cli, project):
+    (project / "schedules.toml").write_text(CONFIG.replace("gone", "x" * 300))
+    assert "is missing or out of reach" in cli("check").stdout

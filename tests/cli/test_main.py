@@ -55,3 +55,33 @@ def test_a_closed_pipe_ends_the_command_quietly():
 def test_a_narrow_terminal_wraps_prose_then_drops_optional_columns(room, widths):
     columns = [Column("NAME"), Column("WHY", wraps_at=20), Column("TICKET", optional=True)]
     assert _fit(columns, {0: 30, 1: 50, 2: 26}, room) == widths
+
+
+@pytest.mark.parametrize("flag", ["--config", "--state-dir"])
+@pytest.mark.parametrize(("path", "cause"), [("", "is empty"), ("~nobody-here/a", "home folder")])
+def test_a_path_that_names_no_place_is_refused(cli, project, flag, path, cause):
+    (config := project / "schedules.toml").touch()
+    assert cause in cli("schedule", "disable", "a", flag, path, code=2).stderr
+    assert list(project.iterdir()) == [config]
+
+
+@pytest.mark.parametrize("command", ["history", "logs", "cancel", "status --json --state-dir"])
+def test_an_argument_in_another_encoding_is_refused(live, command):
+    live.configure()
+    live.cli("tick")
+    assert "not valid Unicode" in live.cli(*command.split(), "caf\udce9", code=2).stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such folders")
+def test_a_config_in_a_folder_named_in_another_encoding_is_refused(cli, project, monkeypatch):
+    (folder := project / "caf\udce9").mkdir()
+    (folder / "schedules.toml").touch()
+    monkeypatch.chdir(folder)
+    assert "not valid Unicode" in cli("check", code=2).stderr
+    assert "not valid Unicode" in cli("check", "--json", code=2).stdout
+
+
+def test_a_self_schedules_prompt_in_another_encoding_is_refused_and_not_garbled(cli, project):
+    (project / "ask").write_bytes("caf\xe9".encode("latin-1"))
+    flags = ("--when", "in 1h", "--prompt-file", "ask")
+    assert "not UTF-8" in cli("schedule", "self", "a", *flags, code=2).stderr

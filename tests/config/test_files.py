@@ -120,6 +120,8 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for 
         ("toml", "a = " + "[" * 100_000, "nested too deeply"),
         ("toml", "a." * 100_000 + "a = 1", "nested too deeply"),
         ("toml", "a = " + "1" * 100_000, "too long"),
+        ("toml", "defaults.env.A = 0x" + "f" * 5000, "write it in quotes"),
+        ("toml", "limits.output_total = 0x" + "f" * 5000, "must be a size"),
         ("toml", "[entries]\nname = 'a'", "[[entries]]"),
         ("toml", "entries = [{}, {}]\n[limits]\nmax_entries = 1", "max_entries"),
         ("toml", "[sessions.a]\n[sessions.b]\nid = 'a'", 'ID of session "a"'),
@@ -175,6 +177,13 @@ def test_a_config_does_not_show_its_database_url(load):
     config = load(f'[server]\ndatabase_url = "postgresql://u:{MARK}@127.0.0.1/db"')
     assert MARK in config.server.database_url.text
     assert MARK not in repr(config)
+
+
+@pytest.mark.parametrize("rest", ["%zz@h/db", "%ff@h/db", "%00@h/db", "@[::1/db", "@h/db?ssl=1"])
+def test_a_database_url_that_cannot_be_parsed_is_refused_and_not_shown(load, refusal, rest):
+    error = refusal(load, f'[server]\ndatabase_url = "postgresql://u:{MARK}{rest}"')
+    assert ":2: [server]: database_url: cannot be parsed" in str(error)
+    assert MARK not in "".join(traceback.format_exception(error))
 
 
 def test_a_bad_line_of_an_env_file_is_named_by_its_number(entry, refusal, tmp_path):

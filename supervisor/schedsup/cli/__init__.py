@@ -30,6 +30,13 @@ __all__ = ["main"]
 class _Main(click.Group):
     """Turns the user's and the world's errors into exit codes. Our own keep their traceback."""
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            "".join(args).encode()
+        except UnicodeError:  # it could be neither stored nor sent
+            raise click.UsageError("an argument is not valid Unicode: write it in UTF-8") from None
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             with one_error():

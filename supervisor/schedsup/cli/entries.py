@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from schedsup.cli.options import Callback, complete_names, json_option, project_options
+from schedsup.cli.options import Callback, complete_names, json_option, project_options, read_prompt
 from schedsup.cli.output import print_json, say
 from schedsup.cli.times import now_ms
 from schedsup.errors import RequestError
@@ -25,15 +25,7 @@ def _when(text: str) -> str:
 
 
 def _prompt(text: str) -> str:
-    if text != "-":
-        return text
-    from schedsup.config.files import MIB, decode, read_up_to
-    from schedsup.config.problems import Invalid
-
-    try:
-        return decode(read_up_to(sys.stdin.buffer, MIB))
-    except Invalid as fault:
-        raise click.BadParameter(f"stdin {fault.message}") from None
+    return read_prompt(sys.stdin.buffer) if text == "-" else text
 
 
 def _path(text: str) -> Path | str:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 from click.core import ParameterSource
@@ -24,12 +24,21 @@ Callback = Callable[..., Any]
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def _remember(ctx: click.Context, option: click.Parameter, value: Path | None) -> None:
+def _remember(ctx: click.Context, option: click.Parameter, value: str | None) -> None:
     """A flag wins over the environment on either side of the command's name."""
     key = f"schedsup.{option.name}"
     typed = ctx.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
     if typed or key not in ctx.meta:
-        ctx.meta[key] = value and value.expanduser()
+        ctx.meta[key] = None if value is None else _expanded(value)
+
+
+def _expanded(text: str) -> Path:
+    if not text:  # as from an unset shell variable; Path would make it the working directory
+        raise click.BadParameter("it is empty")
+    try:
+        return Path(text).expanduser()
+    except RuntimeError:
+        raise click.BadParameter("its ~ names no home folder: give the path in full") from None
 
 
 def _path_option(*names: str, **settings: Any) -> Callable[[Callback], Callback]:
@@ -41,13 +50,13 @@ def _path_option(*names: str, **settings: Any) -> Callable[[Callback], Callback]
 _config = _path_option(
     "-c",
     "--config",
-    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    type=click.Path(dir_okay=False, readable=False),
     envvar="SCHEDSUP_CONFIG",
     help="TOML, YAML or a crontab; by default schedules.toml or schedsup.yaml.",
 )
 _state_dir = _path_option(
     "--state-dir",
-    type=click.Path(file_okay=False, readable=False, path_type=Path),
+    type=click.Path(file_okay=False, readable=False),
     envvar="SCHEDSUP_STATE_DIR",
     help="The state folder; by default .schedsup beside the config.",
 )
@@ -153,6 +162,16 @@ def read_address(ctx: click.Context, _: click.Parameter, text: str | None) -> ob
         return None if text is None else address(text)
     except Invalid as fault:
         raise click.BadParameter(f"it {fault.message}; {fault.fix}") from None
+
+
+def read_prompt(file: BinaryIO) -> str:
+    from schedsup.config.files import MIB, decode, read_up_to
+    from schedsup.config.problems import Invalid
+
+    try:
+        return decode(read_up_to(file, MIB))
+    except Invalid as fault:
+        raise click.UsageError(f"the prompt {fault.message}") from None
 
 
 def narrowing_options(function: Callback) -> Callback:

@@ -1,9 +1,9 @@
 """What `check` says of a valid config."""
 
+import os
 import shutil
 from collections import defaultdict
 from functools import cache
-from pathlib import Path
 
 from msgspec import Struct
 
@@ -47,7 +47,8 @@ class Review(Struct, gc=False):
 
 def review(config: Config) -> list[Review]:
     after_ms = now_ms()
-    outlook, is_folder = cache(_outlook), cache(lambda cwd: Path(cwd).is_dir())
+    outlook = cache(_outlook)
+    is_folder = cache(os.path.isdir)  # Path's raises for a folder that is closed to this user
     is_on_path, obstacle = cache(_is_on_path), cache(users.obstacle)
     session_names = {session.id: name for name, session in config.sessions.items()}
     crontab_notes = Notes(str(config.folder))
@@ -61,7 +62,7 @@ def review(config: Config) -> list[Review]:
         if line := config.crontab_lines.get(schedule.name):
             notes += crontab_notes.on(line, schedule)
         if not is_folder(cwd := job.place.cwd):
-            notes += (f"The folder {cwd} is missing, so a run would fail.",)
+            notes += (f"The folder {cwd} is missing or out of reach, so a run would fail.",)
         if job.place.user and (why := obstacle(job.place.user)):
             notes += (f"A run would fail: {why}.",)
         if agent and not is_on_path(agent, job.place):

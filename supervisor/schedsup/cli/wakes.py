@@ -1,26 +1,22 @@
 """`schedsup schedule self` and `schedsup mcp`: the `schedule_self` tool."""
 
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
-from schedsup.cli.options import json_option, narrowing_options, project_flags
+from schedsup.cli.options import json_option, narrowing_options, project_flags, read_prompt
 from schedsup.cli.output import print_json, say
 from schedsup.errors import SchedsupError
 
 if TYPE_CHECKING:
     from schedsup.views import WakeView
 
-_MAX_READ = 1024 * 1024
-
 
 @click.command("self")
 @click.argument("name", required=False)
 @click.option("--when", help="Such as `in 10m`, `at 2027-03-01 09:00` or `every 1h`.")
-@click.option(
-    "--prompt-file", type=click.File(encoding="utf-8-sig", errors="replace"), help="- is stdin."
-)
+@click.option("--prompt-file", type=click.File("rb"), help="- is stdin.")
 @narrowing_options
 @click.option("--catch-up", metavar="POLICY", help="once, skip, all or a number.")
 @click.option("--list", "listing", is_flag=True, help="List this session's self-schedules.")
@@ -30,7 +26,7 @@ _MAX_READ = 1024 * 1024
 def self_(
     name: str | None,
     when: str | None,
-    prompt_file: TextIO | None,
+    prompt_file: BinaryIO | None,
     mode: str | None,
     scope: tuple[str, ...],
     allowlist: str | None,
@@ -45,6 +41,8 @@ def self_(
     from schedsup.views import Wish
     from schedsup.wakes.tool import as_this_run
 
+    prompt = read_prompt(prompt_file) if prompt_file else None
+
     async def ask() -> None:
         async with as_this_run() as (service, token):
             if listing:
@@ -53,8 +51,7 @@ def self_(
             elif cancel and name:
                 await service.cancel_self(token, name)
                 print_json({"cancelled": True}) if as_json else say(f"Cancelled {name}.")
-            elif name and when and prompt_file:
-                prompt = prompt_file.read(_MAX_READ)
+            elif name and when and prompt is not None:
                 wish = Wish(name, when, prompt, mode, list(scope) or None, allowlist, catch_up)
                 made = await service.schedule_self(token, wish)
                 print_json(made) if as_json else say("\n".join([_line(made), *made.narrowed]))

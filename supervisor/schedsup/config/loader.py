@@ -91,6 +91,8 @@ def load_config(
     lines: Sequence[Line] = ()
     with recording() as report.files:
         try:
+            if not values.is_unicode(str(path)):  # the state and the API could not name it
+                raise Invalid("its path is not valid Unicode", "rename the file or its folder")
             text = read_text(path, MAX_CONFIG_BYTES) if text is None else text
             if is_crontab(path):
                 crontab = Crontab(text, system_crontab, report)

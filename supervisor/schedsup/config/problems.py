@@ -1,5 +1,6 @@
 """What is wrong with a config, and where. Nothing here may hold a prompt or a secret."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
 from functools import lru_cache
@@ -52,7 +53,7 @@ class Report:
     """Collects problems, so that the user sees all of them at once."""
 
     def __init__(self, file: Path | None = None) -> None:
-        self._file = str(file) if file else None
+        self._file = os.fsencode(file).decode(errors="replace") if file else None
         self.files: dict[Path, bytes] = {}
         self._found: dict[tuple[Address, Problem], None] = {}  # an ordered set
 

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from decimal import Decimal
-from importlib.util import find_spec
 from os import pathsep
 
 import msgspec
@@ -22,7 +21,8 @@ _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+(?:%[\w.-]+)?)\]|([\w.-]*)):([0-9]{1
 
 def size(value: object) -> int:
     """Bytes."""
-    match = _SIZE.fullmatch(str(value).strip().lower()) if isinstance(value, str | int) else None
+    given = values.digits(value)
+    match = _SIZE.fullmatch(given.strip().lower()) if isinstance(given, str) else None
     if not match:
         raise Invalid("must be a size", 'write it as "512KiB", "1MiB" or "2GB"')
     number, prefix, binary = match.groups()
@@ -73,8 +73,15 @@ def database_url(value: object) -> Secret:
     # libpq would take a part of such a password for the host or port, and quote it in errors.
     if "@" in re.sub(r"^[^@/]*@|[?&]\w+=[^&]*", "", url.partition("://")[2]):
         raise Invalid("has an @ or a / in its password", "write them as %40 and %2F")
-    if find_spec("psycopg") is None:
-        raise Invalid("needs psycopg", "install schedsup with its extra, [postgres]")
+    try:
+        import psycopg
+    except ImportError:
+        raise Invalid("needs psycopg", "install schedsup with its extra, [postgres]") from None
+    try:
+        psycopg.conninfo.conninfo_to_dict(url)
+    except (psycopg.Error, UnicodeError):  # their messages quote the URL
+        fix = "write a % as %25, and use only libpq's parameters after the ?"
+        raise Invalid("cannot be parsed", fix) from None
     return Secret(url)
 
 

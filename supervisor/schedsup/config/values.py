@@ -41,13 +41,17 @@ def wrong_type(value: object, wanted: str, fix: str | None = None) -> Invalid:
     return Invalid(f"must be {wanted}, but is {next(kinds, f'a {type(value).__name__}')}", fix)
 
 
+def is_unicode(value: str) -> bool:
+    return value.isascii() or not re.search("[\ud800-\udfff]", value)
+
+
 def string(value: object) -> str:
     """Text that a process can be given. It may be empty."""
     if not isinstance(value, str):
         raise wrong_type(value, "text", "write it in quotes")
     if "\0" in value:
         raise Invalid("holds a NUL character", "remove it")
-    if not value.isascii() and re.search("[\ud800-\udfff]", value):
+    if not is_unicode(value):
         raise Invalid("is not valid Unicode", "remove the half of a surrogate pair")
     return str(value)
 
@@ -100,7 +104,12 @@ def argument(value: object) -> str:
     """An item of argv, or a variable's value, where people leave out a number's quotes."""
     if isinstance(value, PathLike):
         return string(fspath(value))
-    return str(value) if type(value) is int else string(value)
+    return string(digits(value))
+
+
+def digits(value: object) -> object:
+    """A whole number as text, unless it is so long that `str` might refuse it."""
+    return str(value) if type(value) is int and value.bit_length() < 2000 else value
 
 
 def name(value: object) -> str:
