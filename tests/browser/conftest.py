@@ -5,7 +5,7 @@ import pytest
 
 from live import PATIENCE_S, Live
 
-SESSIONS = {"review": {"command": "cat"}}
+SESSIONS = {"review": {"command": "cat"}, "renamed": {"id": "old-name", "command": "cat"}}
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 
 

@@ -58,11 +58,12 @@ def test_a_conflict_loses_neither_edit_nor_what_the_form_does_not_show(tab, site
     put(site, "create", "shared")
     page = tab.open("edit/shared")
     page.get_by_label("Cron").fill("15 9 1 1 *")
-    theirs = {"jitterMs": 1500, "execution": {"thinkingLevel": "high"}}
+    theirs = {"jitterMs": 1500, "enabled": False, "execution": {"thinkingLevel": "high"}}
     put(site, "update", "shared", cron="30 7 1 1 *", **theirs)
 
     tab.press("Save")
     expect(page.get_by_role("alert")).to_contain_text("Cron is now 30 7 1 1 *")
+    expect(page.get_by_role("alert")).to_contain_text("State: Disabled")
     expect(page.get_by_label("Cron")).to_have_value("15 9 1 1 *")
     assert stored(site, "shared")["cron"] == "30 7 1 1 *"
 
@@ -70,6 +71,58 @@ def test_a_conflict_loses_neither_edit_nor_what_the_form_does_not_show(tab, site
     expect(page.get_by_role("button", name="Run now")).to_be_visible()
     merged = theirs | {"cron": "15 9 1 1 *", "prompt": PROMPT, "revision": 2}
     assert merged.items() <= stored(site, "shared").items()
+
+
+def test_a_schedule_that_is_deleted_during_an_edit_can_be_saved_again(tab, site):
+    tab.expected_errors = ["status of 404"]
+    put(site, "create", "doomed")
+    page = tab.open("edit/doomed")
+    page.get_by_label("Cron").fill("15 9 1 1 *")
+    page.get_by_label("Prompt").fill("A long rewrite")
+    site.live.cli("schedule", "delete", "doomed")
+    tab.press("Save")
+    expect(page.get_by_role("alert")).to_contain_text("was deleted while")
+    assert stored(site, "doomed") is None
+    tab.press("Save")
+    expect(page.get_by_role("button", name="Run now")).to_be_visible()
+    mine = {"cron": "15 9 1 1 *", "prompt": "A long rewrite"}
+    assert mine.items() <= stored(site, "doomed").items()
+
+
+def test_an_unsaved_edit_is_left_only_by_cancel_or_by_consent(tab):
+    page, asked = tab.open("new"), []
+    page.on("dialog", lambda ask: (asked.append(ask), ask.accept() if asked[1:] else ask.dismiss()))
+    page.get_by_label("Prompt").fill(PROMPT)
+    page.get_by_role("link", name="Timeline").click()
+    expect(page.get_by_label("Prompt")).to_have_value(PROMPT)
+    page.get_by_role("link", name="Schedules").click()
+    page.get_by_role("link", name="New schedule").click()
+    page.get_by_label("Prompt").fill(PROMPT)
+    page.get_by_role("link", name="Cancel").click()
+    expect(page.get_by_role("link", name="hello")).to_be_visible()
+    assert len(asked) == 2
+
+
+@pytest.mark.parametrize("loss", ["no-answer", "unavailable"])
+def test_a_save_whose_answer_is_lost_can_be_repeated_once_the_page_is_live_again(tab, site, loss):
+    def lose_the_answer(route):
+        route.fetch()
+        if loss == "no-answer":
+            route.abort()
+        else:
+            route.fulfill(status=503, json={"ok": False, "error": {"message": "no answer"}})
+
+    tab.expected_errors = ["ERR_FAILED", "status of 503"]
+    page = tab.open("new")
+    for label, text in ("Name", loss), ("Cron", "0 8 1 1 *"), ("Prompt", PROMPT):
+        page.get_by_label(label).fill(text)
+    expect(page.get_by_label("Next runs")).to_contain_text("1 Jan")
+    page.route("**/v1/schedules", lose_the_answer, times=1)
+    tab.press("Create")
+    expect(page.get_by_role("alert")).to_contain_text("try again")
+    expect(page.get_by_text("has not answered since")).to_be_hidden()
+    tab.press("Create")
+    expect(page.get_by_role("heading", name=loss)).to_be_visible()
 
 
 def test_the_preview_marks_clock_changes_and_explains_a_bad_cron(tab):

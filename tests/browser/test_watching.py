@@ -10,6 +10,7 @@ ENTRIES = [
     {"name": "a-slow", "when": "manual", "command": "echo begun; sleep 600"},
     {"name": "b-hourly", "when": "every 1h", "first_run": "now", "command": "true"},
     {"name": "c-loud", "when": "manual", "command": ["echo", MARKUP]},
+    {"name": "d-moved", "when": "manual", "session": "renamed", "prompt": "Hello."},
     *({"name": f"job-{n:03}", "when": "manual", "command": "true"} for n in range(300)),
     {"name": "z-broken", "when": "manual", "command": "exit 3"},
 ]
@@ -50,6 +51,11 @@ def test_a_long_list_is_built_only_near_the_screen_and_can_be_searched(tab):
     page.keyboard.type("x")
     tab.press("Clear the filters")
     expect(page.get_by_role("link", name="a-slow")).to_be_visible()
+
+
+def test_a_session_whose_id_is_not_its_name_filters_the_list(tab):
+    tab.page.get_by_label("Session").select_option(label="renamed")
+    expect(tab.page.locator("a.name")).to_have_text(["d-moved"])
 
 
 def test_a_config_entry_names_its_file_and_its_run_can_be_followed_and_cancelled(tab, site):
@@ -97,6 +103,16 @@ def test_offline_keeps_the_rows_says_so_and_recovers(tab):
     expect(page.get_by_role("link", name="a-slow")).to_be_visible()
     page.context.set_offline(False)
     expect(banner).to_be_hidden()
+
+
+def test_a_link_that_is_followed_while_signed_out_is_shown_after_signing_in(tab):
+    tab.expected_errors = ["status of 401"]
+    page = tab.open("timeline")
+    page.context.clear_cookies()
+    page.get_by_role("heading", name="Your session has ended").wait_for()
+    page.get_by_role("link", name="schedsup").click()
+    tab.sign_in()
+    expect(page.get_by_role("table", name="Schedules")).to_be_visible()
 
 
 def test_no_view_is_wider_than_a_phone(tab):

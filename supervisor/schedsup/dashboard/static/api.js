@@ -13,6 +13,7 @@ export class ApiError extends Error {
   constructor(status, message) {
     super(message.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1)));
     this.status = status;
+    this.isUnanswered = status === 0 || status >= 502;
   }
 }
 
@@ -69,7 +70,7 @@ export async function send(method, path, content, etag) {
   try {
     return (await request(path, { method, headers, body })).data;
   } catch (error) {
-    if (error.status === 0 && path.startsWith("schedules")) unanswered = { change, key };
+    if (error.isUnanswered && path.startsWith("schedules")) unanswered = { change, key };
     // A login in another tab replaces the cookie, and with it the token.
     const stale = csrfToken;
     if (error.status === 403 && (await resume()) && csrfToken !== stale) return send(method, path, content, etag);

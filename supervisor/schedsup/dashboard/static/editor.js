@@ -29,6 +29,8 @@ const noSessions = () => empty("A schedule needs a session to send its prompt to
 
 function editing(stored, sessions, zones, signal) {
   const name = stored?.data.scheduleId;
+  let exists = Boolean(stored);
+  let isFinished = false;
   const preview = previewPanel();
   const problem = h("div.problem", { role: "alert" });
   const onsubmit = (event) => {
@@ -40,7 +42,7 @@ function editing(stored, sessions, zones, signal) {
     problem,
     h("div.actions", {},
       h("button.primary", {}, stored ? "Save" : "Create"),
-      h("a.button", { href: stored ? scheduleUrl(name) : "#/" }, "Cancel"),
+      h("a.button", { href: stored ? scheduleUrl(name) : "#/", onclick: () => (isFinished = true) }, "Cancel"),
       stored && button("Delete", () => attempt(remove), ".plain.failed")),
   );
   const controls = [...form.querySelectorAll("[name]")];
@@ -54,26 +56,41 @@ function editing(stored, sessions, zones, signal) {
 
   async function save() {
     const schedule = resourceOf(values(), stored?.data);
-    if (stored) await send("PUT", at`schedules/${name}`, { expectedRevision: stored.data.revision, schedule }, stored.etag);
+    if (exists) await send("PUT", at`schedules/${name}`, { expectedRevision: stored.data.revision, schedule }, stored.etag);
     else await send("POST", "schedules", { schedule });
-    location.hash = scheduleUrl(schedule.scheduleId);
+    finish(scheduleUrl(schedule.scheduleId));
     return `Saved ${schedule.scheduleId}`;
   }
 
   async function remove() {
     if (!(await confirmDeletion(name))) return null;
-    await send("DELETE", at`schedules/${name}`, { expectedRevision: stored.data.revision }, stored.etag);
-    location.hash = "#/";
+    await send("DELETE", at`schedules/${name}`, { expectedRevision: stored.data.revision }, stored.etag).catch((error) => {
+      if (error.status !== 404) throw error;
+    });
+    finish("#/");
     return `Deleted ${name}`;
+  }
+
+  function finish(hash) {
+    isFinished = true;
+    location.hash = hash;
   }
 
   function attempt(change) {
     problem.replaceChildren();
     return act(() => change().catch(async (error) => {
       if (!(error instanceof ApiError)) throw error;
-      problem.replaceChildren(error.status === 412 ? await rebase() : h("p.notice.bad", {}, error.message));
+      problem.replaceChildren(await explain(error));
       problem.scrollIntoView({ block: "nearest" });
     }));
+  }
+
+  function explain({ status, message, isUnanswered }) {
+    if (status === 412) return rebase();
+    if (status !== 404 || !exists) return h("div.notice.bad", {}, h("p", {}, message), isUnanswered && h("p", {}, "The form is as you left it: try again."));
+    exists = false;
+    Object.assign(form.elements.prompt, { required: true, placeholder: "" });
+    return deletion();
   }
 
   // Take the other edit's values, but for the fields that this one has changed too.
@@ -83,13 +100,14 @@ function editing(stored, sessions, zones, signal) {
     for (const { name, value, clashes } of changes) if (!clashes) form.elements[name].value = value;
     stored = latest;
     changed();
-    return conflict(changes);
+    const shown = ({ name, value }) => [...(form.elements[name].options ?? [])].find((option) => option.value === value)?.text ?? value;
+    return conflict(changes.map((change) => ({ ...change, shown: shown(change) })), values().prompt.trim() !== "");
   }
 
   const start = fieldsOf(stored?.data ?? { sessionRef: sessions[0].id, timezone: localZone });
   for (const control of controls) control.value = start[control.name] ?? "";
   const untouched = JSON.stringify(values());
-  addEventListener("beforeunload", (event) => JSON.stringify(values()) !== untouched && event.preventDefault(), { signal });
+  guard(() => !isFinished && JSON.stringify(values()) !== untouched, signal);
   changed();
 
   const about = stored ? "Changes apply from the next run." : "A prompt, sent to a session on a cron schedule.";
@@ -99,14 +117,27 @@ function editing(stored, sessions, zones, signal) {
   ];
 }
 
-function conflict(changes) {
+/** Ask before an edit is left behind, whether for another site or for another view. */
+function guard(isUnsaved, signal) {
+  addEventListener("beforeunload", (event) => isUnsaved() && event.preventDefault(), { signal });
+  window.navigation?.addEventListener("navigate", (event) => {
+    if (event.hashChange && event.cancelable && isUnsaved() && !confirm("Leave without saving your changes?")) event.preventDefault();
+  }, { signal });
+}
+
+function conflict(changes, replacesPrompt) {
+  const [clashing, taken] = [true, false].map((clashes) => changes.filter((change) => change.clashes === clashes));
+  const list = (some, verb) => h("ul", {}, some.map(({ name, shown }) => h("li", {}, LABELS[name], verb, h("strong", {}, shown))));
   return h("div.notice", {},
-    h("strong", {}, "This schedule was changed while you were editing it."),
-    h("ul", {},
-      changes.map(({ name, value, clashes }) =>
-        h("li", {}, `${LABELS[name]} is now `, h("code", {}, value), clashes ? ". Saving replaces it with yours." : ", and the form has that too.")),
-      !changes.length && h("li", {}, "The change is to its prompt, or to something else that this form does not show."),
-    ),
-    "Nothing of yours was applied or lost. Check the form, then try again.",
+    h("p", {}, h("strong", {}, "This schedule was changed while you were editing it.")),
+    clashing.length > 0 && [h("p", {}, "Saving puts your values in place of these:"), list(clashing, " is now ")],
+    taken.length > 0 && [h("p", {}, "The form has taken these changes:"), list(taken, ": ")],
+    !changes.length && h("p", {}, "The change is to its prompt, or to something else that this form does not show."),
+    replacesPrompt && h("p", {}, "Saving replaces its prompt, which may have changed too."),
+    h("p", {}, "Nothing of yours was applied or lost. Check the form, then try again."),
   );
 }
+
+const deletion = () => h("div.notice", {},
+  h("p", {}, h("strong", {}, "This schedule was deleted while you were editing it.")),
+  h("p", {}, "To create it again from this form, give it a prompt and save."));

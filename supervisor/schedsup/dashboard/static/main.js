@@ -8,6 +8,7 @@ import { onKey } from "./keys.js";
 import { loginForm } from "./login.js";
 import { overview } from "./overview.js";
 import { act } from "./parts.js";
+import { POLL_MS } from "./poll.js";
 import { schedulePage } from "./schedule.js";
 import { timeline } from "./timeline.js";
 
@@ -20,10 +21,12 @@ const VIEWS = new Map([
 const $ = (selector) => document.querySelector(selector);
 const [main, gate] = [$("main"), $("#gate")];
 let current;
+let isRouted = false;
 let knowsSession = false;
 
 function route() {
-  if (!link.signedIn) return;
+  isRouted = link.signedIn;
+  if (!isRouted) return;
   const [path, search] = location.hash.slice(2).split("?");
   const [section, encoded = ""] = path.split("/");
   const name = new URLSearchParams(`name=${encoded}`).get("name") || undefined;
@@ -51,7 +54,7 @@ function drawFrame() {
   main.hidden = !link.signedIn;
   if (link.signedIn) {
     gate.replaceChildren();
-    if (!current) route();
+    if (!isRouted) route();
   } else if (knowsSession && !gate.firstChild) {
     $("dialog")?.close();
     gate.append(loginForm(Boolean(current)));
@@ -63,10 +66,15 @@ async function start() {
   try {
     await resume();
   } catch {
-    return setTimeout(start, 2000);
+    return setTimeout(start, POLL_MS);
   }
   knowsSession = true;
   drawFrame();
+}
+
+// A form asks the server for nothing by itself, and so would never notice that it is back.
+function knock() {
+  if (!link.online && knowsSession && !document.hidden && $("form")) get("status").catch(() => {});
 }
 
 $("#zone").textContent = `Times are in ${localZone}`;
@@ -75,4 +83,5 @@ $("#sign-out").onclick = () => act(() => signOut().then(() => location.reload())
 link.addEventListener("change", drawFrame);
 addEventListener("hashchange", route);
 addEventListener("keydown", onKey);
+setInterval(knock, POLL_MS);
 start();

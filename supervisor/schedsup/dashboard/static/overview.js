@@ -63,7 +63,7 @@ export function overview(root, { signal, query }) {
   const refresh = poll(signal, load, draw);
   draw();
   get("sessions").then(
-    (answer) => sessions.append(...options(Object.fromEntries(answer.sessions.map(({ name }) => [name, name])), filters.session)),
+    (answer) => sessions.append(...options(Object.fromEntries(answer.sessions.map(({ id, name }) => [id, name])), filters.session)),
     () => (sessions.hidden = true),
   );
 }

@@ -2,7 +2,7 @@
 
 import { ApiError, link } from "./api.js";
 
-const POLL_MS = 2000;
+export const POLL_MS = 2000;
 
 /**
  * Load and draw now and then, and draw each second for the countdowns, until `signal` aborts.
