@@ -114,9 +114,11 @@ class Owner:
                     await started.wait()
                     try:
                         yield
-                    except Exception:
+                    except Exception as error:
                         self.stop()
                         await ended.wait()
+                        if isinstance(error, Unavailable):  # if `run` has failed, that says why
+                            await trio.lowlevel.checkpoint_if_cancelled()
                         raise
                     self.stop()
                     await ended.wait()

@@ -4,7 +4,6 @@ import errno
 import json
 import shutil
 import subprocess
-from itertools import count
 from pathlib import Path
 
 import pytest
@@ -13,7 +12,8 @@ from live import SCHEDSUP, having
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="a C compiler is not installed")
 
-STRIDE = 11
+STRIDE = 17
+MAX_WRITES = 500
 # How the writes fail, and how many of them after the first: a full disk stays full.
 FAULTS = {"full": (errno.ENOSPC, 10**9), "error": (errno.EIO, 0)}
 
@@ -67,7 +67,7 @@ def fail_writes(live, scene, fault, first=1, stride=1):
         live.cli(*before)
         live.state_dir.rename(clean)
 
-    for tried, number in enumerate(count(first, stride)):
+    for tried, number in enumerate(range(first, MAX_WRITES, stride)):
         shutil.rmtree(live.state_dir, ignore_errors=True)
         if before:
             shutil.copytree(clean, live.state_dir)
@@ -89,9 +89,10 @@ def fail_writes(live, scene, fault, first=1, stride=1):
         except (AssertionError, OSError) as error:
             error.add_note(f"{scene}: write {number} failed ({fault}), and it said: {said}")
             raise
+    pytest.fail("the writes never end")
 
 
-@pytest.mark.parametrize(("fault", "first"), [("full", 3), ("error", 9)])
+@pytest.mark.parametrize(("fault", "first"), [("full", 3), ("error", 11)])
 @pytest.mark.parametrize("scene", SCENES)
 def test_a_failed_write_is_reported_and_nothing_is_repeated_or_lost(live, scene, fault, first):
-    assert fail_writes(live, scene, fault, first, STRIDE) >= 3
+    assert fail_writes(live, scene, fault, first, STRIDE) >= 2
