@@ -62,7 +62,8 @@ class Streams:
     def _reopen(self) -> None:
         os.dup2(self._stdout, 1)
         os.dup2(self._stderr, 2)
-        sys.stdout, sys.stderr = _text_stream(1), _text_stream(2)
+        self._out = sys.stdout = _text_stream(1)
+        self._err = sys.stderr = _text_stream(2)
 
     def pump(self) -> None:
         while True:
@@ -93,8 +94,10 @@ class Streams:
         try:
             sys.stdout.flush()
             sys.stderr.flush()
-        except (OSError, ValueError, AttributeError):  # the job has closed or replaced them
+        except (OSError, ValueError, AttributeError):  # the job has closed them
             self._reopen()
+        if sys.stdout is not self._out or sys.stderr is not self._err:
+            self._reopen()  # or later runs would print into this job's file
         with self.lock:
             for pipe in system.readable(self._readable, 0):
                 for _ in range(PIPE_BYTES // READ_BYTES):
@@ -113,7 +116,10 @@ def _has_user(link: Link) -> bool:
 
 
 def _text_stream(descriptor: int) -> TextIO:
-    return open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)
+    stream = open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+    # A job may wrap the buffer in a stream of its own, and whichever is dropped first closes it.
+    stream.buffer.close = stream.buffer.flush  # type: ignore[method-assign]
+    return stream
 
 
 def _pipe() -> tuple[int, int]:
@@ -231,7 +237,7 @@ class Worker:
             if self._hint and outcome[1] in ("import_failed", "exception"):
                 print(f"schedsup: {self._hint}", file=sys.stderr)
         if os.getpid() != self._pid:  # the job forked, and its child has returned
-            os._exit(0)
+            os._exit(outcome[2] or int(outcome[0] == "failed"))
         # What a prompt's run leaves behind could print it into the log of the next run.
         spent = job.prompt is not None and _has_leftovers(launch, threads)
         finished = Finished(launch.id, *outcome, ms_since(started_s), 0, 0, spent)
