@@ -12,7 +12,7 @@ from schedsup_actors.workers.python_pool import PythonPool
 
 def test_a_run_behind_a_spent_one_can_be_cancelled(monkeypatch):
     monkeypatch.setattr(python_worker, "WorkerProcess", Mock())
-    crew = Mock(setup=Setup("state", "output", 1000, 1000))
+    crew = Mock(setup=Setup("state", "output", 1000, 1000), hire=lambda kind, start: start())
     job = Job(Python("chores:tidy"), Place("/"))
 
     async def cancel_the_second():

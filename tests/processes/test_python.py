@@ -5,7 +5,8 @@ import pytest
 from live import every_second, is_alive, once, until
 
 JOBS = """
-    import argparse, asyncio, ctypes, json, os, pathlib, resource, subprocess, sys, time
+    import argparse, asyncio, ctypes, io, json, logging, os, pathlib, resource, signal
+    import subprocess, sys, time
 
     COLOUR = os.environ.get("COLOUR")
 
@@ -54,6 +55,24 @@ JOBS = """
             print(run.schedule, file=file)
         while not os.path.exists("release"):
             time.sleep(0.02)
+
+    def rewrap():
+        sys.stdout = io.TextIOWrapper(sys.stdout.buffer, encoding="utf-8")
+        logging.basicConfig(stream=sys.stdout, format="%(message)s")
+        logging.warning("rewrapped")
+
+    def redirect():
+        sys.stdout = open("redirected", "w")
+
+    def fork():
+        if not (pid := os.fork()):
+            sys.exit(3)
+        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+
+    def linger():
+        signal.signal(signal.SIGTERM, lambda *_: (time.sleep(0.3), os._exit(1)))
+        clean_up = "sleep 1 && touch cleaned; exit"
+        subprocess.run(f"trap '{clean_up}' TERM; echo $$ > pid; sleep 999 & wait", shell=True)
 
     def abandon(run):
         os.system(f"while :; do echo {run.prompt}; sleep 0.02; done & echo $! > pid")
@@ -180,3 +199,34 @@ def test_runs_beyond_max_python_workers_wait_on_disk(live):
     live.write("release")
     until(lambda: len(live.history(state="completed")) == 6)
     assert sorted(live.lines("holding")) == names
+
+
+def test_a_job_may_replace_its_stdout_and_later_runs_keep_theirs(live):
+    steps = {"a": "rewrap", "b": "redirect", "c": "say", "d": "rewrap"}
+    supervisor = live.run(
+        *(once(name, session="lane", python=f"jobs:{step}") for name, step in steps.items()),
+        sessions={"lane": {}},
+        limits={"max_python_workers": 1},
+    )
+    lines = [printed(supervisor, name) for name in steps]
+    assert lines == [["rewrapped"], [], ["[[], {}]"], ["rewrapped"]]
+
+
+def test_a_forked_child_exits_with_its_own_code(live):
+    assert printed(live.run(once("job", python="jobs:fork")), "job") == ["3"]
+
+
+def test_a_cancel_leaves_a_childs_clean_up_its_time(live):
+    live.run(once("job", python="jobs:linger"), shutdown={"kill_after": "60s"})
+    live.pid_in("pid")
+    live.cli("cancel", "job")
+    assert live.ended("job")["error_code"] == "cancelled"
+    assert (live.folder / "cleaned").exists()
+
+
+def test_an_attempt_that_times_out_counts_towards_until(live):
+    limits = {"timeout": "1s", "retries": 3, "scope": {"until": "1500ms"}}
+    live.run(once("job", python="time:sleep", args=[999], prompt="Hello", **limits))
+    run = live.ended("job")
+    assert (run["error_code"], run.get("attempts", 1)) == ("timeout", 1)
+    assert run["duration_ms"] >= 1000

@@ -51,6 +51,42 @@ def test_5000_commands_at_once_all_run_with_1024_descriptors(live):
     assert len(live.history(state="completed")) == 5000
 
 
+def test_python_runs_wait_for_the_workers_that_64_descriptors_allow(live):
+    live.write(
+        "jobs.py", "import os, time\ndef hold():\n while not os.path.exists('go'): time.sleep(0.1)"
+    )
+    holding = (once(f"job{number}", python="jobs:hold") for number in range(20))
+    live.configure(once("long", command="sleep 999"), *holding)
+    supervisor = live.start(preexec_fn=limit(resource.RLIMIT_NOFILE, 64))
+    assert "Too many open files" in supervisor.expect("actor.restarted")["error"]
+    live.write("go")
+    assert {live.ended(f"job{number}")["state"] for number in range(20)} == {"completed"}
+    assert [run["state"] for run in live.history("long")] == ["running"]
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="only Linux has prlimit")
+@pytest.mark.parametrize("kind", ["launcher", "python"])
+def test_a_run_for_which_no_worker_can_start_fails_and_may_be_retried(live, kind):
+    hold = "until [ -e go ]; do sleep 0.05; done"
+    runners = [{"python": "os:system", "args": [hold]}, {"command": hold}]
+    first, second = runners if kind == "launcher" else reversed(runners)
+    supervisor = live.run(
+        once("ahead", session="lane", **first),
+        once("job", session="lane", retries=9, **second),
+        sessions={"lane": {}},
+    )
+    supervisor.expect("run.started", schedule="ahead")
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.prlimit(supervisor.pid, resource.RLIMIT_NOFILE, (8, limits[1]))
+    [idle] = supervisor.workers(kind)
+    idle.kill()
+    supervisor.expect("actor.restarted", nth=2, actor=kind)  # it died, and none took its place
+    live.write("go")
+    supervisor.expect("run.retrying", error_code="spawn_failed")
+    resource.prlimit(supervisor.pid, resource.RLIMIT_NOFILE, limits)
+    assert [live.ended(name)["state"] for name in ("ahead", "job")] == ["completed"] * 2
+
+
 def test_a_crash_under_10000_long_jobs_loses_only_those_that_were_running(live):
     entries = (once(f"job{number}", command=["sleep", "999"]) for number in range(10_000))
     supervisor = live.run(*entries, limits={"max_running": 20})

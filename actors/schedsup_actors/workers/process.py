@@ -1,11 +1,12 @@
 """The supervisor's handle on one worker process, and what its pools share."""
 
+import math
 import os
 import socket
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import trio
 from msgspec import DecodeError
@@ -38,7 +39,15 @@ _WITHHELD = frozenset(
     )
 )
 EXIT_MARGIN_S = 1.0
+HIRING_PAUSE_S = 1.0
 MAX_FRAME_BYTES = 256 * 1024 * 1024  # far more than a launcher reads from its pipes in one turn
+
+T = TypeVar("T")
+
+
+def unstartable(run_id: int) -> Finished:
+    """The end of a run for which there is no worker, and none can be started."""
+    return Finished(run_id, "failed", "spawn_failed")
 
 
 class Breach(Exception):
@@ -68,6 +77,22 @@ class Crew:
         self._admission = admission
         self._reaper: Reaper | None = None
         self._stillbirths = RestartIntensity(restarts=20, period_s=10)
+        self._no_hiring_until_s: dict[str, float] = {}  # by kind
+
+    def hire(self, kind: str, start: Callable[[], T]) -> T | None:
+        """None if the host is out of processes or descriptors, which must not end other runs."""
+        if trio.current_time() < self._no_hiring_until_s.get(kind, -math.inf):
+            return None
+        try:
+            return start()
+        except OSError as error:
+            self.log.error("actor.restarted", actor=kind, error=f"cannot start a worker: {error}")
+            self._no_hiring_until_s[kind] = trio.current_time() + HIRING_PAUSE_S
+            return None
+
+    def forget(self, process: "WorkerProcess") -> None:
+        self.processes.discard(process)
+        self._no_hiring_until_s.clear()  # what it held is free
 
     async def report(self, reports: list[Report]) -> None:
         for report in reports:
@@ -185,4 +210,4 @@ class WorkerProcess:
             await trio.sleep(0.002)
         self.exit_code = exit_code
         self._connection.close()
-        self._crew.processes.discard(self)
+        self._crew.forget(self)

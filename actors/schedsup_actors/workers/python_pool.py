@@ -1,6 +1,7 @@
 """The pool of Python workers. It grows while runs wait, and shrinks when workers have idled."""
 
 import os
+import time
 from collections import deque
 from collections.abc import Iterable
 
@@ -8,8 +9,9 @@ import trio
 
 from schedsup_actors.channels import Bell
 from schedsup_actors.jobs import Job, Place, Python
+from schedsup_actors.runners.link import ms_since
 from schedsup_actors.wire import ABORTED, Abort, Finished, Launch, Report, Returned
-from schedsup_actors.workers.process import EXIT_MARGIN_S, Crew
+from schedsup_actors.workers.process import EXIT_MARGIN_S, Crew, unstartable
 from schedsup_actors.workers.python_worker import Habitat, PythonWorker, habitat
 
 WATCH_S = 0.004
@@ -81,14 +83,16 @@ class PythonPool:
                 # have ended: their reports are on the way. Behind a spent run, none is left.
                 if worker.batch and worker.batch[-1].id == order.id and worker.aborted is None:
                     worker.aborted, worker.retired = order.id, True
-                    self._crew.nursery.start_soon(
-                        self._crew.end, worker.batch[-1].ticket, worker.process.pid
-                    )
+                    self._crew.nursery.start_soon(self._end, worker, worker.batch[-1])
         for key in self._waiting:
             backlog = self._homes[key].backlog
             if found := [launch for launch in backlog if launch.id == order.id]:
                 backlog.remove(found[0])
                 self._crew.report_soon([Finished(order.id, "failed", ABORTED)])
+
+    async def _end(self, worker: PythonWorker, launch: Launch) -> None:
+        await self._crew.end(launch.ticket, worker.process.pid)
+        worker.ended.set()
 
     def dispatch(self) -> None:
         for key in list(self._waiting):
@@ -144,7 +148,13 @@ class PythonPool:
         if starting >= min(len(home.backlog), MAX_STARTING):
             return
         if len(self.workers) < self._max_workers:
-            self._hire(key, preload=False)
+            if self._hire(key, preload=False):
+                return
+            if self.workers:
+                self._make_room()
+            else:
+                self._crew.report_soon([unstartable(launch.id) for launch in home.backlog])
+                home.backlog.clear()
         elif not self._make_room() and now_s - home.stuck_since_s > FULL_S:
             self._crew.report_soon([Returned(launch.id) for launch in home.backlog])
             home.backlog.clear()
@@ -170,13 +180,18 @@ class PythonPool:
                 if now_s - worker.since_s > MAX_IDLE_S:
                     worker.hang_up()
 
-    def _hire(self, key: Habitat, *, preload: bool) -> None:
+    def _hire(self, key: Habitat, *, preload: bool) -> bool:
         home = self._homes[key]
         functions = tuple(home.preload.values()) if preload else ()
-        worker = PythonWorker(self._crew, key, home.place, functions)
+        worker = self._crew.hire(
+            "python", lambda: PythonWorker(self._crew, key, home.place, functions)
+        )
+        if worker is None:
+            return False
         self.workers.add(worker)
         home.workers.append(worker)
         self._crew.nursery.start_soon(self._supervise, worker)
+        return True
 
     async def _supervise(self, worker: PythonWorker) -> None:
         await worker.process.converse(lambda reports: self._take(worker, reports))
@@ -184,19 +199,22 @@ class PythonPool:
         if worker.process.breached:  # reports were lost, so any run that it took may have started
             self._put_back(worker, worker.withdraw())
             while len(worker.batch) > 1:
-                await self._crew.report([_lost(worker.batch.popleft(), aborted=False)])
-            worker.started = bool(worker.batch)
-        if worker.started:
+                await self._crew.report([_lost(worker.batch.popleft())])
+            worker.started_s = (worker.started_s or time.monotonic()) if worker.batch else None
+        if worker.started_s is not None:
             launch = worker.batch.popleft()
-            worker.last = (launch, _lost(launch, aborted=worker.aborted == launch.id))
+            cut_off = Finished(launch.id, "failed", ABORTED, None, ms_since(worker.started_s))
+            worker.last = (launch, cut_off if worker.aborted == launch.id else _lost(launch))
         # It reports a run as started before it starts it, so the rest have not run.
         unstarted, worker.batch = worker.batch, deque()
         self._put_back(worker, unstarted)
         if worker.aborted is not None:
             self.abort(Abort(worker.aborted))
         self.dispatch()
-        if worker.last is not None:
-            await self._crew.end(worker.last[0].ticket, worker.process.pid)
+        if worker.aborted is not None:
+            await worker.ended.wait()  # a second TERM would cut its processes' clean-up short
+        if worker.last is not None and worker.last[0].id != worker.aborted:
+            await self._end(worker, worker.last[0])
         await worker.process.bury(EXIT_MARGIN_S)
         self._dismiss(worker, expected=expected)
         if worker.last is not None:
@@ -227,7 +245,5 @@ class PythonPool:
         self._busy.ring()
 
 
-def _lost(launch: Launch, *, aborted: bool) -> Finished:
-    if aborted:
-        return Finished(launch.id, "failed", ABORTED)
+def _lost(launch: Launch) -> Finished:
     return Finished(launch.id, "indeterminate", "worker_lost")

@@ -1,6 +1,8 @@
 """The supervisor's side of one Python worker: its batch, and the tokens for it."""
 
+import time
 from collections import deque
+from contextlib import ExitStack
 
 import trio
 from msgspec.structs import replace
@@ -32,21 +34,24 @@ class PythonWorker:
         self.preloading = bool(preload)
         self.ready = trio.Event()
         self.batch: deque[Launch] = deque()  # the first is running, or about to
-        self.started = False  # the first has been reported as started
+        self.started_s: float | None = None  # when the first was reported as started
         self.retired = False  # it gets no more runs, and its death is no surprise
         self.aborted: int | None = None
+        self.ended = trio.Event()  # no process of the aborted run is left
         # The end of its last run, held back until that run's processes are gone.
         self.last: tuple[Launch, Finished] | None = None
         self.since_s = trio.current_time()  # of this batch, or of being idle
         self._finished = 0
         self._slow = False
-        self._token_box, self._tokens = system.socket_pair()
-        self._tokens.setblocking(False)
-        self._lifeline, theirs = system.socket_pair()
         trusted = place.user is None
-        with theirs:
+        with ExitStack() as sockets:
+            self._token_box, self._tokens = map(sockets.enter_context, system.socket_pair())
+            self._tokens.setblocking(False)
+            self._lifeline, theirs = map(sockets.enter_context, system.socket_pair())
             shared = (theirs, self._tokens) if trusted else (theirs,)
             self.process = WorkerProcess("python", crew, shared)
+            theirs.close()
+            self._sockets = sockets.pop_all()
         self.warden = None if trusted else Warden(crew.setup, self.process.pid)
         self.process.send([replace(crew.setup, place=place, preload=preload)])
 
@@ -84,14 +89,14 @@ class PythonWorker:
         for report in reports:
             if type(report) is Finished:
                 launch = self.batch.popleft()
-                self.started = False
+                self.started_s = None
                 self._finished += 1
                 self._slow = (report.duration_ms or 0) > SLOW_RUN_S * 1000
                 if report.spent or self.aborted == report.id:
                     self.retired, self.last = True, (launch, report)
                     continue
             elif type(report) is Started:
-                self.started = True
+                self.started_s = time.monotonic()
             elif type(report) is Ready:
                 self.ready.set()
                 continue
@@ -106,7 +111,6 @@ class PythonWorker:
         self.process.hang_up()
 
     def close(self) -> None:
-        for end in (self._lifeline, self._token_box, self._tokens):
-            end.close()
+        self._sockets.close()
         if self.warden is not None:
             self.warden.close()

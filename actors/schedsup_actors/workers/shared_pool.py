@@ -6,7 +6,7 @@ import trio
 
 from schedsup_actors.jobs import Job
 from schedsup_actors.wire import ABORTED, Abort, Finished, Launch, Ready, Report, Started
-from schedsup_actors.workers.process import Crew, WorkerProcess
+from schedsup_actors.workers.process import Crew, WorkerProcess, unstartable
 
 # Launches that a worker may hold unstarted. The rest stay here, for whichever is free first.
 WINDOW = 48
@@ -38,7 +38,7 @@ class SharedPool:
 
     def warm(self, jobs: list[Job]) -> list[trio.Event]:
         self._expected += len(jobs)
-        while len(self._workers) < min(self._width, -(-self._expected // WINDOW)):
+        for _ in range(len(self._workers), min(self._width, -(-self._expected // WINDOW))):
             self._hire()
         return [worker.ready for worker in self._workers]
 
@@ -65,6 +65,9 @@ class SharedPool:
         crowded = len(self._backlog) > WINDOW and len(self._workers) < self._width
         if crowded or (self._backlog and not room):
             self._hire()
+            if not self._workers:
+                self._crew.report_soon([unstartable(run_id) for run_id in self._backlog])
+                self._backlog.clear()
 
     def _hand_over(self, worker: _Worker, most: int) -> None:
         most = min(most, WINDOW - worker.unstarted, self._capacity - len(worker.runs))
@@ -73,7 +76,10 @@ class SharedPool:
             worker.process.send(launches)
 
     def _hire(self) -> None:
-        worker = _Worker(WorkerProcess(self._kind, self._crew))
+        process = self._crew.hire(self._kind, lambda: WorkerProcess(self._kind, self._crew))
+        if process is None:
+            return
+        worker = _Worker(process)
         worker.process.send([self._crew.setup])
         self._workers.append(worker)
         self._crew.nursery.start_soon(self._supervise, worker)
