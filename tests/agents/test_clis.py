@@ -89,6 +89,25 @@ def test_a_cancelled_run_keeps_its_conversation_and_its_prompt_out_of_argv(desk,
     assert "half-done" in desk.model.heard
 
 
+@pytest.mark.parametrize("cli", ["claude", "pi"])
+def test_a_run_that_is_cut_off_counts_towards_daily_usd(desk, cli):
+    step_usd = desk.start(cli)["cost_usd"]
+    desk.supervisor.stop()
+    step = writing(cli, desk.folder / "note")
+    desk.model.will(step, step, Silence())
+    session = {"agent": cli, "daily_usd": 1.5 * step_usd}
+    job = {"name": "job", "when": "manual", "session": "desk", "prompt": "Go on."}
+    desk.live.run(job, sessions={"desk": session})
+    with ThreadPoolExecutor() as pool:
+        second = pool.submit(desk.again)
+        until(lambda: len(desk.model.requests) == 4 or second.done())
+        desk.live.cli("cancel", "job")
+    assert second.result()["error_code"] == "cancelled"
+    assert second.result()["cost_usd"] == pytest.approx(2 * step_usd)
+    desk.live.cli("schedule", "run", "job", code=1)
+    assert desk.live.history("job")[-1]["reason"] == "budget"
+
+
 @pytest.mark.parametrize("cli", [*CLIS, "llm"])
 def test_a_model_error_fails_the_run(desk, cli):
     desk.model.will(Refusal("the model is unwell"))

@@ -104,3 +104,27 @@ def test_a_url_is_sent_its_scope_and_a_token_only_if_it_has_one(live):
     assert bodies["first"]["token"]
     assert bodies["first"]["scope"] == {"tools": ["Read"], "until": 90}
     assert "token" not in bodies["second"] and bodies["second"]["scope"] == {}
+
+
+def test_an_agent_that_cannot_be_prepared_harms_no_other_run(live):
+    (live.folder / "loop").symlink_to("loop")
+    env = {"PATH": str(live.folder), "HOME": str(live.folder)}
+    supervisor = live.run(
+        once("other", command="sleep 0.5"),
+        once("job", agent="codex", prompt="Hello.", cwd="loop", env=env),
+    )
+    assert (live.ended("job")["state"], live.ended("other")["state"]) == ("failed", "completed")
+    assert not supervisor.events("actor.restarted")
+
+
+@pytest.mark.parametrize("last", ['"result","result":[]', '"control_request"'])
+def test_claude_is_not_left_waiting_for_input(live, last):
+    script = f"""#!/bin/sh
+        read question; echo '{{"type":"control_response","response":{{}}}}'
+        read prompt; echo '{{"type":{last}}}'
+        read more || exit 0
+    """
+    live.write("claude", script).chmod(0o755)
+    env = {"PATH": str(live.folder), "HOME": str(live.folder)}
+    live.run(once("job", agent="claude", prompt="Hello.", env=env))
+    assert live.ended("job")["error_code"] == "no_result"

@@ -64,7 +64,7 @@ class Child:
             self.process = self._spawn(stdio)
         except command.SpawnError as error:
             failure = error
-        except (OSError, ValueError) as error:
+        except Exception as error:  # whatever it is, the launcher's other runs must go on
             failure = command.SpawnError("spawn_failed", f"cannot start: {error}")
         for descriptor in theirs:
             os.close(descriptor)
@@ -104,7 +104,10 @@ class Child:
         except OSError:  # it will never read the rest
             self._prompt = self._prompt[:0]
         if not self._prompt:
-            self._close(pipe)
+            self._on_fed(pipe)
+
+    def _on_fed(self, pipe: int) -> None:
+        self._close(pipe)
 
     def _on_data(self, pipe: int) -> None:
         bench = self._bench

@@ -4,13 +4,14 @@ import hashlib
 import os
 import shutil
 import sys
-import tempfile
 from abc import ABC, abstractmethod
+from contextlib import ExitStack
 from pathlib import Path
 
 import schedsup_actors
 from schedsup_actors.jobs import Agent
 from schedsup_actors.runners.command import SpawnError
+from schedsup_actors.runners.public import public_folder
 from schedsup_actors.runners.users import UNREADABLE_PYTHON, Account
 from schedsup_actors.store.files import make_private_folder, private_opener
 from schedsup_actors.wire import Launch, Setup
@@ -44,9 +45,9 @@ class Adapter(ABC):
         if launch.token is not None:
             self.require_python()
         self.variables: dict[str, str] = {}  # added to the CLI's environment
-        # With an opening, stdin is held open after it, until `read` sets the rest.
-        self.opening: bytes | None = None
-        self.rest_of_input: bytes | None = None
+        # While it converses, stdin stays open, and gets what is unsent in place of the prompt.
+        self.converses = False
+        self.unsent = b""
 
         self.error: str | None = NO_RESULT
         self.text = ""  # the answer, or the error
@@ -54,12 +55,14 @@ class Adapter(ABC):
         self.cost_usd: float | None = None
         self.denials: int | None = None
 
-        # Named so that what a crash leaves behind is reused, and does not pile up.
-        name = hashlib.sha256(f"{launch.session} {launch.schedule}".encode()).hexdigest()[:32]
-        self._scratch = self.state_dir / "scratch" / name
-        if account is not None:  # root keeps the folder, so the user can plant no link in it
-            self._scratch = Path(tempfile.mkdtemp(prefix="schedsup-", dir="/tmp")).resolve()
-            self._scratch.chmod(0o711)
+        self._held = ExitStack()
+        if account is None:
+            # Named so that what a crash leaves behind is reused, and does not pile up.
+            name = hashlib.sha256(f"{launch.session} {launch.schedule}".encode()).hexdigest()[:32]
+            self._scratch = self.state_dir / "scratch" / name
+            self._held.callback(shutil.rmtree, self._scratch, ignore_errors=True)
+        else:  # root keeps the folder, so the user can plant no link in it
+            self._scratch = self._held.enter_context(public_folder()).resolve()
 
     @abstractmethod
     def prepare(self) -> list[str]:
@@ -71,7 +74,7 @@ class Adapter(ABC):
 
     def close(self, stderr: bytes) -> None:
         """The CLI has gone, and this is the end of what it complained of."""
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._held.close()
 
     def conclude(self, text: str, *, failed: bool) -> None:
         self.text, self.error = text, AGENT_ERROR if failed else None

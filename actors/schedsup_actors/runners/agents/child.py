@@ -46,7 +46,7 @@ class AgentChild(Child):
         self._adapter: Adapter | None = None
         self._lines = JsonLines()
         self._stderr_tail = b""
-        self._held_stdin: int | None = None
+        self._idle_stdin: int | None = None  # open, with nothing to write for now
 
     def _spawn(self, stdio: tuple[int, int, int]) -> subprocess.Popen[bytes]:
         runner = self.launch.job.runner
@@ -59,9 +59,8 @@ class AgentChild(Child):
         )
         self._adapter = adapter
         self._command = Command(tuple(adapter.prepare()))
-        if adapter.opening is not None:
-            self._prompt = memoryview(adapter.opening)
-            self._held_stdin = os.dup(next(p for p, stream in self._pipes.items() if not stream))
+        if adapter.converses:
+            self._prompt, adapter.unsent = memoryview(adapter.unsent), b""
         return super()._spawn(stdio)
 
     def _variables(self) -> dict[str, str]:
@@ -75,7 +74,7 @@ class AgentChild(Child):
         else:
             self._bench.throttle.charge(len(data), [])
             self._interpret(data)
-            self._release_stdin()
+            self._reply()
 
     def _interpret(self, data: bytes) -> None:
         assert self._adapter is not None
@@ -83,17 +82,28 @@ class AgentChild(Child):
             with suppress(DecodeError, UnicodeError, RecursionError):
                 self._adapter.read(line)
 
-    def _release_stdin(self) -> None:
+    def _on_fed(self, pipe: int) -> None:
         assert self._adapter is not None
-        pipe, rest = self._held_stdin, self._adapter.rest_of_input
-        if pipe is not None and rest is not None:
-            self._held_stdin, self._prompt, self._pipes[pipe] = None, memoryview(rest), None
+        if self._adapter.converses:
+            self._bench.selector.unregister(pipe)
+            del self._pipes[pipe]
+            self._idle_stdin = pipe
+        else:
+            super()._on_fed(pipe)
+
+    def _reply(self) -> None:
+        adapter, pipe = self._adapter, self._idle_stdin
+        assert adapter is not None
+        if adapter.unsent:
+            self._prompt, adapter.unsent = memoryview(bytes(self._prompt) + adapter.unsent), b""
+        if pipe is not None and (self._prompt or not adapter.converses):
+            self._idle_stdin, self._pipes[pipe] = None, None
             self._bench.selector.register(pipe, selectors.EVENT_WRITE, partial(self._feed, pipe))
 
     def _drain(self) -> None:
-        if self._held_stdin is not None:
-            os.close(self._held_stdin)
-            self._held_stdin = None
+        if self._idle_stdin is not None:
+            os.close(self._idle_stdin)
+            self._idle_stdin = None
         super()._drain()
         if (adapter := self._adapter) is None:
             return

@@ -2,6 +2,7 @@
 
 Before the prompt, it is asked what the conversation has cost so far, since its result gives only
 a running total. It answers after its start-up hooks, so by then we know whether ours works.
+It is asked again after each step, since a run that is cut off has no result.
 """
 
 from msgspec import Raw, Struct, json
@@ -40,8 +41,11 @@ class _Response(Struct):
     response: _Usage | None = None
 
 
-class _Event(Struct):
+class _Kind(Struct):
     type: str
+
+
+class _Event(_Kind):
     subtype: str = ""
     session_id: str | None = None
     stderr: str = ""
@@ -55,12 +59,16 @@ class _Event(Struct):
     permission_denials: tuple[Raw, ...] = ()
 
 
+_decode_kind = json.Decoder(_Kind).decode
 _decode = json.Decoder(_Event).decode
 
 
 class Driver(Adapter):
     _awaits_hook = False
     _hook_error = ""
+    _begun = False
+    _steps = _steps_asked_about = 0
+    _awaits_usage = False
     _earlier_usd: float | None = None
     _refused = _withheld = 0
 
@@ -68,8 +76,8 @@ class Driver(Adapter):
         job = self.job
         settings = claude_settings.build(self)
         self._awaits_hook = "hooks" in settings
-        request = {"subtype": "get_usage"}
-        self.opening = _line(type="control_request", request_id="usage", request=request)
+        self.converses = True
+        self._ask_for_usage()
         argv = ["claude", "-p", "--verbose"]
         argv += ["--input-format=stream-json", "--output-format=stream-json"]
         argv.append(f"--settings={self.scratch_file('settings.json', json.encode(settings))}")
@@ -109,13 +117,16 @@ class Driver(Adapter):
         return self.job.scope is not None and self.job.scope.paths is not None
 
     def read(self, line: bytes) -> None:
+        # It waits for as long as stdin is open: for another prompt, or for an answer to a request.
+        if _decode_kind(line).type in ("result", "control_request"):
+            self.converses = False
         event = _decode(line)
         match event.type, event.subtype:
             case "system", "hook_response" if self._awaits_hook:
                 self._awaits_hook = event.stderr.strip() != READY
                 self._hook_error = event.stderr
-            case "control_response", _ if event.response and self.rest_of_input is None:
-                self._begin(event.response.response)
+            case "control_response", _ if event.response:
+                self._take_usage(event.response.response)
             case "system", "init":
                 self.conversation = event.session_id
             case "system", "permission_denied":
@@ -126,28 +137,45 @@ class Driver(Adapter):
                 self._end(event)
         if self.conversation is not None:
             self.denials = self._refused + self._withheld
+        self._steps += event.type in ("assistant", "user")
+        if self.converses and not self._awaits_usage and self._steps > self._steps_asked_about:
+            self._ask_for_usage()
 
-    def _begin(self, usage: _Usage | None) -> None:
+    def _ask_for_usage(self) -> None:
+        self._awaits_usage, self._steps_asked_about = True, self._steps
+        request = {"subtype": "get_usage", "skip_behaviors": True}  # the totals are enough
+        self.unsent += _line(type="control_request", request_id=f"u{self._steps}", request=request)
+
+    def _take_usage(self, usage: _Usage | None) -> None:
+        self._awaits_usage = False
+        total_usd = usage.session.total_cost_usd if usage and usage.session else None
+        if self._begun:
+            self._charge(total_usd)
+        else:
+            self._begin(total_usd)
+
+    def _charge(self, total_usd: float | None) -> None:
+        if total_usd is not None and self._earlier_usd is not None:
+            self.cost_usd = max(self.cost_usd or 0.0, total_usd - self._earlier_usd)
+
+    def _begin(self, earlier_usd: float | None) -> None:
+        self._begun = True
         if self._awaits_hook:
             cause = self._hook_error or "a setting or a variable has turned hooks off"
             self.text = f"schedsup: the hook that enforces the scope did not run: {cause}"
-            self.error, self.rest_of_input = HOOK_FAILED, b""
+            self.error, self.converses = HOOK_FAILED, False
             return
-        if usage and usage.session:
-            self._earlier_usd = usage.session.total_cost_usd
-        elif not self.resumed:
-            self._earlier_usd = 0
+        self._earlier_usd = earlier_usd if self.resumed else earlier_usd or 0
         message = {"role": "user", "content": self.prompt}
         # Composed text is taken as it is. Otherwise `@file` attaches a file, unseen by the hook.
-        self.rest_of_input = _line(type="user", message=message, client_composed=self._limits_paths)
+        self.unsent += _line(type="user", message=message, client_composed=self._limits_paths)
 
     def _end(self, result: _Event) -> None:
         self.conclude(result.result or "\n".join(result.errors), failed=result.is_error)
         if result.startup_failure_reason == "resume_target_not_found":
             self.error, self.text = CONVERSATION_LOST, ""
         self._refused = max(self._refused, len(result.permission_denials))
-        if result.total_cost_usd is not None and self._earlier_usd is not None:
-            self.cost_usd = max(0.0, result.total_cost_usd - self._earlier_usd)
+        self._charge(result.total_cost_usd)
 
 
 def _line(**fields: object) -> bytes:
