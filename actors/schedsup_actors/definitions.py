@@ -51,6 +51,8 @@ class Session(Struct, frozen=True, gc=False):
     continues: bool = True
     schedule_self: bool = False
     guards: Guards | None = None
+    retries: int = 0  # these two are for its resources
+    alerts: Alerts | None = None
 
     def job(self, prompt: Secret, timeout_ms: int | None) -> Job:
         """A prompt for its own runner, with all of its authority."""

@@ -3,7 +3,10 @@
 import json
 import sys
 
+import pytest
+
 from live import every_second, once, until
+from schedsup import FileScheduleStore
 
 
 def test_a_tick_tells_of_a_failure_and_pings_before_it_exits(live, hook):
@@ -68,3 +71,16 @@ def test_a_program_that_logs_everything_is_not_shown_the_url(live, hook):
     process = live.spawn(sys.executable, "-c", program)
     until(lambda: process.stderr.count("notify.delivered") == 2)
     assert "s3cret" not in process.stderr
+
+
+@pytest.mark.parametrize("place", ["defaults", "session"])
+def test_a_resource_has_its_sessions_retries_and_alerts(live, hook, place):
+    keys = {"defaults": {"ping": hook.url}, "session": {"command": "exit 3"}}
+    keys[place] |= {"retries": 1, "notify": hook.url}
+    live.configure(defaults=keys["defaults"], sessions={"main": keys["session"]})
+    resource = {"scheduleId": "r", "sessionRef": "main", "cron": "0 0 1 1 *", "prompt": "Go."}
+    FileScheduleStore(live.state_dir).create(resource)
+    live.cli("schedule", "run", "r", code=1)
+
+    [(_, message)] = hook.heard
+    assert (message["event"], message["schedule"], message["attempts"]) == ("failure", "r", 2)

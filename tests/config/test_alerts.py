@@ -70,3 +70,12 @@ def test_a_failed_load_has_the_digests_of_all_that_it_tried(entry, refusal, tmp_
 def test_a_pipe_has_no_digest(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     assert digest(tmp_path / "pipe") == b""
+
+
+def test_an_entry_has_its_sessions_alerts_and_retries_unless_it_sets_its_own(entry, refusal):
+    above = '[defaults]\nretries = 1\n[sessions.s]\nretries = 2\nnotify = "https://a.test/"'
+    schedule = entry(RUNS + 'session = "s"', above)
+    assert (schedule.rules.retries, schedule.alerts.notify[0].text) == (2, "https://a.test/")
+    assert entry(RUNS + 'session = "s"\nnotify = "none"', above).alerts is None
+    [problem] = refusal(entry, RUNS + 'session = "s"', above.replace("https://", "")).problems
+    assert (problem.entry, problem.line) == ('session "s"', 5)

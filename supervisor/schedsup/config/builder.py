@@ -16,6 +16,7 @@ from schedsup.config.keys import (
     CRONTAB_KEYS,
     ENTRY_KEYS,
     GRANT_KEYS,
+    INHERITED_KEYS,
     PLACE_KEYS,
     RUNNER_KEYS,
     SESSION_KEYS,
@@ -25,7 +26,7 @@ from schedsup.config.keys import (
 from schedsup.config.problems import Address, Invalid, Report, nearest
 from schedsup.config.runners import Runners, shared
 from schedsup.config.sources import Sources
-from schedsup_actors.definitions import Origin, Rules, Schedule, Session
+from schedsup_actors.definitions import Alerts, Origin, Rules, Schedule, Session
 from schedsup_actors.jobs import Agent, Command, Job, NoRunner, Place, Python, Runner, Secret, Url
 from schedsup_actors.timing import Cron, Interval, When
 
@@ -34,7 +35,6 @@ MAX_DELAY_MS = 300_000
 
 # A shared session decides on these.
 _PRIVATE_KEYS = ("url", "agent", "headers", *GRANT_KEYS)
-_INHERITED_KEYS = ("timeout", "model", "thinking", "context")  # from a session to its entries
 _RUNNERS_OF: dict[str, tuple[str, Callable[[Runner | None], bool]]] = {
     "args": ("a python runner", lambda runner: isinstance(runner, Python)),
     "kwargs": ("a python runner", lambda runner: isinstance(runner, Python)),
@@ -95,10 +95,18 @@ class Builder:
             continues=keys.get("context", "continue") == "continue",
             schedule_self=job.schedule_self,
             guards=self._grants.budget(runner, table, prompted=runner is not None),
+            retries=keys.get("retries", 0),
+            alerts=self._session_alerts(table, keys) if runner else None,
         )
         self._check_runner_keys(table, session.runner)
         self._sessions[name] = session, table
         return session
+
+    def _session_alerts(self, table: Table, keys: Mapping[str, Any]) -> Alerts | None:
+        """A `ping` stands for one schedule, so resources get none."""
+        return self._runners.alerts(
+            [table], {**keys, "ping": None}, lambda: self._runners.variables(table)
+        )
 
     def entry(
         self, raw: object, address: Address, origin: Origin, environment: Environment | None = None
@@ -113,7 +121,7 @@ class Builder:
         self._require(table, "when", 'when = "30 9 * * mon-fri"')
         session, session_table = self._session(table, own_place=environment is not None)
         inherited = session_table.values if session_table else {}
-        keys = self._defaults.values | {k: inherited[k] for k in _INHERITED_KEYS if k in inherited}
+        keys = self._defaults.values | {k: v for k, v in inherited.items() if k in INHERITED_KEYS}
         keys |= table.values
         job = self._job(table, keys, session, session_table, environment)
         timezone = keys.get("timezone") or self._host_zone(table)
@@ -132,7 +140,9 @@ class Builder:
             origin=origin,
             guards=self._grants.guards(job, table, keys, session),
             alerts=self._runners.alerts(
-                table, keys, lambda: self._variables(table, session_table, environment)
+                [table, session_table or table],
+                keys,
+                lambda: self._variables(table, session_table, environment),
             ),
         )
 

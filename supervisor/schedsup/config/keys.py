@@ -31,19 +31,27 @@ GRANT_KEYS: dict[str, Reader] = {
     "daily_runs": values.or_none(values.integer(1)),
     "daily_usd": values.or_none(values.dollars),
 }
+# A session has these for its resources, and for its entries that set none.
+INHERITED_KEYS: dict[str, Reader] = {
+    "timeout": values.or_none(values.positive_duration),
+    "retries": values.integer(0, 100),
+    "notify": alerts.urls,
+    "notify_on": alerts.topics,
+    "notify_output": values.flag,
+    "context": values.choice("continue", "fresh"),
+    "model": values.word,
+    "thinking": values.choice("off", "minimal", "low", "medium", "high", "xhigh", "max"),
+}
 _COMMON_KEYS: dict[str, Reader] = {
     **PLACE_KEYS,
     **RUNNER_KEYS,
     **GRANT_KEYS,
+    **INHERITED_KEYS,
     "headers": values.pairs(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", '{ Authorization = "Bearer ${KEY}" }'),
-    "timeout": values.or_none(values.positive_duration),
     "mode": values.choice(*MODES),
     "scope": caveats.scope,
     "allowlist": caveats.tools,
     "enforces": caveats.enforces,
-    "context": values.choice("continue", "fresh"),
-    "model": values.word,
-    "thinking": values.choice("off", "minimal", "low", "medium", "high", "xhigh", "max"),
 }
 SESSION_KEYS: dict[str, Reader] = {"id": values.name, "per_schedule": values.flag, **_COMMON_KEYS}
 DEFAULT_KEYS: dict[str, Reader] = {
@@ -60,13 +68,9 @@ DEFAULT_KEYS: dict[str, Reader] = {
     "dst": values.choice("literal", "once"),
     "jitter": values.duration,
     "max_delay": values.duration,
-    "retries": values.integer(0, 100),
     "precheck": values.or_none(values.command),
     "verify": values.or_none(values.command),
     "pause_after_failures": values.or_none(values.integer(1)),
-    "notify": alerts.urls,
-    "notify_on": alerts.topics,
-    "notify_output": values.flag,
     "ping": values.or_none(values.secret),
     "args": functions.args,
     "kwargs": functions.kwargs,

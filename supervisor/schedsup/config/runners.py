@@ -79,7 +79,10 @@ class Runners:
         return shared(Python(runner.target, runner.path, pickled or b""))
 
     def alerts(
-        self, table: Table, keys: Mapping[str, Any], variables: Callable[[], Mapping[str, str]]
+        self,
+        tables: list[Table],
+        keys: Mapping[str, Any],
+        variables: Callable[[], Mapping[str, str]],
     ) -> Alerts | None:
         if not keys.get("notify") and not keys.get("ping"):
             return None
@@ -91,7 +94,8 @@ class Runners:
                 check(text := self._sources.expand(template, known).strip())
             except Invalid as fault:
                 fault = Invalid(which + fault.message, fault.fix)
-                self.holder(table, key).fault(self._report, key, fault)
+                holder = next((table for table in tables if table.sets(key)), self._defaults)
+                holder.fault(self._report, key, fault)
             return Secret(text)
 
         templates = keys.get("notify", ())

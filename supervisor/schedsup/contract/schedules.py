@@ -22,6 +22,7 @@ def to_schedule(resource: Resource, sessions: SessionCatalog, since: int | None 
         catch_up=_catch_up(resource),
         jitter_ms=resource.jitter_ms,
         max_delay_ms=resource.max_admission_delay_ms,
+        retries=session.retries,
     )
     return Schedule(
         resource.schedule_id,
@@ -36,6 +37,7 @@ def to_schedule(resource: Resource, sessions: SessionCatalog, since: int | None 
         origin="resource",
         since_ms=since,
         guards=session.guards,
+        alerts=session.alerts,
     )
 
 
