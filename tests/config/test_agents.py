@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import pytest
@@ -174,3 +175,15 @@ def test_each_example_loads_and_has_a_budget(file, mode, wakes):
     (schedule,) = load_config(EXAMPLES / f"{file}.toml", {"TZ": "UTC"}).schedules.values()
     assert (schedule.job.mode, schedule.job.schedule_self) == (mode, wakes)
     assert schedule.guards.daily_usd or schedule.guards.daily_runs
+
+
+def test_only_an_agents_schedule_self_needs_the_mcp_sdk(entry, refusal, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mcp", None)
+    keys = 'schedule_self = true\nprompt = "Go."\n'
+    assert entry(keys + 'command = "cat"').job.schedule_self
+    assert "schedsup[mcp]" in str(refusal(entry, keys + 'agent = "pi"'))
+
+
+def test_a_read_only_claude_cannot_be_given_the_web(entry, refusal):
+    keys = 'agent = "claude"\nprompt = "Go."\nallowlist = "Read, WebFetch"'
+    assert "names WebFetch, which mode read-only" in str(refusal(entry, keys))

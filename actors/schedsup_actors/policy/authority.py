@@ -21,7 +21,9 @@ MODES: tuple[Mode, ...] = get_args(Mode)  # from the least authority to the most
 CAVEATS = ("tools", "paths", "hosts", "calls")  # those up to the runner; `until` is the engine's
 ENFORCED: dict[str, tuple[str, ...]] = {"claude": CAVEATS, "pi": ("tools",), "codex": ()}
 _LEAST_MODE: dict[str, dict[str, Mode]] = {
-    "claude": {"write": "ask", "edit": "ask", "notebookedit": "ask"},
+    "claude": dict.fromkeys(
+        ("write", "edit", "notebookedit", "webfetch", "websearch", "agent"), "ask"
+    ),
     "pi": {"write": "auto", "edit": "auto", "bash": "yolo"},
 }
 
