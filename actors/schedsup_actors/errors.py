@@ -52,5 +52,6 @@ class ActorCrashed(SchedsupError):
         self.actor = actor
 
 
-def unknown_schedule(name: str) -> RequestError:
-    return RequestError(f"there is no schedule named {name!r}", code="schedule_not_found")
+def unknown_schedule(name: str, *causes: str) -> RequestError:
+    message = "; ".join([f"there is no schedule named {name!r}", *causes])
+    return RequestError(message, code="schedule_not_found")

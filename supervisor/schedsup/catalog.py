@@ -33,7 +33,7 @@ class Catalog:
 
     def get(self, name: str) -> Schedule:
         if name not in self.schedules:
-            raise unknown_schedule(name)
+            raise unknown_schedule(name, *self.rejection)
         return self.schedules[name]
 
     def check_name_is_free(self, name: str, origin: Origin) -> None:

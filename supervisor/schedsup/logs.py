@@ -92,6 +92,8 @@ def _as_json(_: object, level: str, fields: EventDict) -> bytes:
 def _for_people(_: object, level: str, fields: EventDict) -> EventDict:
     if fields.get("session") == fields.get("schedule"):
         fields.pop("session", None)
+    if fields["event"] == "stopping" and fields["running"]:
+        fields["hint"] = "a second Ctrl-C cancels them"
     # A job's output must not be able to drive the terminal.
     return {"level": level} | {
         key: repr(value)[1:-1] if key == "line" and not value.isprintable() else value

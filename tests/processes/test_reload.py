@@ -11,6 +11,7 @@ def test_a_config_replaced_by_rename_is_reloaded_and_a_bad_one_is_not(live):
     supervisor.expect("config.rejected")
     status = live.json("status")
     assert (status["schedules"], "rejected" in status["problems"][0]) == (1, True)
+    assert "config was rejected" in live.cli("schedule", "run", "other", code=1).stderr
 
     live.configure(JOB, once("other", command="true"), limits={"max_running": 7})
     reloaded = supervisor.expect("config.reloaded", added=1, changed=0, removed=0)

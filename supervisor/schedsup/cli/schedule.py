@@ -140,7 +140,11 @@ def run(
                 await copy_output(service, record.id, True, write_output)
         return await until_ended(service, record)
 
-    record = call(target, follow)
+    try:
+        record = call(target, follow)
+    except KeyboardInterrupt:
+        say(f"If a supervisor has the run, it goes on until `schedsup cancel {name}`.", err=True)
+        raise
     report(record, as_json, err=True)
     if record.state != "completed":
         raise click.exceptions.Exit(FAILED)
