@@ -5,6 +5,7 @@ both. A process that has left the group and the tree, and has also cleared its e
 On Windows the leader stands in for the group, and TERM is as final as KILL.
 """
 
+import errno
 import os
 import queue
 import sys
@@ -23,6 +24,8 @@ POLL_S = 0.01
 RESCAN_S = 0.5
 # psutil derives a start time from the boot time, which is in whole seconds.
 _START_TOLERANCE_MS = 2000
+# Out of descriptors. A scan that cannot look must not pass for one that has found nothing.
+_BLIND = (errno.EMFILE, errno.ENFILE)
 
 
 @dataclass(eq=False)
@@ -56,8 +59,12 @@ class _Scan:
         self._parents: dict[int, int] = {}
         for pid in psutil.pids():
             if pid != os.getpid():
-                with suppress(psutil.Error, OSError):
-                    self._index(psutil.Process(pid))
+                try:
+                    with suppress(psutil.Error):
+                        self._index(psutil.Process(pid))
+                except OSError as error:
+                    if error.errno in _BLIND:
+                        raise
 
     def _index(self, process: psutil.Process) -> None:
         with process.oneshot():
@@ -175,11 +182,23 @@ def _wait_for_change(victims: list[Victim], interrupted: Callable[[], bool]) -> 
         time.sleep(POLL_S)
 
 
+def _pursue(victims: list[Victim], grace_s: float, interrupted: Callable[[], bool]) -> list[Victim]:
+    """Strike again once something has changed, and a new victim at once. Returns who is not gone."""
+    try:
+        _wait_for_change(victims, interrupted)
+        return _strike(victims, grace_s)
+    except OSError as error:
+        if error.errno not in _BLIND:
+            raise
+    time.sleep(POLL_S)
+    return victims
+
+
 def end_all(victims: Iterable[Victim], grace_s: float) -> None:
     """TERM, then KILL after the grace; returns once none is left."""
     left = list(victims)
-    while left and (left := _strike(left, grace_s)):
-        _wait_for_change(left, lambda: False)
+    while left:
+        left = _pursue(left, grace_s, lambda: False)
 
 
 class Reaper:
@@ -201,11 +220,9 @@ class Reaper:
     def _work(self) -> None:
         callbacks: dict[Victim, Callable[[], object]] = {}
         while self._collect(callbacks):
-            left = _strike(list(callbacks), self._grace_s)
+            left = _pursue(list(callbacks), self._grace_s, lambda: not self._arrivals.empty())
             for victim in callbacks.keys() - left:
                 callbacks.pop(victim)()
-            if left:
-                _wait_for_change(left, lambda: not self._arrivals.empty())
 
     def _collect(self, callbacks: dict[Victim, Callable[[], object]]) -> bool:
         with self._lock:
