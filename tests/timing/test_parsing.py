@@ -76,6 +76,8 @@ def test_different_meanings_are_unequal(one, other):
         ("@dayly", "@daily"),
         ("every 500ms", "every 1s"),
         ("every 15", "a number and a unit"),
+        ("every day at 9", "use cron"),
+        ("every monday", "use cron"),
         ("every 1 5m", "a number and a unit"),
         ("every 1 month", "not a unit"),
         ("every 1m30m", "repeats a unit"),

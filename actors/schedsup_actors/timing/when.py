@@ -127,6 +127,11 @@ def resolve_relative(text: str, now_ms: int) -> str:
 
 def _keyword(keyword: str, rest: str) -> When:
     if keyword == "every":
+        if " at " in rest or rest[:1].isalpha():
+            raise TimingError(
+                "`every` takes a duration, as in `every 15m`. For a time of day use cron,"
+                " as in `0 9 * * *` or `30 9 * * mon-fri`"
+            )
         return Interval(parse_duration(rest))
     if keyword == "at":
         return At(*read_iso(rest))
