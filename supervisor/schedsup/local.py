@@ -101,10 +101,10 @@ class LocalService(StateReader):
             raise RequestError(message, code="schedule_read_only")
 
     async def trigger(self, name: str, limitation: Limitation | None = None) -> RecordView:
-        narrowed = None
+        job, narrowed = self._catalog().get(name).job, None
         if limitation is not None and limitation != Limitation():
             narrowed = read_narrowing(limitation.mode, limitation.scope, limitation.allowlist)
-            check_enforceable(narrow(self._catalog().get(name).job, narrowed))
+            check_enforceable(narrow(job, narrowed))
         return view(await self._tree.ask(Trigger(name, narrowed)))
 
     async def cancel(self, reference: str) -> RecordView:
