@@ -3,11 +3,9 @@
 Anybody on this host may connect, and it takes nothing but the tokens of live runs.
 """
 
-import shutil
 import socket
 import sys
 from contextlib import ExitStack
-from pathlib import Path
 
 import trio
 
@@ -29,11 +27,10 @@ class Lobby:
         if sys.platform == "win32":
             raise OSError("there is no local socket on Windows")
         if self._listener is None:
-            from tempfile import mkdtemp
+            from schedsup_actors.runners.public import public_folder
 
             with ExitStack() as held:
-                folder = Path(mkdtemp(prefix="schedsup-", dir="/tmp"))  # TMPDIR may be private
-                held.callback(shutil.rmtree, folder, ignore_errors=True)
+                folder = held.enter_context(public_folder())
                 bound, path = (
                     held.enter_context(socket.socket(socket.AF_UNIX)),
                     socket_path(Project(None, folder)),
@@ -41,7 +38,6 @@ class Lobby:
                 bound.bind(str(path))
                 bound.listen()
                 path.chmod(0o666)
-                folder.chmod(0o711)
                 self._listener = trio.SocketListener(trio.socket.from_stdlib_socket(bound))
                 self._folder, self._held = str(folder), held.pop_all()
             self._opened.set()
