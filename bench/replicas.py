@@ -1,13 +1,16 @@
 """Replicas on PostgreSQL.
 
-BENCH_DATABASE_URL names a server of your own, on which the rows create and drop databases.
+The rows start a private server, as the tests do. Or BENCH_DATABASE_URL names one of your own, on
+which they create and drop databases.
 """
 
 import os
 import secrets
+import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from unittest import SkipTest
 from urllib.parse import urlsplit
 
 import burst
@@ -31,10 +34,23 @@ def _ask(url: str, sql: str) -> list[tuple[int, ...]]:
 
 
 @contextmanager
+def _private_server() -> Iterator[str]:
+    sys.path.append(str(harness.BENCH.parent / "tests"))
+    from postgres import Postgres
+
+    try:
+        server = Postgres(durable=True)
+    except SkipTest as missing:
+        raise Invalid(str(missing)) from None
+    with closing(server):
+        server.start()
+        yield server.url("postgres")
+
+
+@contextmanager
 def _databases() -> Iterator[Callable[[], str]]:
-    if not (server := os.environ.get("BENCH_DATABASE_URL")):
-        raise Invalid("BENCH_DATABASE_URL is not set")
     with ExitStack() as stack:
+        server = os.environ.get("BENCH_DATABASE_URL") or stack.enter_context(_private_server())
 
         def create() -> str:
             name = f"bench_{secrets.token_hex(4)}"

@@ -8,9 +8,9 @@ import signal
 import socket
 import subprocess
 import tempfile
+from importlib import import_module, util
 from pathlib import Path
-
-import pytest
+from unittest import SkipTest  # not pytest's, since the benchmarks use this too
 
 from live import PATIENCE_S, until
 
@@ -23,7 +23,7 @@ def _programs():
     for folder in folders:
         if (folder / "initdb").exists():
             return folder
-    pytest.skip("PostgreSQL is not installed")
+    raise SkipTest("PostgreSQL is not installed")
 
 
 def _free_port():
@@ -32,10 +32,15 @@ def _free_port():
 
 
 class Postgres:
-    def __init__(self):
-        self._psycopg = pytest.importorskip("psycopg")
+    def __init__(self, *, durable=False):
+        """No test cuts the machine's power, so by default nothing has to reach the disk."""
+        if not util.find_spec("psycopg"):
+            raise SkipTest("psycopg is not installed")
+        self._psycopg = import_module("psycopg")
+        self._fsync = "on" if durable else "off"
         self._programs = _programs()
-        self._folder = Path(tempfile.mkdtemp(dir="/tmp"))  # another user cannot enter `tmp_path`
+        # Another user cannot enter `tmp_path`, and /tmp may be in memory.
+        self._folder = Path(tempfile.mkdtemp(dir="/var/tmp" if durable else "/tmp"))
         self._options = {"cwd": self._folder, "env": {}, "stdin": subprocess.DEVNULL}
         if os.geteuid() == 0:  # it refuses to run as root
             import pwd
@@ -49,25 +54,9 @@ class Postgres:
         self._server = None
         (self._folder / "password").write_text(self._password)
         (self._folder / "password").chmod(0o644)
-        flags = [
-            "-D",
-            "data",
-            "-U",
-            "schedsup",
-            "-A",
-            "password",
-            "--pwfile",
-            "password",
-            "-E",
-            "UTF8",
-            "--no-sync",
-        ]
-        subprocess.run(
-            [self._programs / "initdb", *flags],
-            check=True,
-            stdout=subprocess.DEVNULL,
-            **self._options,
-        )
+        flags = "-D data -U schedsup -A password --pwfile password -E UTF8 --no-sync"
+        argv = [self._programs / "initdb", *flags.split()]
+        subprocess.run(argv, check=True, stdout=subprocess.DEVNULL, **self._options)
 
     def url(self, name):
         return f"postgresql://schedsup:{self._password}@127.0.0.1:{self.port}/{name}"
@@ -83,8 +72,8 @@ class Postgres:
         """Start it, unless it runs, and wait until it answers."""
         if self._server:
             return
-        # No test cuts the machine's power, so nothing has to reach the disk.
-        flags = f"-D data -h 127.0.0.1 -p {self.port} -F -c unix_socket_directories=".split()
+        flags = f"-D data -h 127.0.0.1 -p {self.port} --fsync={self._fsync}".split()
+        flags.append("--unix_socket_directories=")
         with (self._folder / "log").open("ab") as log:
             argv = [self._programs / "postgres", *flags]
             self._server = subprocess.Popen(argv, stdout=log, stderr=log, **self._options)
