@@ -11,6 +11,7 @@ from proxy import Proxy
 from schedsup.cluster.shares import Share
 from schedsup_actors.records import view
 from schedsup_actors.store.postgres import PostgresJournal
+from schedsup_actors.store.seat import fence_the_silent
 
 # It keeps the session "left" busy until the test lets it end, and only KILL ends it sooner.
 LONG = once("long", command=["sh", "long.sh"], session="left")
@@ -26,6 +27,12 @@ def mixed_entries():
         yield every_second(f"python{beats}", python="jobs:work", args=[beats], **keys)
     for name in QUICK:  # with jitter, so that some are idle whenever a fault strikes
         yield every_second(name, command=["sh", "job.sh", "0"], jitter="1s")
+
+
+def fall_silent(journal, engine, for_ms):
+    with journal.writing() as db:
+        db.execute("UPDATE seats SET seen_ms = now_ms() - ? WHERE engine = ?", (for_ms, engine))
+    fence_the_silent(journal)
 
 
 class Fleet:
@@ -55,10 +62,11 @@ class Fleet:
             proxy = Proxy(self._port)
             url = self._url.replace(f":{self._port}/", f":{proxy.port}/")
             env = {"SCHEDSUP_DATABASE_URL": url, "SCHEDSUP_CONFIG": str(self.live.config)}
-            self.replicas.append(self.live.spawn(*SCHEDSUP, "run", env=env))
-            self.replicas[-1].proxy = proxy
+            self.replicas.append(replica := self.live.spawn(*SCHEDSUP, "run", env=env))
+            replica.proxy, replica.environment = proxy, env
         for replica in self.replicas[-count:]:
             replica.state_dir = Path(replica.expect("ready")["state_dir"])
+            replica.environment["SCHEDSUP_STATE_DIR"] = str(replica.state_dir)
         return self.replicas[-count:]
 
     def reconnect(self):
@@ -67,6 +75,10 @@ class Fleet:
 
     def engine(self, replica):
         return (replica.state_dir / "engine").read_text().partition(" ")[0]
+
+    def age(self, replica, by_s):
+        """As if it had been silent for this long, and another replica had noticed."""
+        fall_silent(self.journal, self.engine(replica), by_s * 1000)
 
     def holders(self):
         with self.journal.reading() as db:
@@ -122,7 +134,7 @@ class Fleet:
         until(lambda: self.long_state() != "running")
         assert self.long_state() == "completed"
 
-    def stop_and_audit(self, period_s=1):
+    def stop_and_audit(self, period_s=1, periodic=None):
         alive = [replica for replica in self.replicas if replica.popen.poll() is None]
         for replica in alive:
             replica.send(signal.SIGTERM)
@@ -131,7 +143,8 @@ class Fleet:
             assert all("exit_code" in worker for worker in replica.events("actor.restarted"))
             assert not replica.stderr
         records = self.history()
-        audit(self.live, records, [entry["name"] for entry in mixed_entries()], period_s)
+        periodic = periodic or [entry["name"] for entry in mixed_entries()]
+        audit(self.live, records, periodic, period_s)
         return records
 
     def close(self):

@@ -15,7 +15,8 @@ class Proxy:
         self._flowing = threading.Event()
         self._flowing.set()
         self._is_refusing = False
-        self._marker = None
+        self._marker = self._on_drop = self._stall_marker = None
+        self.has_stalled, self._closed = False, threading.Event()
         self._sockets = []
         _in_background(self._accept)
 
@@ -32,13 +33,18 @@ class Proxy:
         self._is_refusing = False
         self._flowing.set()
 
-    def drop_answer_to_commit_of(self, marker):
+    def drop_answer_to_commit_of(self, marker, then=lambda: None):
         """The next transaction that sends these bytes is committed, and its client cut off."""
-        self._marker = marker
+        self._marker, self._on_drop = marker, then
+
+    def stall_at(self, marker):
+        """The connection that next carries these bytes stops there, as if its client had frozen."""
+        self._stall_marker = marker
 
     def close(self):
         _break(self._listener, *self._sockets)
         self._flowing.set()
+        self._closed.set()
 
     def _accept(self):
         with suppress(OSError):
@@ -64,7 +70,9 @@ class Proxy:
 
         def answer_passes(data):
             is_dropped = doomed.is_set() and b"COMMIT\0" in data
-            self.dropped_answers += is_dropped
+            if is_dropped:
+                self._on_drop()
+                self.dropped_answers += 1
             return not is_dropped
 
         _in_background(self._pump, client, server, request_passes)
@@ -73,6 +81,11 @@ class Proxy:
     def _pump(self, source, sink, passes):
         with suppress(OSError):
             while (data := source.recv(1 << 16)) and self._flowing.wait() and passes(data):
+                if self._stall_marker and self._stall_marker in data:
+                    sink.sendall(data.partition(self._stall_marker)[0])
+                    self._stall_marker, self.has_stalled = None, True
+                    self._closed.wait()
+                    break
                 sink.sendall(data)
         self._flowing.wait()
         _break(source, sink)

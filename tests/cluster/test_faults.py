@@ -3,24 +3,16 @@
 import shutil
 import signal
 import time
-from contextlib import closing
 
 import pytest
 
 pytest.importorskip("psycopg")
-pytest.register_assert_rewrite("fleet")
 
-from fleet import LONG, QUICK, Fleet, mixed_entries  # noqa: E402
-from live import every_second, having, until  # noqa: E402
+from fleet import LONG, QUICK, mixed_entries
+from live import SCHEDSUP, every_second, having, until
 
 LEFT = {"command1", "python1"}  # they share the long run's session
 NAMES = {entry["name"] for entry in mixed_entries()}
-
-
-@pytest.fixture
-def fleet(live, postgres, database_url):
-    with closing(Fleet(live, postgres.port, database_url)) as fleet:
-        yield fleet
 
 
 def test_replicas_split_the_work_and_join_and_leave_without_a_miss(fleet):
@@ -74,6 +66,22 @@ def test_a_restart_on_the_same_folder_frees_the_busy_session_at_once(fleet):
     fleet.await_runs(NAMES)
     assert fleet.long_state() == "indeterminate"
     fleet.stop_and_audit()
+
+
+def test_an_edit_or_cancel_is_not_acknowledged_while_a_dead_replica_holds_the_session(fleet):
+    fleet.configure(LONG, run_lease="1h")
+    [dead] = fleet.start()
+    until(lambda: fleet.tickets("long"))
+    dead.send(signal.SIGSTOP)  # it keeps its folder, or the next would free its sessions
+    [other] = fleet.start()
+    dead.kill()
+    asked = [
+        fleet.live.spawn(*SCHEDSUP, *words, "long", "--json", env=other.environment)
+        for words in (["cancel"], ["schedule", "disable"])
+    ]
+    for command in asked:
+        assert (command.wait(), "no replica answers" in command.stderr) == (1, True)
+    assert (fleet.long_state(), fleet.journal.paused()) == ("running", [])
 
 
 def test_a_start_on_a_copy_of_the_folder_leaves_the_original_alone(fleet, database_url, tmp_path):
@@ -186,3 +194,26 @@ def test_a_rolling_deploy_neither_doubles_nor_fights_over_an_entry(fleet):
     assert len(having(records, schedule="changed", reason="rescheduled")) <= 1
     for name, session in moves.items():
         assert having(records, schedule=name, state="completed")[-1]["session"] == session
+
+
+def test_after_a_rollback_the_old_config_takes_over_when_the_new_one_has_gone(fleet):
+    quick = {"command": ["sh", "job.sh", "0"]}
+    fleet.configure(every_second("kept", **quick), every_second("removed", **quick))
+    old = fleet.start()
+    until(lambda: fleet.tickets("removed"))
+    first_config = fleet.live.config
+    fleet.configure(every_second("kept", **quick), every_second("added", **quick), name="new.toml")
+    [new] = fleet.start()
+    until(lambda: fleet.tickets("added") and fleet.journal.cursors()["removed"].absent_ms)
+    fleet.live.config = first_config
+    old += fleet.start()
+    assert fleet.held_by(new) == {"kept", "added"}
+
+    new.stop()
+    added_runs = fleet.tickets("added")
+    fleet.await_runs(["kept", "removed"], on=old)
+    until(lambda: fleet.journal.cursors()["added"].absent_ms)
+    records = fleet.stop_and_audit(periodic=["kept"])
+    assert not having(records, state="indeterminate")
+    assert not having(records, schedule="removed", reason="missed")
+    assert fleet.tickets("added") == added_runs

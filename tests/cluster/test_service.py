@@ -2,12 +2,10 @@
 
 import json
 import secrets
-import threading
 from base64 import b64decode
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 import httpx
@@ -73,25 +71,6 @@ def start(live, http, count):
     return [Replica(process, http) for process in processes]
 
 
-class Receiver(BaseHTTPRequestHandler):
-    def do_POST(self):
-        self.server.heard.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
-        self.send_response(200)
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture(scope="module")
-def hook():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
-        server.heard = []
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        yield server
-        server.shutdown()
-
-
 @pytest.fixture(scope="module")
 def http():
     with httpx.Client(timeout=PATIENCE_S, trust_env=False, verify=False) as client:
@@ -109,8 +88,7 @@ def cluster(postgres, tmp_path_factory):
 @pytest.fixture(scope="module")
 def replicas(cluster, http, hook):
     """Shared by the module's tests, so each has schedules of its own."""
-    notify = [f"http://127.0.0.1:{hook.server_port}"]
-    broken = {"name": "broken", "when": "manual", "command": "false", "notify": notify}
+    broken = {"name": "broken", "when": "manual", "command": "false", "notify": [hook.url]}
     tables = {"limits": {"max_schedules_per_session": 4}, "server": {"public_origin": BALANCER}}
     cluster.configure(*ENTRIES, broken, sessions=SESSIONS, **tables)
     yield (replicas := start(cluster, http, 3))
@@ -198,6 +176,17 @@ def test_an_entry_is_run_disabled_and_reset_through_each_replica(replicas):
         assert "next_at" in replica.data("POST", f"{path}/enable")
         assert "next_at" in replica.data("POST", f"{path}/reset")
     assert len(replicas[0].data("GET", "/v1/runs?schedule=hello")["runs"]) == 3
+
+
+def test_a_crowd_of_requests_does_not_use_up_the_databases_connections(cluster, replicas):
+    import psycopg
+
+    replicas[0].data("POST", "/v1/schedule/popular", body())
+    path = "/v1/timetable/popular/reset"
+    assert set(race(replicas, 90, lambda replica, _: replica.refusal("POST", path))) == {None}
+    with psycopg.connect(cluster.environment["SCHEDSUP_DATABASE_URL"]) as db:
+        sql = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()"
+        assert db.execute(sql).fetchone()[0] <= 12 * len(replicas)
 
 
 def test_a_run_is_followed_and_cancelled_through_replicas_that_do_not_run_it(cluster, replicas):
@@ -357,7 +346,7 @@ def test_a_run_of_a_command_with_no_replica_is_cancelled_from_another_machine(li
     [
         ("hunter2", "run", 1),
         ("hunter2", "history", 1),
-        ("hunter2%zz", "status", 1),
+        ("hunter2%zz", "status", 2),
         ("x@hunter2", "check", 2),
         ("hunter2/x", "check", 2),
     ],

@@ -20,7 +20,8 @@ from schedsup_actors.store.tables import MIGRATIONS, Connection, Rows, Tables, w
 # A call that takes longer is broken off, since a lost network gives no error of its own.
 PATIENCE_S = 10.0
 # The server ends a transaction that a frozen or cut-off replica has left open, with its locks.
-# That timer does not run while a statement is half received: keepalives cover a cut there.
+# That timer stops once a statement's first message is in, so each is prepared apart, and its
+# values come first. Nor does it run while an answer goes unread: TCP's own timeout covers that.
 ABANDONED_MS = 3000
 LEASE_MS = 5000
 CHANNEL = "schedsup"
@@ -30,7 +31,7 @@ _DIALECT = {"id INTEGER": "id BIGINT", "BLOB": "BYTEA", "TEXT": 'TEXT COLLATE "C
 _SHARED_SCHEMA = (
     """CREATE TABLE seats (
         slot INTEGER PRIMARY KEY, engine TEXT UNIQUE, epoch BIGINT NOT NULL,
-        fenced BOOLEAN NOT NULL,
+        fenced BOOLEAN NOT NULL, batch BIGINT NOT NULL,
         last_id BIGINT NOT NULL, seen_ms BIGINT NOT NULL, run_lease_ms BIGINT NOT NULL,
         host TEXT NOT NULL, config TEXT NOT NULL, role TEXT NOT NULL, schedules BIGINT NOT NULL,
         next_ms BIGINT)""",
@@ -38,6 +39,7 @@ _SHARED_SCHEMA = (
     "CREATE TABLE leases (name TEXT PRIMARY KEY, lane TEXT NOT NULL, holder TEXT NOT NULL)",
     "CREATE INDEX leases_by_lane ON leases (lane)",
     "CREATE INDEX leases_by_holder ON leases (holder)",
+    "CREATE TABLE heirs (engine TEXT PRIMARY KEY, heir TEXT NOT NULL)",
     "CREATE TABLE edits (number BIGINT PRIMARY KEY, names TEXT NOT NULL)",
     """CREATE TABLE mail (
         id TEXT PRIMARY KEY, addressee TEXT, body BLOB NOT NULL, answer BLOB,
@@ -135,15 +137,16 @@ class PostgresJournal(Tables):
                 self._idle.pop().connection.close()
 
     def _connect(self) -> _Line:
-        return _Line(psycopg.connect(autocommit=True, **self._settings))
+        return _Line(psycopg.connect(autocommit=True, prepare_threshold=0, **self._settings))
 
-    def _prepare(self, line: _Line) -> None:
+    def _set_up(self, line: _Line) -> None:
         line.execute(
             """SELECT set_config('search_path', 'schedsup', false),
                 set_config('idle_in_transaction_session_timeout', ?, false),
                 set_config('tcp_keepalives_idle', '2', false),
                 set_config('tcp_keepalives_interval', '1', false),
                 set_config('tcp_keepalives_count', '3', false),
+                set_config('tcp_user_timeout', '5000', false),
                 set_config('default_transaction_isolation', 'read committed', false),
                 set_config('synchronous_commit',
                     replace(current_setting('synchronous_commit'), 'off', 'on'), false)""",
@@ -166,8 +169,11 @@ class PostgresJournal(Tables):
             self._busy.add(line)
             try:
                 if is_new:
-                    self._prepare(line)
+                    self._set_up(line)
                 yield line
+            except psycopg.Error:
+                line.connection.close()  # it may lead to a server that is no longer the primary
+                raise
             finally:
                 self._put_back(line)
         except psycopg.Error as error:

@@ -18,10 +18,10 @@ from schedsup_actors.store.postgres import LEASE_MS, PostgresJournal, ring, writ
 from schedsup_actors.store.tables import Connection, write_batch
 
 _SEATS_LOCK, _LEASES_LOCK = 0x5C4ED51, 0x5C4ED52
-_SIT = """INSERT INTO seats VALUES (?, ?, 0, false, 0, now_ms(), ?, ?, '', 'guest', 0, NULL)
+_SIT = """INSERT INTO seats VALUES (?, ?, 0, false, 0, 0, now_ms(), ?, ?, '', 'guest', 0, NULL)
     ON CONFLICT (slot) DO UPDATE SET engine = excluded.engine, fenced = false, role = 'guest',
         seen_ms = now_ms(), run_lease_ms = excluded.run_lease_ms, host = excluded.host,
-        schedules = 0, next_ms = NULL
+        batch = 0, schedules = 0, next_ms = NULL
     RETURNING epoch, last_id"""
 _ACQUIRE = """INSERT INTO leases SELECT name, lane, ?
     FROM unnest(?::TEXT[], ?::TEXT[]) w (name, lane)
@@ -29,6 +29,9 @@ _ACQUIRE = """INSERT INTO leases SELECT name, lane, ?
     ON CONFLICT DO NOTHING"""
 _FREE_IDLE_LANES = """DELETE FROM leases WHERE holder = ? AND lane NOT IN (
     SELECT lane FROM records JOIN leases ON name = schedule WHERE mark > 0 AND mark = 1)"""
+_INHERIT = """INSERT INTO heirs SELECT gone, ? FROM unnest(?::TEXT[]) gone
+    WHERE NOT EXISTS (SELECT 1 FROM seats WHERE engine = gone) ORDER BY gone
+    ON CONFLICT DO NOTHING"""
 
 
 class Pulse(NamedTuple):
@@ -50,6 +53,8 @@ class Seat:
         self._output_dir = output_dir
         self._run_lease_ms = run_lease_ms
         self._epoch = 0
+        self._batch: Batch | None = None  # the latest to be tried
+        self._batch_number = 0
         self._untold: set[str] = set()  # losses that an outage has kept a commit from returning
         self._told: tuple[str, Role] | None = None
         self._uploaded: dict[str, int] = {}  # by ticket, of the runs in progress
@@ -67,32 +72,44 @@ class Seat:
             [(self._epoch, last_id)] = db.execute(_SIT, values).fetchall()
         return Snapshot({}, [], last_id + 1, slot=slot)
 
-    def _lock(self, db: Connection, last_id: int = 0) -> int:
-        sql = "UPDATE seats SET last_id = greatest(last_id, ?) WHERE engine = ? RETURNING epoch"
-        if not (found := db.execute(sql, (last_id, self.engine)).fetchall()):
+    def _lock(self, db: Connection) -> tuple[int, int]:
+        """Returns the row's epoch, and the number of the latest batch that was written."""
+        sql = "SELECT epoch, batch FROM seats WHERE engine = ? FOR UPDATE"
+        if not (found := db.execute(sql, (self.engine,)).fetchall()):
             raise CutOff
-        epoch: int = found[0][0]
-        return epoch
+        [(epoch, number)] = found
+        return epoch, number
 
     def commit(self, batch: Batch, fence: str) -> Collection[str]:
         names = {r.schedule for r in batch.records} | {cursor.name for cursor in batch.cursors}
         if unheld := {name for name in names if name not in self.held}:
             return unheld
+        if batch is not self._batch:
+            self._batch, self._batch_number = batch, self._batch_number + 1
         outputs = self._last_outputs(batch)
         with self._journal.writing() as db:
-            epoch = self._lock(db, max((record.id for record in batch.records), default=0))
-            if epoch != self._epoch:
-                self._find_lost(db)
-            if not self._untold:
-                write_batch(db, batch)
-                for output in outputs:
-                    write_output(db, *output)
+            epoch, number = self._lock(db)
+            if number == self._batch_number:
+                epoch = self._epoch  # only the answer was lost: it stands, whatever is lost since
+            else:
+                if epoch != self._epoch:
+                    self._find_lost(db)
+                if not self._untold:
+                    self._write(db, batch, outputs)
         if lost := self._untold:
             self._untold = set()
             return lost  # the epoch stays, so that the next try looks again
-        self._epoch = epoch
+        self._epoch, self._batch = epoch, None
         self._follow_runs(batch)
         return ()
+
+    def _write(self, db: Connection, batch: Batch, outputs: list[tuple[str, bytes, int]]) -> None:
+        last_id = max((record.id for record in batch.records), default=0)
+        sql = "UPDATE seats SET batch = ?, last_id = greatest(last_id, ?) WHERE engine = ?"
+        db.execute(sql, (self._batch_number, last_id, self.engine))
+        write_batch(db, batch)
+        for output in outputs:
+            write_output(db, *output)
 
     def _find_lost(self, db: Connection) -> None:
         rows = db.execute("SELECT name FROM leases WHERE holder = ?", (self.engine,)).fetchall()
@@ -153,7 +170,7 @@ class Seat:
             self.held.pop(name, None)
         with self._journal.writing() as db:
             # Until a commit has found what is lost, to take it back would hide the loss.
-            if self._lock(db) != self._epoch:
+            if self._lock(db)[0] != self._epoch:
                 return []
             db.execute("SELECT pg_advisory_xact_lock(?)", (_LEASES_LOCK,))
             db.execute(_ACQUIRE, (self.engine, names, list(lanes.values()), self.engine))
@@ -170,6 +187,14 @@ class Seat:
             sql = "DELETE FROM leases WHERE holder = ? AND name = ANY(?::TEXT[])"
             db.execute(sql, (self.engine, list(names)))
             ring(db)
+
+    def inherit(self, engines: Collection[str]) -> set[str]:
+        """Be the heir of those that have gone and have none. Returns all whose heir this is."""
+        with self._journal.writing() as db:
+            self._lock(db)
+            db.execute(_INHERIT, (self.engine, list(engines)))
+            found = db.execute("SELECT engine FROM heirs WHERE heir = ?", (self.engine,))
+            return {engine for (engine,) in found.fetchall()}
 
 
 def fence_the_silent(journal: PostgresJournal) -> None:
@@ -201,6 +226,7 @@ def retire(journal: PostgresJournal, engine: str) -> None:
 def _retire(db: Connection, engine: str) -> None:
     db.execute("UPDATE seats SET engine = NULL WHERE engine = ?", (engine,))
     db.execute("DELETE FROM leases WHERE holder = ?", (engine,))
+    db.execute("DELETE FROM heirs WHERE heir = ?", (engine,))
     ring(db)
 
 

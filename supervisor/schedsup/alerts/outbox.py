@@ -16,6 +16,7 @@ from schedsup.reading import Reading
 from schedsup.tree import Tree
 from schedsup_actors.channels import Bell
 from schedsup_actors.clock import WallClock
+from schedsup_actors.engine import Engine
 from schedsup_actors.log import Log
 from schedsup_actors.messages import Keep
 from schedsup_actors.policy.aftermath import OUTBOX, Notice
@@ -57,7 +58,7 @@ class Outbox:
         self._keep_ms = keep_ms
         self._log = log
         self._lines: dict[tuple[str, str], _Line] = {}
-        self._known: set[str] = set()
+        self._engines: dict[str, Engine | None] = {}  # that each notice was posted under
         self._arrivals: deque[Notice] = deque()
         self._news = Bell()
         self._senders = trio.CapacityLimiter(MAX_SENDERS)
@@ -67,10 +68,16 @@ class Outbox:
     def post(self, items: Iterable[Item]) -> None:
         """Take in whatever of these committed items is for the outbox."""
         for item in items:
-            if item.kind == OUTBOX and item.body is not None and item.key not in self._known:
-                self._known.add(item.key)
-                self._arrivals.append(msgpack.decode(item.body, type=Notice))
-                self._news.ring()
+            if item.kind == OUTBOX and item.body is not None:
+                if item.key not in self._engines:
+                    self._arrivals.append(msgpack.decode(item.body, type=Notice))
+                    self._news.ring()
+                self._engines[item.key] = self._tree.engine
+
+    def _is_ours(self, notice: Notice) -> bool:
+        """Once its engine has ended, it is for whoever finds it in the journal."""
+        engine = self._tree.engine
+        return engine is not None and self._engines.get(notice.key) is engine
 
     def resume(self) -> None:
         """Take in what an earlier start left. On this thread, so nothing is delivered meanwhile."""
@@ -81,6 +88,7 @@ class Outbox:
         with trio.move_on_after(MAX_PARTING_S):
             while self._arrivals or not all(line.resting for line in self._lines.values()):
                 await trio.sleep(0.01)
+        self._engines.clear()  # an attempt from here on might not be recorded
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
         async with trio.open_nursery() as nursery:
@@ -102,7 +110,9 @@ class Outbox:
         line = self._lines[key]
         while line.notices:
             notice = line.notices[0]
-            if _is_stale(notice, len(line.notices) - 1):
+            if not self._is_ours(notice):
+                self._engines.pop(line.notices.popleft().key, None)
+            elif _is_stale(notice, len(line.notices) - 1):
                 await self._settle(line.notices.popleft(), "abandoned", "superseded")
             elif (rest_s := (notice.retry_ms - self._wall()) / 1000) > 0:
                 line.resting = True
@@ -156,7 +166,7 @@ class Outbox:
         with suppress(Unavailable):  # then the next start sends it again
             await self._tree.ask(Keep(tuple(items)))
         if fate != "retrying":
-            self._known.discard(notice.key)
+            self._engines.pop(notice.key, None)
         say = {"delivered": self._log.info, "retrying": self._log.warning}.get(
             fate, self._log.error
         )

@@ -66,6 +66,11 @@ class Database(Reading):
         self._is_down, self.up_since_s = False, self.up_since_s or trio.current_time()
         return result
 
+    async def for_request(self, function: Callable[..., T], /, *args: Any) -> T:
+        """Only a few at a time, or a crowd of clients would take all the server's connections."""
+        async with self._limiter:
+            return await self.once(function, *args)
+
     async def persist(self, function: Callable[..., T], /, *args: Any) -> T:
         """For what is safe to do twice."""
         return await outlasting_outages(partial(self.once, function, *args))

@@ -65,4 +65,4 @@ class _SharedMemory:
         await self._keep(Item(_REMEMBERED, key, None))
 
     async def _keep(self, item: Item) -> None:
-        await self._database.once(self._database.journal.keep, [item])
+        await self._database.for_request(self._database.journal.keep, [item])

@@ -47,7 +47,7 @@ class Mail:
                     ring(db)
                 return db.execute(sql, parameters).fetchall()
 
-        return await self._database.once(on_a_thread)
+        return await self._database.for_request(on_a_thread)
 
     async def send(self, addressee: str, letter: Letter) -> Raw:
         key, sent_s = secrets.token_hex(16), trio.current_time()

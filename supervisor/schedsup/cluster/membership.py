@@ -3,6 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 import trio
 
@@ -54,6 +55,7 @@ class Membership:
         self._post = post
         self._digest: str | None = None
         self._seated: set[str] = set()
+        self._heir_of: set[str] = set()
         self._may_have_lost = False
         self._pause = trio.CancelScope()
 
@@ -123,20 +125,24 @@ class Membership:
         if engines != keeper.share.engines or seated != self._seated:
             share = Share(engines, self._engine.id)
             if share.is_working:
-                await self._take_up_what_is_left(seated, is_first=engines[0] == self._engine.id)
+                # Some may have no definition any more.
+                keeper.unsettled.update(await database.once(seats.present_names, database.journal))
+                await self._inherit_alerts(seated)
                 if not keeper.share.is_working:
                     await on_working()
             keeper.share, self._seated = share, seated
             keeper.unsettled.update(self._catalog.schedules, self._seat.held.copy())
         await keeper.settle_all()
 
-    async def _take_up_what_is_left(self, seated: set[str], *, is_first: bool) -> None:
-        """By others: schedules that have no definition any more, and alerts with no sender."""
-        database, journal = self._database, self._database.journal
-        self.keeper.unsettled.update(await database.once(seats.present_names, journal))
-        if is_first:
-            notices = await database.once(journal.items, OUTBOX, 0)
-            self._post([notice for notice in notices if engine_of(notice) not in seated])
+    async def _inherit_alerts(self, seated: set[str]) -> None:
+        """An alert has one sender: the engine that made it, and then that engine's heir."""
+        database = self._database
+        pending = partial(database.once, database.journal.items, OUTBOX, 0)
+        if gone := set(map(engine_of, await pending())) - seated - self._heir_of:
+            gained = await database.once(self._seat.inherit, gone) - self._heir_of
+            # Read again, since an earlier heir may have delivered some meanwhile.
+            self._post([notice for notice in await pending() if engine_of(notice) in gained])
+            self._heir_of |= gained
 
     async def _keep_outputs(self) -> None:
         database, limits = self._database, self._catalog.config.limits

@@ -27,6 +27,7 @@ from schedsup_actors.errors import CutOff, Outage
 from schedsup_actors.log import Log
 from schedsup_actors.messages import Define, Request
 from schedsup_actors.policy.stance import Stance
+from schedsup_actors.records import CONVERSATION, Item
 from schedsup_actors.store import seat as seats
 from schedsup_actors.store.files import private_opener
 from schedsup_actors.store.seat import Seat
@@ -162,7 +163,9 @@ class Replica(Tree):
     async def ask(self, request: Request) -> Any:
         if isinstance(request, Define) and request.items:  # of a schedule that the state holds
             names = [*request.removed, *(schedule.name for schedule in request.schedules)]
-            return await self.edits.append(names, request.items)
+            # An ID may be given to somebody else before any replica has seen it go.
+            forgotten = [Item(CONVERSATION, "/" + name, None) for name in request.removed]
+            return await self.edits.append(names, [*request.items, *forgotten])
         return await super().ask(request)
 
     async def exclusively(self, action: Callable[[], Awaitable[T]], *names: str) -> T:
@@ -193,7 +196,7 @@ class Replica(Tree):
         """Call `here` if this replica holds the schedule; otherwise, get its holder's answer."""
         deadline_s, database = trio.current_time() + FIND_HOLDER_S, self._database
         while trio.current_time() < deadline_s:
-            holder = await database.once(seats.holder_of, database.journal, name)
+            holder = await database.for_request(seats.holder_of, database.journal, name)
             with suppress(Moved):
                 if holder is None and or_nobody:
                     return None

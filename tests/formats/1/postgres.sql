@@ -42,6 +42,10 @@ CREATE TABLE schedsup.edits (
 CREATE TABLE schedsup.format (
     version integer
 );
+CREATE TABLE schedsup.heirs (
+    engine text NOT NULL COLLATE pg_catalog."C",
+    heir text NOT NULL COLLATE pg_catalog."C"
+);
 CREATE TABLE schedsup.items (
     kind text NOT NULL COLLATE pg_catalog."C",
     key text NOT NULL COLLATE pg_catalog."C",
@@ -86,6 +90,7 @@ CREATE TABLE schedsup.seats (
     engine text COLLATE pg_catalog."C",
     epoch bigint NOT NULL,
     fenced boolean NOT NULL,
+    batch bigint NOT NULL,
     last_id bigint NOT NULL,
     seen_ms bigint NOT NULL,
     run_lease_ms bigint NOT NULL,
@@ -117,6 +122,8 @@ ALTER TABLE ONLY schedsup.cursors
     ADD CONSTRAINT cursors_name_key UNIQUE (name);
 ALTER TABLE ONLY schedsup.edits
     ADD CONSTRAINT edits_pkey PRIMARY KEY (number);
+ALTER TABLE ONLY schedsup.heirs
+    ADD CONSTRAINT heirs_pkey PRIMARY KEY (engine);
 ALTER TABLE ONLY schedsup.items
     ADD CONSTRAINT items_pkey PRIMARY KEY (kind, key);
 ALTER TABLE ONLY schedsup.leases
