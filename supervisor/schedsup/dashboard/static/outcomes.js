@@ -38,7 +38,7 @@ export function summary(record) {
 export const shape = (kind, attributes, ...children) =>
   svg("path", { class: `mark ${kind}`, d: SHAPES[kind], ...attributes }, children);
 
-export const glyph = (kind) => svg("svg", { class: "glyph", viewBox: "-6 -6 12 12", "aria-hidden": "true" }, shape(kind));
+const glyph = (kind) => svg("svg", { class: "glyph", viewBox: "-6 -6 12 12", "aria-hidden": "true" }, shape(kind));
 
 export const outcome = (record) =>
   h(`span.outcome.${kindOf(record)}`, { title: record.words }, glyph(kindOf(record)), h("span", {}, capital(record.words)));

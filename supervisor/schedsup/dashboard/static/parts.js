@@ -30,7 +30,7 @@ export function searchBox(value, changed) {
   return h("input.search", { type: "search", "aria-label": "Search", "aria-keyshortcuts": "/", maxlength: 256, placeholder, value, oninput });
 }
 
-export function toast(text, look = "") {
+function toast(text, look = "") {
   const note = h(`p${look}`, {}, text);
   document.querySelector("#toasts").replaceChildren(note);
   setTimeout(() => note.remove(), look ? 10_000 : 3500);
