@@ -109,6 +109,14 @@ def test_an_edit_needs_the_exact_etag(api):
     assert api.refusal("DELETE", "/v1/schedule/absent") == (404, "schedule_not_found")
 
 
+def test_an_update_may_omit_the_prompt_only_if_it_asks_to_keep_it(api):
+    etag, path = api.create("terse"), "/v1/schedule/terse"
+    body = {key: value for key, value in api.body().items() if key != "prompt"}
+    assert api.refusal("PUT", path, body, if_match=etag) == (400, "invalid_schedule")
+    kept = api.data("PUT", f"{path}?keep_prompt=true", body, if_match=etag)
+    assert (kept["revision"], kept["prompt"]) == (1, "Look around.")
+
+
 def test_a_resource_keeps_its_identity(api):
     etag, path = api.create("fixed"), "/v1/schedule/fixed"
     assert api.refusal("POST", path, api.body()) == (409, "schedule_exists")

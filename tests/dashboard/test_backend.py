@@ -195,6 +195,24 @@ def test_an_update_keeps_the_prompt_and_its_replay_gives_the_first_answer(dash):
     assert dash.refusal("GET", path) == (404, "schedule_not_found")
 
 
+@both_ways
+def test_an_update_that_kept_the_prompt_gives_its_first_answer_after_a_restart(live, way):
+    dash, path = serve(live, way), "schedules/kept"
+    dash.log_in()
+    update = {"expectedRevision": 0, "schedule": body("kept", jitterMs=1)}
+    headers = {"if_match": dash.create("kept"), "idempotency_key": "k"}
+    first = dash.send("PUT", path, update, **headers)
+    change = {"expectedRevision": 1, "schedule": body("kept", prompt="Another.")}
+    latest = dash.send("PUT", path, change, if_match=first.headers["etag"]).headers["etag"]
+    dash.process.kill(), dash.supervisor.kill()
+
+    (dash := serve(live, way)).log_in()
+    assert dash.data("PUT", path, update, **headers) == first.json()["data"]
+    assert stored_prompt(dash, "kept") == "Another."
+    dash.data("DELETE", path, {"expectedRevision": 2}, if_match=latest)
+    assert dash.data("PUT", path, update, **headers) == first.json()["data"]
+
+
 def test_an_edit_needs_an_etag_that_agrees_with_its_body(dash):
     etag, failed = dash.create("guarded"), (412, "schedule_precondition_failed")
     stale = etag.replace(":0", ":7")

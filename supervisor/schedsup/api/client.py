@@ -186,6 +186,8 @@ class HttpService:
     async def edit(self, edit: Edit) -> Resource | None:
         method, suffix = _EDITS[edit.action]
         target = _resource_path(edit.schedule_id) + suffix
+        if edit.keeps_prompt:
+            target += "?keep_prompt=true"
         key = secrets.token_hex(16) if edit.key is None else wire.check_key(edit.key)
         headers, body = {"idempotency-key": key}, b""
         if edit.revision is not None:

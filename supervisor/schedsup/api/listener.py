@@ -201,13 +201,7 @@ class Api:
         from schedsup.dashboard.app import Dashboard
 
         return Dashboard(
-            service,
-            self._site,
-            lambda: self._credential,
-            instance_id,
-            log,
-            logins=self._memory,
-            answers=self._memory,
+            service, self._site, lambda: self._credential, instance_id, log, logins=self._memory
         ).beside(api)
 
 

@@ -41,6 +41,10 @@ class ResourcesQuery(Struct):
     after: str | None = None
 
 
+class UpdateQuery(Struct):
+    keep_prompt: bool = False  # if the body has none
+
+
 class TimetableQuery(Struct):
     limit: Limit = 100
     after: str | None = None
@@ -106,7 +110,12 @@ async def _edit(action: Action, call: Call) -> Resource | wire.Deleted:
     body = decode_json(call.body) if action in ("create", "update") else None
     # The service judges the revision, since a replay and a 404 come before a 412.
     revision = wire.revision_in(call.headers.get("if-match", ""), call.subject)
-    resource = await call.service.edit(Edit(action, call.subject, body, revision, key))
+    keeps_prompt = action == "update" and call.query.keep_prompt
+    return await apply(call.service, Edit(action, call.subject, body, revision, key, keeps_prompt))
+
+
+async def apply(service: Service, edit: Edit) -> Resource | wire.Deleted:
+    resource = await service.edit(edit)
     return wire.Deleted(True) if resource is None else resource
 
 
@@ -203,6 +212,7 @@ def _editing(action: Action, method: str, suffix: str = "") -> Route:
         f"{action.capitalize()} a resource",
         partial(_edit, action),
         wire.Deleted if action == "delete" else Resource,
+        UpdateQuery if action == "update" else NoQuery,
         action=action,
         status=201 if action == "create" else 200,
     )

@@ -84,6 +84,8 @@ class Book:
         return new
 
     def _update(self, old: Resource, edit: Edit, sessions: SessionCatalog | None) -> Resource:
+        if edit.keeps_prompt and isinstance(edit.body, dict):
+            edit = replace(edit, body={"prompt": old.prompt} | edit.body)
         definition = self._read(edit, old.revision)
         _check_same_session(old, definition["sessionRef"], sessions)
         new = _resource(definition, old.created_at)

@@ -95,6 +95,7 @@ class Edit(Struct, frozen=True):
     body: Any = None  # decoded JSON, for `create` and `update`
     revision: int | None = None  # the one that is expected; None matches none
     key: str | None = None  # makes it idempotent for 24 hours
+    keeps_prompt: bool = False  # an update's body may then omit it
 
     def __repr__(self) -> str:
         return f"Edit({self.action!r}, {self.schedule_id!r})"

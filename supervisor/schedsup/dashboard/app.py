@@ -21,7 +21,6 @@ from schedsup.api.front import (
 )
 from schedsup.api.tokens import is_same
 from schedsup.dashboard.assets import asset
-from schedsup.dashboard.edits import Edits
 from schedsup.dashboard.logins import LIFE_S, Logins, Throttle, csrf_token
 from schedsup.dashboard.memory import ExpiringStore, MemoryStore
 from schedsup.dashboard.routes import PREFIX, routes
@@ -67,7 +66,6 @@ class Dashboard(Front):
         log: Log,
         *,
         logins: ExpiringStore | None = None,
-        answers: ExpiringStore | None = None,
         wall: WallClock = system_clock,
     ) -> None:
         super().__init__(instance_id, log)
@@ -77,8 +75,7 @@ class Dashboard(Front):
         self._store = logins or MemoryStore()
         self._wall = wall
         self._throttle = Throttle()
-        edits = Edits(answers or MemoryStore(), wall)
-        self._router = Router(routes(edits, wall, shows_output=site.shows_output))
+        self._router = Router(routes(wall, shows_output=site.shows_output))
         self._doors = {
             f"{PREFIX}/session": ("GET", self._describe_login),
             f"{PREFIX}/login": ("POST", self._log_in),

@@ -6,9 +6,9 @@ from typing import Any
 import trio
 
 from schedsup.api import wire
-from schedsup.api.routes import ROUTES, Call, OutputQuery, Route
+from schedsup.api.routes import ROUTES, Call, NoQuery, OutputQuery, Route
 from schedsup.contract.resource import Action
-from schedsup.dashboard.edits import Edits
+from schedsup.dashboard.edits import edit
 from schedsup.dashboard.preview import PreviewQuery, preview, zones
 from schedsup.dashboard.showing import Output, shown_output
 from schedsup.errors import RequestError
@@ -68,11 +68,11 @@ async def _zones(_: Call) -> dict[str, list[str]]:
     return {"zones": zones()}
 
 
-def routes(edits: Edits, wall: WallClock, *, shows_output: bool) -> list[Route]:
+def routes(wall: WallClock, *, shows_output: bool) -> list[Route]:
     return [
         *(_moved(name, path) for name, path in _FROM_THE_API.items()),
         *(
-            _moved(f"{action}Resource", path, handle=partial(edits.apply, action))
+            _moved(f"{action}Resource", path, handle=partial(edit, action), query=NoQuery)
             for action, path in _EDITS.items()
         ),
         _moved("removeSchedule", "/timetable/{id}", handle=_remove),
