@@ -15,7 +15,7 @@ from pathlib import Path
 import harness
 from report import Figures, Line, Row, under
 
-sys.path.append(str(harness.BENCH.parent / "tests" / "api"))
+harness.borrow_from_tests()
 import excess
 
 TARGET_S = 1.0

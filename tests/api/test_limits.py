@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from api import excess
+import excess
 from live import Live, every_second
 
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import excess
 from schedsup.config import ConfigError, load_config
 
-MEMORY_BYTES = 1024**3
 _PIECES = [
     *("*", "*/5", "0", "7", "59", "60", "1-5", "L", "LW", "15W", "1#2", "?", "mon", "2027"),
     *("@daily", "@reboot", "@", "root", "echo", "%", "\\%", "'", '"', "=", "#"),
@@ -31,30 +31,37 @@ def test_any_crontab_is_read_or_refused_with_a_reason(tmp_path_factory, text):
         assert all(schedule.job.runner.command for schedule in config.schedules.values())
 
 
-def _alias_bomb():
-    levels = (f"l{n}: &l{n} [{', '.join([f'*l{n - 1}'] * 9)}]" for n in range(1, 30))
-    return "\n".join(["l0: &l0 [x]", *levels])
-
-
 def _cap():
-    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
+    excess.cap_memory()
     resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
 
 
 @pytest.mark.parametrize("is_import", [False, True])
-@pytest.mark.parametrize(
-    ("name", "make"),
-    [
-        ("bomb.yaml", lambda path: path.write_text(_alias_bomb())),
-        ("deep.yaml", lambda path: path.write_text("a: " + "[" * 100_000)),
-        ("deep.toml", lambda path: path.write_text("a = " + "[" * 100_000)),
-        ("endless.yaml", lambda path: path.symlink_to("/dev/zero")),
-    ],
-)
-def test_an_excessive_file_is_refused_under_a_memory_cap(live, name, make, is_import):
-    make(live.folder / name)
+@pytest.mark.parametrize("name", ["bomb.yaml", "deep.yaml", "deep.toml", "endless.yaml"])
+def test_an_excessive_file_is_refused_under_a_memory_cap(live, name, is_import):
+    write, _ = excess.CONFIGS[name]
+    write(live.folder / name)
     live.configure(schedules={"imports": [name]})
     config = live.config if is_import else name
     said = live.cli("check", "-c", config, code=2, preexec_fn=_cap).stderr
     assert name in said
     assert "Traceback" not in said
+
+
+@pytest.mark.parametrize(
+    ("suffix", "head", "item", "tail"),
+    [
+        ("toml", "", '[[entries]]\nname = "j{}"\nwhen = "@daily"\ncommand = "true"\n', ""),
+        ("crontab", "# one\nA=1\n", "@daily echo {}\n", ""),
+        (
+            "yaml",
+            "entries:\n",
+            '  - name: j{}\n    when: "@daily"\n    prompt: |\n      - a\n',
+            "defaults:\n  command:\n  - cat\n",
+        ),
+    ],
+)
+def test_the_limit_on_entries_is_exact(load, refusal, suffix, head, item, tail):
+    three, four = (head + "".join(map(item.format, range(n))) + tail for n in (3, 4))
+    assert len(load(three, suffix, SCHEDSUP_MAX_ENTRIES="3").schedules) == 3
+    assert "more than 3 entries" in str(refusal(load, four, suffix, SCHEDSUP_MAX_ENTRIES="3"))

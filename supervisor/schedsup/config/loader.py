@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from schedsup.config import keys, settings, values
 from schedsup.config.builder import Basis, Builder
+from schedsup.config.counting import surely_over
 from schedsup.config.crontab.reader import Crontab, Line
 from schedsup.config.files import MAX_CONFIG_BYTES, read_text, recording
 from schedsup.config.keys import read_table
@@ -94,6 +95,9 @@ def load_config(
             if not values.is_unicode(str(path)):  # the state and the API could not name it
                 raise Invalid("its path is not valid Unicode", "rename the file or its folder")
             text = read_text(path, MAX_CONFIG_BYTES) if text is None else text
+            limit = _limits({}, environ, Report())[0].max_entries
+            if surely_over(limit, path.suffix.lower(), text):
+                raise _too_many(limit)
             if is_crontab(path):
                 crontab = Crontab(text, system_crontab, report)
                 lines = crontab.lines
@@ -273,9 +277,13 @@ def _entries(raw: object, limit: int, report: Report) -> list[object]:
         return []
     if not isinstance(raw, list):
         fault = values.wrong_type(raw, "a list", "start each with [[entries]], or in YAML with -")
+        report.add(("entries",), None, "entries", fault)
     elif len(raw) > limit:
-        fault = Invalid(f"there are {len(raw):,}, over {limit:,}", "raise [limits] max_entries")
+        report.add(("entries",), None, None, _too_many(limit))
     else:
         return raw
-    report.add(("entries",), None, "entries", fault)
     return []
+
+
+def _too_many(limit: int) -> Invalid:
+    return Invalid(f"has more than {limit:,} entries", "raise [limits] max_entries")

@@ -7,13 +7,13 @@ import socket
 from http.client import HTTPResponse
 from itertools import repeat
 
+from live import PATIENCE_S
 from schedsup.api.bodies import MAX_BODY_BYTES
 from schedsup.config.files import MAX_CONFIG_BYTES
 from schedsup.contract.limits import ContractLimits
 from schedsup_actors.definitions import Limits
 
 MEMORY_BYTES = 1024**3
-PATIENCE_S = 60
 
 
 def cap_memory():
