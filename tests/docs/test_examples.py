@@ -11,11 +11,15 @@ from schedsup import FileScheduleStore
 from schedsup.config import load_config
 
 
-@pytest.mark.parametrize(("language", "text"), blocks("toml", "yaml", having="entries"))
+@pytest.mark.parametrize(
+    ("language", "text"),
+    [*blocks("toml", "yaml", having="entries"), *blocks("toml", having="per_schedule")],
+)
 def test_a_config_loads(tmp_path, language, text):
     (path := tmp_path / f"example.{language}").write_text(text)
     variables = dict.fromkeys(re.findall(r"\$\{(\w+)\}", text), "https://example.org/hook")
-    assert load_config(path, variables).schedules
+    config = load_config(path, variables)
+    assert config.schedules or config.sessions
 
 
 @pytest.mark.parametrize(("language", "text"), blocks("crontab"))
