@@ -140,6 +140,7 @@ class PostgresJournal(Tables):
         return _Line(psycopg.connect(autocommit=True, prepare_threshold=0, **self._settings))
 
     def _set_up(self, line: _Line) -> None:
+        """No plan is kept: one that was made for a small table would scan it once it is large."""
         line.execute(
             """SELECT set_config('search_path', 'schedsup', false),
                 set_config('idle_in_transaction_session_timeout', ?, false),
@@ -147,6 +148,7 @@ class PostgresJournal(Tables):
                 set_config('tcp_keepalives_interval', '1', false),
                 set_config('tcp_keepalives_count', '3', false),
                 set_config('tcp_user_timeout', '5000', false),
+                set_config('plan_cache_mode', 'force_custom_plan', false),
                 set_config('default_transaction_isolation', 'read committed', false),
                 set_config('synchronous_commit',
                     replace(current_setting('synchronous_commit'), 'off', 'on'), false)""",
