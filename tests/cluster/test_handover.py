@@ -29,10 +29,8 @@ def claude(live):
 
 
 @pytest.fixture
-def broken(fleet, hook):
+def broken(hook):
     """The keys of an entry whose failure is told to `hook`."""
-    hook.heard.clear()
-    hook.status = 200
     return {"command": "false", "notify": [hook.url]}
 
 
@@ -50,10 +48,10 @@ def test_an_alert_that_a_replica_leaves_behind_has_one_sender(fleet, hook, broke
     heir.expect("notify.retrying")
     [newcomer] = fleet.start()
     hook.status = 200
-    until(lambda: hook.heard)
+    until(lambda: hook.taken)
     heir.stop()
     newcomer.stop()
-    assert (len(hook.heard), senders([heir, newcomer])) == (1, [heir])
+    assert (len(hook.taken), senders([heir, newcomer])) == (1, [heir])
 
 
 def test_a_replica_that_has_lost_its_lease_leaves_its_alerts_to_their_heir(fleet, hook, broken):
@@ -70,7 +68,7 @@ def test_a_replica_that_has_lost_its_lease_leaves_its_alerts_to_their_heir(fleet
     hook.status = 200
     heir.expect("notify.delivered")
     first.stop()
-    assert (len(hook.heard), first.events("notify.delivered")) == (1, [])
+    assert (len(hook.taken), first.events("notify.delivered")) == (1, [])
 
 
 def test_an_alert_is_sent_though_its_session_moves_while_its_commit_is_unanswered(
@@ -87,7 +85,7 @@ def test_an_alert_is_sent_though_its_session_moves_while_its_commit_is_unanswere
     assert fleet.holders() == {}
     replica.proxy.mend()
     replica.expect("notify.delivered")
-    assert (len(hook.heard), len(replica.events("run.finished"))) == (1, 1)
+    assert (len(hook.taken), len(replica.events("run.finished"))) == (1, 1)
 
 
 def test_a_budget_and_a_conversation_follow_their_session_there_and_back(fleet, claude):

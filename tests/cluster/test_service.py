@@ -86,11 +86,10 @@ def cluster(postgres, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def replicas(cluster, http, hook):
+def replicas(cluster, http):
     """Shared by the module's tests, so each has schedules of its own."""
-    broken = {"name": "broken", "when": "manual", "command": "false", "notify": [hook.url]}
     tables = {"limits": {"max_schedules_per_session": 4}, "server": {"public_origin": BALANCER}}
-    cluster.configure(*ENTRIES, broken, sessions=SESSIONS, **tables)
+    cluster.configure(*ENTRIES, sessions=SESSIONS, **tables)
     yield (replicas := start(cluster, http, 3))
     for process in (replica.process for replica in replicas):
         assert process.events("api.failed") + process.events("actor.restarted") == []
@@ -242,13 +241,6 @@ def test_a_login_to_one_replica_is_a_login_to_all(replicas, http):
     assert a.send("GET", "/dash/v1/board", **browser).status_code == 401
 
 
-def test_an_alert_is_sent_once_though_a_replica_comes_and_goes(cluster, replicas, http, hook):
-    number = replicas[0].data("POST", "/v1/timetable/broken/run")["id"]
-    start(cluster, http, 1)[0].process.stop()
-    [delivery] = until(lambda: replicas[1].data("GET", f"/v1/runs/{number}").get("deliveries"))
-    assert (delivery["fate"], [message["id"] for message in hook.heard]) == ("delivered", [number])
-
-
 def test_a_command_on_another_machine_has_a_replica_do_the_work(cluster, replicas):
     environment = cluster.cli("schedule", "run", "environment").stdout
     until(lambda: any(r.process.events("run.finished", schedule="environment") for r in replicas))
@@ -288,6 +280,16 @@ def test_an_outage_is_answered_with_503_and_the_request_can_be_repeated(replicas
     until(lambda: all(r.send("GET", "/v1/status").is_success for r in replicas))
     until(lambda: b.send("POST", path, body(), idempotency_key="again").is_success)
     assert a.output_of("patient") == "Look around."
+
+
+def test_an_alert_is_sent_once_though_a_replica_comes_and_goes(live, database_url, http, hook):
+    live.environment["SCHEDSUP_DATABASE_URL"] = database_url
+    live.configure({"name": "broken", "when": "manual", "command": "false", "notify": [hook.url]})
+    a, b = start(live, http, 2)
+    number = a.data("POST", "/v1/timetable/broken/run")["id"]
+    start(live, http, 1)[0].process.stop()
+    [delivery] = until(lambda: b.data("GET", f"/v1/runs/{number}").get("deliveries"))
+    assert (delivery["fate"], [message["id"] for message in hook.taken]) == ("delivered", [number])
 
 
 def test_imports_are_stored_once_and_a_disable_stands(live, database_url, http):
