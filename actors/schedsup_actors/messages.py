@@ -123,6 +123,7 @@ class Trigger(Message, frozen=True):
 
     name: str
     narrowed: Narrowing | None = None
+    receipt: Item | None = None  # committed with the record, which becomes its body
 
 
 class Identify(Message, frozen=True):

@@ -22,6 +22,7 @@ ID_SLOTS = 256
 
 # The kinds of item that admission keeps.
 SPEND, CONVERSATION = "spend", "conversation"
+RECEIPT = "receipt"  # of a manual run that was asked for with an idempotency key
 DELIVERY = "delivery"  # keyed by its record's ID, a space, and its notice's key
 
 

@@ -11,6 +11,7 @@ from schedsup.config import ConfigError, read_narrowing
 from schedsup.contract.editor import Editor
 from schedsup.contract.resource import Edit, Resource
 from schedsup.errors import RequestError
+from schedsup.manual import ManualRuns
 from schedsup.monitoring.health import Monitor
 from schedsup.monitoring.metrics import Metrics
 from schedsup.monitoring.verdict import Health
@@ -30,7 +31,7 @@ from schedsup.views import (
 from schedsup.wakes.desk import Desk
 from schedsup.wakes.rules import check_enforceable
 from schedsup_actors.clock import WallClock
-from schedsup_actors.messages import Cancel, Define, Reset, StartTimers, Trigger
+from schedsup_actors.messages import Cancel, Define, Reset, StartTimers
 from schedsup_actors.policy.authority import narrow
 from schedsup_actors.records import view
 from schedsup_actors.timing import format_local, parse_instant
@@ -54,6 +55,7 @@ class LocalService(StateReader):
         self._tree = tree
         self._editor = editor
         self._desk = desk
+        self._manual = ManualRuns(tree, reading, wall)
         self._reload = reload
         self._monitor = monitor
         self._metrics = metrics
@@ -100,12 +102,14 @@ class LocalService(StateReader):
             message = f"{name!r} is {ORIGINS[origin]}: remove it there"
             raise RequestError(message, code="schedule_read_only")
 
-    async def trigger(self, name: str, limitation: Limitation | None = None) -> RecordView:
+    async def trigger(
+        self, name: str, limitation: Limitation | None = None, key: str | None = None
+    ) -> RecordView:
         job, narrowed = self._catalog().get(name).job, None
         if limitation is not None and limitation != Limitation():
             narrowed = read_narrowing(limitation.mode, limitation.scope, limitation.allowlist)
             check_enforceable(narrow(job, narrowed))
-        return view(await self._tree.ask(Trigger(name, narrowed)))
+        return view(await self._manual.start(name, narrowed, key))
 
     async def cancel(self, reference: str) -> RecordView:
         record = await self._read(lambda r: queries.find_open(r, reference, self._is_defined))

@@ -44,8 +44,13 @@ class Service(Protocol):
     async def remove(self, name: str) -> None:
         """Delete one that is stored in the state, whatever its revision."""
 
-    async def trigger(self, name: str, limitation: Limitation | None = None) -> RecordView:
-        """Run it now, under its overlap policy. Follow the record by its ID, with `run`."""
+    async def trigger(
+        self, name: str, limitation: Limitation | None = None, key: str | None = None
+    ) -> RecordView:
+        """Run it now, under its overlap policy. Follow the record by its ID, with `run`.
+
+        A `key` that has been used for this schedule gives that run's record, and starts nothing.
+        """
 
     # Records and runs.
 

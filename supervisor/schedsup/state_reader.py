@@ -142,10 +142,8 @@ class StateReader:
 
     async def output(self, ticket: str, offset: int = 0) -> OutputChunk:
         def query(reader: Reader) -> OutputChunk:
-            if (record := queries.by_ticket(reader, ticket)) is None:
-                raise RequestError(
-                    f"there is no run with the ticket or ID {ticket!r}", code="run_not_found"
-                )
+            record = queries.by_ticket(reader, ticket)  # first, as a schedule may be named "7"
+            record = record or queries.find_run(reader, ticket, self._is_defined)
             if record.ticket is None:
                 return OutputChunk(b"", offset, not record.is_open, record.private)
             data, end = reader.output(record.ticket, offset)

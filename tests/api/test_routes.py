@@ -3,6 +3,7 @@
 import base64
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -74,11 +75,29 @@ def test_a_config_entry_is_disabled_enabled_and_reset(api):
     assert api.refusal("POST", "/v1/timetable/off/enable") == (409, "schedule_read_only")
 
 
+def test_a_run_that_is_asked_for_again_with_its_key_is_not_started_again(served):
+    def ask(key, *body):
+        return served.send("POST", "/v1/timetable/hello/run", *body, idempotency_key=key).json()
+
+    served.start()
+    with ThreadPoolExecutor(4) as pool:
+        [first] = {answer["data"]["id"] for answer in pool.map(ask, ["k"] * 4)}
+    served.live.ended("hello")
+    served.process.kill()
+    served.start()
+    again = ask("k")["data"]
+    assert (again["id"], again["state"]) == (first, "completed")
+    assert ask("k", {"mode": "ask"})["error"]["code"] == "idempotency_conflict"
+    assert len(served.live.history("hello")) == 1
+    assert ask("another")["data"]["id"] != first
+
+
 def test_a_run_is_started_followed_and_read(api):
     record_id = api.data("POST", "/v1/timetable/hello/run")["id"]
     until(lambda: api.data("GET", f"/v1/runs/{record_id}").get("state") == "completed")
     [record] = api.data("GET", "/v1/runs?schedule=hello")["runs"]
     chunk = api.data("GET", f"/v1/runs/{record['ticket']}/output?offset=1")
+    assert api.data("GET", "/v1/runs/hello/output?offset=1") == chunk
     assert (base64.b64decode(chunk["data"]), chunk["offset"], chunk["done"]) == (b"ello\n", 6, True)
     assert api.refusal("POST", f"/v1/runs/{record['ticket']}/cancel") == (409, "run_ended")
     for path in ("/v1/runs/999999", "/v1/runs/999999/output"):

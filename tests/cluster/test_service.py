@@ -136,6 +136,12 @@ def test_an_edit_on_one_replica_is_in_force_on_all(replicas):
         assert replica.refusal("POST", "/v1/timetable/edited/run") == "schedule_not_found"
 
 
+def test_a_run_that_is_asked_of_each_replica_with_one_key_starts_once(replicas):
+    path = "/v1/timetable/hello/run"
+    ids = [replica.data("POST", path, idempotency_key="once")["id"] for replica in replicas]
+    assert ids == [replicas[0].ended(ids[0])["id"]] * 3
+
+
 def test_a_resource_is_removed_or_made_anew_at_once_through_another_replica(replicas):
     for number, replica in enumerate(replicas * 2):
         replica.data("POST", "/v1/schedule/brief", body(prompt=str(number)))

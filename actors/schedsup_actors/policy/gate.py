@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from schedsup_actors.definitions import Limits, Schedule
@@ -129,8 +130,10 @@ class Gate:
     def on_request(self, request: Instruction) -> object:
         """Raises RequestError, having changed nothing."""
         match request:
-            case Trigger(name, narrowed):
-                return self._trigger(name, narrowed)
+            case Trigger(name, narrowed, receipt):
+                record = self._trigger(name, narrowed)
+                self._keep([replace(receipt, body=msgpack.encode(record))] if receipt else ())
+                return record
             case Identify(token):
                 return self._identify(token.text)
             case Cancel(record_id):

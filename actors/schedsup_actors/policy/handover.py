@@ -9,7 +9,7 @@ from schedsup_actors.policy.aftermath import OUTBOX, Notice
 from schedsup_actors.policy.ledger import Turn
 from schedsup_actors.policy.roster import Roster
 from schedsup_actors.policy.running import Running
-from schedsup_actors.records import SPEND, Batch, Item
+from schedsup_actors.records import RECEIPT, SPEND, Batch, Item, Record
 from schedsup_actors.wire import Launch
 
 
@@ -44,6 +44,8 @@ def without(lost: Collection[str], turn: Turn, roster: Roster, running: Running)
     def stands(item: Item) -> bool:
         if item.kind == OUTBOX and item.body is not None:
             return msgpack.decode(item.body, type=Notice).record.schedule not in lost
+        if item.kind == RECEIPT and item.body is not None:
+            return msgpack.decode(item.body, type=Record).schedule not in lost
         return item.kind != SPEND or item.key not in undone
 
     return Turn(

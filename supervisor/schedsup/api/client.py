@@ -134,9 +134,12 @@ class HttpService:
     async def tick(self) -> None:
         await self._call(wire.Done, "POST", "/v1/tick")
 
-    async def trigger(self, name: str, limitation: Limitation | None = None) -> RecordView:
+    async def trigger(
+        self, name: str, limitation: Limitation | None = None, key: str | None = None
+    ) -> RecordView:
         body = _encode(limitation or Limitation())
-        return await self._call(RecordView, "POST", f"{_schedule_path(name)}/run", _JSON, body)
+        headers = _JSON if key is None else _JSON | {"idempotency-key": wire.check_key(key)}
+        return await self._call(RecordView, "POST", f"{_schedule_path(name)}/run", headers, body)
 
     async def schedule_self(self, token: str, wish: Wish) -> WakeView:
         return await self._call(WakeView, "POST", "/v1/self", _bearer(token) | _JSON, _encode(wish))

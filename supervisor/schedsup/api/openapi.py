@@ -103,8 +103,9 @@ def _parameters(route: Route) -> list[Json]:
     query = msgspec.json.schema(route.query)["$defs"][route.query.__name__]["properties"]
     found = [(name, "path", True, text) for name in compile_path(route.path)[2]]
     found += [(name, "query", False, _not_null(field)) for name, field in query.items()]
-    if route.action:
-        found.append(("Idempotency-Key", "header", True, text | {"pattern": wire.KEY_PATTERN}))
+    if route.action or route.name == "runSchedule":
+        key = text | {"pattern": wire.KEY_PATTERN}
+        found.append(("Idempotency-Key", "header", bool(route.action), key))
     if route.action not in (None, "create"):
         found.append(("If-Match", "header", True, text))
     found.append(("X-Request-Id", "header", False, text))

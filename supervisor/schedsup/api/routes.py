@@ -148,7 +148,11 @@ async def _control(control: Control, call: Call) -> ScheduleView:
 
 
 async def _trigger(call: Call) -> RecordView:
-    return await call.service.trigger(call.subject, _body(call, Limitation) if call.body else None)
+    limitation = _body(call, Limitation) if call.body else None
+    key = call.headers.get("idempotency-key")
+    return await call.service.trigger(
+        call.subject, limitation, None if key is None else wire.check_key(key)
+    )
 
 
 def _body(call: Call, kind: type[T]) -> T:

@@ -72,10 +72,12 @@ class ReplicaService(LocalService):
             return await super().control(name, control)
         return await self._at_holder(name, LocalService.control, name, control)
 
-    async def trigger(self, name: str, limitation: Limitation | None = None) -> RecordView:
+    async def trigger(
+        self, name: str, limitation: Limitation | None = None, key: str | None = None
+    ) -> RecordView:
         await self._refresh()
         return await self._at_holder(
-            self._catalog().get(name).name, LocalService.trigger, name, limitation
+            self._catalog().get(name).name, LocalService.trigger, name, limitation, key
         )
 
     async def cancel(self, reference: str) -> RecordView:

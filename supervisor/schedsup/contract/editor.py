@@ -185,8 +185,7 @@ class Editor:
             return None
         answer = msgpack.decode(items[0].body or b"", type=_Answer)
         if answer.request != _digest(edit):
-            message = "this idempotency key has been used for a different request"
-            raise RequestError(message, code="idempotency_conflict")
+            raise key_conflict()
         return answer
 
     def _remember(self, edit: Edit, answer: Resource | None) -> tuple[Item, ...]:
@@ -194,6 +193,11 @@ class Editor:
             return ()
         body = msgpack.encode(_Answer(_digest(edit), answer))
         return (Item(_ANSWER, _key(edit), body, int(self._wall()) + KEY_LIFE_MS),)
+
+
+def key_conflict() -> RequestError:
+    message = "this idempotency key has been used for a different request"
+    return RequestError(message, code="idempotency_conflict")
 
 
 def _key(edit: Edit) -> str:
