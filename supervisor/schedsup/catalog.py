@@ -46,9 +46,13 @@ class Catalog:
         session = self.sessions.by_id.get(wake.session or "")
         return to_schedule(wake, self.schedules.get(wake.host), session)
 
-    def wakes_of(self, hosts: Collection[str]) -> list[Schedule]:
-        """The self-schedules that follow from these, as they are now."""
-        return [self.wake_schedule(wake) for wake in self.wakes.values() if wake.host in hosts]
+    def edit(self, schedules: Collection[Schedule], removed: Collection[str]) -> list[str]:
+        """Self-schedules follow their hosts and sessions. Returns the names of all that changed."""
+        self.apply(schedules, removed)
+        wakes = map(self.wake_schedule, self.wakes.values())
+        followers = [wake for wake in wakes if wake != self.schedules.get(wake.name)]
+        self.apply(followers, ())
+        return [*removed, *(schedule.name for schedule in (*schedules, *followers))]
 
     def adopt(self, config: Config) -> None:
         """Take a config's sessions and limits. Its entries are applied as an edit."""

@@ -98,7 +98,6 @@ class Reloader:
         resources = catalog.book.resources.values() if new.sessions != old.sessions else ()
         rebound = [to_schedule(resource, catalog.sessions) for resource in resources]
         await self._tree.edit([*changed, *rebound], removed)
-        await self._tree.edit([catalog.wake_schedule(wake) for wake in catalog.wakes.values()])
 
     def _say_reloaded(
         self, old: Config, new: Config, changed: list[Schedule], removed: list[str]

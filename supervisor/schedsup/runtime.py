@@ -97,7 +97,6 @@ class SchedulerRuntime:
         schedule = build_entry(catalog.config, name, when, entry_keys)
         catalog.check_name_is_free(name, schedule.origin)
         await self._owner.tree.edit([schedule])
-        await self._owner.tree.edit(catalog.wakes_of([name]))
 
     async def remove(self, name: str) -> None:
         """Take away an entry that was declared in code. A run in progress goes on."""

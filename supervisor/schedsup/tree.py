@@ -94,8 +94,7 @@ class Tree:
 
     async def edit(self, schedules: Sequence[Schedule], removed: Sequence[str] = ()) -> None:
         """Once this returns, the old definitions never fire."""
-        self._catalog.apply(schedules, removed)
-        names = [*removed, *(schedule.name for schedule in schedules)]
+        names = self._catalog.edit(schedules, removed)
         for start in range(0, len(names), EDIT_SLICE):
             if self.engine is not None:
                 await self.engine.ask(self._as_in_force(names[start : start + EDIT_SLICE]))

@@ -8,7 +8,8 @@ from contextlib import asynccontextmanager
 import pytest
 import trio
 
-from live import SCHEDSUP, once, until
+from live import PATIENCE_S, SCHEDSUP, once, until
+from schedsup import SchedulerRuntime
 from schedsup.api.client import over_socket
 from schedsup.errors import RequestError
 from schedsup.project import Project
@@ -169,3 +170,19 @@ def test_without_the_key_a_run_has_no_token(live):
     live.run(once("first", command=f"{SELF} --list"))
     assert live.ended("first")["exit_code"] == 1
     assert "schedule_self = true" in live.cli("logs", "first").stdout
+
+
+async def test_one_whose_entry_is_removed_in_code_has_nothing_to_run_on(live):
+    live.configure()
+    ask = f"echo later | {SELF} next --when 'in 1h' --prompt-file -"
+    async with SchedulerRuntime(live.config, live.state_dir) as runtime:
+
+        async def runners():
+            return {s.name: s.runner for s in await runtime.schedules()}
+
+        await runtime.add("host", "every 300d", command=ask, schedule_self=True)
+        with trio.fail_after(PATIENCE_S):
+            while await runners() != {"host": "command", "self:host:next": "command"}:
+                await trio.sleep(0.05)
+        await runtime.remove("host")
+        assert await runners() == {"self:host:next": "none"}

@@ -151,8 +151,7 @@ class Replica(Tree):
 
     async def edit(self, schedules: Sequence[Schedule], removed: Sequence[str] = ()) -> None:
         """Of this replica's config or code, which may make it the one with the newest config."""
-        self._catalog.apply(schedules, removed)
-        names = [*removed, *(schedule.name for schedule in schedules)]
+        names = self._catalog.edit(schedules, removed)
         self._note_edits(names)
         for start in range(0, len(names), EDIT_SLICE):
             if self._member is not None:
