@@ -60,6 +60,7 @@ class TimelineLane(Struct, frozen=True):
     session: str
     shared: bool
     schedules: int
+    left_out: int  # of those, in a lane that has very many
     past: list[RecordView]  # oldest first
     coming: list[Coming]
     # Where there was too much to give it all, the span that is given whole.

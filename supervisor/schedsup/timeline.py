@@ -47,6 +47,7 @@ def _lane(
         session=lane.removeprefix("/"),
         shared=not lane.startswith("/"),
         schedules=len(everything),
+        left_out=len(everything) - len(schedules),
         past=[view(r) for r in sorted(records, key=lambda r: r.id) if _touches(r, query)],
         coming=[c for c in _foresee(upcoming, usual_ms, records) if c.at_ms >= query.from_ms],
         from_ms=max([query.from_ms, *cut_ms]),

@@ -3,7 +3,7 @@
 from rig import HOUR, MINUTE, entry, open_rig
 from schedsup.board import Boards
 from schedsup.board_views import BoardQuery, TimelineQuery
-from schedsup.timeline import timeline
+from schedsup.timeline import MAX_SCHEDULES, timeline
 
 
 def board(rig, **query):
@@ -64,3 +64,10 @@ async def test_a_crowded_lane_says_which_span_it_gives_whole(autojump_clock):
         await rig.until(400.5)
         [lane] = lanes(rig, 0, HOUR)
         assert (rig.wall.seconds(lane.from_ms), rig.wall.seconds(lane.until_ms)) == (101, 700)
+
+
+async def test_a_lane_says_how_many_schedules_it_leaves_out(autojump_clock):
+    async with open_rig() as rig:
+        await rig.start(*(entry(f"s{n}", "@daily", session="s") for n in range(MAX_SCHEDULES + 3)))
+        [lane] = lanes(rig, 0, HOUR)
+        assert (lane.schedules, lane.left_out) == (MAX_SCHEDULES + 3, 3)

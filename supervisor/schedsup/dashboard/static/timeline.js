@@ -94,12 +94,12 @@ function lanes({ axis, tickMinutes, lanes }) {
   ];
 }
 
-function laneName({ session, shared, schedules, coming }) {
+function laneName({ session, shared, schedules, left_out: leftOut, coming }) {
   const overlaps = coming.filter((one) => one.overlaps).length;
   const href = shared ? `#/?${new URLSearchParams({ session })}` : scheduleUrl(session);
   return h("div.who", {},
     h("div", {}, h("a.name", { href, title: session }, session)),
-    (shared || overlaps > 0) && h("div.quiet", {}, count(schedules, "schedule"), overlaps > 0 && [" · ", h("span.missed", {}, count(overlaps, "overlap"))]),
+    (shared || overlaps > 0) && h("div.quiet", {}, leftOut > 0 && `${number(schedules - leftOut)} of `, count(schedules, "schedule"), overlaps > 0 && [" · ", h("span.missed", {}, count(overlaps, "overlap"))]),
   );
 }
 
