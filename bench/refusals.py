@@ -16,9 +16,9 @@ import harness
 from report import Figures, Line, Row, under
 
 harness.borrow_from_tests()
-import excess
+import excess  # noqa: E402
 
-TARGET_S = 1.0
+TARGET_MS = 1000
 PATIENCE_S = 30
 
 
@@ -66,9 +66,11 @@ def measure() -> Figures:
 
 
 def _lines(figures: Figures) -> Iterator[Line]:
-    for what, took_s in figures.items():
-        line = under(f"Refusing {what}", took_s, TARGET_S, "s")
-        yield line._replace(ours=f"over {PATIENCE_S} s") if took_s >= PATIENCE_S else line
+    for kind, is_file in (("files", True), ("HTTP bodies", False)):
+        names = [name for name in figures if name.startswith("`") == is_file]
+        worst = max(names, key=figures.__getitem__)
+        work = f"Refusing {len(names)} {kind} that are past a limit: the slowest, {worst}"
+        yield under(work, figures[worst] * 1000, TARGET_MS, "ms")
 
 
 ROWS = {"refusals": Row(measure, _lines)}

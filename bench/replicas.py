@@ -6,7 +6,6 @@ which they create and drop databases.
 
 import os
 import secrets
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -35,7 +34,7 @@ def _ask(url: str, sql: str) -> list[tuple[int, ...]]:
 
 @contextmanager
 def _private_server() -> Iterator[str]:
-    sys.path.append(str(harness.BENCH.parent / "tests"))
+    harness.borrow_from_tests()
     from postgres import Postgres
 
     try:
