@@ -183,7 +183,7 @@ def _wait_for_change(victims: list[Victim], interrupted: Callable[[], bool]) -> 
 
 
 def _pursue(victims: list[Victim], grace_s: float, interrupted: Callable[[], bool]) -> list[Victim]:
-    """Strike again once something has changed, and a new victim at once. Returns who is not gone."""
+    """Strike a new victim at once, and others after a change. Returns who is not gone."""
     try:
         _wait_for_change(victims, interrupted)
         return _strike(victims, grace_s)
