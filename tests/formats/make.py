@@ -6,6 +6,7 @@ Usage: python tests/formats/make.py NUMBER URL, where the URL is of an empty Pos
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -35,6 +36,8 @@ command = "exit 3"
 name = "paused"
 when = "@hourly"
 pause_after_failures = 1
+notify = "http://alerts.invalid/"
+notify_on = ["success"]
 command = "false"
 """
 ASK = "echo later words | schedsup schedule self again --when 'at 2025-03-01 11:00' --prompt-file -"
@@ -47,8 +50,10 @@ def main(target, url):
     def schedsup(*arguments):
         return subprocess.check_output(["schedsup", *arguments], cwd=folder, env=environment)
 
-    environment = os.environ | {"TZ": "UTC"}
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory() as name, socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))  # a proxy that refuses, so that an alert is left undelivered
+        proxy = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        environment = {"PATH": os.environ["PATH"], "TZ": "UTC", "HTTP_PROXY": proxy}
         (folder := Path(name)).joinpath("schedules.toml").write_text(CONFIG)
         (folder / "ask").write_text(ASK)
         FileScheduleStore(folder / ".schedsup").create(RESOURCE)
