@@ -56,6 +56,10 @@ JOBS = """
         while not os.path.exists("release"):
             time.sleep(0.02)
 
+    def reopen():
+        sys.stdout = os.fdopen(sys.stdout.fileno(), "w", buffering=1)
+        print("reopened")
+
     def rewrap():
         sys.stdout = io.TextIOWrapper(sys.stdout.buffer, encoding="utf-8")
         logging.basicConfig(stream=sys.stdout, format="%(message)s")
@@ -202,14 +206,14 @@ def test_runs_beyond_max_python_workers_wait_on_disk(live):
 
 
 def test_a_job_may_replace_its_stdout_and_later_runs_keep_theirs(live):
-    steps = {"a": "rewrap", "b": "redirect", "c": "say", "d": "rewrap"}
+    steps = {"a": "rewrap", "b": "redirect", "c": "say", "d": "rewrap", "e": "reopen", "f": "say"}
     supervisor = live.run(
         *(once(name, session="lane", python=f"jobs:{step}") for name, step in steps.items()),
         sessions={"lane": {}},
         limits={"max_python_workers": 1},
     )
     lines = [printed(supervisor, name) for name in steps]
-    assert lines == [["rewrapped"], [], ["[[], {}]"], ["rewrapped"]]
+    assert lines == [["rewrapped"], [], ["[[], {}]"], ["rewrapped"], ["reopened"], ["[[], {}]"]]
 
 
 def test_a_forked_child_exits_with_its_own_code(live):

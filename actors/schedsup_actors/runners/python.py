@@ -60,6 +60,7 @@ class Streams:
         account.give(self._readable)
 
     def _reopen(self) -> None:
+        sys.stdout = sys.stderr = None  # first: a job's stream may close its descriptor as it goes
         os.dup2(self._stdout, 1)
         os.dup2(self._stderr, 2)
         self._out = sys.stdout = _text_stream(1)
