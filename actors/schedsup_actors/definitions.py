@@ -54,13 +54,13 @@ class Session(Struct, frozen=True, gc=False):
     retries: int = 0  # these two are for its resources
     alerts: Alerts | None = None
 
-    def job(self, prompt: Secret, timeout_ms: int | None) -> Job:
+    def job(self, prompt: Secret) -> Job:
         """A prompt for its own runner, with all of its authority."""
         return Job(
             self.runner or NoRunner(),
             self.place,
             prompt,
-            self.timeout_ms or timeout_ms,
+            self.timeout_ms,
             self.mode,
             self.model,
             self.thinking,

@@ -47,12 +47,12 @@ class Catalog:
         return to_schedule(wake, self.schedules.get(wake.host), session)
 
     def edit(self, schedules: Collection[Schedule], removed: Collection[str]) -> list[str]:
-        """Self-schedules follow their hosts and sessions. Returns the names of all that changed."""
+        """Self-schedules follow their hosts. Returns the names of all that was edited."""
         self.apply(schedules, removed)
-        wakes = map(self.wake_schedule, self.wakes.values())
-        followers = [wake for wake in wakes if wake != self.schedules.get(wake.name)]
+        names = dict.fromkeys([*removed, *(schedule.name for schedule in schedules)])
+        followers = [self.wake_schedule(w) for w in self.wakes.values() if w.host in names]
         self.apply(followers, ())
-        return [*removed, *(schedule.name for schedule in (*schedules, *followers))]
+        return [*names | dict.fromkeys(follower.name for follower in followers)]
 
     def adopt(self, config: Config) -> None:
         """Take a config's sessions and limits. Its entries are applied as an edit."""

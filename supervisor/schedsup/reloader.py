@@ -95,8 +95,10 @@ class Reloader:
     ) -> None:
         catalog = self._catalog
         catalog.adopt(new)
-        resources = catalog.book.resources.values() if new.sessions != old.sessions else ()
-        rebound = [to_schedule(resource, catalog.sessions) for resource in resources]
+        rebound: list[Schedule] = []
+        if new.sessions != old.sessions:
+            rebound += (to_schedule(r, catalog.sessions) for r in catalog.book.resources.values())
+            rebound += map(catalog.wake_schedule, catalog.wakes.values())
         await self._tree.edit([*changed, *rebound], removed)
 
     def _say_reloaded(

@@ -26,6 +26,7 @@ SLOW = "echo $$ > pid; echo begun; until [ -e more ]; do sleep 0.05; done; echo 
 ENTRIES = (
     {"name": "hello", "when": "@yearly", "command": "echo hello"},
     {"name": "environment", "when": "manual", "command": "env"},
+    {"name": "keyed", "when": "manual", "command": "true"},
     {"name": "slow", "when": "manual", "command": SLOW},
     {"name": "waking", "when": "manual", "session": "waker", "prompt": "first"},
 )
@@ -137,7 +138,7 @@ def test_an_edit_on_one_replica_is_in_force_on_all(replicas):
 
 
 def test_a_run_that_is_asked_of_each_replica_with_one_key_starts_once(replicas):
-    path = "/v1/timetable/hello/run"
+    path = "/v1/timetable/keyed/run"
     ids = [replica.data("POST", path, idempotency_key="once")["id"] for replica in replicas]
     assert ids == [replicas[0].ended(ids[0])["id"]] * 3
 
@@ -337,7 +338,7 @@ def test_commands_work_with_no_replica_running(live, database_url):
 
     assert [record["schedule"] for record in live.json("history")] == ["r", "imported"]
     status = live.json("status")
-    assert (status["supervisor"], status["replicas"], status["enabled"]) == ("stopped", [], 5)
+    assert (status["supervisor"], status["replicas"], status["enabled"]) == ("stopped", [], 6)
     assert not (live.state_dir / "journal.db").exists()
 
 

@@ -43,7 +43,7 @@ def test_an_entry_narrows_its_session_and_carries_its_budget(entry):
 
 def test_a_session_gives_its_whole_authority_to_a_prompt_from_elsewhere(load):
     session = load(SESSION + 'context = "fresh"').sessions["s"]
-    job = session.job(Secret("Hi"), None)
+    job = session.job(Secret("Hi"))
     assert (job.mode, job.scope.calls, job.continues, job.schedule_self) == ("auto", 9, False, True)
     assert session.guards == Guards(daily_runs=4, daily_usd=1.5)
 

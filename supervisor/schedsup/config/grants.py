@@ -1,6 +1,7 @@
 """Gives a job its authority and its guards, and refuses a limit that would not hold."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from importlib.util import find_spec
 from typing import Any
 
@@ -27,6 +28,11 @@ class Grants:
         self._caveats = caveats_of(defaults.values)
         self._report = report
 
+    @cached_property
+    def _has_mcp(self) -> bool:
+        """Without it, an agent would go on without the tool, and say nothing."""
+        return find_spec("mcp") is not None
+
     def alone(self, job: Job, table: Table, prompted: bool) -> Job:
         """The job of a session, or of an entry that has a private one."""
         job = self._with_enforces(job, table)
@@ -36,7 +42,7 @@ class Grants:
         if job.mode == "read-only" and table.values.get("approve") and not table.bad:
             fault = Invalid("has no effect on a read-only run", 'set mode = "ask", or remove it')
             table.fault(self._report, "approve", fault)
-        if schedule_self and isinstance(job.runner, Agent) and not _has_mcp():
+        if schedule_self and isinstance(job.runner, Agent) and not self._has_mcp:
             fault = Invalid("needs the MCP SDK", "install it with: pip install 'schedsup[mcp]'")
             holder = table if "schedule_self" in table.values else self._defaults
             holder.fault(self._report, "schedule_self", fault)
@@ -128,11 +134,6 @@ class Grants:
                 'use daily_runs; daily_usd = "none" lifts a default',
             )
             table.fault(self._report, "daily_usd", fault)
-
-
-def _has_mcp() -> bool:
-    """Without it, an agent would go on without the tool, and say nothing."""
-    return find_spec("mcp") is not None
 
 
 def _scope_fault(job: Job) -> Invalid | None:

@@ -49,7 +49,7 @@ def _catch_up(resource: Resource) -> CatchUp:
 def _job(resource: Resource, session: Session) -> Job:
     execution = resource.execution or Execution()
     model = execution.model
-    job = session.job(Secret(resource.prompt), None)  # the session has the default timeout
+    job = session.job(Secret(resource.prompt))
     return replace(
         job,
         model=f"{model.provider}/{model.id}" if model else job.model,

@@ -152,7 +152,7 @@ def _basis(
     if host is not None and host.session == stored.session:
         return host.job, host.guards
     if session is not None:
-        return session.job(stored.prompt, TIMEOUT_MS), session.guards
+        return session.job(stored.prompt), session.guards
     return Job(NoRunner(), Place("/")), None
 
 
