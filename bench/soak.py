@@ -36,7 +36,8 @@ command = "cat"
 """
 # By how much a figure's median may grow from the middle third to the last: a share, and a sum.
 SLACK = {
-    "PSS, MB": (0.05, 1),
+    "supervisor, MB": (0.02, 1),
+    "largest worker, MB": (0.02, 1),
     "descriptors": (0, 8),
     "processes": (0, 1),
     "state, MB": (0.1, 1),
@@ -83,7 +84,9 @@ def _sample(folder: Path, supervisor: Running) -> dict[str, float]:
     family = [parent, *parent.children()]
     files = [path for path in (folder / ".schedsup").rglob("*") if path.is_file()]
     return {
-        "PSS, MB": sum(process.memory_full_info().pss for process in family) / 1e6,
+        # Not their sum, which moves by a whole worker as the pool grows and shrinks.
+        "supervisor, MB": parent.memory_info().rss / 1e6,
+        "largest worker, MB": max(worker.memory_info().rss for worker in family[1:]) / 1e6,
         "descriptors": sum(process.num_fds() for process in family),
         "processes": len(parent.children(recursive=True)) + 1,
         "state, MB": sum(path.stat().st_size for path in files) / 1e6,
