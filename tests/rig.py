@@ -109,6 +109,7 @@ class Workers:
     """Its runs outlive their engine, as processes can, until they are reaped."""
 
     def __init__(self, rig, nursery):
+        self.problem = None
         self.attempts = []
         self.takes_s = defaultdict(float)  # by schedule
         self.ends = defaultdict(list)  # by schedule: its next end states, before "completed"
@@ -126,7 +127,7 @@ class Workers:
             attempt.scope.cancel()
             await attempt.ended.wait()
 
-    async def run(self, jobs, orders, reports, *, task_status):
+    async def run(self, jobs, orders, reports, expired_ms, *, task_status):
         async with trio.open_nursery() as nursery:
             task_status.started()
             async for message in orders:

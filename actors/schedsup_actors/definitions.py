@@ -102,6 +102,7 @@ class Schedule(Struct, frozen=True, gc=False):
     depth: int = 0  # how many self-schedules led to it, itself included
     guards: Guards | None = None
     alerts: Alerts | None = None
+    zone_is_hosts: bool = False  # it names none, so `timezone` is no part of its definition
 
     @property
     def lane(self) -> str:

@@ -28,6 +28,10 @@ from schedsup_actors.supervision import ChildSpec, children
 
 
 class Workers(Protocol):
+    @property
+    def problem(self) -> str | None:
+        """What health is to show of them."""
+
     async def reap(self, runs: Sequence[Record]) -> None:
         """End all that is left of these runs of an earlier start."""
 
@@ -36,6 +40,7 @@ class Workers(Protocol):
         jobs: list[Job],
         orders: trio.MemoryReceiveChannel[Orders],
         reports: trio.abc.SendChannel[Reports],
+        expired_ms: Callable[[], int],
         *,
         task_status: trio.TaskStatus[None],
     ) -> None:
@@ -65,6 +70,7 @@ class Engine:
         self._unanswered: set[Reply[Any]] = set()
         self._clock: Clock | None = None
         self._journal: Journal | None = None
+        self._workers: Workers | None = None
 
     @property
     def next_wake_ms(self) -> int | None:
@@ -77,6 +83,14 @@ class Engine:
     @property
     def has_timers(self) -> bool:
         return self._stance.timers
+
+    @property
+    def workers_problem(self) -> str | None:
+        return self._workers.problem if self._workers else None
+
+    def expired_ms(self) -> int:
+        """History and output from before this are past their age."""
+        return int(self._world.wall()) - self._limits.history_age_ms
 
     async def tidy(self) -> None:
         if self._journal is not None:
@@ -107,7 +121,7 @@ class Engine:
     async def _assemble(self, schedules: Collection[Schedule]) -> list[ChildSpec]:
         world, log, wall = self._world, self._log, self._world.wall
         snapshot = await world.offload(world.store.claim, self.id)
-        workers = world.workers(self.id)
+        workers = self._workers = world.workers(self.id)
         await workers.reap([run for run in snapshot.open_records if run.state == "running"])
 
         to_journal, commits = trio.open_memory_channel[Commit](world.capacity)
@@ -139,7 +153,9 @@ class Engine:
 
         return [
             ChildSpec("journal", journal.run),
-            ChildSpec("workers", partial(workers.run, jobs, orders, self._requests)),
+            ChildSpec(
+                "workers", partial(workers.run, jobs, orders, self._requests, self.expired_ms)
+            ),
             ChildSpec("clock", self._clock.run),
             ChildSpec("schedules", Schedules(wall, wakes, to_clock, log.lull, log).run),
             ChildSpec("admission", admit),

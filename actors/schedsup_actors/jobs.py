@@ -26,6 +26,7 @@ class Command(Struct, frozen=True, array_like=True, tag=True, gc=False):
 
     command: str | tuple[str, ...]
     shell: str = "/bin/sh"
+    detaches: bool = False  # the run ends with its shell, and what that leaves behind lives on
 
 
 class Python(Struct, frozen=True, array_like=True, tag=True, gc=False):
@@ -83,6 +84,12 @@ class Narrowing(Struct, frozen=True, omit_defaults=True, gc=False):
 
     mode: Mode | None = None
     scope: Scope | None = None
+
+
+class Protected(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What the config names that an agent must be kept from."""
+
+    config_files: tuple[str, ...] = ()
 
 
 class Job(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):

@@ -5,7 +5,7 @@ from typing import Generic, Literal, TypeVar
 
 from msgspec import Struct, msgpack
 
-from schedsup_actors.jobs import EndState, Job, Place, Python, Secret
+from schedsup_actors.jobs import EndState, Job, Place, Protected, Python, Secret
 
 Stream = Literal["stdout", "stderr"]
 T = TypeVar("T")
@@ -13,6 +13,7 @@ T = TypeVar("T")
 TICKET_VARIABLE = "SCHEDSUP_TICKET"
 OWNER_VARIABLE = "SCHEDSUP_WORKER_OF"
 ABORTED = "aborted"  # an error code that admission replaces with the reason for the abort
+OVER_BUDGET = "budget"  # the error code of a run that was stopped at its `budget_usd`
 CONVERSATION_LOST = "conversation_lost"  # nothing has run, and admission starts a new one
 
 
@@ -41,7 +42,9 @@ class Launch(Message, frozen=True):
     conversation: str | None = None  # the one for an agent to go on with
     token: Secret | None = None  # lets the run call `schedule_self`
     lobby: str | None = None  # for a run with a `user`: the folder of a socket for that token
-    config_files: tuple[str, ...] = ()  # for an agent, which must not edit them
+    protected: Protected | None = None  # for an agent
+    budget_usd: float | None = None  # what is left of its session's `daily_usd`
+    needs_price: bool = False  # only money bounds its session, so a model without a price fails
 
 
 class Abort(Message, frozen=True):
@@ -75,6 +78,13 @@ class Printed(Message, frozen=True):
     data: bytes
 
 
+class Spent(Message, frozen=True):
+    """What an agent's attempt has cost so far."""
+
+    id: int
+    usd: float
+
+
 class Finished(Message, frozen=True):
     id: int
     state: EndState
@@ -87,6 +97,8 @@ class Finished(Message, frozen=True):
     conversation: str | None = None  # the one that an agent used
     cost_usd: float | None = None
     denials: int | None = None
+    traceback: bool = False  # a command's stderr ends in an uncaught Python or Node traceback
+    retry_after_ms: int | None = None  # the least wait before another attempt
 
 
 class Returned(Message, frozen=True):
@@ -96,7 +108,7 @@ class Returned(Message, frozen=True):
 
 
 Order = Setup | Launch | Abort
-Report = Ready | Started | Output | Printed | Finished | Returned
+Report = Ready | Started | Output | Printed | Spent | Finished | Returned
 
 _HEADER_BYTES = 4
 _encode = msgpack.Encoder().encode

@@ -27,6 +27,7 @@ class Catalog:
         self.sessions = SessionCatalog(config.sessions.values())
         self.book = Book(config.contract_limits)
         self.wakes: dict[str, SelfSchedule] = {}
+        self.version = 0  # rises with each change of the config or the schedules
         self.rejection: list[str] = []  # says so while the config on disk is not the one in force
         self.problems: list[str] = []  # of resource files that could not be loaded
         self._names: list[str] | None = None  # sorted, once somebody pages through them
@@ -57,10 +58,12 @@ class Catalog:
     def adopt(self, config: Config) -> None:
         """Take a config's sessions and limits. Its entries are applied as an edit."""
         self.config, self.rejection = config, []
+        self.version += 1
         self.sessions = SessionCatalog(config.sessions.values())
         self.book.limits = config.contract_limits
 
     def apply(self, schedules: Collection[Schedule], removed: Collection[str]) -> None:
+        self.version += 1
         if len(schedules) + len(removed) > _MAX_INSERTS:
             self._names = None
         for name in removed:

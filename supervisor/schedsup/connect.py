@@ -62,7 +62,7 @@ def call(target: Target, function: Callable[[Service], Awaitable[T]]) -> T:
     return trio.run(main, restrict_keyboard_interrupt_to_checkpoints=True)
 
 
-def reload_owner(project: Project) -> None:
+def apply_config(project: Project) -> None:
     """Have the state's owner, if there is one, apply the config as it is now."""
 
     async def reload() -> None:

@@ -15,9 +15,9 @@ from typing import Any, TypeVar
 import trio
 
 from schedsup.catalog import Catalog
-from schedsup.config import DEFAULT_NAMES, Config
 from schedsup.errors import Unavailable
 from schedsup.project import Project
+from schedsup.protection import Protection
 from schedsup_actors.clock import WallClock
 from schedsup_actors.definitions import Schedule
 from schedsup_actors.engine import Engine, World
@@ -53,17 +53,9 @@ def real_world(
         shutdown=catalog.config.shutdown,
         log=log,
         warm=warm,
-        surroundings=Surroundings(lambda: _governing_files(project, catalog.config), lobby),
+        surroundings=Surroundings(Protection(project, catalog).current, lobby),
     )
     return World(store, workers, wall)
-
-
-def _governing_files(project: Project, config: Config) -> tuple[str, ...]:
-    """The config's files, and any that would be found in its place at the next start."""
-    files = list(config.files)
-    if (path := project.config_path) and path.name in DEFAULT_NAMES:
-        files += map(path.with_name, DEFAULT_NAMES[: DEFAULT_NAMES.index(path.name)])
-    return tuple(str(file.absolute()) for file in files)
 
 
 class Tree:

@@ -32,7 +32,7 @@ class Notice(Struct, frozen=True):
 
     key: str  # sorts by age
     url: Secret
-    event: Topic | Ping | Literal["paused"]
+    event: Topic | Ping | Literal["paused", "clock"]
     is_ping: bool
     record: Record
     with_output: bool

@@ -47,10 +47,10 @@ class Budgets:
         return self.is_out_of_money(lane, guards)
 
     def is_out_of_money(self, lane: str, guards: Guards) -> bool:
-        if guards.daily_usd is None:
-            return False
-        usd = sum(spend.usd for spend in self._lanes.get(lane, {}).values())
-        return round(usd, 9) >= guards.daily_usd
+        return guards.daily_usd is not None and self.spent_usd(lane) >= guards.daily_usd
+
+    def spent_usd(self, lane: str) -> float:
+        return round(sum(spend.usd for spend in self._lanes.get(lane, {}).values()), 9)
 
     def charge_run(self, lane: str, guards: Guards, record_id: int, instant_ms: int) -> None:
         if guards.daily_runs is not None or guards.daily_usd is not None:

@@ -36,7 +36,7 @@ from schedsup_actors.policy.roster import Roster
 from schedsup_actors.policy.running import Running
 from schedsup_actors.policy.stance import Stance
 from schedsup_actors.records import Item, Record, Snapshot, orphaned
-from schedsup_actors.wire import Finished, Output, Returned, Started
+from schedsup_actors.wire import Finished, Output, Returned, Spent, Started
 
 
 class Gate:
@@ -64,6 +64,7 @@ class Gate:
         self._on_report: dict[type, Callable[[Any], None]] = {
             Started: self.running.on_started,
             Output: self.running.on_output,
+            Spent: self.running.on_spent,
             Finished: self.running.on_finished,
             Returned: self.lanes.on_returned,
         }

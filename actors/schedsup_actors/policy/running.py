@@ -25,6 +25,7 @@ from schedsup_actors.wire import (
     Finished,
     Launch,
     Output,
+    Spent,
     Started,
 )
 
@@ -43,6 +44,7 @@ class Run(Struct, gc=False):
     aborted_for: str | None = None
     result: Finished | None = None  # of the latest step
     spent_ms: int = 0  # in all attempts
+    charged_usd: float = 0.0  # for the step in progress
 
 
 class Running:
@@ -91,11 +93,14 @@ class Running:
             run.record = self._ledger.write(replace(record, private=True))
         due = format_instant(record.scheduled_ms)
         ticket = record.ticket or ""
-        self._ledger.orders.append(
-            Launch(
-                record.id, ticket, record.schedule, record.session, due, job, conversation, token
-            )
+        launch = Launch(
+            record.id, ticket, record.schedule, record.session, due, job, conversation, token
         )
+        guards = run.schedule.guards
+        if guards is not None and guards.daily_usd is not None and run.step is _JOB:
+            left_usd = guards.daily_usd - self.budgets.spent_usd(run.lane)
+            launch = replace(launch, budget_usd=left_usd, needs_price=guards.daily_runs is None)
+        self._ledger.orders.append(launch)
 
     def _token(self, record: Record) -> str:
         proof = hmac.digest(self._secret, str(record.id).encode(), "sha256")
@@ -138,6 +143,17 @@ class Running:
 
     def on_output(self, report: Output) -> None:
         self._ledger.events.append(("run.output", self.runs[report.id].record, report))
+
+    def on_spent(self, report: Spent) -> None:
+        self._charge(self.runs[report.id], report.usd)
+
+    def _charge(self, run: Run, step_usd: float) -> None:
+        """As it goes, so that a run which is lost still counts what it had spent."""
+        usd = max(0.0, step_usd - run.charged_usd)
+        run.charged_usd += usd
+        self.budgets.charge_usd(run.lane, run.record.id, usd)
+        cost_usd = round((run.record.cost_usd or 0) + usd, 9)
+        run.record = self._ledger.write(replace(run.record, cost_usd=cost_usd))
 
     def on_finished(self, report: Finished) -> None:
         run = self.runs[report.id]
@@ -186,15 +202,14 @@ class Running:
         return None
 
     def _note_agent(self, run: Run, report: Finished) -> None:
-        record = run.record
+        if report.cost_usd is not None:
+            self._charge(run, report.cost_usd)
+        record, run.charged_usd = run.record, 0.0
         if report.conversation is not None:
             known = self._conversations.get(run.lane, run.job)
             self._conversations.set(run.lane, run.job, report.conversation)
             how = record.conversation or ("continued" if known else "new")
             record = replace(record, conversation=how)
-        if report.cost_usd is not None:
-            self.budgets.charge_usd(run.lane, record.id, report.cost_usd)
-            record = replace(record, cost_usd=round((record.cost_usd or 0) + report.cost_usd, 9))
         if report.denials is not None:
             record = replace(record, denials=(record.denials or 0) + report.denials)
         if record is not run.record:

@@ -43,6 +43,7 @@ class Child:
         if isinstance(launch.job.runner, Command):  # an agent's is made as it starts
             self._command = launch.job.runner
         self._bench = bench
+        self._throttle = bench.throttle
         self._account: Account | None = None
         self._capture: Capture | None = None
         self._pipes: dict[int, Stream | None] = {}  # None is the one to its stdin

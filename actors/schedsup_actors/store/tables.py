@@ -50,7 +50,7 @@ SCHEMA = (
     "CREATE INDEX expiring_items ON items (expires_ms) WHERE expires_ms IS NOT NULL",
 )
 # Each step takes the format one version forward.
-MIGRATIONS = (SCHEMA,)
+MIGRATIONS: tuple[tuple[str, ...], ...] = (SCHEMA, ())
 
 _WRITE_RECORDS = """INSERT INTO records VALUES {}
     ON CONFLICT (id) DO UPDATE SET mark = excluded.mark, body = excluded.body"""

@@ -2,9 +2,7 @@
 
 import os
 import sys
-import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,12 +10,12 @@ import trio
 from msgspec.structs import replace
 
 from schedsup_actors.definitions import Limits, Shutdown
-from schedsup_actors.jobs import Agent, Command, Job, Python, Url
+from schedsup_actors.jobs import Agent, Command, Job, Protected, Python, Url
 from schedsup_actors.log import Log
 from schedsup_actors.messages import Orders, Reports, Warm
 from schedsup_actors.records import Record
-from schedsup_actors.store.output import sweep_output
 from schedsup_actors.wire import Abort, Finished, Launch, Setup
+from schedsup_actors.workers.output_sweep import keep_sweeping
 from schedsup_actors.workers.process import EXIT_MARGIN_S, Crew
 from schedsup_actors.workers.python_pool import PythonPool
 from schedsup_actors.workers.shared_pool import SharedPool
@@ -25,14 +23,12 @@ from schedsup_actors.workers.shared_pool import SharedPool
 MAX_WARM_UP_S = 2.0  # no timer is armed meanwhile, and a module may never finish its import
 MAX_LAUNCHERS = 4
 DESCRIPTORS_PER_RUN = 4  # its three streams and its output file
-SWEEP_CHECK_S = 1.0
-SWEEP_PERIOD_S = 600.0
 
 
 class Surroundings(NamedTuple):
     """What only the application knows. It is asked at each launch, so a reload shows."""
 
-    config_files: Callable[[], tuple[str, ...]]
+    protected: Callable[[], Protected]
     lobby: Callable[[], str]  # opens it if need be, and may raise OSError
 
 
@@ -59,6 +55,11 @@ class ProcessWorkers:
         self._log = log
         self._warm = warm
 
+    @property
+    def problem(self) -> str | None:
+        """What health is to show of the workers. It is public, so it names no schedule."""
+        return None
+
     async def reap(self, runs: Sequence[Record]) -> None:
         if runs:
             await trio.to_thread.run_sync(_reap, runs, self._grace_s)
@@ -68,6 +69,7 @@ class ProcessWorkers:
         jobs: list[Job],
         orders: trio.MemoryReceiveChannel[Orders],
         reports: trio.abc.SendChannel[Reports],
+        expired_ms: Callable[[], int],
         *,
         task_status: trio.TaskStatus[None],
     ) -> None:
@@ -76,7 +78,7 @@ class ProcessWorkers:
             pools = _Pools(crew, self._limits, self._surroundings, warm=self._warm)
             try:
                 nursery.start_soon(pools.python.watch)
-                nursery.start_soon(self._sweep_output, crew)
+                nursery.start_soon(keep_sweeping, self._output_dir, self._limits, crew, expired_ms)
                 with trio.move_on_after(MAX_WARM_UP_S):
                     for ready in pools.warm(jobs):
                         await ready.wait()
@@ -95,24 +97,6 @@ class ProcessWorkers:
         async with trio.open_nursery() as nursery:
             for process in list(crew.processes):
                 nursery.start_soon(process.bury, self._grace_s + EXIT_MARGIN_S)
-
-    async def _sweep_output(self, crew: Crew) -> None:
-        limits = self._limits
-        margin = limits.output_total_bytes // 10  # swept down to 90%, and again before it is full
-        marker = self._output_dir.with_suffix(".swept")  # so that not every tick pays for a sweep
-        is_due = not marker.exists() or abs(time.time() - marker.stat().st_mtime) > SWEEP_PERIOD_S
-        while True:
-            if is_due:
-                crew.output_bytes = 0
-                before_s = time.time() - limits.history_age_ms / 1000
-                room = limits.output_total_bytes - margin
-                await trio.to_thread.run_sync(sweep_output, self._output_dir, before_s, room)
-                with suppress(OSError):
-                    marker.touch(0o600)
-            with trio.move_on_after(SWEEP_PERIOD_S):
-                while crew.output_bytes <= margin:
-                    await trio.sleep(SWEEP_CHECK_S)
-            is_due = True
 
 
 class _Pools:
@@ -163,7 +147,7 @@ class _Pools:
     def _equip_and_launch(self, launch: Launch) -> None:
         kind = type(launch.job.runner)
         if kind is Agent:
-            launch = replace(launch, config_files=self._surroundings.config_files())
+            launch = replace(launch, protected=self._surroundings.protected())
         if launch.token is not None and launch.job.place.user is not None and kind is not Url:
             try:
                 launch = replace(launch, lobby=self._surroundings.lobby())

@@ -29,6 +29,7 @@ _HEADLINES = {
     "missed": "did not run",
     "recovery": "works again",
     "paused": "is paused after repeated failures, until `schedsup schedule enable`",
+    "clock": "will not run until after the time below, which the clock has already shown",
 }
 _PING_PATHS = {"start": "/start", "success": "", "fail": "/fail"}
 _APPRISE_TYPES = {"success": "success", "recovery": "success", "missed": "warning"}

@@ -179,7 +179,7 @@ def add(
         check_for_installed_tick(project, text)
 
     add_entry(path, {"name": name, **keys}, check)
-    connect.reload_owner(project)
+    connect.apply_config(project)
     added = connect.call(project, lambda service: service.schedule(name))
     if as_json:
         print_json(added)
@@ -201,7 +201,7 @@ def remove(config: Path | None, state_dir: Path | None, name: str, as_json: bool
     project, name = Project.locate(config, state_dir), name.strip()
     _check_owner(project)
     if project.config_path and remove_entry(project.config_path, name, project.system_crontab):
-        connect.reload_owner(project)
+        connect.apply_config(project)
     else:
         connect.call(project, lambda service: service.remove(name))
     print_json({"removed": True}) if as_json else say(f"Removed {name}.")

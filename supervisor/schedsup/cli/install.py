@@ -26,7 +26,7 @@ def install_tick(
     The entry keeps today's PATH and TZ. Install again to bring them up to date.
     """
     from schedsup import host
-    from schedsup.connect import config_if_shared
+    from schedsup.connect import apply_config, config_if_shared
     from schedsup.project import Project
     from schedsup.tick import require_embedded
 
@@ -42,6 +42,7 @@ def install_tick(
             say(f"\nIt starts {entry.launcher.path}:\n\n{entry.launcher.text}", err=True)
         return
     project.make_state_dir()
+    apply_config(project)
     installer.install(tick)
     host.remember(tick, scheduler)
     say(f"Installed {tick.label}: {scheduler} now ticks {project.config_path} each minute.")

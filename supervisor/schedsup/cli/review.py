@@ -1,12 +1,12 @@
 """What `check` says of a valid config."""
 
 import os
-import shutil
 from collections import defaultdict
 from functools import cache
 
 from msgspec import Struct
 
+from schedsup.cli.agent_notes import AgentNotes
 from schedsup.cli.output import Cell, Column, Styled, print_table, say, say_wrapped
 from schedsup.cli.preview import instant_json
 from schedsup.cli.times import local_and_utc, now_ms
@@ -14,7 +14,7 @@ from schedsup.config import Config, users
 from schedsup.config.crontab.notes import Notes
 from schedsup_actors import timing
 from schedsup_actors.definitions import Schedule
-from schedsup_actors.jobs import Agent, Job, Mode, Place, Scope
+from schedsup_actors.jobs import Agent, Job, Mode, Scope
 from schedsup_actors.policy.authority import CAVEATS
 
 _YEAR_MS = 366 * 86_400_000
@@ -49,7 +49,7 @@ def review(config: Config) -> list[Review]:
     after_ms = now_ms()
     outlook = cache(_outlook)
     is_folder = cache(os.path.isdir)  # Path's raises for a folder that is closed to this user
-    is_on_path, obstacle = cache(_is_on_path), cache(users.obstacle)
+    agent_notes, obstacle = AgentNotes(config), cache(users.obstacle)
     session_names = {session.id: name for name, session in config.sessions.items()}
     crontab_notes = Notes(str(config.folder))
 
@@ -65,8 +65,8 @@ def review(config: Config) -> list[Review]:
             notes += (f"The folder {cwd} is missing or out of reach, so a run would fail.",)
         if job.place.user and (why := obstacle(job.place.user)):
             notes += (f"A run would fail: {why}.",)
-        if agent and not is_on_path(agent, job.place):
-            notes += (f"{agent} is not on PATH, so a run would fail.",)
+        if agent:
+            notes += agent_notes.on(schedule)
         if job.prompt and not agent:
             notes += (_up_to_the_runner(job),)
         return Review(
@@ -91,10 +91,6 @@ def review(config: Config) -> list[Review]:
 
 def _kind(job: Job) -> str:
     return type(job.runner).__name__.lower()
-
-
-def _is_on_path(program: str, place: Place) -> bool:
-    return shutil.which(program, path=dict(place.env).get("PATH")) is not None
 
 
 def _up_to_the_runner(job: Job) -> str:

@@ -3,7 +3,6 @@
 from schedsup.config.loader import (
     DEFAULT_NAMES,
     Config,
-    Server,
     build_entry,
     config_or_default,
     empty_config,
@@ -13,6 +12,7 @@ from schedsup.config.loader import (
 )
 from schedsup.config.problems import ConfigError, Problem
 from schedsup.config.requests import read_catch_up, read_narrowing
+from schedsup.config.settings import Server
 
 __all__ = [
     "DEFAULT_NAMES",

@@ -25,7 +25,7 @@ from schedsup.config.keys import (
 )
 from schedsup.config.problems import Address, Invalid, Report, nearest
 from schedsup.config.runners import Runners, shared
-from schedsup.config.sources import Sources
+from schedsup.config.sources import Sources, Uses
 from schedsup_actors.definitions import Alerts, Origin, Rules, Schedule, Session
 from schedsup_actors.jobs import Agent, Command, Job, NoRunner, Place, Python, Runner, Secret, Url
 from schedsup_actors.timing import Cron, Interval, When
@@ -53,6 +53,7 @@ class Basis(Struct, frozen=True):
     environ: Mapping[str, str]
     defaults: Table
     sessions: dict[str, tuple[Session, Table]]
+    uses: Uses
 
     def __repr__(self) -> str:
         return f"Basis({self.folder!r})"
@@ -62,7 +63,7 @@ class Builder:
     """Faults go to the report. What is built may be used only if that stays empty."""
 
     def __init__(self, basis: Basis, report: Report) -> None:
-        self.sources = Sources(basis.folder, basis.environ)
+        self.sources = Sources(basis.folder, basis.environ, basis.uses)
         self._defaults = basis.defaults
         self._sessions = basis.sessions
         self._report = report
@@ -138,6 +139,7 @@ class Builder:
             per_schedule=session.per_schedule if session else False,
             enabled=keys.get("enabled", True),
             origin=origin,
+            zone_is_hosts="timezone" not in keys,
             guards=self._grants.guards(job, table, keys, session),
             alerts=self._runners.alerts(
                 [table, session_table or table],

@@ -15,12 +15,11 @@ from schedsup.config.crontab.reader import Crontab, Line
 from schedsup.config.files import MAX_CONFIG_BYTES, read_text, recording
 from schedsup.config.keys import read_table
 from schedsup.config.problems import Invalid, Lines, Report
-from schedsup.config.settings import Settings
+from schedsup.config.settings import Server, Settings
 from schedsup.config.slips import explain_slip
-from schedsup.config.sources import Sources
+from schedsup.config.sources import Sources, Uses
 from schedsup.contract.limits import ContractLimits
 from schedsup_actors.definitions import Limits, Origin, Schedule, Session, Shutdown
-from schedsup_actors.jobs import Secret
 from schedsup_actors.timing import When
 
 DEFAULT_NAMES = ("schedules.toml", "schedsup.yaml")
@@ -31,19 +30,6 @@ _SECTIONS: dict[str, values.Reader] = dict.fromkeys(
     ("defaults", "sessions", "entries", "limits", "shutdown", "server", "schedules"),
     lambda section: section,
 )
-
-
-class Server(Struct, frozen=True):
-    """How the supervisor is reached, and what it shares its work through."""
-
-    database_url: Secret | None = None
-    run_lease_ms: int = 60_000
-    listen: tuple[str, int] | None = None  # host and port
-    token_file: Path | None = None
-    public_metrics: bool = False
-    dashboard_token_file: Path | None = None
-    public_origin: str | None = None  # as a browser writes it in Origin
-    dashboard_shows_output: bool = False
 
 
 class Config(Struct, frozen=True):
@@ -170,7 +156,7 @@ def _build(
     shutdown = Shutdown(**_settings(sections, "shutdown", settings.SHUTDOWN, environ, report))
     raw_defaults = sections.get("defaults")
     defaults = read_table(raw_defaults, keys.DEFAULT_KEYS, ("defaults",), "[defaults]", report)
-    basis = Basis(folder, dict(environ), defaults, {})
+    basis = Basis(folder, dict(environ), defaults, {}, Uses())
     builder = Builder(basis, report)
     sessions = _sessions(sections.get("sessions"), builder, report)
     schedules = _schedules(sections.get("entries"), limits.max_entries, lines, builder, report)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from os import pathsep
+from pathlib import Path
 
 import msgspec
 
@@ -17,6 +18,19 @@ MIN_RUN_LEASE_MS = 10_000
 
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,6})?) *(?:([kmgt])(i?))?b?")
 _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+(?:%[\w.-]+)?)\]|([\w.-]*)):([0-9]{1,5})", re.ASCII)
+
+
+class Server(msgspec.Struct, frozen=True):
+    """How the supervisor is reached, and what it shares its work through."""
+
+    database_url: Secret | None = None
+    run_lease_ms: int = 60_000
+    listen: tuple[str, int] | None = None  # host and port
+    token_file: Path | None = None
+    public_metrics: bool = False
+    dashboard_token_file: Path | None = None
+    public_origin: str | None = None  # as a browser writes it in Origin
+    dashboard_shows_output: bool = False
 
 
 def size(value: object) -> int:

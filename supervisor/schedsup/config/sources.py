@@ -16,11 +16,16 @@ from schedsup_actors.jobs import Secret
 _REFERENCE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)\})?")
 
 
+class Uses:
+    """What a config, and the entries built on it, have taken from outside."""
+
+
 class Sources:
     """Reads each file once, however many entries name it."""
 
-    def __init__(self, folder: Path, environ: Mapping[str, str]) -> None:
+    def __init__(self, folder: Path, environ: Mapping[str, str], uses: Uses) -> None:
         self.folder = folder
+        self.uses = uses
         self._environ = environ
         self._prompts: dict[str, Secret] = {}
         self._env_files: dict[str, dict[str, str]] = {}

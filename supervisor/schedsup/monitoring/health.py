@@ -61,7 +61,7 @@ class Monitor:
             if trio.current_time() >= self._probed_s + PROBE_GAP_S:
                 self._problem = await _probe(engine)
                 self._probed_s = trio.current_time()
-            return judge(self.state, self._problem)
+            return judge(self.state, self._problem or engine.workers_problem)
 
 
 async def _probe(engine: Engine) -> str | None:

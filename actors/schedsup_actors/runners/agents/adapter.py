@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import schedsup_actors
-from schedsup_actors.jobs import Agent
+from schedsup_actors.jobs import Agent, Protected
 from schedsup_actors.runners.command import SpawnError
 from schedsup_actors.runners.public import public_folder
 from schedsup_actors.runners.users import UNREADABLE_PYTHON, Account
@@ -40,6 +40,7 @@ class Adapter(ABC):
         self.state_dir = Path(setup.state_dir).resolve()
         self.cwd = Path(self.job.place.cwd).resolve()
         self.account = account
+        self.protected = launch.protected or Protected()
         own = account.variables if account else {}
         self.environment = inherited | own | dict(self.job.place.env)
         if launch.token is not None:
@@ -115,7 +116,7 @@ class Adapter(ABC):
     def protected_paths(self) -> list[Path]:
         """What an agent could edit to gain authority: schedsup's state, config and code."""
         configs: list[Path] = []
-        for name in self.launch.config_files:  # where it is a link, both the link and its target
+        for name in self.protected.config_files:  # where it is a link, both the link and its target
             folder, base = os.path.split(name)
             configs += (Path(os.path.realpath(folder), base), Path(os.path.realpath(name)))
         own = [self.state_dir, *([self._scratch] if self.account else ())]

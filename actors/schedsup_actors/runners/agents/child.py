@@ -72,7 +72,7 @@ class AgentChild(Child):
             self._stderr_tail = (self._stderr_tail + data)[-_STDERR_TAIL_BYTES:]
             super()._keep(stream, data)
         else:
-            self._bench.throttle.charge(len(data), [])
+            self._throttle.charge(len(data), [])
             self._interpret(data)
             self._reply()
 

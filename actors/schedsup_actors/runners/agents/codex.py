@@ -79,7 +79,7 @@ class Driver(Adapter):
             above = path.parents
             return any(root in above for root in writable) and protected.isdisjoint(above)
 
-        files = [Path(name) for name in self.launch.config_files]
+        files = [Path(name) for name in self.protected.config_files]
         for path in {step for file in files for step in (file, *file.parents)}:
             if path.is_symlink() and can_be_replaced(path.parent.resolve() / path.name):
                 raise ValueError(
