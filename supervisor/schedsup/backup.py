@@ -14,7 +14,7 @@ from schedsup.contract.privacy import open_private
 from schedsup.errors import RequestError, StoreError, Unavailable
 from schedsup.project import Project
 from schedsup_actors.records import Batch, orphaned
-from schedsup_actors.store.files import fsync_folder, make_private_folder, private_opener
+from schedsup_actors.store.files import fsync, fsync_folder, make_private_folder, private_opener
 from schedsup_actors.store.sqlite import SqliteJournal
 from schedsup_actors.store.tables import write_batch
 
@@ -111,7 +111,7 @@ def _copy(source: Path, target: Path, opener: Callable[[str, int], int] = os.ope
             new.flush()
             status = os.fstat(old.fileno())
             os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))  # output goes by age
-            os.fsync(new.fileno())
+            fsync(new.fileno())
     except FileNotFoundError:
         pass
     except OSError as error:

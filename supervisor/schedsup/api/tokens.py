@@ -8,7 +8,7 @@ from pathlib import Path
 
 from schedsup.errors import SchedsupError
 from schedsup.project import Project
-from schedsup_actors.store.files import fsync_folder, private_opener
+from schedsup_actors.store.files import fsync, fsync_folder, private_opener
 
 MAX_TOKEN_LENGTH = 4096
 
@@ -63,7 +63,7 @@ def write_secret(path: Path, content: bytes, *, durable: bool) -> None:
         file.write(content)
         if durable:
             file.flush()
-            os.fsync(file.fileno())
+            fsync(file.fileno())
     draft.replace(path)
     if durable:
         fsync_folder(path.parent)

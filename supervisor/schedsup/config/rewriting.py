@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from schedsup_actors.store.files import fsync_folder, private_opener
+from schedsup_actors.store.files import fsync, fsync_folder, private_opener
 
 
 @contextmanager
@@ -39,7 +39,7 @@ def replace_file(path: Path, content: bytes) -> None:
                 _copy_access(path, draft)
             file.write(content)
             file.flush()
-            os.fsync(file.fileno())
+            fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -1,0 +1,34 @@
+import errno
+import os
+import sys
+
+import pytest
+
+from schedsup.api.tokens import write_secret
+from schedsup.config.rewriting import replace_file
+
+fcntl = pytest.importorskip("fcntl")
+
+F_FULLFSYNC = 51  # from macOS's <sys/fcntl.h>
+
+
+@pytest.mark.parametrize("is_supported", [True, False])
+@pytest.mark.parametrize("write", [replace_file, lambda *file: write_secret(*file, durable=True)])
+def test_on_macos_a_file_and_its_folder_get_a_full_fsync(
+    tmp_path, monkeypatch, write, is_supported
+):
+    asked = []
+
+    def control(descriptor, command):
+        asked.append((os.fstat(descriptor).st_ino, command))
+        if not is_supported:
+            raise OSError(errno.ENOTSUP, "Operation not supported")
+
+    with monkeypatch.context() as macos:
+        macos.setattr(sys, "platform", "darwin")
+        macos.setattr(fcntl, "F_FULLFSYNC", F_FULLFSYNC, raising=False)
+        macos.setattr(fcntl, "fcntl", control)
+        write(path := tmp_path / "file", b"kept")
+
+    assert asked == [(path.stat().st_ino, F_FULLFSYNC), (tmp_path.stat().st_ino, F_FULLFSYNC)]
+    assert path.read_bytes() == b"kept"
