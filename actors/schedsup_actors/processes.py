@@ -47,6 +47,13 @@ def started_at(pid: int, at_ms: int) -> bool:
         return False
 
 
+def is_stopped(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_STOPPED
+    except psutil.Error:
+        return False
+
+
 def has_survivors(victim: Victim) -> bool:
     return bool(_scan().find(victim))
 

@@ -30,6 +30,7 @@ class Setup(Message, frozen=True):
     kill_after_ms: int
     place: Place | None = None  # a Python worker serves one environment
     preload: tuple[Python, ...] = ()
+    private: bool = False  # a Python worker for runs with a prompt: none of its output is logged
 
 
 class Launch(Message, frozen=True):

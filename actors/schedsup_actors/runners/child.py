@@ -176,7 +176,8 @@ class Child:
             lost_bytes,
         )
 
-    def _variables(self) -> dict[str, str]:
+    def _variables(self) -> dict[str, str | None]:
+        """None unsets one."""
         launch, job = self.launch, self.launch.job
         variables = dict((("PWD", job.place.cwd), *job.place.env, *run_variables(launch)))
         if self._account is not None:
@@ -189,4 +190,4 @@ class Child:
             variables["SCHEDSUP_THINKING"] = job.thinking
         if launch.token is not None:
             variables.update(token_variables(launch, self._bench.setup))
-        return variables
+        return {**variables}

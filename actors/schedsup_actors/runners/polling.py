@@ -64,7 +64,10 @@ class Selector:
             and (key.events == selectors.EVENT_WRITE or self._pipes.readable([source], 0))
         ]
         wait_s = 0 if ready or timeout_s == 0 else POLL_S
-        ready += (self._keys[source] for source in select.select(sockets, (), (), wait_s)[0])
+        if sockets:
+            ready += (self._keys[source] for source in select.select(sockets, (), (), wait_s)[0])
+        else:  # Windows refuses to select among none
+            time.sleep(wait_s)
         return [(key, key.events) for key in ready]
 
 

@@ -79,9 +79,10 @@ class Overlay:
 
     def __init__(self) -> None:
         self._base = dict(os.environ)
-        self._laid: dict[str, str] = {}
+        self._laid: Mapping[str, str | None] = {}
 
-    def lay(self, variables: dict[str, str]) -> None:
+    def lay(self, variables: Mapping[str, str | None]) -> None:
+        """None unsets one."""
         for name in self._laid.keys() - variables.keys():
             if name in self._base:
                 os.environ[name] = self._base[name]
@@ -89,9 +90,11 @@ class Overlay:
                 os.environ.pop(name, None)
         laid, self._laid = self._laid, variables
         for name, value in variables.items():
-            if laid.get(name) == value:
+            if value is None:
+                os.environ.pop(name, None)
+            elif laid.get(name) == value:
                 continue
-            if name in _OF_EACH_RUN:
+            elif name in _OF_EACH_RUN:
                 set_variable(name, value)
             else:
                 os.environ[name] = value
@@ -107,7 +110,7 @@ class Spawner:
         self,
         command: Command,
         cwd: str,
-        variables: dict[str, str],
+        variables: Mapping[str, str | None],
         stdio: tuple[int, int, int],
         account: "Account | None",
     ) -> subprocess.Popen[bytes]:
@@ -188,6 +191,15 @@ def readable(pipes: list[int], timeout_s: float | None) -> list[int]:
 
 def signal_main_thread(number: int) -> None:
     signal.pthread_kill(threading.main_thread().ident or 0, number)
+
+
+def kill_own_group() -> None:
+    """End this process, and at one stroke all that is in its group."""
+    os.killpg(0, signal.SIGKILL)
+
+
+def resume(process: subprocess.Popen[bytes]) -> None:
+    process.send_signal(signal.SIGCONT)
 
 
 def after_fork(in_child: Callable[[], object]) -> None:

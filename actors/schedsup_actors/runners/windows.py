@@ -13,7 +13,7 @@ import shutil
 import signal
 import socket
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from schedsup_actors.jobs import Command
@@ -94,11 +94,12 @@ class Spawner:
         self,
         command: Command,
         cwd: str,
-        variables: dict[str, str],
+        variables: Mapping[str, str | None],
         stdio: tuple[int, int, int],
         account: object,
     ) -> subprocess.Popen[bytes]:
-        environment = {**os.environ, **{name.upper(): text for name, text in variables.items()}}
+        merged = {**os.environ, **{name.upper(): text for name, text in variables.items()}}
+        environment = {name: text for name, text in merged.items() if text is not None}
         words = command.command
         if isinstance(words, str) and command.shell != "/bin/sh":  # the default means COMSPEC
             words = (command.shell, "-c", words)
@@ -125,6 +126,14 @@ def _locate(program: str, cwd: str, path: str | None) -> str:
 
 def group_is_empty(leader: int) -> bool | None:
     return None
+
+
+def kill_own_group() -> None:
+    os._exit(1)
+
+
+def resume(process: subprocess.Popen[bytes]) -> None:
+    """No signal stops a process here."""
 
 
 def after_fork(in_child: Callable[[], object]) -> None:

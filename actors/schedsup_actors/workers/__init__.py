@@ -14,6 +14,7 @@ from schedsup_actors.jobs import Agent, Command, Job, Protected, Python, Url
 from schedsup_actors.log import Log
 from schedsup_actors.messages import Orders, Reports, Warm
 from schedsup_actors.records import Record
+from schedsup_actors.threads import in_thread_or_here
 from schedsup_actors.wire import Abort, Finished, Launch, Setup
 from schedsup_actors.workers.output_sweep import keep_sweeping
 from schedsup_actors.workers.process import EXIT_MARGIN_S, Crew
@@ -54,15 +55,16 @@ class ProcessWorkers:
         self._grace_s = shutdown.kill_after_ms / 1000
         self._log = log
         self._warm = warm
+        self._crew: Crew | None = None
 
     @property
     def problem(self) -> str | None:
         """What health is to show of the workers. It is public, so it names no schedule."""
-        return None
+        return self._crew.problem if self._crew else None
 
     async def reap(self, runs: Sequence[Record]) -> None:
         if runs:
-            await trio.to_thread.run_sync(_reap, runs, self._grace_s)
+            await in_thread_or_here(_reap, runs, self._grace_s)
 
     async def run(
         self,
@@ -75,6 +77,7 @@ class ProcessWorkers:
     ) -> None:
         async with trio.open_nursery() as nursery:
             crew = Crew(self._owner, self._setup, nursery, reports, self._log, self.before_hiring)
+            self._crew = crew
             pools = _Pools(crew, self._limits, self._surroundings, warm=self._warm)
             try:
                 nursery.start_soon(pools.python.watch)

@@ -4,7 +4,7 @@ import math
 import os
 import socket
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
@@ -40,6 +40,11 @@ _WITHHELD = frozenset(
 )
 EXIT_MARGIN_S = 1.0
 HIRING_PAUSE_S = 1.0
+# A worker that owes an answer is passed over, then shown in health, and at last killed.
+LATE_S = 0.2
+UNHEALTHY_S = 1.0
+MAX_STOPPED_S = 5.0  # by a signal
+MAX_SILENT_S = 20.0  # for any other reason, which may be no more than a slow disk
 MAX_FRAME_BYTES = 256 * 1024 * 1024  # far more than a launcher reads from its pipes in one turn
 
 T = TypeVar("T")
@@ -90,6 +95,11 @@ class Crew:
             self._no_hiring_until_s[kind] = trio.current_time() + HIRING_PAUSE_S
             return None
 
+    @property
+    def problem(self) -> str | None:
+        silent = (process for process in self.processes if process.silent_s >= UNHEALTHY_S)
+        return next((f"a {process.kind} worker does not answer" for process in silent), None)
+
     def forget(self, process: "WorkerProcess") -> None:
         self.processes.discard(process)
         self._no_hiring_until_s.clear()  # what it held is free
@@ -130,7 +140,13 @@ class Crew:
 
 
 class WorkerProcess:
-    def __init__(self, kind: str, crew: Crew, shared: Sequence[socket.socket] = ()) -> None:
+    def __init__(
+        self,
+        kind: str,
+        crew: Crew,
+        shared: Sequence[socket.socket] = (),
+        variables: Mapping[str, str] = {},
+    ) -> None:
         crew.before_hiring()
         self.kind = kind
         self.exit_code: int | None = None
@@ -138,6 +154,11 @@ class WorkerProcess:
         self._crew = crew
         self._outgoing = bytearray()
         self._unsent = Bell()
+        self.silent_s = 0.0  # for how long it has owed an answer
+        self._owes_answer = False
+        self._asked = Bell()
+        self._listening = False
+        self._heard = 0
         self._connection = system.Connection()
         self._link = self._connection.ours
         self._link.setblocking(False)
@@ -145,7 +166,7 @@ class WorkerProcess:
         numbers = [str(inherited.fileno()) for inherited in sockets]
         argv = [sys.executable, "-P", "-m", f"schedsup_actors.runners.{kind}", *numbers]
         try:
-            self._process = system.start_worker(argv, crew.environment, sockets)
+            self._process = system.start_worker(argv, crew.environment | dict(variables), sockets)
         except BaseException:
             self._connection.close()
             raise
@@ -175,11 +196,46 @@ class WorkerProcess:
                 await trio.lowlevel.wait_writable(self._link)
                 self._flush()
 
-    async def converse(self, take: Callable[[list[Report]], Awaitable[None]]) -> None:
-        """Pass on its reports until it dies, or makes no sense."""
+    def expect_answer(self) -> None:
+        """If it reports nothing from now on, it is killed, and `converse` returns."""
+        self._owes_answer = True
+        self._asked.ring()
+
+    async def _keep_watch(self, when_late: Callable[[], None]) -> None:
+        """Silence is counted in steps, so a pause of the whole machine counts for one."""
+        while True:
+            await self._asked.wait()
+            while self._owes_answer:
+                heard = self._heard
+                await trio.sleep(LATE_S)
+                if self._heard != heard or not self._listening:
+                    continue
+                self.silent_s += LATE_S
+                when_late()
+                if self.silent_s > (MAX_STOPPED_S if self._is_stopped() else MAX_SILENT_S):
+                    self._process.kill()
+                    self.hang_up()
+                    return
+
+    def _is_stopped(self) -> bool:
+        if self.silent_s < MAX_STOPPED_S:
+            return False
+        with suppress(OSError):
+            from schedsup_actors.processes import is_stopped
+
+            return is_stopped(self.pid)
+        return False
+
+    async def converse(
+        self,
+        take: Callable[[list[Report]], Awaitable[None]],
+        when_late: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Pass on its reports until it dies, falls silent, or makes no sense."""
         deframer = report_deframer()
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._keep_sending)
+            nursery.start_soon(self._keep_watch, when_late)
             try:
                 while data := await self._receive():
                     await take(deframer.feed(data))
@@ -190,7 +246,11 @@ class WorkerProcess:
             nursery.cancel_scope.cancel()
 
     async def _receive(self) -> bytes:
+        self._listening = True
         await trio.lowlevel.wait_readable(self._link)
+        self._listening = self._owes_answer = False
+        self._heard += 1
+        self.silent_s = 0.0
         try:
             return self._link.recv(1 << 16)
         except ConnectionError:
@@ -203,6 +263,7 @@ class WorkerProcess:
     async def bury(self, patience_s: float = 0) -> None:
         """Wait for it to exit, and kill it when patience runs out."""
         self.hang_up()
+        system.resume(self._process)
         deadline_s = trio.current_time() + patience_s
         while (exit_code := self._process.poll()) is None:
             if trio.current_time() >= deadline_s:
