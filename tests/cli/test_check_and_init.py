@@ -6,7 +6,7 @@ import pytest
 LONG = "n" * 128
 CONFIG = f"""
 [defaults]
-command = "cat"
+command = "/bin/cat"
 timezone = "Europe/London"
 
 [[entries]]
@@ -79,7 +79,8 @@ def test_the_starter_is_valid_owner_only_and_so_are_its_examples(cli, project, n
 @pytest.mark.parametrize("name", ["schedules.toml", "schedsup.yaml"])
 def test_init_neither_overwrites_nor_shadows_a_config(cli, project, name):
     (project / name).write_text("# mine")
-    assert "already exists" in cli("init", code=1).stderr
+    for flags in ((), ("-c", "schedules.toml"), ("-c", "schedsup.yaml")):
+        assert "already exists" in cli("init", *flags, code=1).stderr
     assert [(path.name, path.read_text()) for path in project.iterdir()] == [(name, "# mine")]
 
 

@@ -27,12 +27,52 @@ def test_version_is_the_packages(cli):
         ("init", "env.toml"),
         ("-c before.toml init", "before.toml"),
         ("init -c after.toml", "after.toml"),
-        ("-c before.toml init -c after.toml", "after.toml"),
     ],
 )
 def test_a_flag_on_either_side_of_the_command_wins_over_the_variable(cli, project, args, written):
     cli(*args.split(), SCHEDSUP_CONFIG="env.toml")
     assert [path.name for path in project.iterdir()] == [written]
+
+
+@pytest.mark.parametrize(
+    ("args", "option"),
+    [
+        ("-c a.toml init -c b.toml", "--config"),
+        ("-ca.toml --config=b.toml init", "--config"),
+        ("init -c a.toml --config b.toml", "--config"),
+        ("schedule --state-dir a list --state-dir b", "--state-dir"),
+        ("schedule add a --when @daily --command x --when @hourly", "--when"),
+        ("next @daily -n 1 --count 2", "--count"),
+    ],
+)
+def test_a_second_value_for_an_option_is_refused(cli, project, args, option):
+    assert f"{option} is given twice" in cli(*args.split(), code=2).stderr
+    assert not list(project.iterdir())
+
+
+def test_flags_lists_and_values_that_look_like_options_are_no_repeats(cli):
+    cli("next", "@daily", "--json", "--json")
+    cli("init")
+    cli("schedule", "run", "nope", "--scope", "until=1m", "--scope", "calls=1", code=1)
+    cli("init", "-c", "a.toml", "--state-dir", "-c")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *["check", "run", "tick", "init", "status", "health", "history", "logs a", "cancel a"],
+        *["schedule list", "schedule add a --when @daily --command x", "schedule remove a"],
+        "state copy backup",
+    ],
+)
+def test_no_command_chooses_between_two_default_configs(cli, project, command):
+    for name in (names := {"schedules.toml", "schedsup.yaml"}):
+        (project / name).touch()
+    assert "schedsup.yaml is here too" in cli(*command.split(), code=2).stderr
+    assert {path.name for path in project.iterdir() if not path.stat().st_size} == names
+    assert len(list(project.iterdir())) == 2
+    cli("check", "-c", "schedsup.yaml")
+    cli("check", SCHEDSUP_CONFIG="schedules.toml")
 
 
 def test_an_error_of_the_system_exits_1_with_its_reason(cli, project):

@@ -17,9 +17,17 @@ def test_dst_once_keeps_the_run_in_the_gap(cli):
 
 
 def test_a_run_that_dst_drops_is_pointed_out(cli):
-    table, note = cli("next", *LONDON).stdout.split("Note:")
+    table, note = cli("next", *LONDON, "--dst", "literal").stdout.split("Note:")
     assert "Mon 2027-03-29 01:30:00 BST  2027-03-29T00:30:00.000Z" in table
     assert "2027-03-28" in note
+
+
+def test_with_no_rule_both_are_shown_where_they_differ(cli):
+    _, literal, once = cli("next", *LONDON).stdout.split("With dst = ")
+    assert literal.startswith('"literal"') and "dropped" in literal and "03-28T" not in literal
+    assert once.startswith('"once"') and "moved" in once and "2027-03-28T01:00:00.000Z" in once
+    assert "--dst once differ" in cli("next", *LONDON, "--json").stderr
+    assert cli("next", "30 9 * * *", *LONDON[1:]).stdout.count("LOCAL") == 1
 
 
 @pytest.mark.parametrize(("words", "count"), [("in 8m", 1), ("every 8m", 5)])

@@ -218,6 +218,7 @@ def test_the_config_is_the_flag_then_the_variable_then_a_default_name(tmp_path, 
     for name in ("schedsup.yaml", "schedules.toml"):
         Path(name).touch()
         assert find_config(None) == tmp_path / name
+        (tmp_path / name).unlink()
     monkeypatch.setenv("SCHEDSUP_CONFIG", "b.toml")
     assert find_config(None) == tmp_path / "b.toml"
     assert find_config(Path("a.toml")) == tmp_path / "a.toml"

@@ -34,9 +34,10 @@ def test_a_system_crontab_runs_as_its_user(live):
 
 def test_check_points_out_what_differs_from_cron(live):
     expected = {
-        "0 4 * * * root cmd": "looks like a user column",
+        "0 4 * * * daemon --now": "looks like a user column",
         "0 4 * * * date +%F": "Its % is plain text",
         "0 4 * * * /usr/bin/flock -n /tmp/a cmd": "A session can replace flock",
+        "0 4 * * * cmd &": "its run ends with the shell",
         "0 4 30 2 * cmd": "never comes",
         "*/5 * * * * * cmd": "Seconds take seven",
         "*/90 * * * * cmd": "step is longer",
@@ -44,11 +45,13 @@ def test_check_points_out_what_differs_from_cron(live):
         "MAILTO=ops\n@daily cmd": "MAILTO sends no mail",
         "MAILTO=\n@daily last\nA=1": "reach no job",
     }
-    live.write("crontab", "\n".join([r"@daily date +\%F", *expected]))
+    text = "\n".join([r"@daily date +\%F", *expected])
+    live.write("crontab", re.sub("cmd|last", "true", text))
     plain, *others = (each["notes"] for each in live.json("check", "-c", "crontab")["schedules"])
     assert re.search("is skipped.*home folder.*environment", " ".join(plain))
     for notes, cause in zip(others, expected.values(), strict=True):
-        assert [cause in note for note in notes if note not in plain] == [True]
+        own = [note for note in notes if note not in plain and "would fail." not in note]
+        assert [cause in note for note in own] == [True]
 
 
 def test_the_variable_stands_for_the_flag(live):

@@ -1,8 +1,9 @@
 import os
 import subprocess
 import sys
+from calendar import monthrange
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 
 import pendulum
 import pytest
@@ -14,6 +15,7 @@ from schedsup_actors.timing import (
     TimingError,
     check_zone,
     describe,
+    due,
     format_duration,
     format_instant,
     format_local,
@@ -39,6 +41,9 @@ seeded = settings(max_examples=300, derandomize=True, deadline=None, database=No
         ["5/15 * * * *", "5-59/15 * * * *", "50,5,35,20 * * * *"],
         ["@daily", "@midnight", "0 0 1 * 0-6", "0 0 1-31 jan-dec *"],
         ["every 90m", "EVERY 1h 30m", "every1.5h", "every 1 hour and 30 minutes"],
+        ["every 15m", "EVERY 15M", "every 15M", "@every 15m", "@Every\t14m60s", "every 14M60S"],
+        ["every 5m", "EVERY 5M", "every 5Min", "every 4M60S"],
+        ["0 0 L * *", "0 0 l-0 * *"],
         ["at 2027-03-01T09:00:00Z", "At 2027-03-01 10:00 +01:00", "at 2027-03-01 9:00 utc"],
     ],
 )
@@ -80,6 +85,13 @@ def test_different_meanings_are_unequal(one, other):
         ("every monday", "use cron"),
         ("every 1 5m", "a number and a unit"),
         ("every 1 month", "not a unit"),
+        ("every 1M", "minutes or months.*@monthly"),
+        ("@every 6 M", "minutes or months"),
+        ("H * * * *", "`jitter`"),
+        ("0 H(0-7)/2 * * *", "`jitter`"),
+        ("0~30 * * * *", "`jitter`"),
+        ("0 0 L-31 * *", "0-30"),
+        ("0 0 L-29 2 *", "never comes"),
         ("every 1m30m", "repeats a unit"),
         ("every " + "9" * 900 + "d", "at most 36500d"),
         ("at 09:00", "2027-03-01 09:00"),
@@ -117,6 +129,22 @@ def test_five_fields_match_the_whole_minute_of_a_clock():
     assert not cron.matches(datetime.fromisoformat("2027-01-04T09:30"))
 
 
+def test_a_capital_m_that_may_be_months_is_refused_wherever_a_duration_stands():
+    with pytest.raises(TimingError, match="minutes or months"):
+        parse_duration("6M")
+    with pytest.raises(TimingError, match="minutes or months"):
+        resolve_relative("in 1M", 0)
+    assert parse_duration("1H5M") == parse_duration("65M") == 65 * 60_000
+
+
+@pytest.mark.parametrize("count", [1, 2, 27, 28, 29, 30])
+def test_l_minus_n_counts_back_from_each_months_last_day(count):
+    start, end = datetime(2026, 12, 31, tzinfo=UTC), datetime(2028, 12, 31, tzinfo=UTC)
+    lengths = {(y, m): monthrange(y, m)[1] for y in (2027, 2028) for m in range(1, 13)}
+    expected = [(*month, length - count) for month, length in lengths.items() if length > count]
+    assert [day.timetuple()[:3] for day in due(f"0 0 L-{count} * *", start, end)] == expected
+
+
 def test_in_becomes_at():
     assert resolve_relative(" IN 8 min", 1500) == "at 1970-01-01T00:08:01.500Z"
     assert resolve_relative("Every  8m", 1500) == "Every  8m"
@@ -127,6 +155,11 @@ def test_in_becomes_at():
     [
         ("0 9 * * friday-sunday", "At 09:00 on Friday through Sunday"),
         ("0 0 1 july ? 2030", "At 00:00 on July 1, in 2030"),
+        ("0 0 L-1 * *", "At 00:00 on the day before the last day of every month"),
+        (
+            "0 0 L-3,L 2 *",
+            "At 00:00 on the last day and the day 3 days before the last day of February",
+        ),
         ("every 90s", "Every 1m30s"),
         ("at 2027-03-01T10:00+01:00", "Once, at 2027-03-01 09:00 UTC"),
     ],
@@ -135,7 +168,22 @@ def test_a_when_is_described_in_words(text, words):
     assert describe(parse_when(text, dialect="supercronic")) == words
 
 
-ATOMS = [*"*?0157l", "lw", "15w", "31", "sun", "friday", "jul", "5l", "1#5", "2028", "²", "9" * 40]
+ATOMS = [
+    *"*?0157l",
+    "lw",
+    "l-2",
+    "h",
+    "15w",
+    "31",
+    "sun",
+    "friday",
+    "jul",
+    "5l",
+    "1#5",
+    "2028",
+    "²",
+    "9" * 40,
+]
 atoms = st.sampled_from(ATOMS)
 terms = st.builds("{}{}{}".format, atoms, st.sampled_from(["-", ",", "/", "#", ""]), atoms)
 fields = st.sampled_from("**1") | st.sampled_from("*?7") | atoms | terms

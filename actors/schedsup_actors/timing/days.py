@@ -25,7 +25,7 @@ class Days(Struct, frozen=True, gc=False, cache_hash=True):
 
     months: bytes
     dates: int  # bit 0 is the first of the month
-    last_date: bool  # `L`
+    before_last: tuple[int, ...]  # `L-3` as 3, and `L` as 0
     nearest_weekdays: tuple[int, ...]  # `15W`, and `LW` as LAST
     weekdays: int  # bit 0 is Sunday
     nth_weekdays: tuple[tuple[int, int], ...]  # `1#2` as (1, 2), and `5L` as (5, LAST)
@@ -113,7 +113,7 @@ def _year_bits(days: Days, year: int) -> int:
 
 
 def _by_date(days: Days, length: int, first_weekday: int) -> int:
-    bits = days.dates | days.last_date << length - 1
+    bits = days.dates | sum(1 << length - 1 >> count for count in days.before_last)
     for number in days.nearest_weekdays:
         if number <= length:
             index = (length if number == LAST else number) - 1

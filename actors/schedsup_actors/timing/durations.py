@@ -21,6 +21,10 @@ _SPELLINGS_MS = {
 _MAX_DAYS = 36_500
 _PART = re.compile(r"([0-9]+)(?:\.([0-9]+))? ?([a-z]+)(?:,? (?:and )?)?")
 _PARTS = re.compile(f"(?:{_PART.pattern})++")
+# To systemd, Grafana and others, M is a month. `15M` and `5M30S` can only be minutes.
+_MAYBE_MONTHS = re.compile(
+    r"\s*(?:[1-9]|1[0-2]|18|24|36)(?:\.[0-9]+)?\s*M\s*(?:[0-9]+\s*[dDwW]\s*)*"
+)
 
 
 @lru_cache(maxsize=1024)
@@ -29,6 +33,11 @@ def parse_duration(text: str) -> int:
     clean = normalise(text, "duration")
     if clean == "0":
         return 0
+    if _MAYBE_MONTHS.fullmatch(text):
+        raise TimingError(
+            f"{quote(text)} could be minutes or months: write m for minutes. For months, give days"
+            " as in 30d, or as a `when` use @monthly, or cron as in `0 0 1 */3 *`"
+        )
     if not _PARTS.fullmatch(clean):
         raise TimingError(
             f"{quote(text)} is not a duration: write a number and a unit, as in 90s, 15m or 1h30m"

@@ -40,13 +40,22 @@ def _describe_cron(cron: Cron) -> str:
     from cronsim.explain import explain
 
     second, minute, hour, date, month, weekday, year = all_seven(cron.fields)
-    # cronsim knows neither `15W`, nor years, nor all of our names.
+    # cronsim knows neither `15W`, nor `L-3`, nor years, nor all of our names.
     weekday = re.sub(r"(?<=[1-7])-sun[a-z]*", "-7", re.sub(r"\b[a-z]+(?=-)", _weekday, weekday))
-    plain = [re.sub(r"(?<=[0-9])w", "", date), _numeric(MONTH, month), _numeric(WEEKDAY, weekday)]
+    plain_date = ",".join(dict.fromkeys(re.sub(r"(?<=[0-9])w|(?<=l)-[0-9]+", "", date).split(",")))
+    plain = [plain_date, _numeric(MONTH, month), _numeric(WEEKDAY, weekday)]
     text = explain(" ".join([second, minute, hour, *plain]))
+    if "l-" in date:
+        days = " and ".join(map(_before_last, cron.pattern.days.before_last or (0,)))
+        text = text.replace("the last day", days, 1)
     if nearest := re.findall(r"([0-9]+)w", date):
         text += f" (for day {', '.join(nearest)}, the nearest weekday)"
     return text if year == "*" else f"{text}, in {year.replace(',', ', ')}"
+
+
+def _before_last(count: int) -> str:
+    distance = {0: "", 1: "the day before "}.get(count, f"the day {count} days before ")
+    return f"{distance}the last day"
 
 
 def _weekday(found: re.Match[str]) -> str:

@@ -10,6 +10,8 @@ from schedsup_actors.timing.errors import NeverMatches, TimingError, quote
 from schedsup_actors.timing.pattern import Pattern
 
 _TERM = re.compile(r"(?:\*|([0-9a-z]+)(?:-([0-9a-z]+))?)(?:/([0-9]+))?")
+# Jenkins's `H`, `H/15` and `H(0-29)`, and cronie's `0~29`.
+RANDOM = re.compile(r"(?:h(?:\([0-9-]+\))?|[0-9]*~[0-9]*)(?:/[0-9]+)?", re.IGNORECASE)
 _ALL_DATES, _ALL_WEEKDAYS = (1 << 31) - 1, (1 << 7) - 1
 
 
@@ -37,6 +39,8 @@ class Field:
 
     def term(self, text: str) -> range:
         """The values of `*`, `5` or `1-5`, each with an optional `/step`."""
+        if RANDOM.fullmatch(text):
+            raise self.error(text, "give a fixed time, and spread the runs with `jitter`")
         found = _TERM.fullmatch(text)
         if not found:
             raise self.error(text, "use *, a value, a range (1-5), a step (*/5) or a list (1,3)")
@@ -72,6 +76,7 @@ WEEKDAY = Field(
 )
 YEAR = Field("year", 1970, 2099)
 _WEEK = Field("week of the month", 1, 5)
+_BEFORE_LAST = Field("number of days before the last", 0, 30)
 
 
 def all_seven(fields: list[str]) -> list[str]:
@@ -120,12 +125,17 @@ def _days(date: str, month: str, weekday: str, year: str) -> Days:
 
 
 @lru_cache(maxsize=1024)
-def _dates(text: str) -> tuple[int, bool, tuple[int, ...]]:
-    terms = text.split(",")
-    plain = [term for term in terms if term != "l" and not term.endswith("w")]
-    nearest = {LAST if t == "lw" else DATE.value(t[:-1]) for t in terms if t.endswith("w")}
-    bits = sum(1 << value - 1 for value in DATE.values(plain))
-    return bits, "l" in terms, tuple(sorted(nearest))
+def _dates(text: str) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
+    plain, before_last, nearest = set[int](), set[int](), set[int]()
+    for term in text.split(","):
+        if term == "l" or term.startswith("l-"):
+            before_last.add(0 if term == "l" else _BEFORE_LAST.value(term[2:]))
+        elif term.endswith("w"):
+            nearest.add(LAST if term == "lw" else DATE.value(term[:-1]))
+        else:
+            plain.update(DATE.term(term))
+    bits = sum(1 << value - 1 for value in plain)
+    return bits, tuple(sorted(before_last)), tuple(sorted(nearest))
 
 
 @lru_cache(maxsize=1024)

@@ -23,7 +23,7 @@ _MACROS = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
-_KEYWORD = re.compile(r"(every|at|in)(?![a-z]) ?(.*)")
+_KEYWORD = re.compile(r"\s*(@?every|at|in)(?![a-z])(.*)", re.IGNORECASE | re.DOTALL)
 _SPACED_OPERATOR = re.compile(r" [-,/] ?|[-,/] ")
 _POSIX = re.compile(r"[0-9*/, -]+")
 _SUPERCRONIC_ONLY = re.compile(r"\?|[0-9]w")
@@ -107,8 +107,8 @@ def parse_when(text: str, *, dialect: Dialect = "schedsup") -> When:
     clean = normalise(text, "`when`")
     if dialect == "posix":
         return _posix(clean)
-    if found := _KEYWORD.fullmatch(clean):
-        return _keyword(*found.groups())
+    if found := _split_keyword(text):
+        return _keyword(*found)
     if clean == Manual.text:
         return Manual()
     if clean.startswith("@"):
@@ -119,22 +119,29 @@ def parse_when(text: str, *, dialect: Dialect = "schedsup") -> When:
 
 def resolve_relative(text: str, now_ms: int) -> str:
     """Turn `in 8m` into the `at` that it means now. Any other text is returned as it is."""
-    found = _KEYWORD.fullmatch(normalise(text, "`when`"))
-    if found and found[1] == "in":
-        return At(now_ms + parse_duration(found[2])).text
+    found = _split_keyword(text)
+    if found and found[0] == "in":
+        return At(now_ms + parse_duration(found[1])).text
     return text
+
+
+def _split_keyword(text: str) -> tuple[str, str] | None:
+    """The keyword, and the rest. That keeps its case, for `1M`, unless all is in capitals."""
+    if not (found := _KEYWORD.fullmatch(text.lower() if text.isupper() else text)):
+        return None
+    return found[1].lower().removeprefix("@"), " ".join(found[2].split())
 
 
 def _keyword(keyword: str, rest: str) -> When:
     if keyword == "every":
-        if " at " in rest or rest[:1].isalpha():
+        if " at " in rest.lower() or rest[:1].isalpha():
             raise TimingError(
                 "`every` takes a duration, as in `every 15m`. For a time of day use cron,"
                 " as in `0 9 * * *` or `30 9 * * mon-fri`"
             )
         return Interval(parse_duration(rest))
     if keyword == "at":
-        return At(*read_iso(rest))
+        return At(*read_iso(rest.lower()))
     raise TimingError(
         "`in` would mean a new time whenever it is read: use `at`, as in `at 2027-03-01 09:00`"
     )
@@ -145,7 +152,7 @@ def _macro(text: str) -> When:
         return Reboot()
     if text not in _MACROS:
         known = ", ".join([*_MACROS, Reboot.text])
-        raise TimingError(f"unknown macro {quote(text)}: use {known}, or `every 15m`")
+        raise TimingError(f"unknown macro {quote(text)}: use {known}, or `@every 15m`")
     return Cron(text, parse_pattern(_MACROS[text].split()))
 
 

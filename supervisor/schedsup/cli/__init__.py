@@ -13,7 +13,7 @@ from schedsup.cli.history import history
 from schedsup.cli.init import init
 from schedsup.cli.install import install_tick, uninstall_tick
 from schedsup.cli.logs import logs
-from schedsup.cli.options import FAILED, INTERRUPTED, MISUSED, project_flags
+from schedsup.cli.options import FAILED, INTERRUPTED, MISUSED, project_flags, refuse_repeats
 from schedsup.cli.output import say
 from schedsup.cli.preview import preview
 from schedsup.cli.run import run
@@ -35,6 +35,8 @@ class _Main(click.Group):
             "".join(args).encode()
         except UnicodeError:  # it could be neither stored nor sent
             raise click.UsageError("an argument is not valid Unicode: write it in UTF-8") from None
+        if not ctx.resilient_parsing:  # as it is for completion
+            refuse_repeats(ctx, args)
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -24,7 +24,7 @@ def init(config: Path | None, state_dir: Path | None) -> None:
     """
     from importlib.resources import files
 
-    from schedsup.config import config_or_default
+    from schedsup.config import DEFAULT_NAMES, config_or_default
     from schedsup_actors.policy.authority import ENFORCED
 
     path = config_or_default(config)
@@ -33,6 +33,11 @@ def init(config: Path | None, state_dir: Path | None) -> None:
             "A starter's name must end with .toml, .yaml or .yml. Any other is a crontab, which"
             " needs none: write its lines, and give it to `schedsup check -c`."
         )
+    for name in DEFAULT_NAMES if path.name in DEFAULT_NAMES else ():
+        if name != path.name and (other := path.with_name(name)).exists():
+            raise click.ClickException(
+                f"{other} already exists, and a folder has one default config."
+            )
     starter = (files("schedsup.cli") / _STARTERS[path.suffix.lower()]).read_text("utf-8")
     agent = next(filter(shutil.which, ENFORCED), None)
     _create(path, (_with_agent(starter, agent) if agent else starter).encode())

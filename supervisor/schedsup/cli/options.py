@@ -24,6 +24,23 @@ Callback = Callable[..., Any]
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
+def refuse_repeats(ctx: click.Context, args: list[str]) -> None:
+    """Refuse a second value for an option that takes one, where click would keep the last."""
+    seen: set[str | None] = set()
+    command: click.Command | None = ctx.command
+    while command is not None:
+        trial = click.Context(command, ctx, resilient_parsing=True)
+        _, args, given = command.make_parser(trial).parse_args(list(args))
+        for option in given:
+            if isinstance(option, click.Option) and not (option.multiple or option.is_flag):
+                if option.name in seen:
+                    raise click.UsageError(f"{' / '.join(option.opts)} is given twice: keep one")
+                seen.add(option.name)
+        if not args or not isinstance(command, click.Group):
+            return
+        command = command.get_command(trial, args.pop(0))
+
+
 def _remember(ctx: click.Context, option: click.Parameter, value: str | None) -> None:
     """A flag wins over the environment on either side of the command's name."""
     key = f"schedsup.{option.name}"

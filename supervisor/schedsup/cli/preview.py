@@ -1,7 +1,7 @@
 """`schedsup next`."""
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
@@ -10,7 +10,17 @@ from schedsup.cli.output import Column, print_json, print_table, say, say_wrappe
 from schedsup.cli.times import now_ms, span
 
 if TYPE_CHECKING:
-    from schedsup_actors.timing import Dst, Series
+    from schedsup_actors.timing import Dst, When
+
+_RULES: "dict[Dst, str]" = {
+    "literal": 'With dst = "literal", the default with a prompt:',
+    "once": 'With dst = "once", the default without a prompt, and in a crontab:',
+}
+
+
+class _Outlook(NamedTuple):
+    instants: list[int]
+    notes: list[str]
 
 
 @click.command("next")
@@ -23,8 +33,7 @@ if TYPE_CHECKING:
 @click.option(
     "--dst",
     type=click.Choice(["literal", "once"], case_sensitive=False),
-    default="literal",
-    help="The rule for times that DST drops or repeats; literal by default.",
+    help="The rule for times that DST drops or repeats; by default both, where they differ.",
 )
 @json_option
 @project_flags
@@ -33,7 +42,7 @@ def preview(
     timezone: str | None,
     after: str | None,
     count: int,
-    dst: "Dst",
+    dst: "Dst | None",
     as_json: bool,
 ) -> None:
     """Show when an expression would run.
@@ -47,18 +56,19 @@ def preview(
     zone = timing.check_zone(timezone) if timezone else _host_zone()
     after_ms = timing.parse_instant(after, zone) if after else now_ms() // 1000 * 1000
     when = timing.parse_when(timing.resolve_relative(" ".join(expression), after_ms))
-    instants = _take(timing.series(when, zone, dst, after_ms), after_ms, count)
+    outlooks = [_outlook(when, zone, rule, after_ms, count) for rule in ([dst] if dst else _RULES)]
+    differ = outlooks[0] != outlooks[-1]
     if as_json:
-        print_json([instant_json(ms, zone) for ms in instants])
+        print_json([instant_json(ms, zone) for ms in outlooks[0].instants])
+        if differ:
+            say("Note: these are the runs of --dst literal. Those of --dst once differ.", err=True)
         return
-    say(f"{timing.describe(when)} ({zone})\n")
-    if instants:
-        _print_instants(instants, zone, after_ms)
-    else:
-        say(f"No run is due after {timing.format_local(after_ms, zone)}.")
-    for note in timing.dst_notes(when, zone, dst, after_ms, max(instants, default=after_ms)):
-        say()
-        say_wrapped(f"Note: {note.text}")
+    say(f"{timing.describe(when)} ({zone})")
+    for heading, outlook in zip(
+        _RULES.values(), outlooks if differ else outlooks[:1], strict=False
+    ):
+        say(f"\n{heading}\n" if differ else "")
+        _print_outlook(outlook, zone, after_ms)
 
 
 def instant_json(ms: int, zone: str) -> dict[str, str]:
@@ -77,15 +87,19 @@ def _host_zone() -> str:
         raise click.UsageError(f"{fault.message}; give --timezone") from None
 
 
-def _take(series: "Series", after_ms: int, count: int) -> list[int]:
+def _outlook(when: "When", zone: str, dst: "Dst", after_ms: int, count: int) -> _Outlook:
+    from schedsup_actors import timing
+
+    series, last_ms = timing.series(when, zone, dst, after_ms), after_ms
     instants: list[int] = []
-    while len(instants) < count and (ms := series.after(after_ms)) is not None:
-        instants.append(after_ms := ms)
-    return instants
+    while len(instants) < count and (ms := series.after(last_ms)) is not None:
+        instants.append(last_ms := ms)
+    notes = timing.dst_notes(when, zone, dst, after_ms, last_ms)
+    return _Outlook(instants, [note.text for note in notes])
 
 
-def _print_instants(instants: list[int], zone: str, after_ms: int) -> None:
-    from schedsup_actors.timing import format_instant, to_datetime
+def _print_outlook(outlook: _Outlook, zone: str, after_ms: int) -> None:
+    from schedsup_actors.timing import format_instant, format_local, to_datetime
 
     rows = [
         (
@@ -93,6 +107,12 @@ def _print_instants(instants: list[int], zone: str, after_ms: int) -> None:
             format_instant(ms),
             span(ms - after_ms),
         )
-        for ms in instants
+        for ms in outlook.instants
     ]
-    print_table([Column("LOCAL"), Column("UTC"), Column("IN")], rows)
+    if rows:
+        print_table([Column("LOCAL"), Column("UTC"), Column("IN")], rows)
+    else:
+        say(f"No run is due after {format_local(after_ms, zone)}.")
+    for note in outlook.notes:
+        say()
+        say_wrapped(f"Note: {note}")

@@ -9,6 +9,7 @@ from msgspec import Struct
 from schedsup.cli.agent_notes import AgentNotes
 from schedsup.cli.output import Cell, Column, Styled, print_table, say, say_wrapped
 from schedsup.cli.preview import instant_json
+from schedsup.cli.runner_notes import RunnerNotes
 from schedsup.cli.times import local_and_utc, now_ms
 from schedsup.config import Config, users
 from schedsup.config.crontab.notes import Notes
@@ -51,7 +52,7 @@ def review(config: Config) -> list[Review]:
     is_folder = cache(os.path.isdir)  # Path's raises for a folder that is closed to this user
     agent_notes, obstacle = AgentNotes(config), cache(users.obstacle)
     session_names = {session.id: name for name, session in config.sessions.items()}
-    crontab_notes = Notes(str(config.folder))
+    crontab_notes, runner_notes = Notes(str(config.folder)), RunnerNotes()
 
     def one(schedule: Schedule) -> Review:
         description, upcoming, notes = outlook(
@@ -65,6 +66,7 @@ def review(config: Config) -> list[Review]:
             notes += (f"The folder {cwd} is missing or out of reach, so a run would fail.",)
         if job.place.user and (why := obstacle(job.place.user)):
             notes += (f"A run would fail: {why}.",)
+        notes += tuple(runner_notes.on(schedule))
         if agent:
             notes += agent_notes.on(schedule)
         if job.prompt and not agent:

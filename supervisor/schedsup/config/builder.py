@@ -2,7 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Mapping
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,8 @@ from msgspec.structs import replace
 
 from schedsup.config import values
 from schedsup.config.crontab.environment import Environment
+from schedsup.config.crontab.reader import Line
+from schedsup.config.crontab.user_column import UserColumn
 from schedsup.config.grants import Grants
 from schedsup.config.keys import (
     CRONTAB_KEYS,
@@ -72,6 +74,10 @@ class Builder:
         self._place_under = cache(_place_under)
         self._variables_of = lru_cache(1)(lambda environment: dict(environment.pairs))
 
+    @cached_property
+    def _user_column(self) -> UserColumn:
+        return UserColumn()
+
     def declare_session(self, name: str, raw: object) -> Session:
         """Add a session to the basis, for the entries that follow."""
         label = _label("session", name) or "a session"
@@ -110,9 +116,10 @@ class Builder:
         )
 
     def entry(
-        self, raw: object, address: Address, origin: Origin, environment: Environment | None = None
+        self, raw: object, address: Address, origin: Origin, line: Line | None = None
     ) -> Schedule | None:
-        """A crontab's line comes with its `environment`, and keeps its own place in a session."""
+        """A crontab's entry comes with its `line`, and keeps its own place in a session."""
+        environment = line.environment if line else None
         name = raw.get("name") if isinstance(raw, Mapping) else None
         label = _label("entry", name) or _numbered(address)
         table = read_table(
@@ -124,7 +131,7 @@ class Builder:
         inherited = session_table.values if session_table else {}
         keys = self._defaults.values | {k: v for k, v in inherited.items() if k in INHERITED_KEYS}
         keys |= table.values
-        job = self._job(table, keys, session, session_table, environment)
+        job = self._job(table, keys, session, session_table, line)
         timezone = keys.get("timezone") or self._host_zone(table)
         if job is None or timezone is None or "name" not in keys or "when" not in keys:
             return None
@@ -185,19 +192,20 @@ class Builder:
         keys: Mapping[str, Any],
         session: Session | None,
         session_table: Table | None,
-        environment: Environment | None,
+        line: Line | None,
     ) -> Job | None:
         prompt = self._prompt(table)
-        place = session.place if session and not environment else self._runners.place(table)
+        place = session.place if session and not line else self._runners.place(table)
         own = session is None or table.sets(*RUNNER_KEYS)
         runner = session.runner if session and not own else self._runners.runner(table)
         if runner is None:
             self._report_no_runner(table, session_table)
             return None
         self._check_runner_keys(table, runner)
-        if environment and isinstance(runner, Command):
-            runner = Command(runner.command, environment.shell)
-            place = self._place_under(environment, place)
+        if line and isinstance(runner, Command):
+            runner = Command(runner.command, line.environment.shell, line.detaches)
+            place = self._place_under(line.environment, place)
+            self._runners.attempt(table, None, self._user_column.refuse, line.job, place)
         if isinstance(runner, Python):
             runner = self._runners.with_arguments(runner, table)
         timeout_ms = keys.get("timeout", PROMPT_TIMEOUT_MS if prompt else None)

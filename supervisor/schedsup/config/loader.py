@@ -50,10 +50,19 @@ class Config(Struct, frozen=True):
 
 
 def find_config(explicit: Path | None) -> Path | None:
-    """The file that was asked for, even if it is missing; else a default one that is there."""
+    """The file that was asked for, even if it is missing; else the default one that is there.
+
+    Two default ones are an error: whoever can create a file must not get to replace the config.
+    """
     if given := explicit or os.environ.get("SCHEDSUP_CONFIG"):
         return Path(given).expanduser().absolute()
-    return next((Path(name).absolute() for name in DEFAULT_NAMES if os.path.lexists(name)), None)
+    found = [Path(name).absolute() for name in DEFAULT_NAMES if os.path.lexists(name)]
+    if len(found) > 1:
+        report = Report(found[0])
+        fix = "remove one of them, or choose with -c or SCHEDSUP_CONFIG"
+        report.add((), None, None, Invalid(f"{found[1].name} is here too", fix))
+        report.check()
+    return found[0] if found else None
 
 
 def config_or_default(explicit: Path | None) -> Path:
@@ -247,8 +256,8 @@ def _schedules(
     schedules: dict[str, Schedule] = {}
     seen: set[str] = set()
     for index, entry in enumerate(_entries(raw, limit, report)):
-        environment = lines[index].environment if lines else None
-        if schedule := builder.entry(entry, ("entries", index), "config", environment):
+        line = lines[index] if lines else None
+        if schedule := builder.entry(entry, ("entries", index), "config", line):
             schedules[schedule.name] = schedule
         if name := values.valid_name(entry.get("name") if isinstance(entry, dict) else None):
             if name in seen:

@@ -17,6 +17,7 @@ class Environment:
     pairs: Pairs
     shell: str
     timezone: str | None
+    home: str | None
 
 
 class Variables:
@@ -47,6 +48,10 @@ class Variables:
             if self.exhausted:
                 fix = "set the variables together at the top, or in their commands"
                 raise Invalid("too many variables change between too many jobs", fix)
-            shell = self._pairs.get("SHELL", ("", ""))[1] or "/bin/sh"
-            self._current = Environment(tuple(self._pairs.values()), shell, self._timezone)
+            pairs, shell = tuple(self._pairs.values()), self.get("SHELL") or "/bin/sh"
+            self._current = Environment(pairs, shell, self._timezone, self.get("HOME"))
         return self._current
+
+    def get(self, name: str) -> str | None:
+        """None if it is unset or empty."""
+        return self._pairs.get(name, ("", ""))[1] or None

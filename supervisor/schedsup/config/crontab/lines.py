@@ -1,12 +1,15 @@
 """The grammar of a crontab's single lines. No message quotes a command, which may hold a secret."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
 from schedsup.config import values
+from schedsup.config.crontab import dialects
 from schedsup.config.problems import Invalid
-from schedsup_actors.timing import NeverMatches, TimingError, When, parse_when
+from schedsup_actors.timing import NeverMatches, TimingError, When, parse_duration, parse_when
+from schedsup_actors.timing.fields import RANDOM
 
 _VARIABLE = re.compile(r"([A-Za-z_][A-Za-z0-9_.-]*+)\s*+=\s*+(.*)")
 _KEYS_LINE = re.compile(r"#++\s*+schedsup\s*+:(.*)", re.IGNORECASE)
@@ -14,11 +17,13 @@ _KEY = re.compile(
     r"""\s*+([\w-]++)\s*+=\s*+(?:"([^"]*+)"|'([^']*+)'|([^\s"'\u2018\u201c]\S*+))(?!\S)"""
 )
 _FIELD = re.compile(r"[a-z0-9*?]([a-z0-9*?,/#-]*[a-z0-9*?])?", re.IGNORECASE)
-_DAY = r"(?:sun|mon|tue|wed|thu|fri|sat)"
+_DAY = r"(?:sun|mon|tues?|wed|wednes|thu|thurs?|fri|sat|satur)(?:day)?"
+_LONE_DAY = re.compile(rf"(?:{_DAY})?l|{_DAY}", re.IGNORECASE)
 # A sixth or seventh word that no program is called. A lone `mon` could be one, or a user.
-_EXTRA_FIELD = re.compile(rf"[0-9*?][0-9*?,/#l-]*|{_DAY}(?:[,#-](?:{_DAY}|[0-9]))+", re.IGNORECASE)
-_YEAR = re.compile(r"[*?](/[0-9]+)?|[0-9]{4}[0-9,/-]*")
-_MACROS = "@hourly, @daily, @midnight, @weekly, @monthly, @yearly, @annually or @reboot"
+_EXTRA_FIELD = re.compile(
+    rf"[0-9*?][0-9*?,/#l-]*|(?:{_DAY}|[0-7])(?:[,/#-](?:{_DAY}|[0-9]))+", re.IGNORECASE
+)
+_MACROS = "@hourly, @daily, @midnight, @weekly, @monthly, @yearly, @annually, @reboot or @every 5m"
 _SHAPE = 'write five fields and a command, as in "30 4 * * mon-fri backup", or NAME=value'
 
 
@@ -33,8 +38,23 @@ def variable(line: str) -> tuple[str, str] | None:
     if not (match := _VARIABLE.fullmatch(line)):
         return None
     value = values.string(match[2])
+    if _holds_job(line.partition("=")[2]):
+        fix = "give the variable a line of its own, above the job; if all is its value, quote that"
+        raise Invalid("has a variable and a job on one line", fix)
     quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "\"'"
     return match[1], value[1:-1] if quoted else value
+
+
+def _holds_job(value: str) -> bool:
+    """Whether a time and a command follow the first word, or the quotes, of a variable's value."""
+    words = re.sub(r"""^(?:\s*+"[^"]*+"|\s*+'[^']*+'|\S*+)""", "", value).split()
+    return any(_starts_job(words[start : start + 8]) for start in range(len(words) - 1))
+
+
+def _starts_job(words: list[str]) -> bool:
+    """A job with a fault in its time counts, if a `*` sets it apart from other text."""
+    has_command = not all(map(_EXTRA_FIELD.fullmatch, words[5:]))
+    return _is_job(" ".join(words)) or (has_command and "*" in words[:5] and _has_time(words))
 
 
 def keys(line: str) -> list[tuple[str, str]] | None:
@@ -51,14 +71,19 @@ def keys(line: str) -> list[tuple[str, str]] | None:
     return pairs
 
 
-def job(line: str, has_user: bool) -> JobLine:
+def job(line: str, has_user: bool, is_known: Callable[[str], bool]) -> JobLine:
+    """`is_known` tells a program or user that is named like a weekday from a sixth field."""
     line = line.removeprefix("-")  # asks cronie not to log the run
-    count = _count_fields(line.split(None, 7)[:7])
+    count = _count_fields(line.split(None, 7)[:7], is_known)
     words = line.split(None, count + has_user)
     time = " ".join(words[:count]).lower()
-    when = _when(time)
+    if count > 5:
+        dialects.refuse_misreadings(time.split())
+    when = _when(" ".join(words[:count]))
     if len(words) <= count + has_user:
         raise Invalid("has no user and command" if has_user else "has no command", _SHAPE)
+    if count == 2 and _is_duration(words[count].split()[0]):
+        raise Invalid("has a space in its duration", "write it as one word: @every 1h30m")
     if words[count].startswith(("-", ",")):
         fix = "write each field without spaces, and no flags before the command"
         raise Invalid("has a - or a comma where its time should end", fix)
@@ -66,8 +91,19 @@ def job(line: str, has_user: bool) -> JobLine:
 
 
 def is_disabled_job(comment: str) -> bool:
+    text = comment.lstrip("#").lstrip()
+    return _starts_job(text.split(None, 8)[:8] or [""])
+
+
+def _is_job(text: str) -> bool:
     with suppress(Invalid):
-        return bool(job(comment.lstrip("#").lstrip(), has_user=False))
+        return bool(job(text, has_user=False, is_known=lambda _: True))
+    return False
+
+
+def _is_duration(word: str) -> bool:
+    with suppress(TimingError):
+        return bool(parse_duration(word.lower()))
     return False
 
 
@@ -76,23 +112,28 @@ def unescape(command: str) -> str:
     return re.sub(r"(\\\\)|\\(%)", r"\1\2", command) if "\\%" in command else command
 
 
-def _count_fields(words: list[str]) -> int:
+def _has_time(words: list[str]) -> bool:
+    if len(words) < 5 or (words[0][0].isalpha() and not _is_random(words[0])):
+        return False
+    return all(_FIELD.fullmatch(word) or _is_random(word) for word in words[:5])
+
+
+def _is_random(field: str) -> bool:
+    return any(map(RANDOM.fullmatch, field.split(",")))
+
+
+def _count_fields(words: list[str], is_known: Callable[[str], bool]) -> int:
     if words and words[0].startswith("@"):
-        return 1
+        return 2 if words[0].lower() == "@every" else 1
     if words[:1] == ["export"]:
         raise Invalid("is a shell's assignment", "leave out `export`")
-    if words and re.fullmatch(r"[0-9]*~[0-9/]*", words[0]):
-        raise Invalid("has a random time", "give a fixed one, under `# schedsup: jitter=30m`")
-    if len(words) < 5 or words[0][0].isalpha() or not all(map(_FIELD.fullmatch, words[:5])):
+    if not _has_time(words):
         raise Invalid("is not a job, a variable or a comment", _SHAPE)
     sixth, seventh = [*words[5:], "", ""][:2]
-    is_field = _EXTRA_FIELD.fullmatch(sixth)
-    if _YEAR.fullmatch(seventh) and (is_field or re.fullmatch(_DAY, sixth.lower())):
+    is_field, is_day = _EXTRA_FIELD.fullmatch(sixth), _LONE_DAY.fullmatch(sixth)
+    if dialects.YEAR.fullmatch(seventh) and (is_field or is_day):
         return 7
-    if is_field and not _YEAR.fullmatch(sixth):
-        fix = "six fields end with the year; for seconds write seven, the last of them *"
-        raise Invalid("has a sixth field that is not a year", fix)
-    return 6 if is_field else 5
+    return 6 if is_field or (is_day and seventh and not is_known(sixth)) else 5
 
 
 def _when(time: str) -> When | None:
@@ -101,6 +142,12 @@ def _when(time: str) -> When | None:
     except NeverMatches:
         return None
     except TimingError as error:
+        if any(map(_is_random, time.split())):
+            fix = "give a fixed one, under `# schedsup: jitter=30m`"
+            raise Invalid("has a random time", fix) from None
+        if time.lower().startswith("@every "):  # its second word may be the command
+            fix = "write it as @every 90s, 15m or 1h30m, at least 1s; for months, use @monthly"
+            raise Invalid("has no duration that @every can use", fix) from None
         if time.startswith("@"):
             raise Invalid("has an unknown macro", f"use {_MACROS}") from None
         raise Invalid(str(error)) from None

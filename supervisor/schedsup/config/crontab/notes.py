@@ -9,13 +9,17 @@ from schedsup.config import users
 from schedsup.config.crontab.environment import Environment
 from schedsup.config.crontab.lines import JobLine
 from schedsup.config.crontab.reader import Line
+from schedsup.config.crontab.user_column import UserColumn
 from schedsup_actors.definitions import Schedule
 from schedsup_actors.timing import TimingError
 from schedsup_actors.timing.fields import refuse_long_steps
 
 _LOCK = re.compile(r"(?:^|[\s;&|(/])(flock|lockf|lockrun|setlock|run-one|solo)\s")
 _BARE_PERCENT = re.compile(r"(?:[^\\%]|\\.)*+%")
-_USUAL_USERS = ("root", "www-data", "nobody", "apache", "nginx", "postgres", "ubuntu", "app")
+_DETACHES = (
+    "It ends with &, so as in cron its run ends with the shell. What that leaves running is not "
+    "watched or stopped, and may overlap the next run. Remove the & to have it supervised."
+)
 _ENVIRONMENT = (
     "It inherits schedsup's environment, PATH included, where cron starts with a bare one."
 )
@@ -26,7 +30,7 @@ class Notes:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._on_variables = cache(lambda environment: tuple(_on_variables(environment)))
-        self._is_user = cache(_is_user)
+        self._user_column = UserColumn()
         self._exists = cache(users.exists)
 
     def on(self, line: Line, schedule: Schedule) -> tuple[str, ...]:
@@ -35,12 +39,11 @@ class Notes:
             *_on_time(line.job),
             *self._on_variables(line.environment),
             *(_IDLE_VARIABLES,) * line.variables_follow,
-            *self._on_defaults(schedule),
+            *self._on_defaults(line, schedule),
         )
 
     def _on_command(self, job: JobLine, schedule: Schedule) -> Iterator[str]:
-        first, *rest = job.command.split(None, 1)
-        if job.user is None and rest and self._is_user(first):
+        if first := self._user_column.suspect(job, schedule.job.place):
             yield (
                 f'"{first}" looks like a user column, but would be run as the command. '
                 "If it is a user, pass --system-crontab."
@@ -55,30 +58,24 @@ class Notes:
                 "that shares the lock. A run that waits or is skipped is then on record."
             )
 
-    def _on_defaults(self, schedule: Schedule) -> Iterator[str]:
-        if schedule.session is None and schedule.rules.overlap == "skip":
+    def _on_defaults(self, line: Line, schedule: Schedule) -> Iterator[str]:
+        if line.detaches:
+            yield _DETACHES
+        elif schedule.session is None and schedule.rules.overlap == "skip":
             yield "While one run goes on, the next is skipped. Cron would start it as well."
-        if schedule.job.place.cwd == self._folder:
+        if schedule.job.place.cwd == self._folder and not line.environment.home:
             yield (
                 f"It starts in {self._folder}, where cron starts in the home folder. "
-                "`# schedsup: cwd=~` changes that."
+                f"`# schedsup: cwd=~{schedule.job.place.user or ''}` changes that."
             )
         yield _ENVIRONMENT
-
-
-def _is_user(word: str) -> bool:
-    """Some users, such as `mail` and `man`, are programs too."""
-    if word in _USUAL_USERS[:3]:
-        return True
-    known = word in _USUAL_USERS or users.exists(word)
-    return known and shutil.which(word) is None
 
 
 def _on_time(job: JobLine) -> Iterator[str]:
     fields = job.time.split()
     if job.when is None:
         yield "Its date never comes, so it runs only on request."
-    if len(fields) == 6 and fields[5] in ("*", "?"):
+    if len(fields) == 6 and fields[5] == "*":
         yield "Of six fields the first is the minute and the last the year. Seconds take seven."
     if job.when and len(fields) >= 5:
         try:

@@ -1,6 +1,7 @@
 """Reads a crontab into the document that a TOML file would give."""
 
 import re
+import shutil
 from collections import Counter
 from functools import cache
 from typing import Any, NamedTuple
@@ -11,11 +12,11 @@ from schedsup.config.crontab.environment import Environment, Variables
 from schedsup.config.crontab.lines import JobLine
 from schedsup.config.crontab.names import name_of
 from schedsup.config.problems import Address, Invalid, Lines, Report, nearest
+from schedsup.config.shell import ends_in_background
 from schedsup.config.slips import explain_slip
 from schedsup_actors.timing import Manual
 
 _AS_CRON_DOES = {
-    "first_run": "next",
     "overlap": "skip",
     "catch_up": "skip",
     "dst": "once",
@@ -45,6 +46,7 @@ class Line(NamedTuple):
     number: int
     job: JobLine
     environment: Environment
+    detaches: bool = False
     variables_follow: bool = False  # it is the last job, but not the last line that counts
 
 
@@ -95,8 +97,14 @@ class Crontab:
                 self._fault(number, name, fault)
         elif line:
             given, self._keys = self._keys, []
-            job = lines.job(line, self._has_users)
+            job = lines.job(line, self._has_users, self._is_known)
             self._add(Line(number, job, self._variables.environment()), given)
+
+    def _is_known(self, word: str) -> bool:
+        """Whether this host has the user or the program that a word after a time would name."""
+        if self._has_users:
+            return users.exists(word)
+        return shutil.which(word, path=self._variables.get("PATH")) is not None
 
     def _set(self, name: str, value: str) -> None:
         if name not in _SETTINGS:
@@ -113,6 +121,9 @@ class Crontab:
         job, own = line.job, self._own_keys(given)
         entry: dict[str, object] = {} if "session" in own else dict(_AS_CRON_DOES)
         entry |= {"when": job.when or Manual(), "command": lines.unescape(job.command)}
+        entry["first_run"] = "next"
+        if line.environment.home:
+            entry["cwd"] = line.environment.home
         if line.environment.timezone:
             entry["timezone"] = line.environment.timezone
         if job.user and not self._is_own(job.user):
@@ -123,6 +134,8 @@ class Crontab:
         if session := values.valid_name(own.get("session")):
             self.document["sessions"][session] = {}
         self.document["entries"].append(entry | own)
+        if own.keys().isdisjoint(("session", "timeout")) and ends_in_background(job.command):
+            line = line._replace(detaches=True)
         self.lines.append(line)
 
     def _own_keys(self, given: list[tuple[str, str, int]]) -> dict[str, Any]:
