@@ -9,7 +9,7 @@ from schedsup import queries
 from schedsup.catalog import ORIGINS, Catalog
 from schedsup.config import ConfigError, read_narrowing
 from schedsup.contract.editor import Editor
-from schedsup.contract.resource import Edit, Resource
+from schedsup.contract.resource import Edit, Resource, edit_of
 from schedsup.errors import RequestError
 from schedsup.manual import ManualRuns
 from schedsup.monitoring.health import Monitor
@@ -83,7 +83,7 @@ class LocalService(StateReader):
         if control == "reset":
             await self._tree.ask(Reset(name))
         elif schedule.origin == "resource":
-            await self.edit(Edit(control, name, revision=self._catalog().book.get(name).revision))
+            await self.edit(edit_of(self._catalog().book.get(name), control))
         elif control == "enable" and not schedule.enabled:
             message = f"{name!r} has enabled = false in its definition: change it there"
             raise RequestError(message, code="schedule_read_only")
@@ -97,7 +97,7 @@ class LocalService(StateReader):
         if (origin := catalog.get(name).origin) == "self":
             await self._desk.remove(name)
         elif origin == "resource":
-            await self.edit(Edit("delete", name, revision=catalog.book.get(name).revision))
+            await self.edit(edit_of(catalog.book.get(name), "delete"))
         else:
             message = f"{name!r} is {ORIGINS[origin]}: remove it there"
             raise RequestError(message, code="schedule_read_only")

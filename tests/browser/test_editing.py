@@ -89,6 +89,24 @@ def test_a_schedule_that_is_deleted_during_an_edit_can_be_saved_again(tab, site)
     assert mine.items() <= stored(site, "doomed").items()
 
 
+@pytest.mark.parametrize("buttons", [["Save"], ["Delete", "Delete schedule"]], ids=lambda b: b[0])
+def test_an_edit_does_not_reach_a_new_schedule_of_the_same_name(tab, site, buttons):
+    tab.expected_errors, name = ["status of 412"], f"reborn-{buttons[0]}"
+    put(site, "create", name)
+    page = tab.open(f"edit/{name}")
+    page.get_by_label("Cron").fill("15 9 1 1 *")
+    site.live.cli("schedule", "delete", name)
+    put(site, "create", name, cron="30 7 1 1 *")
+    theirs = stored(site, name)
+    for button in buttons:
+        tab.press(button)
+    expect(page.get_by_role("alert")).to_contain_text("deleted and created again")
+    assert stored(site, name) == theirs
+    tab.press("Save")
+    expect(page.get_by_role("button", name="Run now")).to_be_visible()
+    assert stored(site, name)["cron"] == "15 9 1 1 *"
+
+
 def test_an_unsaved_edit_is_left_only_by_cancel_or_by_consent(tab):
     page, asked = tab.open("new"), []
     page.on("dialog", lambda ask: (asked.append(ask), ask.accept() if asked[1:] else ask.dismiss()))

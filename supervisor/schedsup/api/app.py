@@ -14,6 +14,7 @@ from schedsup.api.front import (
     closing,
     etag_header,
     path_of,
+    read_query,
     wrong_method,
 )
 from schedsup.api.routes import ROUTES, RUN_ROUTES, Route
@@ -57,6 +58,7 @@ class BearerApi(Front):
     async def _answer_anybody(self, request: Request) -> Response:
         if request.method not in _PUBLIC_METHODS:
             raise wrong_method(_PUBLIC_METHODS)
+        read_query(request)
         path, headers = path_of(request), closing(request)
         if path == "/metrics":
             text = await self._service.metrics(trusted=self._accepts(_bearer(request)))

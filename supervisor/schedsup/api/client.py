@@ -195,6 +195,8 @@ class HttpService:
         headers, body = {"idempotency-key": key}, b""
         if edit.revision is not None:
             headers["if-match"] = wire.etag(edit.schedule_id, edit.revision)
+        if edit.created_at is not None:
+            headers[wire.CREATED_AT] = edit.created_at
         if edit.action == "delete":
             await self._call(wire.Deleted, method, target, headers)
             return None

@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from schedsup.api import wire
 from schedsup.api.bodies import read_body
-from schedsup.api.routes import Call, Route
+from schedsup.api.routes import Call, NoQuery, Route
 from schedsup.contract.resource import Resource
 from schedsup.errors import RequestError, SchedsupError
 from schedsup.service import Service
@@ -53,7 +53,7 @@ class Router:
         if not isinstance(request, Request):
             raise RequestError("there is no WebSocket route", code="route_not_found")
         route, subject = self._find(request.method, path_of(request))
-        query, body = _query(request, route), await read_body(request)
+        query, body = read_query(request, route.query), await read_body(request)
         return route, Call(service, subject, query, request.headers, body, token)
 
     def _find(self, method: str, path: str) -> tuple[Route, str]:
@@ -131,10 +131,20 @@ def _id_of(request: HTTPConnection) -> str:
     return request.headers.get("x-request-id") or secrets.token_hex(16)
 
 
-def _query(request: Request, route: Route) -> msgspec.Struct:
+def read_query(request: Request, shape: type[msgspec.Struct] = NoQuery) -> msgspec.Struct:
     if not request.scope["query_string"]:
-        return route.query()
+        return shape()
+    given, known = request.query_params, shape.__struct_encode_fields__
+    for name in given:
+        if name not in known:  # it is not quoted, as it may be anything
+            raise _bad_query(f"an unknown parameter; this route takes {', '.join(known) or 'none'}")
+        if len(given.getlist(name)) > 1:
+            raise _bad_query(f"{name} is given more than once")
     try:
-        return msgspec.convert(dict(request.query_params), route.query, strict=False)
+        return msgspec.convert(dict(given), shape, strict=False)
     except msgspec.ValidationError as error:
-        raise RequestError(f"in the query: {error}", code="invalid_query") from None
+        raise _bad_query(str(error)) from None
+
+
+def _bad_query(fault: str) -> RequestError:
+    return RequestError(f"in the query: {fault}", code="invalid_query")

@@ -233,21 +233,27 @@ def _bound_unix(project: Project) -> Iterator[socket.socket]:
     with socket.socket(socket.AF_UNIX) as bound:
         with short_name(path) as name:
             bound.bind(name)
+        made = path.stat()
         try:
             path.chmod(0o600)  # nobody can connect until it listens
             yield bound
         finally:
             with suppress(OSError):
-                path.unlink()
+                # If the folder was deleted meanwhile, the path may be another supervisor's.
+                found = path.stat()
+                if os.path.samestat(found, made) and found.st_mtime_ns == made.st_mtime_ns:
+                    path.unlink()
 
 
 @contextmanager
 def _announced(project: Project) -> Iterator[str]:
     config = str(project.config_path) if project.config_path else None
     owner = OwnerInfo(os.getpid(), config, new_token())
-    write_secret(owner_path(project), msgspec.json.encode(owner), durable=False)
+    path, content = owner_path(project), msgspec.json.encode(owner)
+    write_secret(path, content, durable=False)
     try:
         yield owner.token
     finally:
         with suppress(OSError):
-            owner_path(project).unlink()
+            if path.read_bytes().strip() == content:  # and not another supervisor's
+                path.unlink()

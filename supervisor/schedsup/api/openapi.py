@@ -108,5 +108,6 @@ def _parameters(route: Route) -> list[Json]:
         found.append(("Idempotency-Key", "header", bool(route.action), key))
     if route.action not in (None, "create"):
         found.append(("If-Match", "header", True, text))
+        found.append((wire.CREATED_AT, "header", False, text | {"format": "date-time"}))
     found.append(("X-Request-Id", "header", False, text))
     return [dict(zip(("name", "in", "required", "schema"), row, strict=True)) for row in found]

@@ -111,7 +111,9 @@ async def _edit(action: Action, call: Call) -> Resource | wire.Deleted:
     # The service judges the revision, since a replay and a 404 come before a 412.
     revision = wire.revision_in(call.headers.get("if-match", ""), call.subject)
     keeps_prompt = action == "update" and call.query.keep_prompt
-    return await apply(call.service, Edit(action, call.subject, body, revision, key, keeps_prompt))
+    created_at = wire.created_at_in(call.headers)
+    edit = Edit(action, call.subject, body, revision, key, keeps_prompt, created_at)
+    return await apply(call.service, edit)
 
 
 async def apply(service: Service, edit: Edit) -> Resource | wire.Deleted:

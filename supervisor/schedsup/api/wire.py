@@ -2,10 +2,12 @@
 
 import re
 from base64 import urlsafe_b64encode
+from collections.abc import Mapping
 from typing import Generic, Literal, TypeVar
 
 from msgspec import Struct
 
+from schedsup.contract import fields
 from schedsup.contract.resource import Resource
 from schedsup.errors import RequestError, SchedsupError, StoreError, Unavailable
 from schedsup.views import RecordView, ScheduleView, SessionView, WakeView
@@ -16,6 +18,8 @@ T = TypeVar("T")
 API_VERSION: Literal["1.0"] = "1.0"
 MAX_PAGE = 1000
 KEY_PATTERN = "^[!-~]([ -~]{0,510}[!-~])?$"
+# An ETag holds only the ID and the revision, which a resource that is created again repeats.
+CREATED_AT = "If-Created-At"
 
 # Any other RequestError is a 400.
 STATUSES = {
@@ -99,6 +103,11 @@ def revision_in(if_match: str, schedule_id: str) -> int | None:
     """None unless it is exactly an ETag of this schedule."""
     found = re.search(r':([0-9]{1,18})"$', if_match)
     return int(found[1]) if found and if_match == etag(schedule_id, int(found[1])) else None
+
+
+def created_at_in(headers: Mapping[str, str]) -> str | None:
+    given = headers.get(CREATED_AT)
+    return None if given is None else fields.instant(given, CREATED_AT)
 
 
 def check_key(key: str) -> str:

@@ -67,7 +67,7 @@ def update(
     from msgspec import to_builtins
 
     from schedsup.connect import call
-    from schedsup.contract.resource import Edit
+    from schedsup.contract.resource import edit_of
 
     if file is None and prompt_file is None:
         raise click.UsageError("give --file, --prompt-file or both")
@@ -76,7 +76,7 @@ def update(
     async def ask(service: "Service") -> None:
         current = await service.resource(schedule_id)
         body = given if file else to_builtins(current) | given
-        edit = Edit("update", schedule_id, body, current.revision if revision is None else revision)
+        edit = edit_of(current, "update", body, revision)
         await _report(service, "Updated", await service.edit(edit), as_json)
 
     call(target, ask)
@@ -90,11 +90,11 @@ def update(
 def delete(target: "Target", schedule_id: str, revision: int | None, as_json: bool) -> None:
     """Delete a contract resource. Its history is kept."""
     from schedsup.connect import call
-    from schedsup.contract.resource import Edit
+    from schedsup.contract.resource import edit_of
 
     async def ask(service: "Service") -> None:
-        expected = (await service.resource(schedule_id)).revision if revision is None else revision
-        await service.edit(Edit("delete", schedule_id, revision=expected))
+        current = await service.resource(schedule_id)
+        await service.edit(edit_of(current, "delete", revision=revision))
 
     call(target, ask)
     print_json({"deleted": True}) if as_json else say(f"Deleted {schedule_id}.")

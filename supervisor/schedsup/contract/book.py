@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from schedsup.contract.envelope import check_size, record_bytes
-from schedsup.contract.fields import invalid, is_identifier
+from schedsup.contract.fields import check_steps, invalid, is_identifier
 from schedsup.contract.limits import ContractLimits
 from schedsup.contract.resource import Edit, Resource
 from schedsup.contract.sessions import SessionCatalog
@@ -42,13 +42,24 @@ class Book:
         end = None if limit is None else start + limit
         return [self.resources[schedule_id] for schedule_id in ids[start:end]]
 
-    def propose(self, edit: Edit, now_ms: int, sessions: SessionCatalog | None) -> Resource | None:
-        """The resource after the edit, or None for a delete. Changes nothing."""
+    def propose(
+        self, edit: Edit, now_ms: int, sessions: SessionCatalog | None, *, is_trial: bool = False
+    ) -> Resource | None:
+        """The resource after the edit, or None for a delete. Changes nothing.
+
+        A trial cannot see what is stored, so it lets pass a cron that only a stored one may have.
+        """
         check_id(edit.schedule_id)
         now = format_instant(now_ms)
         if edit.action == "create":
-            return self._create(edit, now, sessions)
+            new = self._create(edit, now, sessions)
+            if not is_trial:
+                check_steps(new.cron)
+            return new
         old = self.get(edit.schedule_id)
+        if edit.created_at not in (None, old.created_at):
+            message = "the schedule was deleted and created again: read it, then repeat the edit"
+            raise RequestError(message, code="revision_conflict")
         _check_revision(edit.revision, old.revision)
         if edit.action == "delete":
             return None
@@ -87,6 +98,8 @@ class Book:
         if edit.keeps_prompt and isinstance(edit.body, dict):
             edit = replace(edit, body={"prompt": old.prompt} | edit.body)
         definition = self._read(edit, old.revision)
+        if definition["cron"] != old.cron:
+            check_steps(definition["cron"])
         _check_same_session(old, definition["sessionRef"], sessions)
         new = _resource(definition, old.created_at)
         new = replace(new, session_ref=old.session_ref, last_trigger=old.last_trigger)

@@ -19,6 +19,7 @@ from schedsup_actors.timing import (
     parse_instant,
     parse_when,
 )
+from schedsup_actors.timing.fields import refuse_long_steps
 
 Reader = Callable[[object, str], Any]
 
@@ -114,6 +115,15 @@ def _cron_fault(expression: str) -> str | None:
     except TimingError as error:
         return str(error)  # it quotes only digits and signs
     return None
+
+
+def check_steps(expression: str) -> None:
+    """Refuse `*/90` minutes in a valid cron. It is no part of `cron`, as stored ones must load."""
+    try:
+        refuse_long_steps(expression.split())
+    except TimingError as error:
+        fault = str(error).partition(";")[0]  # its advice, `every`, is for entries
+        raise invalid("cron", f"is not valid: {fault}, as it starts again in each cycle") from None
 
 
 def zone(value: object, place: str) -> str:

@@ -17,7 +17,7 @@ from schedsup.contract.limits import DEFAULT_LIMITS, ContractLimits
 from schedsup.contract.privacy import is_foreign, is_shared, open_private, refusal
 from schedsup.contract.resource import Resource
 from schedsup.errors import RequestError, StoreError
-from schedsup_actors.store.files import fsync_folder, make_private_folder, private_opener
+from schedsup_actors.store.files import fsync, fsync_folder, make_private_folder, private_opener
 
 MAX_STRAYS = 10_000  # entries that the folder may hold beyond `max_schedules`
 
@@ -187,7 +187,7 @@ def _replace(path: Path, data: bytes) -> None:
         with os.fdopen(descriptor, "wb") as file:
             file.write(data)
             file.flush()
-            os.fsync(descriptor)
+            fsync(descriptor)
         Path(name).replace(path)
     except OSError:
         Path(name).unlink(missing_ok=True)

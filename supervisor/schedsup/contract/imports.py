@@ -5,7 +5,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from schedsup.config.problems import Problem
 from schedsup.contract.book import Book
+from schedsup.contract.fields import check_steps
 from schedsup.contract.resource import Edit, Resource
 from schedsup.contract.sessions import SessionCatalog
 from schedsup.contract.validation import check_id
@@ -34,6 +36,17 @@ def plan_imports(
             trial.apply(schedule_id, resource)
             planned.append(resource)
     return planned
+
+
+def step_problems(imports: Iterable[Mapping[str, Any]]) -> list[Problem]:
+    """The imports that are refused unless they are stored already, which a config cannot tell."""
+    problems = []
+    for body in imports:
+        try:
+            check_steps(body["cron"])
+        except RequestError as error:
+            problems.append(Problem(entry=f'import "{body["scheduleId"]}"', message=str(error)))
+    return problems
 
 
 def _change(

@@ -96,9 +96,17 @@ class Edit(Struct, frozen=True):
     revision: int | None = None  # the one that is expected; None matches none
     key: str | None = None  # makes it idempotent for 24 hours
     keeps_prompt: bool = False  # an update's body may then omit it
+    # If given, the `createdAt` that is expected: revisions start again when an ID is used again.
+    created_at: str | None = None
 
     def __repr__(self) -> str:
         return f"Edit({self.action!r}, {self.schedule_id!r})"
 
     def __rich_repr__(self) -> list[tuple[str, Any]]:
         return [("action", self.action), ("schedule_id", self.schedule_id)]
+
+
+def edit_of(read: Resource, action: Action, body: Any = None, revision: int | None = None) -> Edit:
+    """An edit that is refused unless the resource is still the one that was read."""
+    expected = read.revision if revision is None else revision
+    return Edit(action, read.schedule_id, body, expected, created_at=read.created_at)

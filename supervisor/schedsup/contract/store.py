@@ -53,13 +53,20 @@ class FileScheduleStore:
         return _plain(self._edit(Edit("create", check_id(schedule_id), definition)))
 
     def update(
-        self, schedule_id: str, definition: Mapping[str, Any], expected_revision: int
+        self,
+        schedule_id: str,
+        definition: Mapping[str, Any],
+        expected_revision: int,
+        created_at: str | None = None,
     ) -> Json:
         """Replace the whole definition."""
-        return _plain(self._edit(Edit("update", schedule_id, definition, expected_revision)))
+        edit = Edit("update", schedule_id, definition, expected_revision, created_at=created_at)
+        return _plain(self._edit(edit))
 
-    def delete(self, schedule_id: str, expected_revision: int) -> None:
-        self._edit(Edit("delete", schedule_id, revision=expected_revision))
+    def delete(
+        self, schedule_id: str, expected_revision: int, created_at: str | None = None
+    ) -> None:
+        self._edit(Edit("delete", schedule_id, revision=expected_revision, created_at=created_at))
 
     def recover(self) -> Json:
         """Quarantine bad files. Gives `schedules`, as `list` does, and `problems`."""

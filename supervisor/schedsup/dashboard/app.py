@@ -17,6 +17,7 @@ from schedsup.api.front import (
     etag_header,
     no_route,
     path_of,
+    read_query,
     wrong_method,
 )
 from schedsup.api.tokens import is_same
@@ -103,6 +104,7 @@ class Dashboard(Front):
             method, door = self._doors[path]
             if request.method != method:
                 raise wrong_method([method])
+            read_query(request)
             response = await door(request, origin, await read_body(request))
         else:
             response = await self._call(request, origin)

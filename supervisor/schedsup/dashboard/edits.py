@@ -37,5 +37,6 @@ async def edit(action: Action, call: Call) -> Resource | wire.Deleted:
     unless_given = revision if action in ("enable", "disable") else None
     # None matches no revision. The service refuses it, since a replay and a 404 come first.
     agreed = revision if body.get("expectedRevision", unless_given) == revision else None
-    change = Edit(action, schedule_id, schedule, agreed, key, keeps_prompt=action == "update")
+    keeps_prompt, created_at = action == "update", wire.created_at_in(call.headers)
+    change = Edit(action, schedule_id, schedule, agreed, key, keeps_prompt, created_at)
     return await apply(call.service, change)

@@ -21,6 +21,7 @@ class PreviewQuery(Struct):
 def preview(query: PreviewQuery, now_ms: int) -> dict[str, Any]:
     try:
         when = timing.parse_when(fields.cron(query.cron, "cron"), dialect="posix")
+        fields.check_steps(query.cron)
         zone = fields.zone(query.timezone, "timezone")
     except RequestError as error:
         return {"valid": False, "error": str(error)}

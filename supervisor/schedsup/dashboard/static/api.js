@@ -59,13 +59,14 @@ export const getResource = (id) => request(at`schedules/${id}`);
 let unanswered = null;
 const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
-export async function send(method, path, content, etag) {
+/** `read` is what `getResource` gave: the change is refused unless the resource is still that. */
+export async function send(method, path, content, read) {
   const body = content && JSON.stringify(content);
-  const change = [method, path, body, etag].join("\n");
+  const change = [method, path, body, read?.etag, read?.data.createdAt].join("\n");
   const key = unanswered?.change === change ? unanswered.key : newKey();
   const headers = { "X-CSRF-Token": csrfToken, "Idempotency-Key": key };
   if (body) headers["Content-Type"] = "application/json";
-  if (etag) headers["If-Match"] = etag;
+  if (read) Object.assign(headers, { "If-Match": read.etag, "If-Created-At": read.data.createdAt });
   unanswered = null;
   try {
     return (await request(path, { method, headers, body })).data;
@@ -73,7 +74,7 @@ export async function send(method, path, content, etag) {
     if (error.isUnanswered && path.startsWith("schedules")) unanswered = { change, key };
     // A login in another tab replaces the cookie, and with it the token.
     const stale = csrfToken;
-    if (error.status === 403 && (await resume()) && csrfToken !== stale) return send(method, path, content, etag);
+    if (error.status === 403 && (await resume()) && csrfToken !== stale) return send(method, path, content, read);
     throw error;
   }
 }

@@ -56,7 +56,7 @@ function editing(stored, sessions, zones, signal) {
 
   async function save() {
     const schedule = resourceOf(values(), stored?.data);
-    if (exists) await send("PUT", at`schedules/${name}`, { expectedRevision: stored.data.revision, schedule }, stored.etag);
+    if (exists) await send("PUT", at`schedules/${name}`, { expectedRevision: stored.data.revision, schedule }, stored);
     else await send("POST", "schedules", { schedule });
     finish(scheduleUrl(schedule.scheduleId));
     return `Saved ${schedule.scheduleId}`;
@@ -64,7 +64,7 @@ function editing(stored, sessions, zones, signal) {
 
   async function remove() {
     if (!(await confirmDeletion(name))) return null;
-    await send("DELETE", at`schedules/${name}`, { expectedRevision: stored.data.revision }, stored.etag).catch((error) => {
+    await send("DELETE", at`schedules/${name}`, { expectedRevision: stored.data.revision }, stored).catch((error) => {
       if (error.status !== 404) throw error;
     });
     finish("#/");
@@ -98,10 +98,11 @@ function editing(stored, sessions, zones, signal) {
     const latest = await getResource(name);
     const changes = theirChanges(stored.data, latest.data, values());
     for (const { name, value, clashes } of changes) if (!clashes) form.elements[name].value = value;
+    const isNew = latest.data.createdAt !== stored.data.createdAt;
     stored = latest;
     changed();
     const shown = ({ name, value }) => [...(form.elements[name].options ?? [])].find((option) => option.value === value)?.text ?? value;
-    return conflict(changes.map((change) => ({ ...change, shown: shown(change) })), values().prompt.trim() !== "");
+    return conflict(changes.map((change) => ({ ...change, shown: shown(change) })), values().prompt.trim() !== "", isNew);
   }
 
   const start = fieldsOf(stored?.data ?? { sessionRef: sessions[0].id, timezone: localZone });
@@ -125,11 +126,11 @@ function guard(isUnsaved, signal) {
   }, { signal });
 }
 
-function conflict(changes, replacesPrompt) {
+function conflict(changes, replacesPrompt, isNew) {
   const [clashing, taken] = [true, false].map((clashes) => changes.filter((change) => change.clashes === clashes));
   const list = (some, verb) => h("ul", {}, some.map(({ name, shown }) => h("li", {}, LABELS[name], verb, h("strong", {}, shown))));
   return h("div.notice", {},
-    h("p", {}, h("strong", {}, "This schedule was changed while you were editing it.")),
+    h("p", {}, h("strong", {}, `This schedule was ${isNew ? "deleted and created again" : "changed"} while you were editing it.`)),
     clashing.length > 0 && [h("p", {}, "Saving puts your values in place of these:"), list(clashing, " is now ")],
     taken.length > 0 && [h("p", {}, "The form has taken these changes:"), list(taken, ": ")],
     !changes.length && h("p", {}, "The change is to its prompt, or to something else that this form does not show."),

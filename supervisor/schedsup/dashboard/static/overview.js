@@ -12,7 +12,8 @@ const SHOWS = [["", "All", "total"], ["attention", "Attention", "attention"], ["
 const COLUMNS = ["Schedule", "When", "Next", "Latest", "Recent"];
 
 export function overview(root, { signal, query }) {
-  const filters = { search: "", show: "", source: "", session: "", ...query };
+  const { search: words = "", show = "", source = "", session = "" } = query; // the server refuses any other
+  const filters = { search: words, show, source, session };
   let board, status;
 
   const fetchPage = (offset, limit) => get("board", { ...filters, offset, limit });

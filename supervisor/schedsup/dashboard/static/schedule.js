@@ -53,8 +53,8 @@ async function runNow({ name }) {
 async function setEnabled({ name, source, enabled, paused }) {
   const verb = enabled ? "disable" : "enable";
   if (source === "resource") {
-    const { data, etag } = await getResource(name);
-    if (data.enabled === enabled) await send("POST", at`schedules/${name}/${verb}`, undefined, etag);
+    const read = await getResource(name);
+    if (read.data.enabled === enabled) await send("POST", at`schedules/${name}/${verb}`, undefined, read);
   }
   if (source !== "resource" || paused) await send("POST", at`timetable/${name}/${verb}`);
   return `${capital(verb)}d`;
