@@ -46,8 +46,8 @@ class FolderHome:
 def home_of(
     project: Project, catalog: Catalog, stance: Stance, log: Log
 ) -> "FolderHome | SharedHome":
-    if (url := catalog.config.server.database_url) is None:
+    if catalog.config.server.database_url is None:
         return FolderHome(project, catalog, stance, log)
     from schedsup.cluster.home import SharedHome
 
-    return SharedHome(project, catalog, stance, log, url.text)
+    return SharedHome(project, catalog, stance, log)

@@ -36,7 +36,7 @@ def reading_of(project: Project, config: Config | None) -> Reading:
         return FileReading(project.journal_path)
     from schedsup.cluster.database import Database
 
-    return Database(config.server.database_url.text)
+    return Database(config.server, to_read=True)
 
 
 class FileReading(Reading):

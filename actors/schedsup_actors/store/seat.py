@@ -14,10 +14,10 @@ from typing import NamedTuple
 from schedsup_actors.errors import CutOff, StoreError
 from schedsup_actors.records import ID_SLOTS, Batch, Role, Snapshot
 from schedsup_actors.store.output import read_output
-from schedsup_actors.store.postgres import LEASE_MS, PostgresJournal, ring, write_output
+from schedsup_actors.store.postgres import PostgresJournal, lock, ring, write_output
+from schedsup_actors.store.postgres_schema import LEASE_MS
 from schedsup_actors.store.tables import Connection, write_batch
 
-_SEATS_LOCK, _LEASES_LOCK = 0x5C4ED51, 0x5C4ED52
 _SIT = """INSERT INTO seats VALUES (?, ?, 0, false, 0, 0, now_ms(), ?, ?, '', 'guest', 0, NULL)
     ON CONFLICT (slot) DO UPDATE SET engine = excluded.engine, fenced = false, role = 'guest',
         seen_ms = now_ms(), run_lease_ms = excluded.run_lease_ms, host = excluded.host,
@@ -62,7 +62,7 @@ class Seat:
     def claim(self, fence: str) -> Snapshot:
         self.engine = fence
         with self._journal.writing() as db:
-            db.execute("SELECT pg_advisory_xact_lock(?)", (_SEATS_LOCK,))
+            lock(db, "seats")
             sql = "SELECT slot FROM seats WHERE engine <> ?"
             taken = {slot for (slot,) in db.execute(sql, (fence,)).fetchall()}
             if (slot := min(set(range(ID_SLOTS)) - taken, default=None)) is None:
@@ -108,8 +108,8 @@ class Seat:
         sql = "UPDATE seats SET batch = ?, last_id = greatest(last_id, ?) WHERE engine = ?"
         db.execute(sql, (self._batch_number, last_id, self.engine))
         write_batch(db, batch)
-        for output in outputs:
-            write_output(db, *output)
+        for ticket, kept, total in outputs:
+            write_output(db, ticket, kept, total, self._uploaded.get(ticket, 0))
 
     def _find_lost(self, db: Connection) -> None:
         rows = db.execute("SELECT name FROM leases WHERE holder = ?", (self.engine,)).fetchall()
@@ -134,11 +134,11 @@ class Seat:
 
     def upload_outputs(self) -> None:
         """Of the runs in progress, for whoever follows them through another replica."""
-        for ticket, total in self._uploaded.copy().items():
-            if read_output(self._output_dir, ticket, total)[0]:
-                body, total = read_output(self._output_dir, ticket, 0)
+        for ticket, stored in self._uploaded.copy().items():
+            if read_output(self._output_dir, ticket, stored)[0]:
+                kept, total = read_output(self._output_dir, ticket, 0)
                 with self._journal.writing() as db:
-                    write_output(db, ticket, body, total)
+                    write_output(db, ticket, kept, total, stored)
                 if ticket in self._uploaded:
                     self._uploaded[ticket] = total
 
@@ -172,7 +172,7 @@ class Seat:
             # Until a commit has found what is lost, to take it back would hide the loss.
             if self._lock(db)[0] != self._epoch:
                 return []
-            db.execute("SELECT pg_advisory_xact_lock(?)", (_LEASES_LOCK,))
+            lock(db, "leases")
             db.execute(_ACQUIRE, (self.engine, names, list(lanes.values()), self.engine))
             sql = "SELECT name, lane FROM leases WHERE holder = ? AND name = ANY(?::TEXT[])"
             got: dict[str, str] = dict(db.execute(sql, (self.engine, names)).fetchall())

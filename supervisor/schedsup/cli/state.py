@@ -33,7 +33,7 @@ def copy(config: Path | None, state_dir: Path | None, destination: str | None) -
     if shared and url and destination is None:
         from schedsup.cluster.moving import move
 
-        move(project.require_config(), shared, url.text)
+        move(project.require_config(), shared)
         say(f"Copied {project.state_dir} into the database. Run schedsup only with it from now on.")
     elif not destination or "://" in destination:
         raise click.UsageError("give a folder, or set SCHEDSUP_DATABASE_URL or database_url")

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import trio
 
+from schedsup.config import Server
 from schedsup.reading import Reading
 from schedsup_actors.errors import Outage
 from schedsup_actors.log import Log
@@ -27,12 +28,17 @@ async def outlasting_outages(attempt: Callable[[], Awaitable[T]]) -> T:
         await trio.sleep(RETRY_S)
 
 
+def open_journal(server: Server, *, to_read: bool = False) -> PostgresJournal:
+    assert server.database_url is not None
+    return PostgresJournal.open(server.database_url.text, server.database_schema, to_read=to_read)
+
+
 class Database(Reading):
-    def __init__(self, url: str, log: Log | None = None) -> None:
+    def __init__(self, server: Server, log: Log | None = None, *, to_read: bool = False) -> None:
         super().__init__()
         self.rang = trio.Event()  # replaced each time that a replica rings
         self.up_since_s: float | None = None
-        self._url = url
+        self._open = partial(open_journal, server, to_read=to_read)
         self._log = log
         self._journal: PostgresJournal | None = None
         self._is_down = False
@@ -41,7 +47,7 @@ class Database(Reading):
     @property
     def journal(self) -> PostgresJournal:
         if self._journal is None:
-            self._journal = PostgresJournal.open(self._url)
+            self._journal = self._open()
         return self._journal
 
     def read_now(self, query: Callable[[Reader], T]) -> T:

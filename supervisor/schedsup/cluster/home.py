@@ -25,10 +25,8 @@ class SharedHome:
     service = ReplicaService
     files = None
 
-    def __init__(
-        self, project: Project, catalog: Catalog, stance: Stance, log: Log, url: str
-    ) -> None:
-        self.reading = self._database = Database(url, log)
+    def __init__(self, project: Project, catalog: Catalog, stance: Stance, log: Log) -> None:
+        self.reading = self._database = Database(catalog.config.server, log)
         self.tree = Replica(project, catalog, stance, log, self._database)
         self.memory = _SharedMemory(self._database)
         self._project = project

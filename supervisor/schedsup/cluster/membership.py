@@ -14,7 +14,6 @@ from schedsup.cluster.keeper import Keeper
 from schedsup.cluster.lifeline import Lifeline
 from schedsup.cluster.shares import Share, config_digest, working
 from schedsup.errors import Unavailable
-from schedsup_actors.clock import system_clock
 from schedsup_actors.engine import Engine
 from schedsup_actors.errors import Outage
 from schedsup_actors.messages import Keep
@@ -153,6 +152,5 @@ class Membership:
                 # Not through `once`: with nothing to upload, it would end an outage in the log.
                 await trio.to_thread.run_sync(self._seat.upload_outputs, abandon_on_cancel=True)
                 if trio.current_time() > swept_s + SWEEP_S:
-                    before_ms = int(system_clock()) - limits.history_age_ms
                     sweep, swept_s = database.journal.sweep_shared, trio.current_time()
-                    await database.once(sweep, before_ms, limits.output_total_bytes)
+                    await database.once(sweep, self._engine.expired_ms(), limits.output_total_bytes)

@@ -9,6 +9,7 @@ from msgspec import msgpack
 
 from schedsup.backup import require_state
 from schedsup.catalog import Catalog
+from schedsup.cluster.database import open_journal
 from schedsup.config import Config
 from schedsup.contract.editor import RESOURCE, UNPUBLISHED, load_resources
 from schedsup.contract.files import ResourceFiles
@@ -20,17 +21,18 @@ from schedsup_actors.clock import system_clock
 from schedsup_actors.log import Log
 from schedsup_actors.records import Item
 from schedsup_actors.store.output import read_output
-from schedsup_actors.store.postgres import LEASE_MS, PostgresJournal, write_output
+from schedsup_actors.store.postgres import write_output
+from schedsup_actors.store.postgres_connections import Line
+from schedsup_actors.store.postgres_schema import lock_out_replicas
 from schedsup_actors.store.sqlite import SqliteJournal
 from schedsup_actors.store.tables import Connection, write_items
 
-# A health check or a login leaves items too, but none that anybody would miss.
+# A start, a health check or a login leaves items too, but none that anybody would miss.
 _HAS_STATE = """SELECT EXISTS (SELECT 1 FROM records) OR EXISTS (SELECT 1 FROM cursors)
-    OR EXISTS (SELECT 1 FROM items WHERE kind NOT IN ('probe', 'dashboard'))"""
-_IS_IN_USE = "SELECT 1 FROM seats WHERE engine IS NOT NULL AND now_ms() - seen_ms <= ?"
+    OR EXISTS (SELECT 1 FROM items WHERE kind NOT IN ('probe', 'dashboard', 'clock', 'config'))"""
 
 
-def move(project: Project, config: Config, url: str) -> None:
+def move(project: Project, config: Config) -> None:
     """In one transaction. The folder is left as it is."""
     require_state(project)
     with ownership(project) as locks:
@@ -38,7 +40,7 @@ def move(project: Project, config: Config, url: str) -> None:
             raise AlreadyOwned(f"a schedsup is running on {project.state_dir}: stop it first")
         with (
             closing(SqliteJournal.open_to_read(project.journal_path)) as source,
-            closing(PostgresJournal.open(url)) as target,
+            closing(open_journal(config.server)) as target,
         ):
             catalog = Catalog(config)
             resources = _resources(project, catalog, source)
@@ -67,10 +69,9 @@ def _end_leftovers(project: Project, catalog: Catalog, source: SqliteJournal) ->
     trio.run(partial(world.workers("").reap, running))
 
 
-def _claim_empty(db: Connection) -> None:
+def _claim_empty(db: Line) -> None:
     db.execute("SET LOCAL idle_in_transaction_session_timeout = '1min'")  # a disk may be slow
-    db.execute("LOCK TABLE seats IN EXCLUSIVE MODE")  # no replica joins meanwhile
-    if db.execute(_HAS_STATE).fetchall()[0][0] or db.execute(_IS_IN_USE, (LEASE_MS,)).fetchall():
+    if lock_out_replicas(db) or db.execute(_HAS_STATE).fetchall()[0][0]:
         message = "the database has state already, or a replica: copy into an empty one"
         raise RequestError(message, code="target_has_state")
 

@@ -15,6 +15,7 @@ from schedsup.contract.limits import ContractLimits, highest
 from schedsup_actors.jobs import Secret
 
 MIN_RUN_LEASE_MS = 10_000
+MAX_SCHEMA_BYTES = 63  # PostgreSQL cuts a longer name short
 
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,6})?) *(?:([kmgt])(i?))?b?")
 _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+(?:%[\w.-]+)?)\]|([\w.-]*)):([0-9]{1,5})", re.ASCII)
@@ -24,6 +25,7 @@ class Server(msgspec.Struct, frozen=True):
     """How the supervisor is reached, and what it shares its work through."""
 
     database_url: Secret | None = None
+    database_schema: str = "schedsup"
     run_lease_ms: int = 60_000
     listen: tuple[str, int] | None = None  # host and port
     token_file: Path | None = None
@@ -89,14 +91,24 @@ def database_url(value: object) -> Secret:
         raise Invalid("has an @ or a / in its password", "write them as %40 and %2F")
     try:
         import psycopg
-    except ImportError:
-        raise Invalid("needs psycopg", "install schedsup with its extra, [postgres]") from None
+        import psycopg_pool  # noqa: F401
+    except ImportError as error:
+        fix = "install schedsup with its extra, [postgres]"
+        raise Invalid(f"needs {error.name or 'psycopg'}", fix) from None
     try:
         psycopg.conninfo.conninfo_to_dict(url)
     except (psycopg.Error, UnicodeError):  # their messages quote the URL
         fix = "write a % as %25, and use only libpq's parameters after the ?"
         raise Invalid("cannot be parsed", fix) from None
     return Secret(url)
+
+
+def database_schema(value: object) -> str:
+    if len((name := values.word(value)).encode()) > MAX_SCHEMA_BYTES:
+        raise Invalid(f"is longer than PostgreSQL's {MAX_SCHEMA_BYTES} bytes", "shorten it")
+    if name.startswith("pg_") or name in ("$user", "information_schema"):
+        raise Invalid("is a name that PostgreSQL keeps for itself", "choose another")
+    return name
 
 
 def run_lease(value: object) -> int:
@@ -127,6 +139,7 @@ CONTRACT_LIMITS: Settings = {
 }
 SERVER: Settings = {
     "database_url": ("database_url", database_url),
+    "database_schema": ("database_schema", database_schema),
     "run_lease": ("run_lease_ms", run_lease),
     "listen": ("listen", address),
     "token_file": ("token_file", values.path),
