@@ -33,7 +33,11 @@ match sys.argv[1:]:
             fail("Could not find service", 113)
     case ["launchctl", "bootout", service]:
         (registered / service.split("/")[2]).unlink()
+        (home / "unloading").touch()
     case ["launchctl", "bootstrap", _, path]:
+        if (home / "unloading").exists():
+            (home / "unloading").unlink()
+            fail("Bootstrap failed: 5: Input/output error", 5)
         agent = Path(path).read_bytes()
         with (registered / plistlib.loads(agent)["Label"]).open("xb") as file:
             file.write(agent)

@@ -70,6 +70,7 @@ def scheduler():
 @pytest.fixture
 def host(tmp_path, monkeypatch, scheduler):
     host = Host(tmp_path)
+    monkeypatch.setattr("schedsup.host.launchd._BOOTSTRAP_PAUSES_S", (0, 0))
     for name in [name for name in os.environ if name.startswith("SCHEDSUP_")]:
         monkeypatch.delenv(name)
     for name, value in host.environment.items():
@@ -151,6 +152,18 @@ def test_each_project_has_one_entry_however_it_is_reached(host):
     assert "No tick" in host.cli("uninstall-tick", shop).stdout
     assert host.labels() == [label_of(blog)]
     assert not list(host.home.rglob(f"{label_of(shop)}*"))
+
+
+@pytest.mark.parametrize("scheduler", ["launchd"])
+def test_on_macos_a_project_in_a_closed_folder_gets_a_warning(host):
+    (host.home / "Documents").mkdir()
+    closed = host.project("Documents/shop")
+    (link := host.home / "link").symlink_to(closed.parent)
+    for config, *flags in ([closed], [link / closed.name, "--print", "--scheduler", "crontab"]):
+        warning = host.cli("install-tick", config, *flags).stderr
+        assert f"in {host.home / 'Documents'}." in warning
+        assert "Full Disk Access" in warning
+    assert host.cli("install-tick", host.project("Documents-old")).stderr == ""
 
 
 def test_a_label_is_the_same_in_every_process():

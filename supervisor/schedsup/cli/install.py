@@ -35,6 +35,8 @@ def install_tick(
         require_embedded(shared)
     scheduler = scheduler or host.native_scheduler()
     installer, tick = host.INSTALLERS[scheduler], host.tick_of(project)
+    if warning := host.privacy_warning(project, scheduler):
+        say(f"Warning: {warning}", err=True)
     if only_print:
         entry = installer.render(tick)
         say(entry.text.rstrip("\n"))

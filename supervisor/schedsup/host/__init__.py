@@ -1,10 +1,13 @@
 """Has the host's own scheduler call `tick` each minute."""
 
 import platform
+import sys
+from pathlib import Path
 from typing import Protocol
 
-from schedsup.host import crontab, launchd, schtasks
+from schedsup.host import crontab, launchd, macos, schtasks
 from schedsup.host.tick import LOG_NAME, Entry, Tick, forget, label_of, remember, tick_of
+from schedsup.project import Project
 
 __all__ = [
     "INSTALLERS",
@@ -13,6 +16,7 @@ __all__ = [
     "forget",
     "label_of",
     "native_scheduler",
+    "privacy_warning",
     "remember",
     "tick_of",
 ]
@@ -34,3 +38,13 @@ INSTALLERS: dict[str, Installer] = {"crontab": crontab, "launchd": launchd, "sch
 
 def native_scheduler() -> str:
     return {"Darwin": "launchd", "Windows": "schtasks"}.get(platform.system(), "crontab")
+
+
+def privacy_warning(project: Project, scheduler: str) -> str | None:
+    if scheduler != "launchd" and platform.system() != "Darwin":
+        return None
+    assert project.config_path is not None
+    # macOS asks about the program that launchd started, not about its children.
+    program = "/bin/sh" if scheduler == "launchd" else "/usr/sbin/cron"
+    paths = (project.config_path, project.state_dir, Path(sys.prefix))
+    return macos.privacy_warning(paths, program)

@@ -2,10 +2,13 @@
 
 import os
 import plistlib
+import time
 from pathlib import Path
 
 from schedsup.host.system import HostError, ask, require, save
 from schedsup.host.tick import Entry, Tick
+
+_BOOTSTRAP_PAUSES_S = (0.25, 0.5, 1, 2, 4)
 
 
 def render(tick: Tick) -> Entry:
@@ -30,7 +33,13 @@ def install(tick: Tick) -> None:
     save(path, render(tick).text)
     _unload(tick.label)
     require(ask("launchctl", "enable", f"{_domain()}/{tick.label}"))
-    require(ask("launchctl", "bootstrap", _domain(), str(path)))
+    bootstrap = ("launchctl", "bootstrap", _domain(), str(path))
+    # `bootout` returns before the old agent is gone, and until then `bootstrap` fails.
+    for pause_s in _BOOTSTRAP_PAUSES_S:
+        if ask(*bootstrap).returncode == 0:
+            return
+        time.sleep(pause_s)
+    require(ask(*bootstrap))
 
 
 def uninstall(label: str) -> bool:
