@@ -7,13 +7,21 @@ NODE_TOOLS := node@22.24.0 @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177
 	@earendil-works/pi-coding-agent@1.11.0
 LLM := llm==0.36
 
-.PHONY: run test lint tools constraints
+.PHONY: run test test-lowest lint tools constraints
 
 run: .venv/installed-run
 	$(BIN)/schedsup run -c examples/schedules.toml
 
 test: .venv/installed-test
 	$(BIN)/pytest -n 4 $(TESTS)
+
+# The tests, with the lowest version of each dependency that pyproject.toml allows. Needs uv.
+test-lowest:
+	uv venv --quiet --clear --python $(PYTHON) .venv-lowest
+	uv pip compile pyproject.toml --extra apprise --extra mcp --extra postgres --quiet \
+		--python .venv-lowest --resolution lowest-direct -o .venv-lowest/lowest.txt
+	uv pip install --quiet --python .venv-lowest -c .venv-lowest/lowest.txt -e '.[test]'
+	.venv-lowest/bin/pytest -n 4 $(TESTS)
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
