@@ -1,6 +1,7 @@
 import json
 import socket
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -14,6 +15,23 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append((self.headers, body))
         if self.path == "/hang":
             self.server.closing.wait()
+        elif self.path in ("/cut", "/stall"):
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\nthe first part")
+            if self.path == "/stall":
+                self.server.closing.wait()
+        elif self.path == "/cut-chunks":
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n")
+        elif self.path in ("/long", "/long-cut"):
+            answer = (b"." * 999 + b"\n") * 3000 + b"the end"
+            self.send_response(200)
+            self.send_header("Content-Length", len(answer) + (self.path == "/long-cut"))
+            self.end_headers()
+            self.wfile.write(answer)
+        elif self.path == "/busy":
+            self.server.busy_at_s.append(time.monotonic())
+            self.send_response(429)
+            self.send_header("Retry-After", "2")
+            self.end_headers()
         elif self.path != "/drop":
             self.send_response(int(self.path[1:]))
             self.end_headers()
@@ -27,6 +45,7 @@ class Handler(BaseHTTPRequestHandler):
 def server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.requests, server.closing = [], threading.Event()
+        server.busy_at_s = []
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         yield server
@@ -83,11 +102,36 @@ def test_sent_but_unanswered_is_indeterminate_and_never_retried(live, server):
     assert len(server.requests) == 2
 
 
+def test_a_run_is_completed_only_by_a_whole_answer(live, server):
+    cut = ("cut", "cut-chunks", "long-cut")
+    live.run(
+        *(once(name, url=f"{server.url}/{name}", retries=3) for name in (*cut, "long")),
+        once("stall", url=f"{server.url}/stall", retries=3, timeout="2s"),
+    )
+    ends = dict.fromkeys(cut, ("indeterminate", "no_answer"))
+    ends |= {"stall": ("indeterminate", "timeout"), "long": ("completed", None)}
+    for name, end in ends.items():
+        run = live.ended(name)
+        assert (run["state"], run.get("error_code")) == end, name
+    assert len(server.requests) == len(ends)
+    assert live.cli("logs", "long").stdout.endswith(".\nthe end")
+
+
+def test_a_retry_comes_no_sooner_than_the_answer_asks(live, server):
+    live.run(once("busy", url=f"{server.url}/busy", retries=1))
+    assert live.ended("busy")["error_code"] == "http_429"
+    first_s, second_s = server.busy_at_s
+    assert second_s - first_s >= 2
+
+
 @pytest.mark.parametrize("variable", ["ALL_PROXY", "SSL_CERT_FILE"])
-def test_a_bad_setting_for_http_fails_only_the_url_runs(live, server, closed_port, variable):
-    live.configure(once("hook", url=f"{server.url}/200"), once("other", command="true"))
+def test_a_bad_setting_for_http_fails_only_the_url_runs(live, closed_port, variable):
+    live.configure(
+        once("hook", url=f"https://127.0.0.1:{closed_port}"), once("other", command="true")
+    )
     supervisor = live.start(env={variable: f"nonsense://127.0.0.1:{closed_port}"})
     assert live.ended("hook")["error_code"] == "connect_failed"
+    assert f"failed: {variable} is not" in supervisor.expect("run.output", schedule="hook")["line"]
     assert live.ended("other")["state"] == "completed"
     supervisor.stop()
     assert supervisor.events("actor.restarted") == []

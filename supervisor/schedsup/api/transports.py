@@ -77,12 +77,19 @@ async def _read_answer(http: h11.Connection, stream: trio.SocketStream) -> tuple
 async def by_url(url: str) -> AsyncIterator[Exchange]:
     import httpx
 
+    from schedsup_actors.http_client import SettingError, client_options, describe_failure
+
     try:
         base = httpx.URL(url.strip())
     except (httpx.InvalidURL, UnicodeError):
         base = httpx.URL()
     if base.scheme not in ("http", "https") or not base.host or (base.port or 0) > 65535:
         raise RequestError("the URL must look like http://HOST:PORT", code="invalid_url")
+    try:
+        # A proxy would see the bearer of a plain request.
+        options = client_options(base, direct=base.scheme == "http")
+    except SettingError as error:
+        raise _unreachable(error) from None
 
     async def exchange(
         method: str, target: str, headers: dict[str, str], body: bytes
@@ -90,17 +97,11 @@ async def by_url(url: str) -> AsyncIterator[Exchange]:
         try:
             response = await client.request(method, target, headers=headers, content=body)
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-            raise _unreachable(f"{base.netloc.decode()}: {str(error) or 'timed out'}") from None
+            raise _unreachable(f"{base.netloc.decode()}: {describe_failure(error)}") from None
         except httpx.RequestError:
             raise unanswered() from None
         return response.status_code, response.content
 
-    async with httpx.AsyncClient(
-        base_url=base,
-        timeout=httpx.Timeout(None, connect=CONNECT_S),
-        # Loading the certificates is slow, and no redirect is followed from http to https.
-        verify=base.scheme == "https",
-        # A proxy from the environment would see the bearer of a plain request.
-        trust_env=base.scheme == "https",
-    ) as client:
+    timeout = httpx.Timeout(None, connect=CONNECT_S)
+    async with httpx.AsyncClient(base_url=base, timeout=timeout, **options) as client:
         yield exchange
