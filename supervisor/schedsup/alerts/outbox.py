@@ -1,7 +1,7 @@
 """The outbox actor. It delivers what admission has committed, and no run ever waits for it."""
 
 import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Literal
@@ -10,19 +10,23 @@ import trio
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from schedsup.alerts.sending import TIMEOUT_S, Failure
+from schedsup.alerts.failure import Failure
+from schedsup.alerts.formats import is_needless
+from schedsup.alerts.sending import TIMEOUT_S
 from schedsup.errors import Unavailable
 from schedsup.reading import Reading
 from schedsup.tree import Tree
 from schedsup_actors.channels import Bell
 from schedsup_actors.clock import WallClock
 from schedsup_actors.engine import Engine
+from schedsup_actors.http_client import MAX_RETRY_AFTER_MS
 from schedsup_actors.log import Log
 from schedsup_actors.messages import Keep
 from schedsup_actors.policy.aftermath import OUTBOX, Notice
 from schedsup_actors.policy.budgets import DAY_MS
 from schedsup_actors.policy.runs import backoff_s
 from schedsup_actors.records import DELIVERY, Delivery, Fate, Item
+from schedsup_actors.threads import in_thread
 
 MAX_SENDERS = 16
 MAX_SENDERS_TO_ONE_URL = 2
@@ -38,7 +42,24 @@ class _Line:
     def __init__(self) -> None:
         self.notices: deque[Notice] = deque()
         self.resting = False
+        self.sending = False  # its first notice
         self.news = Bell()
+
+
+class _Receiver:
+    """What the lines to one URL share."""
+
+    def __init__(self) -> None:
+        # A URL that hangs must not take every sender.
+        self.senders = trio.CapacityLimiter(MAX_SENDERS_TO_ONE_URL)
+        self._retry_at_s = -math.inf
+
+    def retry_after(self, wait_ms: float) -> None:
+        self._retry_at_s = max(self._retry_at_s, trio.current_time() + wait_ms / 1000)
+
+    @property
+    def wait_s(self) -> float:
+        return self._retry_at_s - trio.current_time()
 
 
 class Outbox:
@@ -63,7 +84,8 @@ class Outbox:
         self._news = Bell()
         self._senders = trio.CapacityLimiter(MAX_SENDERS)
         self._threads = trio.CapacityLimiter(math.inf)  # apart from the journal's
-        self._senders_to: dict[str, trio.CapacityLimiter] = {}
+        self._receivers: defaultdict[str, _Receiver] = defaultdict(_Receiver)
+        self._dropping = 0  # notices that have left their line, and not yet the journal
 
     def post(self, items: Iterable[Item]) -> None:
         """Take in whatever of these committed items is for the outbox."""
@@ -86,7 +108,11 @@ class Outbox:
     async def flush(self) -> None:
         """Before an exit, give all that is due one attempt. The next start has the rest."""
         with trio.move_on_after(MAX_PARTING_S):
-            while self._arrivals or not all(line.resting for line in self._lines.values()):
+            while (
+                self._arrivals
+                or self._dropping
+                or not all(line.resting for line in self._lines.values())
+            ):
                 await trio.sleep(0.01)
         self._engines.clear()  # an attempt from here on might not be recorded
 
@@ -96,44 +122,86 @@ class Outbox:
             while True:
                 await self._news.wait()
                 while self._arrivals:
-                    notice = self._arrivals.popleft()
-                    key = (notice.url.text, notice.record.schedule)
-                    if key not in self._lines:
-                        self._lines[key] = _Line()
-                        nursery.start_soon(self._serve, key, name="outbox line")
-                    self._lines[key].notices.append(notice)
-                    self._lines[key].resting = False
-                    self._lines[key].news.ring()
+                    self._take_in(self._arrivals.popleft(), nursery)
                     await trio.lowlevel.checkpoint()
 
-    async def _serve(self, key: tuple[str, str]) -> None:
+    def _take_in(self, notice: Notice, nursery: trio.Nursery) -> None:
+        if is_needless(notice):
+            self._drop(notice, nursery)
+            return
+        wait_ms = notice.retry_ms - self._wall()
+        if wait_ms > MAX_RETRY_AFTER_MS:  # the clock has been set back
+            notice = replace(notice, retry_ms=0)
+        elif wait_ms > backoff_s(notice.attempts) * 1000:  # an earlier start got a Retry-After
+            self._receivers[notice.url.text].retry_after(wait_ms)
+        key = (notice.url.text, notice.record.schedule)
+        if key not in self._lines:
+            self._lines[key] = _Line()
+            nursery.start_soon(self._serve, key, name="outbox line")
         line = self._lines[key]
+        line.notices.append(notice)
+        if len(line.notices) > MAX_IN_LINE:
+            oldest = 1 if line.sending else 0
+            self._drop(line.notices[oldest], nursery)
+            del line.notices[oldest]
+        line.resting = False
+        line.news.ring()
+
+    def _drop(self, notice: Notice, nursery: trio.Nursery) -> None:
+        """In a task of its own, so that many share one commit."""
+
+        async def drop() -> None:
+            if self._is_ours(notice):
+                if is_needless(notice):
+                    await self._keep(Item(OUTBOX, notice.key, None))
+                else:
+                    await self._settle(notice, "abandoned", "superseded")
+            self._engines.pop(notice.key, None)
+            self._dropping -= 1
+
+        self._dropping += 1
+        nursery.start_soon(drop)
+
+    async def _serve(self, key: tuple[str, str]) -> None:
+        line, receiver = self._lines[key], self._receivers[key[0]]
         while line.notices:
             notice = line.notices[0]
+            own_wait_s = min((notice.retry_ms - self._wall()) / 1000, backoff_s(notice.attempts))
             if not self._is_ours(notice):
                 self._engines.pop(line.notices.popleft().key, None)
-            elif _is_stale(notice, len(line.notices) - 1):
+            elif _gives_way(notice) and len(line.notices) > 1:
                 await self._settle(line.notices.popleft(), "abandoned", "superseded")
-            elif (rest_s := (notice.retry_ms - self._wall()) / 1000) > 0:
+            elif (rest_s := max(own_wait_s, receiver.wait_s)) > 0:
                 line.resting = True
-                with trio.move_on_after(min(rest_s, backoff_s(notice.attempts))) as rest:
+                with trio.move_on_after(rest_s) as rest:
                     await line.news.wait()
                 line.resting = False
                 if rest.cancelled_caught:
-                    line.notices[0] = replace(notice, retry_ms=0)
-            elif retry := await self._attempt(notice):
-                line.notices[0] = retry
+                    line.notices[0] = replace(line.notices[0], retry_ms=0)
             else:
-                line.notices.popleft()
+                line.sending = True
+                if retry := await self._attempt(notice, receiver):
+                    line.notices[0] = retry
+                else:
+                    line.notices.popleft()
+                line.sending = False
         del self._lines[key]
 
-    async def _attempt(self, notice: Notice) -> Notice | None:
+    async def _attempt(self, notice: Notice, receiver: _Receiver) -> Notice | None:
         """Returns it if it is to be tried again."""
-        failure = await self._send_in_turn(notice)
+        failure: Failure | None = Failure("timeout")
+        async with receiver.senders, self._senders:
+            if receiver.wait_s > 0:  # another line got a Retry-After meanwhile
+                return notice
+            with trio.move_on_after(MAX_ATTEMPT_S):
+                failure = await in_thread(
+                    self._send, notice, abandon_on_cancel=True, limiter=self._threads
+                )
+            if asked_ms := (failure and failure.retry_after_ms) or 0:
+                receiver.retry_after(asked_ms)
         now_ms, attempts = int(self._wall()), notice.attempts + 1
-        notice = replace(
-            notice, attempts=attempts, retry_ms=now_ms + int(backoff_s(attempts) * 1e3)
-        )
+        wait_ms = max(int(backoff_s(attempts) * 1000), asked_ms)
+        notice = replace(notice, attempts=attempts, retry_ms=now_ms + wait_ms)
         if failure is None:
             await self._settle(notice, "delivered", None)
         elif failure.is_final or now_ms > notice.made_ms + GIVE_UP_MS:
@@ -143,16 +211,9 @@ class Outbox:
             return notice
         return None
 
-    async def _send_in_turn(self, notice: Notice) -> Failure | None:
-        """A URL that hangs must not take every sender."""
-        url = notice.url.text
-        turn = self._senders_to.setdefault(url, trio.CapacityLimiter(MAX_SENDERS_TO_ONE_URL))
-        async with turn, self._senders:
-            with trio.move_on_after(MAX_ATTEMPT_S):
-                return await trio.to_thread.run_sync(
-                    self._send, notice, abandon_on_cancel=True, limiter=self._threads
-                )
-        return Failure("timeout")
+    async def _keep(self, *items: Item) -> None:
+        with suppress(Unavailable):  # then the next start sends it again
+            await self._tree.ask(Keep(items))
 
     async def _settle(self, notice: Notice, fate: Fate, error: str | None) -> None:
         record = notice.record
@@ -163,8 +224,7 @@ class Outbox:
         if not notice.is_ping or error is not None or notice.attempts > 1:  # pings are many
             key = f"{record.id} {notice.key}"
             items.append(Item(DELIVERY, key, msgpack.encode(delivery), expires_ms))
-        with suppress(Unavailable):  # then the next start sends it again
-            await self._tree.ask(Keep(tuple(items)))
+        await self._keep(*items)
         if fate != "retrying":
             self._engines.pop(notice.key, None)
         say = {"delivered": self._log.info, "retrying": self._log.warning}.get(
@@ -179,6 +239,6 @@ class Outbox:
         say(f"notify.{fate}", schedule=record.schedule, id=str(record.id), **fields)
 
 
-def _is_stale(notice: Notice, behind: int) -> bool:
+def _gives_way(notice: Notice) -> bool:
     """A ping says how things stand, so one that has failed gives way to a newer one."""
-    return behind >= MAX_IN_LINE or (notice.is_ping and notice.attempts > 0 and behind > 0)
+    return notice.is_ping and notice.attempts > 0

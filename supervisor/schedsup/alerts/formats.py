@@ -1,0 +1,205 @@
+"""What each kind of receiver is sent. Pure.
+
+A run's output is anybody's text, so in a chat it mentions nobody and cannot leave its code block.
+"""
+
+import json
+import re
+from bisect import bisect_left
+from collections.abc import Callable
+from typing import NamedTuple
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+import msgspec
+
+from schedsup.words import outcome_in_words
+from schedsup_actors.policy.aftermath import Notice
+from schedsup_actors.records import view
+
+Json = dict[str, object]
+
+_HEADLINES = {
+    "success": "succeeded",
+    "failure": "failed",
+    "indeterminate": "was cut off",
+    "missed": "did not run",
+    "recovery": "works again",
+    "paused": "is paused after repeated failures, until `schedsup schedule enable`",
+}
+_PING_PATHS = {"start": "/start", "success": "", "fail": "/fail"}
+_UPTIME_KUMA_PATH = re.compile(r".*/api/push/[^/]+/?")
+
+_ZERO_WIDTH_SPACE = "\u200b"
+# The first character of @everyone, <users/all>, <at>, (met)all(met), [CQ:at] and their like.
+# Apprise makes <!channel> even of `!channel>`.
+_MENTION_START = re.compile(r"[@<](?=\S)|!(?=\w)|\((?=met\))|\[(?=CQ:)")
+
+
+class Message(NamedTuple):
+    text: str
+    output: str | None  # None unless it was asked for
+    fields: Json
+
+
+class Request(NamedTuple):
+    method: str
+    url: str
+    body: Json | None = None
+    refusal: re.Pattern[bytes] | None = None  # finds the real status in the body of a 200
+
+
+def message_of(notice: Notice, host: str, output: str | None) -> Message:
+    record = view(notice.record)
+    if notice.event == "clock":
+        news = (
+            f"will not run until after {record.scheduled_for}, as the clock has already shown"
+            f" that time. If the clock was wrong, run `schedsup schedule reset {record.schedule}`."
+        )
+    else:
+        news = (
+            f"{_HEADLINES[notice.event]}. Due {record.scheduled_for}, {outcome_in_words(record)}."
+        )
+    # Chats that take Slack's format at any address, such as Mattermost, show `text`.
+    text = without_mentions(f"{record.schedule} on {host} {news}")
+    fields = {"event": notice.event, "host": host, **msgspec.to_builtins(record)}
+    return Message(text, output, fields)
+
+
+def without_mentions(text: str) -> str:
+    """It looks the same, but no chat finds a mention in it."""
+    return _MENTION_START.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", text)
+
+
+def shorten(message: Message, fits: Callable[[Message], bool]) -> Message:
+    """Keep as much of the output's end as fits; failing that, of the text's start."""
+    if fits(message):
+        return message
+    text, output = message.text, message.output or ""
+
+    def cut(characters: int) -> Message:
+        if characters < len(output):
+            return message._replace(output="…" + output[characters:])
+        return message._replace(text=text[: len(output) + len(text) - characters], output=None)
+
+    cuts = range(len(output) + len(text) - 1)  # an empty message would be refused
+    return cut(bisect_left(cuts, True, key=lambda characters: fits(cut(characters))))
+
+
+def is_needless(notice: Notice) -> bool:
+    """Uptime Kuma knows only up and down, and a start is neither."""
+    return notice.event == "start" and _is_uptime_kuma(notice.url.text)
+
+
+def _is_uptime_kuma(url: str) -> bool:
+    return bool(_UPTIME_KUMA_PATH.fullmatch(urlsplit(url).path))
+
+
+def ping_request(notice: Notice) -> Request:
+    url = urlsplit(notice.url.text)
+    if not _is_uptime_kuma(notice.url.text):
+        path = url.path.rstrip("/") + _PING_PATHS[notice.event]
+        return Request("POST", url._replace(path=path).geturl())
+    query = dict(parse_qsl(url.query, keep_blank_values=True)) | {"status": "up"}
+    if notice.event == "fail":
+        query |= {"status": "down", "msg": outcome_in_words(view(notice.record))}
+    return Request("GET", url._replace(query=urlencode(query)).geturl())
+
+
+def _plain(message: Message) -> Json:
+    output = {} if message.output is None else {"output": message.output}
+    return {**message.fields, "text": message.text, **output}
+
+
+def _with_code_block(message: Message) -> str:
+    if not (output := (message.output or "").rstrip()):
+        return message.text
+    output = re.sub("`(?=`)", f"`{_ZERO_WIDTH_SPACE}", output)
+    return f"{message.text}\n```\n{output}\n```"
+
+
+def _discord(message: Message) -> Json:
+    return {"content": _with_code_block(message), "allowed_mentions": {"parse": []}}
+
+
+def _slack(message: Message) -> Json:
+    text = _with_code_block(message)
+    return {"text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")}
+
+
+def _google_chat(message: Message) -> Json:
+    return {"text": _with_code_block(_without_mentions_in_output(message))}
+
+
+def _teams(message: Message) -> Json:
+    body: list[Json] = [{"type": "TextBlock", "text": message.text, "wrap": True}]
+    if output := _without_mentions_in_output(message).output:
+        run = {"type": "TextRun", "text": output, "fontType": "Monospace"}  # not Markdown
+        body.append({"type": "RichTextBlock", "inlines": [run]})
+    card = {
+        "$schema": "http://adaptivecards.io/schemas/adaptive-card.json",
+        "type": "AdaptiveCard",
+        "version": "1.4",
+        "body": body,
+        "msteams": {"width": "Full"},
+    }
+    attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "content": card}
+    return {"type": "message", "attachments": [attachment]}
+
+
+def _workflow(message: Message) -> Json:
+    """Any flow of Power Automate or Logic Apps has such a URL, and may read the plain fields."""
+    return _plain(_without_mentions_in_output(message)) | _teams(message)
+
+
+def _without_mentions_in_output(message: Message) -> Message:
+    return message._replace(output=message.output and without_mentions(message.output))
+
+
+def _text_within(key: str, limit: int) -> Callable[[Json], bool]:
+    """In UTF-16 units, the stricter way to count characters."""
+    return lambda body: len(str(body[key]).encode("utf-16-le")) // 2 <= limit
+
+
+def _fits_teams(body: Json) -> bool:
+    """Teams takes 28 KB, and counts two bytes for a character."""
+    return len(json.dumps(body)) <= 13_000
+
+
+class _Chat(NamedTuple):
+    address: str  # a pattern for the start of host and path
+    render: Callable[[Message], Json]
+    fits: Callable[[Json], bool]
+    refusal: re.Pattern[bytes] | None = None
+
+
+_CHATS = (
+    _Chat(
+        r"(\w+\.)?discord(app)?\.com/api/(v\d+/)?webhooks/", _discord, _text_within("content", 2000)
+    ),
+    _Chat(r"hooks\.slack(-gov)?\.com/services/", _slack, _text_within("text", 4000)),
+    _Chat(r"chat\.googleapis\.com/", _google_chat, _text_within("text", 4000)),
+    _Chat(
+        r"([^/]+\.webhook|outlook)\.office(365)?\.(com|us)/webhook",
+        _teams,
+        _fits_teams,
+        re.compile(rb"Microsoft Teams endpoint returned HTTP error ([0-9]{3})"),
+    ),
+    _Chat(
+        r"[^/]+\.(logic\.azure|powerplatform|appsplatform)\.[^/]+/(.+/)?workflows/",
+        _workflow,
+        _fits_teams,
+    ),
+)
+
+
+def webhook_request(url: str, message: Message) -> Request:
+    parts = urlsplit(url)
+    for chat in _CHATS:
+        if re.match(chat.address, f"{parts.hostname}{parts.path}"):
+            break
+    else:
+        return Request("POST", url, _plain(message))
+    if chat.render is _discord:  # its endpoint for Slack's format cannot turn mentions off
+        url = parts._replace(path=parts.path.removesuffix("/slack")).geturl()
+    body = chat.render(shorten(message, lambda shorter: chat.fits(chat.render(shorter))))
+    return Request("POST", url, body, chat.refusal)
