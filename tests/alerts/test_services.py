@@ -104,7 +104,6 @@ def test_each_chat_gets_its_format_with_the_end_of_the_output_as_text(live, serv
         ("https://canary.discordapp.com:443/api/v10/webhooks/1/t?thread_id=2", "content"),
         ("https://outlook.office.com/webhook/a/IncomingWebhook/b/c", "attachments"),
         ("https://a.api.high.powerplatform.microsoft.us:443/x/workflows/a/triggers", "attachments"),
-        ("https://hooks.slack.com/triggers/T/1/token", "event"),
         ("https://discord.com.example.test/api/webhooks/1/t", "event"),
         ("https://example.test/discord.com/api/webhooks/1/t", "event"),
     ],
@@ -118,6 +117,12 @@ def test_a_service_is_known_by_its_address(url, key):
 def test_discords_endpoint_for_slacks_format_gets_no_mentions_either():
     request = webhook_request(CHATS["discord"] + "/slack", Message("text", MENTIONS, {}))
     assert (request.url, request.body["allowed_mentions"]) == (CHATS["discord"], {"parse": []})
+
+
+def test_a_slack_workflow_gets_the_fields_without_mentions():
+    body = webhook_request("https://hooks.slack.com/triggers/T/1/t", Message("", MENTIONS, {})).body
+    assert body["output"].replace("\u200b", "") == MENTIONS
+    assert not MENTION.search(body["output"])
 
 
 def test_a_clock_alert_names_the_time_and_the_way_out():

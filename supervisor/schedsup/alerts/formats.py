@@ -110,6 +110,10 @@ def _plain(message: Message) -> Json:
     return {**message.fields, "text": message.text, **output}
 
 
+def _plain_without_mentions(message: Message) -> Json:
+    return _plain(_without_mentions_in_output(message))
+
+
 def _with_code_block(message: Message) -> str:
     if not (output := (message.output or "").rstrip()):
         return message.text
@@ -148,7 +152,7 @@ def _teams(message: Message) -> Json:
 
 def _workflow(message: Message) -> Json:
     """Any flow of Power Automate or Logic Apps has such a URL, and may read the plain fields."""
-    return _plain(_without_mentions_in_output(message)) | _teams(message)
+    return _plain_without_mentions(message) | _teams(message)
 
 
 def _without_mentions_in_output(message: Message) -> Message:
@@ -177,6 +181,8 @@ _CHATS = (
         r"(\w+\.)?discord(app)?\.com/api/(v\d+/)?webhooks/", _discord, _text_within("content", 2000)
     ),
     _Chat(r"hooks\.slack(-gov)?\.com/services/", _slack, _text_within("text", 4000)),
+    # Slack's workflows, whose author picks among the fields
+    _Chat(r"hooks\.slack(-gov)?\.com/", _plain_without_mentions, lambda _: True),
     _Chat(r"chat\.googleapis\.com/", _google_chat, _text_within("text", 4000)),
     _Chat(
         r"([^/]+\.webhook|outlook)\.office(365)?\.(com|us)/webhook",
