@@ -49,9 +49,17 @@ def test_check_points_out_what_differs_from_cron(live):
     live.write("crontab", re.sub("cmd|last", "true", text))
     plain, *others = (each["notes"] for each in live.json("check", "-c", "crontab")["schedules"])
     assert re.search("is skipped.*home folder.*environment", " ".join(plain))
+    alike = re.compile("its command would fail|home folder")
     for notes, cause in zip(others, expected.values(), strict=True):
-        own = [note for note in notes if note not in plain and "would fail." not in note]
+        own = [note for note in notes if note not in plain and not alike.search(note)]
         assert [cause in note for note in own] == [True]
+
+
+def test_words_that_the_locale_cannot_spell_are_no_users(live):
+    live.write("crontab", "@daily caf\xe9 true\n")
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    for flags in ((), ("--system-crontab",)):
+        assert "is valid" in live.cli("check", "-c", "crontab", *flags, env=ascii_only).stdout
 
 
 def test_the_variable_stands_for_the_flag(live):

@@ -22,6 +22,11 @@ def check(config: Path | None, state_dir: Path | None, as_json: bool) -> None:
 
     try:
         loaded = Project.locate(config, state_dir).require_config().load()
+        if loaded.imports:
+            from schedsup.contract.imports import step_problems
+
+            if problems := step_problems(loaded.imports):
+                raise ConfigError(problems)
     except ConfigError as error:
         if not as_json:
             raise

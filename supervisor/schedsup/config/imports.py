@@ -63,7 +63,7 @@ class Importer:
         if schedule_id in self._book.resources:
             raise invalid("scheduleId", "is also that of an earlier import: give each its own")
         edit = Edit("create", schedule_id, definition)
-        self._book.apply(schedule_id, self._book.propose(edit, 0, self._sessions))
+        self._book.apply(schedule_id, self._book.propose(edit, 0, self._sessions, is_trial=True))
         self.definitions.append(definition)
 
     def _fault(self, label: str, field: str, error: RequestError) -> None:

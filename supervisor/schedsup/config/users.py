@@ -12,6 +12,8 @@ def obstacle(user: str) -> SpawnError | None:
         account_of(user)
     except SpawnError as error:
         return error
+    except UnicodeError:  # a name that the locale cannot spell
+        return SpawnError(UNKNOWN_USER, f"there is no user {user} here")
     return None
 
 
@@ -23,5 +25,5 @@ def exists(user: str) -> bool:
 def is_own(user: str) -> bool:
     try:
         return account_of(user) is None
-    except SpawnError:
+    except (SpawnError, UnicodeError):
         return False
