@@ -12,6 +12,7 @@ T = TypeVar("T")
 
 TICKET_VARIABLE = "SCHEDSUP_TICKET"
 OWNER_VARIABLE = "SCHEDSUP_WORKER_OF"
+DETACHES_VARIABLE = "SCHEDSUP_DETACHES"  # what its run leaves behind is no part of that run
 ABORTED = "aborted"  # an error code that admission replaces with the reason for the abort
 OVER_BUDGET = "budget"  # the error code of a run that was stopped at its `budget_usd`
 CONVERSATION_LOST = "conversation_lost"  # nothing has run, and admission starts a new one
@@ -31,6 +32,8 @@ class Setup(Message, frozen=True):
     place: Place | None = None  # a Python worker serves one environment
     preload: tuple[Python, ...] = ()
     private: bool = False  # a Python worker for runs with a prompt: none of its output is logged
+    # A socket that holds a byte for each launch. One whose byte is gone has been withdrawn.
+    tokens: int | None = None
 
 
 class Launch(Message, frozen=True):
@@ -54,8 +57,12 @@ class Abort(Message, frozen=True):
     id: int
 
 
+class Ping(Message, frozen=True):
+    """It is answered by Ready, once all orders before it have been read."""
+
+
 class Ready(Message, frozen=True):
-    """A worker's first report."""
+    """A worker's answer to Setup, and to Ping."""
 
 
 class Started(Message, frozen=True):
@@ -98,7 +105,7 @@ class Finished(Message, frozen=True):
     conversation: str | None = None  # the one that an agent used
     cost_usd: float | None = None
     denials: int | None = None
-    traceback: bool = False  # a command's stderr ends in an uncaught Python or Node traceback
+    traceback: bool = False  # a command's stderr has an uncaught Python or Node traceback
     retry_after_ms: int | None = None  # the least wait before another attempt
 
 
@@ -108,7 +115,7 @@ class Returned(Message, frozen=True):
     id: int
 
 
-Order = Setup | Launch | Abort
+Order = Setup | Launch | Abort | Ping
 Report = Ready | Started | Output | Printed | Spent | Finished | Returned
 
 _HEADER_BYTES = 4

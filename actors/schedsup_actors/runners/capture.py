@@ -138,6 +138,10 @@ class Capture:
         lines = self._streams[stream].feed(data)
         return [Output(self._id, stream, lines)] if lines else []
 
+    def keep(self, stream: Stream, data: bytes) -> None:
+        """To the file alone."""
+        self._merger.feed(stream, data)
+
     def flush_overdue(self) -> float | None:
         """Keep what has waited too long for the end of a line. Returns when to call again."""
         if (wait_s := self._merger.due_s - time.monotonic()) <= 0:

@@ -1,6 +1,7 @@
 """One run of a command: its process and its pipes."""
 
 import errno
+import math
 import os
 import selectors
 import subprocess
@@ -11,10 +12,21 @@ from schedsup_actors.jobs import Command
 from schedsup_actors.runners import command
 from schedsup_actors.runners.capture import READ_BYTES, Capture, Throttle
 from schedsup_actors.runners.link import ms_since, now_ms
+from schedsup_actors.runners.read_order import ReadOrder
 from schedsup_actors.runners.run import run_variables, scope_json, token_variables
 from schedsup_actors.runners.system import system
+from schedsup_actors.runners.tracebacks import TracebackFinder
 from schedsup_actors.runners.users import Account, account_of, refusal
-from schedsup_actors.wire import ABORTED, Finished, Launch, Report, Setup, Started, Stream
+from schedsup_actors.wire import (
+    ABORTED,
+    DETACHES_VARIABLE,
+    Finished,
+    Launch,
+    Report,
+    Setup,
+    Started,
+    Stream,
+)
 
 # More than any pipe holds: past it, something that outlived the run is still writing.
 _MAX_DRAINED_BYTES = 1024 * 1024
@@ -27,11 +39,25 @@ class Bench:
         self.setup = setup
         self.selector = system.Selector()
         self.reports: list[Report] = []
-        self.throttle = Throttle()
-        self.paused: dict[int, object] = {}  # pipes left unread for now, with their callbacks
+        self.untended: set[Child] = set()  # those that have printed since `tend`, or wait for it
+        self.throttled: set[Child] = set()
         self.environment = dict(os.environ)  # before any run's variables are laid over it
         self.spawner = system.Spawner()
         self.devnull = os.open(os.devnull, os.O_RDONLY)
+
+    def discard(self, pipe: int) -> None:
+        """Take over a pipe, and keep it open to write to for as long as anything does."""
+        try:
+            system.start_discarding(pipe, self.environment)
+        except OSError:  # at the limit on processes, this one is the next best reader
+            self.selector.register(pipe, selectors.EVENT_READ, partial(self._discard_some, pipe))
+        else:
+            os.close(pipe)
+
+    def _discard_some(self, pipe: int) -> None:
+        if not system.read(pipe, READ_BYTES):
+            self.selector.unregister(pipe)
+            os.close(pipe)
 
 
 class Child:
@@ -40,40 +66,62 @@ class Child:
         self.process: subprocess.Popen[bytes] | None = None
         self.aborted = False
         self.condemned = False  # the reaper has it, or has had it
+        self.detaches = False
+        self._tracebacks: TracebackFinder | None = None
         if isinstance(launch.job.runner, Command):  # an agent's is made as it starts
             self._command = launch.job.runner
+            self.detaches = self._command.detaches
+            self._tracebacks = TracebackFinder()
         self._bench = bench
-        self._throttle = bench.throttle
+        self._throttle = Throttle(bench.throttled)
+        self._order = ReadOrder(bench.selector)
         self._account: Account | None = None
         self._capture: Capture | None = None
         self._pipes: dict[int, Stream | None] = {}  # None is the one to its stdin
+        self._theirs: list[int] = []  # the other ends, until it has started
         self._prompt = memoryview(launch.job.prompt.text.encode() if launch.job.prompt else b"")
+        self._at_ms = now_ms()
         self._started_s = time.monotonic()
-        self._failure: str | None = None
+        self._failure: command.SpawnError | None = None
+
+    @property
+    def stdout(self) -> int:
+        return self._stdio[1]
+
+    def open_pipes(self) -> bool:
+        try:
+            stdin = self._pipe(None) if self._prompt else self._bench.devnull
+            self._stdio = (stdin, self._pipe("stdout"), self._pipe("stderr"))
+        except OSError as error:
+            self._failure = command.SpawnError("spawn_failed", f"cannot start: {error}")
+        return self._failure is None
 
     def start(self) -> None:
-        launch, bench = self.launch, self._bench
-        theirs: list[int] = []
-        failure = None
-        at_ms = now_ms()
+        """It may block while another thread runs the loop, so it changes nothing that is shared."""
         try:
-            stdin = self._pipe(None, theirs) if self._prompt else bench.devnull
-            stdio = (stdin, self._pipe("stdout", theirs), self._pipe("stderr", theirs))
-            if (user := launch.job.place.user) is not None and (account := account_of(user)):
+            if (user := self.launch.job.place.user) is not None and (account := account_of(user)):
                 self._account = account
-                account.give(theirs)
-            self.process = self._spawn(stdio)
+                account.give(self._theirs)
+            self.process = self._spawn(self._stdio)
         except command.SpawnError as error:
-            failure = error
+            self._failure = error
         except Exception as error:  # whatever it is, the launcher's other runs must go on
-            failure = command.SpawnError("spawn_failed", f"cannot start: {error}")
-        for descriptor in theirs:
-            os.close(descriptor)
+            self._failure = command.SpawnError("spawn_failed", f"cannot start: {error}")
+
+    def announce(self) -> None:
         pid = self.process.pid if self.process else None
-        bench.reports.append(Started(launch.id, at_ms, pid, at_ms))
-        if failure is not None:
-            self._failure = failure.code
-            self._keep("stderr", f"schedsup: {failure}\n".encode(errors="replace"))
+        self._bench.reports.append(Started(self.launch.id, self._at_ms, pid, self._at_ms))
+
+    def on_started(self) -> None:
+        for descriptor in self._theirs:
+            os.close(descriptor)
+        for pipe, stream in self._pipes.items():
+            if stream is None:
+                feed = partial(self._feed, pipe)
+                self._bench.selector.register(pipe, selectors.EVENT_WRITE, feed)
+        self.announce()
+        if self._failure is not None:
+            self._keep("stderr", f"schedsup: {self._failure}\n".encode(errors="replace"))
 
     def _spawn(self, stdio: tuple[int, int, int]) -> subprocess.Popen[bytes]:
         place, variables = self.launch.job.place, self._variables()
@@ -86,16 +134,17 @@ class Child:
                 raise refusal(self._account.name, error.strerror) from None
             raise command.explain(error, self._command, place) from None
 
-    def _pipe(self, stream: Stream | None, theirs: list[int]) -> int:
+    def _pipe(self, stream: Stream | None) -> int:
         reading, writing = system.output_pipe() if stream else system.input_pipe()
         ours, other = (reading, writing) if stream else (writing, reading)
-        theirs.append(other)
+        self._theirs.append(other)
         self._pipes[ours] = stream
         if stream:
-            self._bench.selector.register(ours, selectors.EVENT_READ, partial(self._on_data, ours))
-        else:
-            self._bench.selector.register(ours, selectors.EVENT_WRITE, partial(self._feed, ours))
+            self._listen(ours)
         return other
+
+    def _listen(self, pipe: int) -> None:
+        self._bench.selector.register(pipe, selectors.EVENT_READ, partial(self._on_data, pipe))
 
     def _feed(self, pipe: int) -> None:
         try:
@@ -111,9 +160,32 @@ class Child:
         self._close(pipe)
 
     def _on_data(self, pipe: int) -> None:
-        bench = self._bench
-        if self._read(pipe) and bench.throttle.pause_s:
-            bench.paused[pipe] = bench.selector.unregister(pipe).data
+        self._order.note(pipe)
+        if self._read(pipe):
+            self._bench.untended.add(self)
+
+    def _outputs(self) -> list[int]:
+        """The pipe that was read last comes first."""
+        pipes = [pipe for pipe, stream in self._pipes.items() if stream]
+        return pipes[::-1] if pipes and pipes[-1] == self._order.last else pipes
+
+    def tend(self) -> float:
+        """Stop or resume reading, as the throttle says. Returns how soon to call again."""
+        bench, pause_s = self._bench, self._throttle.pause_s
+        if pause_s:
+            if self not in bench.throttled:
+                bench.throttled.add(self)
+                for pipe in self._outputs():
+                    bench.selector.unregister(pipe)
+            return pause_s
+        if self in bench.throttled:
+            bench.throttled.remove(self)
+            for pipe in self._outputs():
+                self._listen(pipe)
+            return 0
+        if (wait_s := self._capture.flush_overdue() if self._capture else None) is None:
+            bench.untended.remove(self)
+        return wait_s or math.inf
 
     def _read(self, pipe: int) -> int:
         try:
@@ -130,13 +202,19 @@ class Child:
         self._capture = self._capture or Capture(self.launch, self._bench.setup)
         output = self._capture.feed(stream, data)
         self._bench.reports += output
-        self._bench.throttle.charge(len(data), output)
+        self._throttle.charge(len(data), output)
+        if stream == "stderr" and self._tracebacks is not None:
+            self._tracebacks.feed(data)
 
     def _close(self, pipe: int) -> None:
-        if self._bench.paused.pop(pipe, None) is None:
-            self._bench.selector.unregister(pipe)
-        del self._pipes[pipe]
+        self._forget(pipe)
         os.close(pipe)
+
+    def _forget(self, pipe: int) -> None:
+        if self._pipes.pop(pipe) is None or self not in self._bench.throttled:
+            self._bench.selector.unregister(pipe)
+        if self._order.last == pipe:
+            self._order.last = None
 
     def group_is_empty(self) -> bool:
         assert self.process is not None
@@ -147,6 +225,8 @@ class Child:
 
     def finish(self) -> None:
         self._drain()
+        self._bench.untended.discard(self)
+        self._bench.throttled.discard(self)
         kept = lost = 0
         if self._capture is not None:
             self._bench.reports += self._capture.close()
@@ -154,18 +234,24 @@ class Child:
         self._bench.reports.append(self._report(kept, lost))
 
     def _drain(self) -> None:
-        for pipe, stream in list(self._pipes.items()):
+        for pipe in self._outputs():
             drained = 0
-            while stream and drained < _MAX_DRAINED_BYTES and (size := self._read(pipe)):
+            while drained < _MAX_DRAINED_BYTES and (size := self._read(pipe)):
                 drained += size
-            if pipe in self._pipes:
+        for pipe, stream in list(self._pipes.items()):
+            if stream and self.detaches:
+                self._forget(pipe)
+                self._bench.discard(pipe)
+            else:
                 self._close(pipe)
 
     def _report(self, kept_bytes: int, lost_bytes: int) -> Finished:
         exit_code = self.process.returncode if self.process else None
-        error = self._failure or (
-            ABORTED if self.aborted else command.error_code(self._command, exit_code or 0)
-        )
+        error: str | None
+        if self._failure is not None:
+            error = self._failure.code
+        else:
+            error = ABORTED if self.aborted else command.error_code(self._command, exit_code or 0)
         return Finished(
             self.launch.id,
             "failed" if error else "completed",
@@ -174,6 +260,7 @@ class Child:
             ms_since(self._started_s),
             kept_bytes,
             lost_bytes,
+            traceback=exit_code == 1 and self._tracebacks is not None and self._tracebacks.found,
         )
 
     def _variables(self) -> dict[str, str | None]:
@@ -184,6 +271,8 @@ class Child:
             variables = self._account.variables | variables
         variables["SCHEDSUP_MODE"] = job.mode
         variables["SCHEDSUP_SCOPE"] = "{}" if job.scope is None else scope_json(job.scope)
+        if self.detaches:
+            variables[DETACHES_VARIABLE] = "1"
         if job.model is not None:
             variables["SCHEDSUP_MODEL"] = job.model
         if job.thinking is not None:

@@ -33,6 +33,10 @@ _OF_EACH_RUN = frozenset(
     f"SCHEDSUP_{name}" for name in ("SCHEDULE", "SESSION", "TICKET", "SCHEDULED_FOR")
 )
 
+if sys.version_info < (3, 11, 6):
+    # There vfork holds the interpreter lock, so an exec that blocks would stop every thread.
+    subprocess._USE_VFORK = False  # type: ignore[misc]
+
 Selector = selectors.DefaultSelector
 socket_pair = socket.socketpair
 read = os.read
@@ -81,6 +85,11 @@ class Overlay:
         self._base = dict(os.environ)
         self._laid: Mapping[str, str | None] = {}
 
+    def merged(self, variables: Mapping[str, str | None]) -> dict[str, str]:
+        """The environment that `lay` would give."""
+        merged = {**self._base, **variables}
+        return {name: value for name, value in merged.items() if value is not None}
+
     def lay(self, variables: Mapping[str, str | None]) -> None:
         """None unsets one."""
         for name in self._laid.keys() - variables.keys():
@@ -105,6 +114,7 @@ class Spawner:
 
     def __init__(self) -> None:
         self._overlay = Overlay()
+        self._overlay_in_use = threading.Lock()
 
     def start(
         self,
@@ -114,28 +124,47 @@ class Spawner:
         stdio: tuple[int, int, int],
         account: "Account | None",
     ) -> subprocess.Popen[bytes]:
-        self._overlay.lay(variables)
         popen = _popen if account is None else partial(_popen_as, account)
-        words = command.command
-        if isinstance(words, str):
-            if command.shell == "/bin/sh" and _PLAIN.fullmatch(words):
-                try:
-                    return popen(tuple(words.split()), cwd, stdio)
-                except OSError:
-                    pass  # a script with no #! line, say: the shell knows what to do
-            words = (command.shell, "-c", words)
-        return popen(words, cwd, stdio)
+        # A start that is blocked shares this process's memory, and has yet to read its variables.
+        if not self._overlay_in_use.acquire(blocking=False):
+            environment = self._overlay.merged(variables)
+            return _start(command, lambda argv: popen(argv, cwd, stdio, environment))
+        try:
+            self._overlay.lay(variables)
+            return _start(command, lambda argv: popen(argv, cwd, stdio, None))
+        finally:
+            self._overlay_in_use.release()
 
 
-def _popen(argv: tuple[str, ...], cwd: str, stdio: tuple[int, int, int]) -> subprocess.Popen[bytes]:
+def _start(
+    command: Command, popen: Callable[[tuple[str, ...]], subprocess.Popen[bytes]]
+) -> subprocess.Popen[bytes]:
+    words = command.command
+    if isinstance(words, str):
+        if command.shell == "/bin/sh" and _PLAIN.fullmatch(words):
+            try:
+                return popen(tuple(words.split()))
+            except OSError:
+                pass  # a script with no #! line, say: the shell knows what to do
+        words = (command.shell, "-c", words)
+    return popen(words)
+
+
+def _popen(
+    argv: tuple[str, ...], cwd: str, stdio: tuple[int, int, int], env: dict[str, str] | None
+) -> subprocess.Popen[bytes]:
     stdin, stdout, stderr = stdio
     return subprocess.Popen(
-        argv, stdin=stdin, stdout=stdout, stderr=stderr, cwd=cwd, process_group=0
+        argv, stdin=stdin, stdout=stdout, stderr=stderr, cwd=cwd, env=env, process_group=0
     )
 
 
 def _popen_as(
-    account: "Account", argv: tuple[str, ...], cwd: str, stdio: tuple[int, int, int]
+    account: "Account",
+    argv: tuple[str, ...],
+    cwd: str,
+    stdio: tuple[int, int, int],
+    env: dict[str, str] | None,
 ) -> subprocess.Popen[bytes]:
     stdin, stdout, stderr = stdio
     try:
@@ -144,6 +173,7 @@ def _popen_as(
             stdin=stdin,
             stdout=stdout,
             stderr=stderr,
+            env=env,
             process_group=0,
             # `cwd` is entered before the switch, as root. This runs after it, and takes no lock.
             preexec_fn=partial(os.chdir, cwd),
@@ -152,6 +182,21 @@ def _popen_as(
     except subprocess.SubprocessError:  # which does not say why
         reason = errno.EACCES if os.path.isdir(cwd) else errno.ENOENT  # noqa: PTH112
         raise OSError(reason, os.strerror(reason), cwd) from None
+
+
+def start_discarding(pipe: int, environment: Mapping[str, str]) -> None:
+    """Start a process that reads the pipe to its end, and that outlives this one."""
+    os.set_blocking(pipe, True)
+    reader = subprocess.Popen(
+        ["cat"],
+        stdin=pipe,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        env={"PATH": os.defpath + os.pathsep + environment.get("PATH", "")},
+        start_new_session=True,
+    )
+    reader.returncode = 0  # `exits` reaps it
 
 
 def exits(leaders: Mapping[int, "Child"]) -> Iterator[tuple[int, int]]:

@@ -124,6 +124,16 @@ def _locate(program: str, cwd: str, path: str | None) -> str:
     return shutil.which(program, path=path) or program
 
 
+def start_discarding(pipe: int, environment: Mapping[str, str]) -> None:
+    subprocess.Popen(
+        [sys.executable, "-I", "-S", "-c", "import sys\nwhile sys.stdin.buffer.read1(): pass"],
+        stdin=pipe,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        creationflags=_FLAGS,
+    )
+
+
 def group_is_empty(leader: int) -> bool | None:
     return None
 

@@ -172,14 +172,11 @@ def _descriptor_limit() -> int:
 def _reap(runs: Sequence[Record], grace_s: float) -> None:
     from schedsup_actors.processes import Victim, end_all, started_at
 
-    def victims() -> list[Victim]:
-        return [
-            Victim(
-                run.ticket, run.pid if run.pid and started_at(run.pid, run.pid_ms or 0) else None
-            )
-            for run in runs
-        ]
+    def victim(run: Record) -> Victim:
+        if run.pid and started_at(run.pid, run.pid_ms or 0):
+            return Victim(run.ticket, run.pid)
+        return Victim(run.ticket, former_group=run.pid)
 
     workers = [Victim(workers_of=owner) for owner in {run.owner for run in runs}]
-    end_all([*workers, *victims()], grace_s)
-    end_all(victims(), 0)  # whatever a dying worker still started
+    end_all([*workers, *map(victim, runs)], grace_s)
+    end_all(map(victim, runs), 0)  # whatever a dying worker still started

@@ -17,6 +17,7 @@ from schedsup_actors.log import Log
 from schedsup_actors.messages import Reports
 from schedsup_actors.runners.system import system
 from schedsup_actors.supervision import RestartIntensity
+from schedsup_actors.threads import RETRY_S
 from schedsup_actors.wire import (
     OWNER_VARIABLE,
     Finished,
@@ -35,7 +36,7 @@ _WITHHELD = frozenset(
     f"SCHEDSUP_{name}"
     for name in (
         *("TOKEN", "DASHBOARD_TOKEN", "DATABASE_URL", "RUN_TOKEN"),
-        *("TICKET", "MODE", "MODEL", "THINKING", "SCOPE"),
+        *("TICKET", "MODE", "MODEL", "THINKING", "SCOPE", "DETACHES"),
     )
 )
 EXIT_MARGIN_S = 1.0
@@ -116,7 +117,7 @@ class Crew:
     def report_soon(self, reports: list[Report]) -> None:
         self.nursery.start_soon(self.report, reports)
 
-    async def end(self, ticket: str | None, group: int | None) -> None:
+    async def end(self, ticket: str | None, group: int | None, forks_of: int | None = None) -> None:
         """Returns once none of a run's processes is left."""
         from schedsup_actors.processes import Reaper, Victim
 
@@ -127,7 +128,9 @@ class Crew:
                 token.run_sync_soon(gone.set)
 
         self._reaper = self._reaper or Reaper(self.setup.kill_after_ms / 1000)
-        self._reaper.end(Victim(ticket, group), when_gone)
+        self._reaper.end(Victim(ticket, group, forks_of=forks_of), when_gone)
+        while not gone.is_set() and self._reaper.work_without_thread():
+            await trio.sleep(RETRY_S)
         await gone.wait()
 
     def note_death(self, process: "WorkerProcess", *, ready: bool) -> None:
