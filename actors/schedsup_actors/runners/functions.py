@@ -22,6 +22,7 @@ class _Function(NamedTuple):
 
 
 _functions: dict[str, _Function] = {}
+_scripts: dict[str, ModuleType] = {}
 
 
 def load(runner: Python) -> _Function:
@@ -46,21 +47,23 @@ def _import(module: str) -> ModuleType:
     if not Path(module).is_absolute():
         sys.path_importer_cache.clear()  # the file may be newer than this worker
         return importlib.import_module(module)
-    from importlib.machinery import SourceFileLoader
-    from importlib.util import module_from_spec, spec_from_loader
+    if module not in _scripts:
+        _scripts[module] = _import_script(module)
+    return _scripts[module]
 
-    # The program's own script. Under another name, its `if __name__ == "__main__"` is false.
-    if (script := sys.modules.get("__schedsup_main__")) is None:
-        loader = SourceFileLoader("__schedsup_main__", module)
-        spec = spec_from_loader(loader.name, loader)
-        assert spec is not None
-        script = sys.modules[loader.name] = module_from_spec(spec)
-        try:
-            loader.exec_module(script)
-        except BaseException:
-            del sys.modules[loader.name]
-            raise
-        sys.modules["__main__"] = script  # where pickled arguments look for their classes
+
+def _import_script(path: str) -> ModuleType:
+    """Load the program's own script as a child of multiprocessing does.
+
+    Its `if __name__ == "__main__"` is then false, pickled arguments find their classes in
+    `__main__`, and children that it spawns load it by its path, under the same name.
+    """
+    from importlib.machinery import SourceFileLoader
+
+    script = ModuleType("__mp_main__")
+    script.__file__, script.__loader__ = path, (loader := SourceFileLoader(script.__name__, path))
+    sys.modules["__main__"] = sys.modules[script.__name__] = script
+    loader.exec_module(script)
     return script
 
 
@@ -115,6 +118,19 @@ def _await(coroutine: Coroutine[Any, Any, object]) -> None:
 
 
 _loop: list[Any] = []
+
+
+def reset_event_loop() -> bool:
+    """Let `asyncio.get_event_loop()` work as in a new process, after a run closed or unset it.
+
+    False if the shared loop is closed, since what earlier runs made may be bound to it.
+    """
+    # No public function looks at the current loop without making one, or forgets that it was set.
+    if policy := getattr(sys.modules.get("asyncio.events"), "_event_loop_policy", None):
+        state = getattr(getattr(policy, "_local", None), "__dict__", None)
+        if state and ((current := state.get("_loop")) is None or current.is_closed()):
+            state.clear()
+    return not (_loop and _loop[0].is_closed())
 
 
 def _exited(code: object) -> Outcome:

@@ -4,18 +4,23 @@ It is handed runs in batches, and one token for each but the first. It takes a t
 starts a run, and the supervisor can take them too: that is how the rest of a batch is withdrawn
 from behind a slow run, with no help from this process.
 
+A worker serves either runs that have a prompt or runs that have none, so nothing that the former
+leave in a buffer, a thread or an exit handler can reach the log.
+
 One that has a `user` is handed a run at a time, and leaves its output for the supervisor to keep.
 """
 
 import importlib
 import os
+import selectors
 import signal
 import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import TextIO
 
 from msgspec.structs import replace
@@ -25,7 +30,10 @@ from schedsup_actors.runners import functions
 from schedsup_actors.runners.capture import READ_BYTES, Capture, Throttle
 from schedsup_actors.runners.command import SpawnError, missing_cwd
 from schedsup_actors.runners.link import Link, inherited_socket, ms_since, now_ms
-from schedsup_actors.runners.orphans import adopt_orphans, has_descendants
+from schedsup_actors.runners.orphans import adopt_orphans, has_descendants, libc
+from schedsup_actors.runners.process_state import Changes
+from schedsup_actors.runners.python_env import apply_env, restart_as_user
+from schedsup_actors.runners.read_order import ReadOrder
 from schedsup_actors.runners.run import run_variables, token_variables
 from schedsup_actors.runners.system import system
 from schedsup_actors.runners.users import UNREADABLE_PYTHON, Account, account_of
@@ -39,77 +47,129 @@ _OWN_IMPORTS = (
     *("asyncio", "ctypes", "inspect", "pickle", "traceback", "unicodedata"),
     "schedsup_actors.processes",
 )
+_dup2 = os.dup2  # before it is wrapped
 
 
 class Streams:
-    """This process's stdout and stderr, turned into pipes whose content belongs to the run."""
+    """This process's standard streams. Stdout and stderr are pipes, whose content is the run's."""
 
     def __init__(self, link: Link) -> None:
         self.lock = threading.Lock()  # also orders the two threads' writes to the link
+        self._run_closed = threading.Condition(self.lock)  # which ends a pause that it earned
         self.launch: Launch | None = None
         self._link = link
         self._capture: Capture | None = None
         self._throttle = Throttle()
         self._relays = _has_user(link)
         (out, self._stdout), (err, self._stderr) = _pipe(), _pipe()
-        self._pipes: dict[int, Stream] = {out: "stdout", err: "stderr"}
+        self._selector = system.Selector()
+        self._selector.register(out, selectors.EVENT_READ, (out, "stdout"))
+        self._selector.register(err, selectors.EVENT_READ, (err, "stderr"))
+        self._order = ReadOrder(self._selector)
         self._readable = [out, err]
+        self._stdin = os.open(os.devnull, os.O_RDONLY)
+        self._flush_c_stdout = _c_stdout_flusher()
         self._reopen()
 
     def give_to(self, account: Account) -> None:
         account.give(self._readable)
 
     def _reopen(self) -> None:
-        sys.stdout = sys.stderr = None  # first: a job's stream may close its descriptor as it goes
-        os.dup2(self._stdout, 1)
-        os.dup2(self._stderr, 2)
+        # First: a job's stream may close its descriptor as it goes.
+        sys.stdin = sys.stdout = sys.stderr = None
+        self._restore_descriptors()
+        self._in = sys.stdin = open(0, encoding="utf-8", closefd=False)  # noqa: SIM115
         self._out = sys.stdout = _text_stream(1)
         self._err = sys.stderr = _text_stream(2)
+        vars(sys).update(__stdin__=self._in, __stdout__=self._out, __stderr__=self._err)
+
+    def _restore_descriptors(self) -> None:
+        """After every run, since C code or a file object can close them unseen."""
+        _dup2(self._stdin, 0)
+        _dup2(self._stdout, 1)
+        _dup2(self._stderr, 2)
+
+    def restore(self) -> None:
+        """Flush what the run has printed to where it meant it to go, and undo its redirections."""
+        self._flush_c_stdout()
+        if sys.stdin is self._in and sys.stdout is self._out and sys.stderr is self._err:
+            try:
+                self._in.flush()  # only to see that it is open
+                self._out.flush()
+                self._err.flush()
+                return self._restore_descriptors()
+            except (OSError, ValueError):  # the job has closed them
+                pass
+        _flush(sys.stdout, sys.stderr, self._out, self._err)
+        old = self._out, self._err
+        self._reopen()
+        return _flush(*old)  # what a closed descriptor did not take
 
     def pump(self) -> None:
+        due_s = None
         while True:
-            ready = system.readable(self._readable, None)
+            system.readable(self._readable, due_s)
             with self.lock:
-                for pipe in ready:
-                    self._read(pipe)
-            time.sleep(self._throttle.pause_s)
+                self._read_pipes()
+                if self._capture is not None:
+                    self._run_closed.wait(self._throttle.pause_s)
+                due_s = self._capture.flush_overdue() if self._capture else None
 
-    def _read(self, pipe: int) -> int:
-        try:
-            data = system.read(pipe, READ_BYTES)
-        except BlockingIOError:
-            return 0
+    def _read_pipes(self) -> None:
+        for key, _ in self._selector.select(0):
+            pipe, stream = key.data
+            self._order.note(pipe)
+            self._take(stream, _read_all(pipe))
+
+    def _take(self, stream: Stream, data: bytes) -> None:
         if self.launch is None:  # between runs, nobody's output is kept
-            return len(data)
+            return
         if self._relays:
-            self._link.send([Printed(self.launch.id, self._pipes[pipe], data)])
-        else:
-            self._capture = self._capture or Capture(self.launch, self._link.setup)
-            if output := self._capture.feed(self._pipes[pipe], data):
-                self._link.send(output)
-            self._throttle.charge(len(data), output)
-        return len(data)
+            self._link.send([Printed(self.launch.id, stream, data)])
+            return
+        if self._capture is None:
+            self._capture, self._throttle = Capture(self.launch, self._link.setup), Throttle()
+        if output := self._capture.feed(stream, data):
+            self._link.send(output)
+        self._throttle.charge(len(data), output)
 
     def close_run(self, finished: Finished | None) -> Finished | None:
         """Take in the rest of what has been printed."""
-        try:
-            sys.stdout.flush()
-            sys.stderr.flush()
-        except (OSError, ValueError, AttributeError):  # the job has closed them
-            self._reopen()
-        if sys.stdout is not self._out or sys.stderr is not self._err:
-            self._reopen()  # or later runs would print into this job's file
         with self.lock:
-            for pipe in system.readable(self._readable, 0):
-                for _ in range(PIPE_BYTES // READ_BYTES):
-                    if not self._read(pipe):
-                        break
+            self._read_pipes()
             capture, self._capture, self.launch = self._capture, None, None
             if capture is None or finished is None:
                 return finished
+            self._read_pipes()  # it finds them empty, so neither keeps its place for the next run
+            self._run_closed.notify()
             self._link.send(capture.close())
         file = capture.file
         return replace(finished, kept_bytes=file.kept_bytes, lost_bytes=file.lost_bytes)
+
+
+def _read_all(pipe: int) -> bytes:
+    """In parts, since to allocate a whole pipe's size costs more than a short run does."""
+    data = system.read(pipe, READ_BYTES)
+    with suppress(BlockingIOError):
+        while data and len(data) < PIPE_BYTES and not len(data) % READ_BYTES:
+            data += system.read(pipe, READ_BYTES)
+    return data
+
+
+def _flush(*streams: TextIO) -> None:
+    for stream in streams:
+        with suppress(Exception):  # it may be any object of the job's
+            stream.flush()
+
+
+def _c_stdout_flusher() -> Callable[[], object]:
+    """C's stdout holds back what is written to a pipe."""
+    import ctypes
+
+    if sys.platform == "win32":
+        return partial(ctypes.cdll.ucrtbase.fflush, None)
+    name = "stdout" if sys.platform == "linux" else "__stdoutp"
+    return partial(libc().fflush, ctypes.c_void_p.in_dll(libc(), name))
 
 
 def _has_user(link: Link) -> bool:
@@ -148,20 +208,26 @@ class Worker:
         self._ready = False
         self._orphaned = False
         self._streams = Streams(link)
+        self._unstarted = [self._watch_supervisor, self._streams.pump]
+        self._changes = Changes()
         self._settled = False
         self._hint: str | None = None  # why a job may have failed
         if (place := link.setup.place) is not None:
             with suppress(SpawnError):  # each run says so
                 self._enter(place)
         self._variables: dict[str, str] = {}
-        # A fork that kept the link open would hide this process's death.
-        system.after_fork(link.socket.close)
+        self._is_fork = False
+        system.after_fork(self._note_fork)
+
+    def _note_fork(self) -> None:
+        self._is_fork = True
+        self._link.socket.close()  # or it would hide the worker's death
 
     def _enter(self, place: Place) -> None:
         if not self._settled:
             if place.user is not None and (account := account_of(place.user)):
                 self._become(account)
-            os.environ.update(place.env)
+            apply_env(place)
             self._settled = True
         try:
             os.chdir(place.cwd)
@@ -178,12 +244,21 @@ class Worker:
         if not os.access(threading.__file__, os.R_OK):
             self._hint = UNREADABLE_PYTHON.format(user=account.name, python=sys.base_prefix)
 
+    def _start_threads(self) -> None:
+        while self._unstarted:
+            try:
+                threading.Thread(target=self._unstarted[-1], daemon=True).start()
+            except RuntimeError as error:  # at the limit on processes
+                raise SpawnError("spawn_failed", str(error)) from None
+            self._unstarted.pop()
+
     def serve(self) -> None:
-        threading.Thread(target=self._streams.pump, name="output", daemon=True).start()
-        threading.Thread(target=self._watch_supervisor, name="lifeline", daemon=True).start()
-        for runner in self._link.setup.preload if self._settled else ():
-            with suppress(BaseException):  # its run will show the error
-                functions.load(runner)
+        with suppress(SpawnError):  # each run tries again
+            self._start_threads()
+            for runner in self._link.setup.preload if self._settled else ():
+                with suppress(BaseException):  # its run will show the error
+                    functions.load(runner)
+        self._streams.restore()
         self._streams.close_run(None)
         self._ready = True
         self._link.send([Ready()])
@@ -224,25 +299,35 @@ class Worker:
             if self._variables.get(name) != value:
                 self._variables[name] = value
                 set_variable(name, value)
-        try:
-            self._enter(job.place)
-        except SpawnError as failure:
-            print(f"schedsup: {failure}", file=sys.stderr)
-            outcome: functions.Outcome = ("failed", failure.code, None)
-        else:
-            if launch.token is None:
-                outcome = functions.call(launch, job.runner)
-            else:
-                with _lent(token_variables(launch, self._link.setup)):
-                    outcome = functions.call(launch, job.runner)
-            if self._hint and outcome[1] in ("import_failed", "exception"):
-                print(f"schedsup: {self._hint}", file=sys.stderr)
-        if os.getpid() != self._pid:  # the job forked, and its child has returned
+        outcome = self._call(launch, job.runner)
+        if self._is_fork:  # the job forked, and its child has returned
             os._exit(outcome[2] or int(outcome[0] == "failed"))
-        # What a prompt's run leaves behind could print it into the log of the next run.
-        spent = job.prompt is not None and _has_leftovers(launch, threads)
+        self._streams.restore()
+        spent = not functions.reset_event_loop()
+        if self._changes.undos:
+            spent |= not self._changes.undo()
+            self._streams.restore()
+        if job.prompt is not None:  # what it leaves could print it into another session's output
+            spent |= _has_leftovers(launch, threads)
         finished = Finished(launch.id, *outcome, ms_since(started_s), 0, 0, spent)
         return self._streams.close_run(finished) or finished
+
+    def _call(self, launch: Launch, runner: Python) -> functions.Outcome:
+        try:
+            if self._unstarted:
+                self._start_threads()
+            self._enter(launch.job.place)
+        except SpawnError as failure:
+            print(f"schedsup: {failure}", file=sys.stderr)
+            return "failed", failure.code, None
+        finally:
+            self._changes.undos.clear()  # the worker's own changes stand
+        if launch.token is not None:  # undone with the run's changes
+            os.environ.update(token_variables(launch, self._link.setup))
+        outcome = functions.call(launch, runner)
+        if self._hint and outcome[1] in ("import_failed", "exception"):
+            print(f"schedsup: {self._hint}", file=sys.stderr)
+        return outcome
 
     def _watch_supervisor(self) -> None:
         with suppress(OSError):
@@ -256,24 +341,13 @@ class Worker:
             # The job must not go on to its next step just because its child has been ended.
             system.signal_main_thread(_FREEZE)
             end_all([Victim(launch.ticket, self._pid)], grace_s)
+            system.kill_own_group()
         elif self._ready:
             time.sleep(grace_s)  # an idle worker exits by itself, after its exit handlers
         os._exit(1)
 
 
 _FREEZE = system.SPARE_SIGNAL
-
-
-@contextmanager
-def _lent(variables: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            os.environ.pop(name, None)
-        os.environ.update(before)
 
 
 def _has_leftovers(launch: Launch, threads_before: int) -> bool:
@@ -283,10 +357,12 @@ def _has_leftovers(launch: Launch, threads_before: int) -> bool:
 
 
 if __name__ == "__main__":
+    restart_as_user()
     signal.signal(_FREEZE, lambda *_: threading.Event().wait())
     own_link = Link()
-    # The supervisor's terminal or log is not for another user.
-    own_stderr = os.open(os.devnull, os.O_WRONLY) if _has_user(own_link) else os.dup(2)
+    # The supervisor's terminal or log is not for another user, nor for what may quote a prompt.
+    is_silent = _has_user(own_link) or own_link.setup.private
+    own_stderr = os.open(os.devnull, os.O_WRONLY) if is_silent else os.dup(2)
     try:
         Worker(own_link).serve()
     except Exception:

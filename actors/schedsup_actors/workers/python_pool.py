@@ -50,7 +50,7 @@ class PythonPool:
         self._busy = Bell()
 
     def _home(self, job: Job) -> tuple[Habitat, _Home]:
-        key = habitat(job.place, job.runner)
+        key = habitat(job)
         if (home := self._homes.get(key)) is None:
             home = self._homes[key] = _Home(job.place)
         return key, home
@@ -153,11 +153,14 @@ class PythonPool:
             if self.workers:
                 self._make_room()
             else:
-                self._crew.report_soon([unstartable(launch.id) for launch in home.backlog])
-                home.backlog.clear()
+                self._fail_backlog(home)
         elif not self._make_room() and now_s - home.stuck_since_s > FULL_S:
             self._crew.report_soon([Returned(launch.id) for launch in home.backlog])
             home.backlog.clear()
+
+    def _fail_backlog(self, home: _Home) -> None:
+        self._crew.report_soon([unstartable(launch.id) for launch in home.backlog])
+        home.backlog.clear()
 
     def _make_room(self) -> bool:
         """Let go of a worker that has nothing to do."""
@@ -238,9 +241,14 @@ class PythonPool:
         home.workers.remove(worker)
         if worker.preloading and not worker.ready.is_set():
             home.preload.clear()  # one of its modules may be what killed it
+        started = worker.ready.is_set() or worker.preloading
         if not expected:
-            self._crew.note_death(worker.process, ready=worker.ready.is_set() or worker.preloading)
-        if not home.workers and (worker.last is not None or not expected):
+            # A session's `env` can keep Python from starting, which must fail only its own runs.
+            self._crew.note_death(worker.process, ready=started or bool(home.place.env))
+        if not expected and not started and home.place.env:
+            if not home.workers:
+                self._fail_backlog(home)
+        elif not home.workers and (worker.last is not None or not expected):
             self._hire(worker.habitat, preload=True)
         self._busy.ring()
 

@@ -7,7 +7,8 @@ from contextlib import ExitStack
 import trio
 from msgspec.structs import replace
 
-from schedsup_actors.jobs import Pairs, Place, Python
+from schedsup_actors.jobs import Job, Pairs, Place, Python
+from schedsup_actors.runners.python_env import start_variables
 from schedsup_actors.runners.system import system
 from schedsup_actors.wire import Finished, Launch, Ready, Report, Started
 from schedsup_actors.workers.process import Crew, WorkerProcess
@@ -18,12 +19,15 @@ MAX_BATCH = 256
 SLOW_RUN_S = 0.002
 
 # Modules read the environment as they are imported, so a worker serves only one, and one user.
-Habitat = tuple[Pairs, tuple[str, ...], str | None]
+# The last says whether its runs have a prompt.
+Habitat = tuple[Pairs, tuple[str, ...], str | None, bool]
 
 
-def habitat(place: Place, runner: object) -> Habitat:
-    assert isinstance(runner, Python)
-    return place.env, runner.path, place.user
+def habitat(job: Job) -> Habitat:
+    place = job.place
+    assert isinstance(job.runner, Python)
+    variables = place.env and start_variables(place)
+    return variables, job.runner.path, place.user, job.prompt is not None
 
 
 class PythonWorker:
@@ -43,17 +47,18 @@ class PythonWorker:
         self.since_s = trio.current_time()  # of this batch, or of being idle
         self._finished = 0
         self._slow = False
-        trusted = place.user is None
+        variables, _, user, private = home
+        trusted = user is None
         with ExitStack() as sockets:
             self._token_box, self._tokens = map(sockets.enter_context, system.socket_pair())
             self._tokens.setblocking(False)
             self._lifeline, theirs = map(sockets.enter_context, system.socket_pair())
             shared = (theirs, self._tokens) if trusted else (theirs,)
-            self.process = WorkerProcess("python", crew, shared)
+            self.process = WorkerProcess("python", crew, shared, dict(variables))
             theirs.close()
             self._sockets = sockets.pop_all()
         self.warden = None if trusted else Warden(crew.setup, self.process.pid)
-        self.process.send([replace(crew.setup, place=place, preload=preload)])
+        self.process.send([replace(crew.setup, place=place, preload=preload, private=private)])
 
     @property
     def is_idle(self) -> bool:
@@ -74,6 +79,7 @@ class PythonWorker:
         if len(launches) > 1:
             self._token_box.send(bytes(len(launches) - 1))
         self.process.send(launches)
+        self.process.expect_answer()
 
     def withdraw(self) -> list[Launch]:
         """Take back the runs that it has not begun, in their order."""

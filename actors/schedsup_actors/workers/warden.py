@@ -11,11 +11,12 @@ import trio
 from schedsup_actors.runners.capture import Capture, Throttle
 from schedsup_actors.runners.link import ms_since, now_ms
 from schedsup_actors.runners.users import UNKNOWN_USER, USER_NOT_PERMITTED
+from schedsup_actors.threads import in_thread_or_here
 from schedsup_actors.wire import Finished, Launch, Printed, Ready, Report, Setup, Started
 from schedsup_actors.workers.process import Breach
 
-_ERROR_CODES = frozenset(
-    (None, "exit", "exception", "import_failed", "cwd_not_found", UNKNOWN_USER, USER_NOT_PERMITTED)
+_ERROR_CODES = frozenset((None, "exit", "exception", "import_failed")).union(
+    ("cwd_not_found", "spawn_failed", UNKNOWN_USER, USER_NOT_PERMITTED)
 )
 
 
@@ -31,7 +32,7 @@ class Warden:
     async def vet(self, reports: list[Report], launch: Launch | None) -> list[Report]:
         """What to take in their place, from a worker that was given this run. Raises Breach."""
         await trio.sleep(self._throttle.pause_s)
-        return await trio.to_thread.run_sync(self._vet, reports, launch)
+        return await in_thread_or_here(self._vet, reports, launch)
 
     def _vet(self, reports: list[Report], launch: Launch | None) -> list[Report]:
         vetted: list[Report] = []
@@ -46,6 +47,7 @@ class Warden:
             elif isinstance(report, Printed) and self._capture is not None:
                 output = self._capture.feed(report.stream, report.data)
                 self._throttle.charge(len(report.data), output)
+                self._capture.flush_overdue()
                 vetted += output
             elif isinstance(report, Finished) and self._capture is not None:
                 vetted += self._finish(report, self._capture)
@@ -58,6 +60,7 @@ class Warden:
         if told.error_code not in _ERROR_CODES or abs(told.exit_code or 0) >= 2**31:
             raise Breach
         output, file = self.close(), capture.file
+        self._throttle = Throttle()  # each run has its own
         finished = Finished(
             told.id,
             "failed" if told.error_code else "completed",

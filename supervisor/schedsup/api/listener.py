@@ -23,6 +23,7 @@ from schedsup.project import Project
 from schedsup.service import Service
 from schedsup_actors.log import Log
 from schedsup_actors.supervision import RestartIntensity, describe_crash, first_error
+from schedsup_actors.threads import in_thread
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
@@ -159,7 +160,7 @@ class Api:
             return Server(self._log)
 
         if self._server is None:
-            self._server = await trio.to_thread.run_sync(on_a_thread, abandon_on_cancel=True)
+            self._server = await in_thread(on_a_thread, abandon_on_cancel=True)
         return self._server
 
     async def _supervise(

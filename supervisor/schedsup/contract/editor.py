@@ -20,6 +20,7 @@ from schedsup_actors.clock import WallClock
 from schedsup_actors.messages import Define, Keep
 from schedsup_actors.records import Item
 from schedsup_actors.store import Reader
+from schedsup_actors.threads import in_thread
 
 KEY_LIFE_MS = 24 * 3_600_000
 # Kinds of item: an edit whose file may not be in place yet, and the answer to an idempotency key.
@@ -172,7 +173,7 @@ class Editor:
     async def _publish(self, name: str, resource: Resource | None) -> None:
         if self._files is None:
             return
-        await trio.to_thread.run_sync(self._files.publish, name, resource)
+        await in_thread(self._files.publish, name, resource)
         await self._tree.ask(Keep((Item(UNPUBLISHED, name, None),)))
         self._in_doubt.discard(name)
 

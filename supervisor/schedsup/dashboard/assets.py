@@ -4,10 +4,10 @@ import hashlib
 import re
 from importlib.resources import files
 
-import trio
 from starlette.responses import Response
 
 from schedsup.api.front import no_route
+from schedsup_actors.threads import in_thread
 
 # Not from `mimetypes`, which asks the host, and on Windows may call a script plain text.
 _TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
@@ -18,7 +18,7 @@ async def asset(name: str, if_none_match: str) -> Response:
     if not (found := _NAME.fullmatch(name)):
         raise no_route()
     try:
-        content = await trio.to_thread.run_sync((files(__package__) / "static" / name).read_bytes)
+        content = await in_thread((files(__package__) / "static" / name).read_bytes)
     except OSError:
         raise no_route() from None
     etag = f'"{hashlib.sha256(content).hexdigest()[:32]}"'

@@ -3,8 +3,6 @@
 from functools import partial
 from typing import Any
 
-import trio
-
 from schedsup.api import wire
 from schedsup.api.routes import ROUTES, Call, NoQuery, OutputQuery, Route
 from schedsup.contract.resource import Action
@@ -13,6 +11,7 @@ from schedsup.dashboard.preview import PreviewQuery, preview, zones
 from schedsup.dashboard.showing import Output, shown_output
 from schedsup.errors import RequestError
 from schedsup_actors.clock import WallClock
+from schedsup_actors.threads import in_thread
 
 PREFIX = "/dash/v1"
 
@@ -61,7 +60,7 @@ async def _output(shows_private: bool, call: Call) -> Output:
 
 
 async def _preview(wall: WallClock, call: Call) -> dict[str, Any]:
-    return await trio.to_thread.run_sync(preview, call.query, int(wall()))
+    return await in_thread(preview, call.query, int(wall()))
 
 
 async def _zones(_: Call) -> dict[str, list[str]]:
