@@ -40,6 +40,10 @@ def entry(name, when, *, session=None, per_schedule=False, **keys):
     return replace(schedule, rules=rules, session=session, per_schedule=per_schedule)
 
 
+def on_a_host_in(zone, schedule):
+    return replace(schedule, timezone=zone, zone_is_hosts=True)
+
+
 class Wall:
     """Follows trio's clock. A suspend looks the same as a step forward."""
 
@@ -196,6 +200,7 @@ class Rig:
         self.disk = Disk()
         self.store = SqliteJournal.in_memory()
         self.workers = Workers(self, nursery)
+        self.edited_ms = {}  # by schedule: when the config's file was changed for it
         self.events = []  # (level, event, fields)
         self._world = World(self.store, lambda _: self.workers, self.wall, self.disk, capacity)
         self._nursery = nursery
@@ -206,7 +211,8 @@ class Rig:
         """Start a supervisor, and do not wait for it."""
         by_name = {schedule.name: schedule for schedule in schedules}
         self.catalog = Catalog(replace(CONFIG, schedules=by_name, limits=Limits(**limits)))
-        self.tree = Tree(self.catalog, stance or Stance(), self._log)
+        stance = replace(stance or Stance(), edited_ms=lambda name, _: self.edited_ms.get(name))
+        self.tree = Tree(self.catalog, stance, self._log)
         self.error = None  # what it exited with
         self.ready, self.exited, self._process = trio.Event(), trio.Event(), trio.CancelScope()
         self._limits = limits
@@ -249,6 +255,12 @@ class Rig:
 
     async def until(self, wall_s):
         await trio.sleep(wall_s - self.wall.seconds())
+
+    async def pass_days(self, days):
+        """A day at a time, with a sweep after each: one leap of the clock is not believed."""
+        for _ in range(days):
+            self.wall.step(DAY)
+            await trio.sleep(65)
 
     def attempts(self, name=None):
         return [a for a in self.workers.attempts if name in (None, a.launch.schedule)]

@@ -8,15 +8,18 @@ import trio
 import trio.testing
 from msgspec.structs import replace
 
-from rig import entry, open_rig
+from rig import DAY, entry, on_a_host_in, open_rig
 from schedsup.errors import StoreError, Unavailable
 from schedsup_actors.jobs import Command
+from schedsup_actors.policy.edits import first_cursor
 from schedsup_actors.policy.missed import series_of
-from schedsup_actors.timing import parse_instant
+from schedsup_actors.policy.stance import Stance
+from schedsup_actors.timing import At, parse_instant
 
 # An ordinary morning, and a minute before a gap and a repeat in London.
 STARTS = ("2027-03-01T08:00:00Z", "2027-03-28T00:59:00Z", "2027-10-31T00:59:00Z")
 WHENS = ("every 1s", "every 1s", "every 2s", "every 7s", "* * * * *", "*/2 0-2 * * *")
+HOST_ZONES = ("UTC", "Etc/UTC", "Europe/London", "Asia/Kolkata", "America/New_York")
 EDITED = ("edited-0", "edited-1", "edited-2")
 STEPS = 40
 CALM_S = 130
@@ -50,9 +53,10 @@ async def _simulate(seed):
             await world.step()
         await world.calm_down()
         broken = [*rig.workers.broken_promises, *world.audit()]
-        rig.workers.broken_promises.clear()
-        decided = sum(record.count or 1 for record in rig.records())
+        decided = sum(record.count or 1 for record in world.committed.values())
         tally = world.faults + Counter(occurrences=decided, runs=len(rig.attempts()))
+        broken += await world.set_the_clock_far_ahead()
+        rig.workers.broken_promises.clear()
     if broken:
         raise BrokenPromise(f"seed {seed}: {broken[0][0]}: {broken[0][1]}")
     return tally
@@ -64,11 +68,23 @@ class _World:
         self._rig = rig
         self._chance = chance
         self._versions = 0
+        self._highest_ms = 0  # that the clock showed before a step
         self._retired = []  # (a command, the first attempt that may not have it)
-        self._most_running = chance.choice([3, 20, 1024])
+        self.committed = {}  # every record by its ID, whether or not it has been swept since
+        self._limits = {
+            "max_running": chance.choice([3, 20, 1024]),
+            "history_records": chance.choice([3, 1000]),
+        }
+        self._removed_ms = {}  # of steady schedules
+        self._commit, rig.store.commit = rig.store.commit, self.commit
         names = [f"steady-{number}" for number in range(chance.choice([4, 10, 60]))]
         self._schedules = {name: self._draw(name) for name in (*names, *EDITED)}
         self._steady = {name: self._schedules[name] for name in names}
+
+    def commit(self, batch, fence):
+        self._commit(batch, fence)
+        self.committed.update((record.id, record) for record in batch.records)
+        return ()
 
     def _draw(self, name):
         chance = self._chance
@@ -81,7 +97,7 @@ class _World:
             dst=chance.choice(["literal", "once"]),
             session=chance.choice([None, None, "left", "right"]),
             overlap=chance.choice(["skip", "queue-one", "reject"]),
-            catch_up=chance.choice(["skip", "once", 3]),
+            catch_up=chance.choice(["skip", "once", 3, "all"]),
             jitter=chance.choice(["0s", "0s", "0s", "3s"]),
             timeout=chance.choice(["none", "1s"]),
             retries=chance.choice([0, 1]),
@@ -91,11 +107,14 @@ class _World:
     async def start(self):
         self._rig.wall.set(self._chance.choice(STARTS))
         self._rig.workers.dying_s = self._chance.choice([0, 1.2])
+        soon = At(int(self._rig.wall()) + self._chance.randrange(1, 100) * 1000, local=True)
+        for name, when in (("hosts-at", soon), ("hosts-cron", "* * * * *"), ("hosts", "every 7s")):
+            self._schedules[name] = self._steady[name] = entry(name, when)
         await self._boot()
         self._began = self._rig.store.cursors()
 
-    async def _boot(self):
-        await self._rig.start(*self._schedules.values(), max_running=self._most_running)
+    async def _boot(self, stance=None):
+        await self._rig.start(*self._schedules.values(), stance=stance, **self._limits)
 
     async def step(self):
         """Most faults strike within a few milliseconds of an instant, where the races are."""
@@ -130,6 +149,31 @@ class _World:
         if old is not None and rig.tree.engine is not None:
             self._retired.append((old.job.runner, len(rig.attempts())))
 
+    async def _edit_between_ticks(self):
+        """One schedule is added to the file, and the one added before it is removed."""
+        rig, chance, name = self._rig, self._chance, f"added-{self._versions}"
+        await rig.stop(drain_s=0)
+        if rig.wall() < self._highest_ms:  # the edit would count from then
+            return
+        rig.wall.step(chance.choice([0.5, 30]))
+        edited_ms = int(rig.wall())
+        for earlier in [name for name in self._schedules if name.startswith("added-")]:
+            del self._schedules[earlier]
+            rig.edited_ms[earlier] = self._removed_ms[earlier] = edited_ms
+        added = replace(self._draw(name), when=entry(name, "* * * * *").when)
+        self._schedules[name] = self._steady[name] = added
+        rig.edited_ms[name], self._began[name] = edited_ms, first_cursor(added, edited_ms)
+        rig.wall.step(chance.choice([0.5, 45, 200]))
+        rig.disk.faults.clear()
+        await self._boot(Stance(source="tick", boot=False))
+
+    async def _host_zone_change(self):
+        await self._rig.stop(drain_s=0)
+        self._rig.wall.step(self._chance.choice([0, 200]))
+        zone = self._chance.choice(HOST_ZONES)
+        for name in ("hosts-at", "hosts-cron", "hosts"):
+            self._schedules[name] = on_a_host_in(zone, self._schedules[name])
+
     async def _process_crash(self):
         await self._rig.crash()
         self._rig.wall.step(self._chance.choice([0, 0, 5, 400]))
@@ -150,6 +194,7 @@ class _World:
         self._rig.disk.fail(error, after=self._chance.randrange(3), written=written)
 
     async def _clock_step(self):
+        self._highest_ms = max(self._highest_ms, self._rig.wall())
         self._rig.wall.step(self._chance.choice([-20, -1.5, -0.01, 0.5, 3]))
 
     async def _suspend(self):
@@ -169,27 +214,58 @@ class _World:
         await trio.sleep(CALM_S)
         await rig.stop()
 
+    async def set_the_clock_far_ahead(self):
+        """For a few seconds, in which old history must stay, and after which floors are named."""
+        rig = self._rig
+        self._limits["history_records"] = 1000
+        before = {record.id for record in rig.records()}
+        is_running = self._chance.random() < 0.5
+        if is_running:
+            await self._boot()
+        rig.wall.step(365 * DAY)
+        if not is_running:
+            await self._boot()
+        await trio.sleep(6)
+        rig.wall.step(-365 * DAY)
+        await trio.sleep(3)
+        floor_ms = rig.tree.engine.floor_ahead_ms
+        await rig.stop(drain_s=0)
+        swept = before - {record.id for record in rig.records()}
+        broken = [("swept by a wrong clock", number) for number in swept]
+        return broken + [("a floor ahead of the clock is not named", "")] * (floor_ms is None)
+
     def audit(self):
-        rig, attempts = self._rig, self._rig.attempts()
+        attempts = self._rig.attempts()
         for runner, since in self._retired:
             retried = {a.launch.ticket for a in attempts[:since]}
             for attempt in attempts[since:]:
                 if attempt.launch.job.runner == runner and attempt.launch.ticket not in retried:
                     yield "an old or disabled definition fired", attempt.launch
-        yield from (("left running", r) for r in rig.records() if r.state == "running")
-        yield from (("decided early", r) for r in rig.records() if r.observed_ms < r.scheduled_ms)
+        records = sorted(self.committed.values(), key=lambda record: record.id)
+        yield from (("left running", r) for r in records if r.state == "running")
+        yield from (("decided early", r) for r in records if r.observed_ms < r.scheduled_ms)
         for name, schedule in self._steady.items():
-            yield from self._audit_schedule(name, schedule)
+            own = [record for record in records if record.schedule == name]
+            yield from self._audit_schedule(name, schedule, own)
+            yield from self._audit_sweeping(name, own)
 
-    def _audit_schedule(self, name, schedule):
+    def _audit_sweeping(self, name, records):
+        runs = [record for record in records if record.state]
+        failures = [record for record in runs if record.state != "completed"]
+        wanted = [*records[-self._limits["history_records"] :], *runs[-1:], *failures[-1:]]
+        for record in set(wanted) - set(self._rig.records(name)):
+            yield "swept too soon", record
+
+    def _audit_schedule(self, name, schedule, records):
         rig, began = self._rig, self._began[name]
-        records, ended = rig.records(name), rig.store.cursors([name])[name]
         instants = series_of(schedule, began)
-        if sum(r.count or 1 for r in records) != instants.count(began.floor_ms, ended.floor_ms):
+        until_ms = self._removed_ms.get(name) or rig.store.cursors([name])[name].floor_ms
+        if sum(r.count or 1 for r in records) != instants.count(began.floor_ms, until_ms):
             yield "an occurrence is unaccounted for", name
         if len({record.scheduled_ms for record in records}) != len(records):
             yield "an occurrence has two records", name
-        if (next_ms := instants.after(ended.floor_ms)) and next_ms < rig.wall() - 15_000:
+        next_ms = None if name in self._removed_ms else instants.after(until_ms)
+        if next_ms and next_ms < rig.wall() - 15_000:
             yield "work did not resume", name
         tickets = {attempt.launch.ticket: attempt for attempt in rig.attempts(name)}
         for record in records:
@@ -206,6 +282,8 @@ _FAULTS = (
     *[_World._edit] * 5,
     *[_World._process_crash] * 2,
     _World._stop,
+    _World._edit_between_ticks,
+    _World._host_zone_change,
     _World._actor_crash,
     _World._failed_fsync,
     _World._lost_write,

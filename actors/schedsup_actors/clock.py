@@ -10,7 +10,6 @@ import trio
 from schedsup_actors.channels import pending
 from schedsup_actors.log import Log
 from schedsup_actors.messages import Arm, Barrier, Disarm, Due
-from schedsup_actors.policy.edits import FLOOR_AHEAD_MS
 from schedsup_actors.policy.lead import lead_ms
 
 WallClock = Callable[[], float]  # UTC milliseconds
@@ -18,10 +17,6 @@ WallClock = Callable[[], float]  # UTC milliseconds
 # The monotonic clock knows nothing of steps or suspends, so the wall is read this often.
 MAX_SLEEP_S = 1.0
 JUMP_MS = 2000
-_STEPPED_BACK = (
-    "the clock went back by over an hour, and no schedule repeats that time."
-    " If it was wrong before, run `schedsup schedule reset NAME`"
-)
 
 
 def system_clock() -> float:
@@ -129,8 +124,7 @@ class Clock:
             jump_ms = round(now_ms - trio.current_time() * 1000 - offset_ms)
             if abs(jump_ms) >= JUMP_MS and not self._held:
                 self._log.warning("clock.jumped", by_ms=jump_ms)
-                if jump_ms < -FLOOR_AHEAD_MS:
-                    self._log.error("clock.behind", error=_STEPPED_BACK)
+                await self._admission.send(Due([]))  # so that it sees the new time
             barriers, self._barriers = self._barriers, []
             # A timer is a hint: the wall decides.
             if due := self.alarms.pop_due(now_ms, ahead=not self._held):

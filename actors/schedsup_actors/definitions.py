@@ -100,6 +100,7 @@ class Schedule(Struct, frozen=True, gc=False):
     until_ms: int | None = None  # it has no occurrence after this
     host: str | None = None  # of a self-schedule: the one whose session it shares
     depth: int = 0  # how many self-schedules led to it, itself included
+    creators: tuple[str, ...] = ()  # the host and the rest of that chain: it stops while one does
     guards: Guards | None = None
     alerts: Alerts | None = None
     zone_is_hosts: bool = False  # it names none, so `timezone` is no part of its definition

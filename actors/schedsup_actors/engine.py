@@ -18,13 +18,17 @@ from schedsup_actors.errors import Unavailable
 from schedsup_actors.jobs import Job
 from schedsup_actors.journal import Commit, Journal, Offload
 from schedsup_actors.log import Log
-from schedsup_actors.messages import Arm, Barrier, Decided, Disarm, Orders, Reports, Request
+from schedsup_actors.messages import Arm, Barrier, Decided, Disarm, Keep, Orders, Reports, Request
+from schedsup_actors.policy.clock_readings import ClockReadings, observe, stored_readings
 from schedsup_actors.policy.gate import Gate
 from schedsup_actors.policy.stance import Stance
 from schedsup_actors.records import Item, Record
 from schedsup_actors.schedule import Schedules
 from schedsup_actors.store import Store
 from schedsup_actors.supervision import ChildSpec, children
+from schedsup_actors.threads import in_thread_or_here
+
+KEEP_READINGS_S = 60.0
 
 
 class Workers(Protocol):
@@ -53,7 +57,7 @@ class World(Struct, frozen=True):
     store: Store
     workers: Callable[[str], Workers]  # given the engine's ID
     wall: WallClock = system_clock
-    offload: Offload = trio.to_thread.run_sync
+    offload: Offload = in_thread_or_here
     capacity: int = 256  # of each channel
     # Told of items once they are durable.
     on_kept: Callable[[Sequence[Item]], None] = lambda _: None
@@ -71,6 +75,8 @@ class Engine:
         self._clock: Clock | None = None
         self._journal: Journal | None = None
         self._workers: Workers | None = None
+        self._gate: Gate | None = None
+        self._readings: ClockReadings | None = None
 
     @property
     def next_wake_ms(self) -> int | None:
@@ -88,11 +94,36 @@ class Engine:
     def workers_problem(self) -> str | None:
         return self._workers.problem if self._workers else None
 
+    @property
+    def floor_ahead_ms(self) -> int | None:
+        """The latest floor that is far ahead of the clock, and so keeps a schedule from running."""
+        return self._gate.roster.floor_ahead_ms(int(self._world.wall())) if self._gate else None
+
     def expired_ms(self) -> int:
         """History and output from before this are past their age."""
-        return int(self._world.wall()) - self._limits.history_age_ms
+        return self._believed_ms() - self._limits.history_age_ms
+
+    def _believed_ms(self) -> int:
+        return self._read_clock().believed_ms
+
+    def _read_clock(self) -> ClockReadings:
+        now_ms = int(self._world.wall())
+        self._readings = observe(self._readings, now_ms, self._limits.history_age_ms)
+        return self._readings
+
+    async def _keep_readings(self) -> None:
+        if self.has_timers:
+            await self.ask(Keep((self._read_clock().as_item(),)))
+
+    async def _keep_readings_often(self, *, task_status: trio.TaskStatus[None]) -> None:
+        task_status.started()
+        while True:
+            await trio.sleep(KEEP_READINGS_S)
+            await self._keep_readings()
 
     async def tidy(self) -> None:
+        """Before an exit."""
+        await self._keep_readings()
         if self._journal is not None:
             await self._journal.catch_up()
 
@@ -121,6 +152,7 @@ class Engine:
     async def _assemble(self, schedules: Collection[Schedule]) -> list[ChildSpec]:
         world, log, wall = self._world, self._log, self._world.wall
         snapshot = await world.offload(world.store.claim, self.id)
+        self._readings = stored_readings(snapshot.items)
         workers = self._workers = world.workers(self.id)
         await workers.reap([run for run in snapshot.open_records if run.state == "running"])
 
@@ -133,7 +165,7 @@ class Engine:
             self.id,
             commits,
             world.offload,
-            wall,
+            self._believed_ms,
             self._limits,
             log.lull,
             log.tally.commit,
@@ -144,6 +176,7 @@ class Engine:
 
         async def admit(*, task_status: trio.TaskStatus[None]) -> None:
             gate = Gate(snapshot, self.id, self._limits, self._stance, secrets.token_bytes(32))
+            self._gate = gate
             gate.set_time(int(wall()), trio.current_time())
             gate.recover(snapshot.open_records, schedules)
             actor = Admission(
@@ -159,6 +192,7 @@ class Engine:
             ChildSpec("clock", self._clock.run),
             ChildSpec("schedules", Schedules(wall, wakes, to_clock, log.lull, log).run),
             ChildSpec("admission", admit),
+            ChildSpec("clock", self._keep_readings_often),
         ]
 
 

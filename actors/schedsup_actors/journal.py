@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import trio
 
 from schedsup_actors.channels import Lull, Reply
-from schedsup_actors.clock import WallClock
 from schedsup_actors.definitions import Limits
 from schedsup_actors.records import Batch
 from schedsup_actors.store import SWEEP_ROWS, Store
@@ -44,7 +43,7 @@ class Journal:
         fence: str,
         inbox: trio.MemoryReceiveChannel[Commit],
         offload: Offload,
-        wall: WallClock,
+        believed_ms: Callable[[], int],
         limits: Limits,
         lull: Lull,
         commit_times: Histogram,
@@ -55,7 +54,7 @@ class Journal:
         self._fence = fence
         self._inbox = inbox
         self._offload = offload
-        self._wall = wall
+        self._believed_ms = believed_ms
         self._limits = limits
         self._lull = lull
         self._commit_times = commit_times
@@ -93,7 +92,7 @@ class Journal:
                 await self.sweep()
 
     async def sweep(self) -> None:
-        limits, now_ms = self._limits, int(self._wall())
+        limits, now_ms = self._limits, self._believed_ms()
         before_ms = now_ms - limits.history_age_ms
         await self._offload(self._store.sweep, before_ms, limits.history_records, now_ms)
         self._debt = max(0, self._debt - SWEEP_ROWS)

@@ -48,6 +48,7 @@ class Arm(Message, frozen=True):
     dropped_ms: int = 0  # the first of the dropped instants
     dropped: int = 0
     is_plain: bool = False  # it is the next occurrence of the series, and nothing else
+    stretch: int | None = None  # the first of `instants` stands for this many in a row
 
 
 class Disarm(Message, frozen=True):
@@ -105,6 +106,7 @@ class Adopt(Message, frozen=True):
     absent: tuple[str, ...]  # taken over too, but with no definition
     snapshot: Snapshot
     boot: bool
+    held_lanes: frozenset[str] = frozenset()  # here already, so the snapshot may be behind
 
 
 class Release(Message, frozen=True):

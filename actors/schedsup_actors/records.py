@@ -22,12 +22,13 @@ ID_SLOTS = 256
 
 # The kinds of item that admission keeps.
 SPEND, CONVERSATION = "spend", "conversation"
+CLOCK = "clock"  # the one item that holds the `ClockReadings`
 RECEIPT = "receipt"  # of a manual run that was asked for with an idempotency key
 DELIVERY = "delivery"  # keyed by its record's ID, a space, and its notice's key
 
 
 class Record(Struct, frozen=True, array_like=True, gc=False):
-    """The latest decision about one occurrence, or about a stretch of dropped ones."""
+    """The latest decision about one occurrence, or about a stretch that waits or is dropped."""
 
     id: int
     prev: int  # the ID of the schedule's record before this one, or 0
@@ -59,6 +60,12 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
     def ticket(self) -> str | None:
         """Unique on the machine, because processes are found by it."""
         return None if self.owner is None else f"{self.owner}-{self.id}"
+
+    @property
+    def ended_ms(self) -> int:
+        """As far as is known."""
+        started_ms = self.scheduled_ms + (self.late_ms or 0)
+        return max(self.observed_ms, started_ms + (self.duration_ms or 0))
 
     @property
     def is_open(self) -> bool:
@@ -120,6 +127,10 @@ class Cursor(Struct, frozen=True, array_like=True, gc=False):
     seq: int = 0
     failures: int = 0  # in a row; counted only where something depends on it
     missing: bool = False  # likewise: an occurrence has been dropped since the last run
+    run_id: int = 0  # of its latest run. This record and the next outlive any number of others
+    failure_id: int = 0
+    zone_is_hosts: bool = True  # as in its Schedule
+    reported_floor_ms: int = 0  # the floor, when it was last found ahead of the clock
 
 
 class Item(Struct, frozen=True, gc=False):

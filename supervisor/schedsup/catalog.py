@@ -1,7 +1,9 @@
 """The definitions in force, from every source. Each start of the engine is given them all."""
 
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
 
 from schedsup.config import Config
 from schedsup.contract.book import Book
@@ -10,6 +12,7 @@ from schedsup.errors import RequestError
 from schedsup.wakes.rules import SelfSchedule, to_schedule
 from schedsup_actors.definitions import Origin, Schedule
 from schedsup_actors.errors import unknown_schedule
+from schedsup_actors.timing import parse_instant
 
 _MAX_INSERTS = 100  # past this, to sort again is cheaper
 ORIGINS: dict[Origin, str] = {
@@ -27,6 +30,8 @@ class Catalog:
         self.sessions = SessionCatalog(config.sessions.values())
         self.book = Book(config.contract_limits)
         self.wakes: dict[str, SelfSchedule] = {}
+        self._files_ms = _modified_ms(config.files)  # these two are as they were at the start
+        self._imported = {body["scheduleId"] for body in config.imports}
         self.version = 0  # rises with each change of the config or the schedules
         self.rejection: list[str] = []  # says so while the config on disk is not the one in force
         self.problems: list[str] = []  # of resource files that could not be loaded
@@ -36,6 +41,17 @@ class Catalog:
         if name not in self.schedules:
             raise unknown_schedule(name, *self.rejection)
         return self.schedules[name]
+
+    def edited_ms(self, name: str, origin: Origin) -> int | None:
+        """When a definition was last written. One in code is known only from now."""
+        if origin == "config" and self.config.path is not None:
+            return self._files_ms.get(self.config.path)
+        if origin != "resource":
+            return None
+        if name in self._imported:
+            return max(self._files_ms.values(), default=None)
+        resource = self.book.resources.get(name)
+        return None if resource is None else parse_instant(resource.updated_at)
 
     def check_name_is_free(self, name: str, origin: Origin) -> None:
         other = self.schedules.get(name)
@@ -79,6 +95,14 @@ class Catalog:
             self._names = sorted(self.schedules)
         start = 0 if after is None else bisect_right(self._names, after)
         return [self.schedules[name] for name in self._names[start : start + limit]]
+
+
+def _modified_ms(paths: Iterable[Path]) -> dict[Path, int]:
+    found = {}
+    for path in paths:
+        with suppress(OSError):
+            found[path] = path.stat().st_mtime_ns // 1_000_000
+    return found
 
 
 def difference(old: Config, new: Config) -> tuple[list[Schedule], list[str]]:

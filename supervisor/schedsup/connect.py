@@ -1,6 +1,7 @@
 """How a command reaches the service: remotely, through the state's owner, or by itself."""
 
 import os
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, closing, suppress
 from functools import cache, cached_property, partial
@@ -11,8 +12,9 @@ import trio
 
 from schedsup.api.address import is_served, read_owner
 from schedsup.catalog import Catalog
-from schedsup.config import Config
+from schedsup.config import Config, ConfigError, is_crontab
 from schedsup.config.files import MAX_CONFIG_BYTES, read_bytes
+from schedsup.config.loader import parse_config
 from schedsup.config.problems import Invalid
 from schedsup.contract.editor import load_resources
 from schedsup.contract.files import ResourceFiles
@@ -63,15 +65,15 @@ def call(target: Target, function: Callable[[Service], Awaitable[T]]) -> T:
 
 
 def apply_config(project: Project) -> None:
-    """Have the state's owner, if there is one, apply the config as it is now."""
-
-    async def reload() -> None:
-        async with AsyncExitStack() as stack:
-            if service := await owners_service(project, stack):
-                with suppress(Unavailable):  # it is leaving, and the next owner reads the file
-                    await service.reload()
-
-    trio.run(reload)
+    """Make the config, as it is now, known to the state: through its owner, if there is one."""
+    if not is_served(project):
+        try:
+            if project.load().server.database_url is not None:
+                return  # each replica reads its own
+        except ConfigError:  # an entry may be removed from a config that has other faults
+            return
+    with suppress(Unavailable):  # it is leaving, and the next owner reads the file
+        call(project, lambda service: service.reload())
 
 
 async def owners_service(project: Project, stack: AsyncExitStack) -> Service | None:
@@ -96,12 +98,29 @@ def read_catalog(project: Project) -> Catalog:
 def config_if_shared(project: Project) -> Config | None:
     """To read an embedded state takes no config, and so works under a large or a broken one."""
     path = project.config_path
+    if os.environ.get("SCHEDSUP_DATABASE_URL"):
+        return project.load()
     with suppress(Invalid):
-        if os.environ.get("SCHEDSUP_DATABASE_URL") or (
-            path and b"database_url" in read_bytes(path, MAX_CONFIG_BYTES).lower()
-        ):
-            return project.load()
+        if path and b"database_url" in (content := read_bytes(path, MAX_CONFIG_BYTES)).lower():
+            try:
+                return project.load()
+            except ConfigError:
+                if _sets_database_url(path, content.decode("utf-8-sig", "replace")):
+                    raise
     return None
+
+
+def _sets_database_url(path: Path, text: str) -> bool:
+    """Of a config that has faults, perhaps even in its syntax."""
+    if is_crontab(path):
+        return bool(re.search(r"(?m)^\s*SCHEDSUP_DATABASE_URL\s*=", text))
+    try:
+        match parse_config(path, text)[0]:
+            case {"server": {"database_url": _}}:
+                return True
+        return False
+    except Invalid:
+        return bool(re.search(r"""(?m)^[^#\n]*\bdatabase_url["']?\s*[=:]""", text))
 
 
 def check_same_config(project: Project, owners: str | None) -> None:

@@ -51,7 +51,8 @@ class Owner:
     ) -> None:
         self.catalog = catalog = Catalog(config)
         self.log = Log(sink, wall)
-        self._home = home = home_of(project, catalog, stance or Stance(), self.log)
+        stance = replace(stance or Stance(), edited_ms=catalog.edited_ms)
+        self._home = home = home_of(project, catalog, stance, self.log)
         self.tree = home.tree
         self.ended = trio.Event()
         self._files = home.files
@@ -65,7 +66,7 @@ class Owner:
         sender, keep_ms = partial(send, reading), config.limits.history_age_ms
         self._outbox = Outbox(self.tree, reading, sender, wall, keep_ms, self.log)
         self.monitor = Monitor(self.tree)
-        self._metrics = Metrics(catalog, self.log.tally, reading)
+        self._metrics = Metrics(catalog, self.log.tally, reading, self.monitor)
         self.service = home.service(
             project,
             catalog,
@@ -138,7 +139,7 @@ class Owner:
                 with self._waiting:
                     await self._acquire(locks, on_started)
                 if not self.tree.stopping.is_set():
-                    await self._serve(on_started)
+                    await self._serve(locks, on_started)
             self.log.info("stopped")
 
     async def _acquire(self, locks: Ownership, on_started: Callable[[], object]) -> None:
@@ -162,7 +163,7 @@ class Owner:
         self.monitor.enter("starting")
         await self._api.take_over_port()
 
-    async def _serve(self, on_started: Callable[[], object]) -> None:
+    async def _serve(self, locks: Ownership, on_started: Callable[[], object]) -> None:
         project, catalog = self._project, self.catalog
         async with self._home.opened() as store:
             self._metrics.owner = True
@@ -180,7 +181,8 @@ class Owner:
 
             front = ChildSpec("front", partial(self._front, armed, imports, on_started))
             with closing(lobby):
-                async with children([ChildSpec("outbox", self._outbox.run), front]):
+                lock, outbox = ChildSpec("lock", locks.watch), ChildSpec("outbox", self._outbox.run)
+                async with children([lock, outbox, front]):
                     world = replace(world, on_kept=self._outbox.post)
                     await self.tree.run(world, on_armed, self._outbox.flush)
 

@@ -1,6 +1,6 @@
 """Answers drawn from the definitions and the committed journal, whether or not an engine runs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -36,7 +36,8 @@ def next_ms(schedule: Schedule, cursor: Cursor | None, now_ms: int) -> int | Non
 
 
 def timetable(reader: Reader, schedules: Sequence[Schedule], now_ms: int) -> list[ScheduleView]:
-    cursors, last = standing(reader, [schedule.name for schedule in schedules])
+    cursors, last = standing(reader, [n for s in schedules for n in (s.name, *s.creators)])
+    schedules = [edits.as_in_force(schedule, cursors) for schedule in schedules]
     return [_schedule(s, cursors.get(s.name), last.get(s.name), now_ms) for s in schedules]
 
 
@@ -63,7 +64,7 @@ def _schedule(
         source=schedule.origin,
         when=schedule.when.text,
         description=_describe(schedule.when),
-        timezone=schedule.timezone,
+        timezone=(cursor if cursor and not edits.breach(cursor, schedule) else schedule).timezone,
         enabled=schedule.enabled and not (cursor and cursor.paused),
         session=schedule.session or schedule.name,
         runner=runner_kind(schedule.job.runner),
@@ -96,16 +97,23 @@ def by_ticket(reader: Reader, reference: str) -> Record | None:
 
 
 def find_run(reader: Reader, reference: str, is_defined: Callable[[str], bool]) -> Record:
-    if not reader.cursors([reference]) and (record := by_ticket(reader, reference)):
+    cursor = reader.cursors([reference]).get(reference)
+    if cursor is None and (record := by_ticket(reader, reference)):
         return record
-    runs = (r for r in reader.history(reference, MAX_LOOK_BACK) if r.ticket)
-    # One that has run for long enough is behind more skips than are kept.
-    running = (r for r in reader.open_records(reference) if r.ticket)
-    if record := next(running, None) or next(runs, None):
+    if record := next(_runs(reader, reference, cursor), None):
         return record
-    if reader.cursors([reference]) or is_defined(reference):
+    if cursor is not None or is_defined(reference):
         raise RequestError(f"{reference!r} has no run on record", code="run_not_found")
     raise RequestError(f"there is no schedule or ticket {reference!r}", code="run_not_found")
+
+
+def _runs(reader: Reader, name: str, cursor: Cursor | None) -> Iterator[Record]:
+    """What a schedule's name may stand for, best first. The last is a precheck that skipped."""
+    yield from (record for record in reader.open_records(name) if record.state)
+    yield from (r for r in reader.records([cursor.run_id] if cursor else []) if r.state)
+    history = reader.history(name, MAX_LOOK_BACK)
+    yield from (record for record in history if record.state)
+    yield from (record for record in history if record.ticket)
 
 
 def problems(reader: Reader, now_ms: int) -> list[str]:

@@ -3,6 +3,7 @@
 from contextlib import AsyncExitStack, suppress
 
 import trio
+from msgspec.structs import replace
 
 from schedsup.config import Config
 from schedsup.connect import RETRY_S, owners_service, read_catalog
@@ -81,4 +82,5 @@ def dry_run(project: Project, held_ms: int | None) -> list[RecordView]:
     snapshot = FileReading(project.journal_path).read_now(lambda reader: reader.snapshot())
     schedules, limits = list(catalog.schedules.values()), require_embedded(catalog.config).limits
     now_ms = int(_clock(held_ms)())
-    return [view(r) for r in rehearse(snapshot, schedules, limits, _stance(held_ms), now_ms)]
+    stance = replace(_stance(held_ms), edited_ms=catalog.edited_ms)
+    return [view(r) for r in rehearse(snapshot, schedules, limits, stance, now_ms)]

@@ -10,6 +10,7 @@ from schedsup import queries
 from schedsup.board import search
 from schedsup.board_views import Coming, Timeline, TimelineLane, TimelineQuery
 from schedsup_actors.definitions import Schedule
+from schedsup_actors.policy.edits import reconcile
 from schedsup_actors.policy.missed import fire_ms, series_of
 from schedsup_actors.records import Cursor, Record, view
 from schedsup_actors.store import Reader
@@ -80,6 +81,7 @@ def _upcoming(
     schedule: Schedule, cursor: Cursor | None, until_ms: int, now_ms: int
 ) -> Iterator[tuple[int, str]]:
     instant_ms = queries.next_ms(schedule, cursor, now_ms)
+    cursor = cursor and reconcile(cursor, schedule, now_ms)
     while cursor is not None and instant_ms is not None and instant_ms <= until_ms:
         yield fire_ms(schedule, instant_ms), schedule.name
         instant_ms = series_of(schedule, cursor).after(instant_ms)

@@ -7,6 +7,7 @@ from pathlib import Path
 import trio
 
 from schedsup.config.files import digest
+from schedsup_actors.threads import in_thread
 
 PERIOD_S = 1.0
 FILES_PER_S = 2000  # with more files than this, it looks less often
@@ -26,9 +27,7 @@ class Watcher:
         before = None
         while self.judged:
             await trio.sleep(max(PERIOD_S, len(self.judged) / FILES_PER_S))
-            now = await trio.to_thread.run_sync(
-                self._look, list(self.judged), abandon_on_cancel=True
-            )
+            now = await in_thread(self._look, list(self.judged), abandon_on_cancel=True)
             if now == before and now != self.judged:
                 await reload(now)
             before = now

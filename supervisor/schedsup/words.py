@@ -15,6 +15,7 @@ _WORDS = {
     "precheck": "its precheck found nothing to do",
     "budget": "its session's budget is spent",
     "session_unavailable": "its session is gone",
+    "clock": "the clock has already shown that time",
     "timeout": "timed out",
     "shutdown": "schedsup was stopped",
 }

@@ -63,7 +63,7 @@ def test_a_missing_config_is_made_owner_only_and_the_schedule_is_put_in_words(ad
     assert entries(config) == [{"name": "new", "when": "30 9 * * mon-fri", "command": "true"}]
     assert stat.S_IMODE(config.stat().st_mode) == 0o600
     assert "Monday" in said and "Asia/Tokyo" in said and "09:30" in said.split("Next run:")[1]
-    assert list(config.parent.iterdir()) == [config]
+    assert set(config.parent.iterdir()) == {config, config.with_name(".schedsup")}
 
 
 def test_an_agent_is_added_with_its_scope_and_guards(add, config):
@@ -260,7 +260,7 @@ def test_a_crash_during_an_add_leaves_the_old_file_and_no_lock(live):
     assert live.config.read_text() == OLD
     live.cli("schedule", "add", "b", *JOB)
     assert [entry["name"] for entry in entries(live.config)] == ["old", "b"]
-    assert list(live.folder.iterdir()) == [live.config]
+    assert set(live.folder.iterdir()) == {live.config, live.state_dir}
 
 
 def test_a_running_supervisor_has_each_edit_before_the_command_returns(live, cli):

@@ -178,7 +178,7 @@ async def test_history_is_kept_to_its_number(autojump_clock, rig):
     assert len(rig.records()) == 5 + 2
 
 
-@pytest.mark.parametrize(("absent_days", "runs"), [(29, 1), (31, 2)])
+@pytest.mark.parametrize(("absent_days", "runs"), [(29, 1), (32, 2)])
 async def test_a_removed_entry_is_new_only_once_its_history_is_gone(
     autojump_clock, rig, absent_days, runs
 ):
@@ -186,15 +186,14 @@ async def test_a_removed_entry_is_new_only_once_its_history_is_gone(
     await rig.start(schedule, other)
     await rig.until(1)
     await rig.restart(other)
-    rig.wall.step(absent_days * DAY)
-    await trio.sleep(65)
+    await rig.pass_days(absent_days)
     await rig.restart(schedule)
     await trio.sleep(1)
     assert len(rig.ran()) == runs
     assert len(rig.records()) == 1
 
 
-@pytest.mark.parametrize(("absent_days", "runs"), [(29, 1), (31, 2)])
+@pytest.mark.parametrize(("absent_days", "runs"), [(29, 1), (32, 2)])
 async def test_a_supervisor_that_stays_up_forgets_a_removed_entry_as_soon(
     autojump_clock, rig, absent_days, runs
 ):
@@ -202,8 +201,7 @@ async def test_a_supervisor_that_stays_up_forgets_a_removed_entry_as_soon(
     await rig.start(schedule)
     await rig.until(1)
     await rig.tree.edit([], ["a"])
-    rig.wall.step(absent_days * DAY)
-    await trio.sleep(65)
+    await rig.pass_days(absent_days)
     await rig.tree.edit([schedule])
     await trio.sleep(1)
     assert len(rig.ran()) == runs

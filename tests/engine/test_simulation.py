@@ -4,9 +4,11 @@ import pytest
 
 from schedsup_actors.admission import Admission
 from schedsup_actors.messages import Orders
+from schedsup_actors.policy import clock_readings, edits
 from schedsup_actors.policy.pacer import Pacer
 from schedsup_actors.policy.running import Running
 from schedsup_actors.policy.runs import Phase
+from schedsup_actors.store.tables import Tables
 from simulation import BrokenPromise, simulate
 
 SEEDS = range(6)
@@ -49,12 +51,32 @@ def lane_freed_early(patch):
     )
 
 
+def hosts_zone_is_an_edit(patch):
+    patch.setattr(edits, "_same_zone", lambda cursor, new: cursor.timezone == new.timezone)
+
+
+def edits_count_from_now(patch):
+    patch.setattr(edits, "counts_from_ms", lambda edited_ms, seen_ms, now_ms: now_ms)
+
+
+def every_clock_is_believed(patch):
+    patch.setattr(clock_readings, "LEAP_MS", 2**62)
+
+
+def sweep_keeps_only_the_newest(patch):
+    patch.setattr(Tables, "_outliving", lambda *_: [])
+
+
 @pytest.mark.parametrize(
     ("plant", "finding"),
     [
         (launch_before_fsync, "before it was on disk"),
         (no_generation_check, "started twice|definition fired|unaccounted|two records"),
         (lane_freed_early, "in a busy session"),
+        (hosts_zone_is_an_edit, "unaccounted|two records"),
+        (edits_count_from_now, "unaccounted"),
+        (every_clock_is_believed, "swept by a wrong clock"),
+        (sweep_keeps_only_the_newest, "swept too soon"),
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, finding):

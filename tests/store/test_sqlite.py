@@ -8,6 +8,8 @@ import pytest
 
 from batches import batch
 from schedsup_actors.errors import StoreError
+from schedsup_actors.records import Batch, Cursor
+from schedsup_actors.store import tables
 from schedsup_actors.store.files import make_private_folder
 from schedsup_actors.store.sqlite import SqliteJournal
 
@@ -98,3 +100,15 @@ def test_a_closed_journal_is_not_called_damaged(journal):
     journal.close()
     with pytest.raises(StoreError, match="cannot be used"):
         journal.history(None, 1)
+
+
+def test_no_statement_has_more_values_than_an_old_sqlite_takes(monkeypatch):
+    monkeypatch.setattr(tables, "MAX_VALUES", 999)
+    journal = SqliteJournal.in_memory()
+    with journal.reading() as db:
+        db.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
+    names = [f"job{number}" for number in range(1500)]
+    cursors = [Cursor(name, "config", "manual", "UTC", "once", 0, 0) for name in names]
+    journal.claim("one")
+    journal.commit(Batch([], cursors), "one")
+    assert set(journal.cursors(names).values()) == set(cursors)

@@ -4,7 +4,7 @@ A notice is committed with the record that it tells of, so a crash loses neither
 """
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
@@ -17,6 +17,7 @@ from schedsup_actors.records import Item, Record
 
 OUTBOX = "outbox"
 
+Always = Literal["paused", "clock"]  # sent whatever `notify_on` says
 Ping = Literal["start", "success", "fail"]
 
 _NO_ALERTS = Alerts()
@@ -32,7 +33,7 @@ class Notice(Struct, frozen=True):
 
     key: str  # sorts by age
     url: Secret
-    event: Topic | Ping | Literal["paused", "clock"]
+    event: Topic | Ping | Always
     is_ping: bool
     record: Record
     with_output: bool
@@ -65,6 +66,8 @@ class Aftermath:
 
     def follow(self) -> None:
         ledger, schedules = self._ledger, self._schedules
+        while self._roster.newly_held_back:
+            self._on_held_back(self._roster.newly_held_back.pop())
         while ledger.followed < len(ledger.events):  # a pause adds events of its own
             events, ledger.followed = ledger.events[ledger.followed :], len(ledger.events)
             for event, record, _ in events if self._roster.any_watched else ():
@@ -82,6 +85,23 @@ class Aftermath:
             self._ping(alerts, "success", record)
         elif event in ("trigger.skipped", "trigger.rejected") and self._set_missing(record, True):
             self._notify(alerts, "missed", record)
+
+    def _on_held_back(self, schedule: Schedule) -> None:
+        """No occurrence is concerned, so the notice has a record that is not in the history."""
+        cursor = self._ledger.cursors[schedule.name]
+        record = Record(
+            cursor.last_id,
+            0,
+            cursor.seq,
+            schedule.name,
+            schedule.session_name,
+            cursor.floor_ms,
+            self._now_ms,
+            "timer",
+            "skipped",
+            reason="clock",
+        )
+        self._notify(schedule.alerts or _NO_ALERTS, "clock", record)
 
     def _set_missing(self, record: Record, missing: bool) -> bool:
         cursor = self._ledger.cursors[record.schedule]
@@ -101,8 +121,8 @@ class Aftermath:
             self._ledger.events.append(("schedule.paused", record, None))
             self._notify(alerts, "paused", record)
 
-    def _notify(self, alerts: Alerts, event: Topic | Literal["paused"], record: Record) -> None:
-        for url in alerts.notify if event == "paused" or event in alerts.on else ():
+    def _notify(self, alerts: Alerts, event: Topic | Always, record: Record) -> None:
+        for url in alerts.notify if event in get_args(Always) or event in alerts.on else ():
             self._post(Notice(self._key(), url, event, False, record, alerts.output, self._now_ms))
 
     def _ping(self, alerts: Alerts, event: Ping, record: Record) -> None:

@@ -40,6 +40,11 @@ class Budgets:
     def is_spent(self, lane: str, guards: Guards) -> bool:
         if (spends := self._lanes.get(lane)) is None:
             return False
+        for record_id in reversed(spends):  # those charged by a clock that was ahead
+            if spends[record_id].at_ms <= self._ledger.now_ms + DAY_MS:
+                break
+            spends[record_id].at_ms = self._ledger.now_ms
+            self._keep(record_id, spends[record_id])
         while spends and next(iter(spends.values())).at_ms + DAY_MS <= self._ledger.now_ms:
             spends.popitem(last=False)
         if guards.daily_runs is not None and len(spends) >= guards.daily_runs:

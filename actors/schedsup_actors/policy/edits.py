@@ -1,5 +1,6 @@
 """What a new, changed or removed definition does to a schedule's cursor."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from schedsup_actors.timing import (
     Cron,
     Interval,
     Reboot,
+    Series,
     When,
     format_instant,
     parse_when,
@@ -33,8 +35,28 @@ def breach(cursor: Cursor, schedule: Schedule | None) -> str | None:
         return "removed"
     if cursor.paused or not schedule.enabled:
         return "disabled"
-    same_zone = (schedule.timezone, schedule.dst) == (cursor.timezone, cursor.dst)
-    return None if same_zone and _same_when(cursor, schedule) else "rescheduled"
+    is_same = _same_zone(cursor, schedule) and cursor.dst == schedule.dst
+    return None if is_same and _same_when(cursor, schedule) else "rescheduled"
+
+
+def _same_zone(cursor: Cursor, schedule: Schedule) -> bool:
+    both_the_hosts = cursor.zone_is_hosts and schedule.zone_is_hosts
+    return both_the_hosts or cursor.timezone == schedule.timezone
+
+
+def as_in_force(schedule: Schedule, cursors: Mapping[str, Cursor]) -> Schedule:
+    """A self-schedule is disabled for as long as one of its creators is."""
+    for name in schedule.creators:
+        if (creator := cursors.get(name)) and not creator.active and creator.absent_ms is None:
+            return replace(schedule, enabled=False)
+    return schedule
+
+
+def counts_from_ms(edited_ms: int | None, seen_ms: int | None, now_ms: int) -> int:
+    """For an edit made while nothing ran. Until `seen_ms`, the old definition was in force."""
+    if edited_ms is None or seen_ms is None:
+        return now_ms
+    return min(max(edited_ms, seen_ms), now_ms)
 
 
 def _same_when(cursor: Cursor, schedule: Schedule) -> bool:
@@ -42,59 +64,87 @@ def _same_when(cursor: Cursor, schedule: Schedule) -> bool:
     return cursor.when == schedule.when.text or _stored_when(cursor) == schedule.when
 
 
+def _stored_series(cursor: Cursor) -> Series:
+    return series(_stored_when(cursor), cursor.timezone, cursor.dst, cursor.anchor_ms)
+
+
 def _stored_when(cursor: Cursor) -> When:
     return parse_when(cursor.when, dialect="supercronic")
 
 
-def first_cursor(schedule: Schedule, now_ms: int) -> Cursor:
-    """The cursor of a schedule that has never been seen."""
+def first_cursor(schedule: Schedule, now_ms: int, edited_ms: int | None = None) -> Cursor:
+    """The cursor of a schedule that has never been seen, and counts from `edited_ms` or now."""
     when = schedule.when
     runs_now = schedule.rules.first_run == "now" and isinstance(when, Cron | Interval)
+    if edited_ms is None or (runs_now and isinstance(when, Interval)):
+        edited_ms = now_ms
     cursor = Cursor(
         schedule.name,
         schedule.origin,
         when.text,
         schedule.timezone,
         schedule.dst,
-        anchor_ms=now_ms,
-        floor_ms=now_ms if schedule.since_ms is None else schedule.since_ms,
-        extra_ms=now_ms if runs_now and schedule.enabled else None,
+        anchor_ms=edited_ms,
+        floor_ms=edited_ms if schedule.since_ms is None else schedule.since_ms,
         active=schedule.enabled,
+        zone_is_hosts=schedule.zone_is_hosts,
     )
-    return _open_for_at(schedule, cursor, 0, now_ms)
+    if runs_now and schedule.enabled:
+        has_come = edited_ms < now_ms and series_of(schedule, cursor).count(edited_ms, now_ms)
+        cursor = cursor if has_come else replace(cursor, extra_ms=now_ms)
+    return _open_for_at(schedule, cursor, 0, edited_ms)
 
 
-def reconcile(cursor: Cursor, schedule: Schedule, now_ms: int) -> Cursor:
-    """A changed timing counts from now, and disabled time is not missed time."""
-    if cursor.absent_ms is not None or cursor.origin != schedule.origin:
+def reconcile(cursor: Cursor, schedule: Schedule, edited_ms: int) -> Cursor:
+    """A changed timing counts from its edit, and disabled time is not missed time."""
+    was_removed = cursor.absent_ms is not None
+    if was_removed or cursor.origin != schedule.origin:
         cursor = replace(cursor, absent_ms=None, origin=schedule.origin)
     reason = breach(cursor, schedule)
     if reason == "disabled":
         return replace(cursor, active=False, extra_ms=None)
+    if reason is None and cursor.zone_is_hosts != schedule.zone_is_hosts:
+        cursor = replace(cursor, zone_is_hosts=schedule.zone_is_hosts)
     if reason is None and cursor.active:
         return cursor
-    restarted = replace(cursor, active=True, extra_ms=None, floor_ms=max(cursor.floor_ms, now_ms))
+    if reason is None and isinstance(schedule.when, At) and not was_removed:
+        return replace(cursor, active=True)  # it has no later occurrence to make up for this one
+    floor_ms = max(cursor.floor_ms, edited_ms)
+    restarted = replace(cursor, active=True, extra_ms=None, floor_ms=floor_ms)
     if reason is None:
         return restarted
+    same_when = _same_when(cursor, schedule)
+    is_resolved = same_when and isinstance(schedule.when, At) and _same_zone(cursor, schedule)
     restarted = replace(
         restarted,
         when=schedule.when.text,
-        timezone=schedule.timezone,
+        timezone=cursor.timezone if is_resolved else schedule.timezone,
+        zone_is_hosts=schedule.zone_is_hosts,
         dst=schedule.dst,
-        anchor_ms=cursor.anchor_ms if _same_when(cursor, schedule) else now_ms,
+        anchor_ms=cursor.anchor_ms if same_when else edited_ms,
     )
-    return _open_for_at(schedule, restarted, cursor.floor_ms, now_ms)
+    return _open_for_at(schedule, restarted, cursor.floor_ms, edited_ms)
 
 
-def on_the_minute(schedule: Schedule, cursor: Cursor, now_ms: int) -> Cursor:
-    """Start a new interval of whole minutes at the minute that this tick was started for.
+def in_hosts_zone(schedule: Schedule, cursor: Cursor, seen_ms: int) -> Cursor:
+    """Follow a change of the host's zone, made after `seen_ms`. An `at` keeps its instant."""
+    if cursor.timezone == schedule.timezone or not cursor.active or isinstance(schedule.when, At):
+        return cursor
+    # Or a time of day that has run in the old zone would look missed in the new one.
+    is_caught_up = not series_of(schedule, cursor).count(cursor.floor_ms, seen_ms)
+    floor_ms = max(cursor.floor_ms, seen_ms) if is_caught_up else cursor.floor_ms
+    return replace(cursor, timezone=schedule.timezone, floor_ms=floor_ms)
+
+
+def on_the_minute(schedule: Schedule, cursor: Cursor) -> Cursor:
+    """Start a new interval of whole minutes on the minute, if ticks start about when it does.
 
     Ticks take more or less time to start, so a grid from the first would often miss a later one.
     """
-    when, past_ms = schedule.when, now_ms % 60_000
+    when, past_ms = schedule.when, cursor.anchor_ms % 60_000
     in_minutes = isinstance(when, Interval) and when.period_ms % 60_000 == 0
-    if in_minutes and cursor.anchor_ms == now_ms and past_ms < TICK_START_MS:
-        return replace(cursor, anchor_ms=now_ms - past_ms)
+    if in_minutes and past_ms < TICK_START_MS:
+        return replace(cursor, anchor_ms=cursor.anchor_ms - past_ms)
     return cursor
 
 
@@ -120,10 +170,9 @@ def lapsed_at(
 
 def _has_decided(cursor: Cursor, instant_ms: int) -> bool:
     """Whether the cursor is that of an `at` for this same instant, and is past it."""
-    when = _stored_when(cursor)
-    if not isinstance(when, At) or cursor.floor_ms < instant_ms:
+    if not isinstance(_stored_when(cursor), At) or cursor.floor_ms < instant_ms:
         return False
-    return series(when, cursor.timezone, cursor.dst).before(instant_ms) == instant_ms
+    return _stored_series(cursor).before(instant_ms) == instant_ms
 
 
 def _past_at_ms(schedule: Schedule, cursor: Cursor, after_ms: int, now_ms: int) -> int | None:
@@ -133,11 +182,11 @@ def _past_at_ms(schedule: Schedule, cursor: Cursor, after_ms: int, now_ms: int) 
     return instant_ms if instant_ms is not None and instant_ms > after_ms else None
 
 
-def undecided(schedule: Schedule, cursor: Cursor, now_ms: int) -> Dropped | None:
+def undecided(schedule: Schedule | None, cursor: Cursor, now_ms: int) -> Dropped | None:
     """The occurrences that were due, but not yet decided, when an edit overtook them."""
     if not cursor.active:
         return None
-    instants = series_of(schedule, cursor)
+    instants = _stored_series(cursor) if schedule is None else series_of(schedule, cursor)
     first_ms = instants.after(cursor.floor_ms)
     due = 0 if first_ms is None or first_ms > now_ms else instants.count(cursor.floor_ms, now_ms)
     if cursor.extra_ms is not None:
@@ -154,6 +203,13 @@ def on_boot(schedule: Schedule, cursor: Cursor, now_ms: int) -> Cursor:
     if isinstance(schedule.when, Reboot) and cursor.active:
         return replace(cursor, extra_ms=now_ms)
     return cursor
+
+
+def is_held_back(schedule: Schedule, cursor: Cursor, now_ms: int) -> bool:
+    """Whether its floor is so far ahead of the clock that it was probably set by a wrong one."""
+    if cursor.floor_ms <= now_ms + FLOOR_AHEAD_MS or not cursor.active:
+        return False
+    return series_of(schedule, cursor).count(now_ms, cursor.floor_ms) > 0
 
 
 def explain_floor(cursor: Cursor) -> str:

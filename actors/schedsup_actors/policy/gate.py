@@ -28,6 +28,7 @@ from schedsup_actors.messages import (
 from schedsup_actors.policy import handover
 from schedsup_actors.policy.aftermath import Aftermath
 from schedsup_actors.policy.budgets import Budgets
+from schedsup_actors.policy.clock_readings import ClockReadings, observe, stored_readings
 from schedsup_actors.policy.conversations import Conversations
 from schedsup_actors.policy.lanes import Lanes
 from schedsup_actors.policy.ledger import Ledger, Turn
@@ -60,6 +61,7 @@ class Gate:
             self.ledger, self.running, self.lanes, self.roster, self._schedules, stance.source
         )
         self._limits = limits
+        self._readings = stored_readings(snapshot.items)
         self._stance = stance
         self._on_report: dict[type, Callable[[Any], None]] = {
             Started: self.running.on_started,
@@ -75,6 +77,7 @@ class Gate:
     def advance(self) -> None:
         """Do one slice of what has become possible."""
         self.running.ring()
+        self.roster.watch_clock()
         self._aftermath.follow()  # a pause comes before the schedule's next start
         self.pacer.advance()
 
@@ -84,16 +87,20 @@ class Gate:
 
     def recover(self, open_records: Iterable[Record], schedules: Collection[Schedule]) -> None:
         """Start from what an earlier engine left. Its processes must be gone by now."""
+        is_new = self._readings is None
         absent = self.ledger.cursors.keys() - {schedule.name for schedule in schedules}
-        self._take_up(open_records, schedules, absent, boot=self._stance.boot)
+        self._take_up(open_records, schedules, absent, boot=self._stance.boot, at_start=True)
+        if is_new:
+            self.ledger.keep(ClockReadings(self.ledger.now_ms, self.ledger.now_ms).as_item())
 
     def _adopt(self, request: Adopt) -> None:
         snapshot, schedules = request.snapshot, request.schedules
         lanes = {schedule.lane for schedule in schedules} - self.running.lanes
         self.ledger.cursors.update(snapshot.cursors)
         self.running.budgets.load(snapshot.items, lanes)
-        self._conversations.load(snapshot.items, lanes)
-        self._take_up(snapshot.open_records, schedules, request.absent, boot=request.boot)
+        self._conversations.load(snapshot.items, lanes - request.held_lanes)
+        boot = request.boot
+        self._take_up(snapshot.open_records, schedules, request.absent, boot=boot, at_start=boot)
         self.ledger.orders.append(Warm([s.job for s in schedules if s.enabled]))
 
     def without(self, lost: Collection[str], turn: Turn) -> Turn:
@@ -106,18 +113,22 @@ class Gate:
         absent: Collection[str],
         *,
         boot: bool,
+        at_start: bool,
     ) -> None:
+        seen_ms = self._readings.latest_ms if at_start and self._readings else None
         for record in open_records:
             if record.state == "running":
-                self.ledger.write(orphaned(record), "run.finished")
+                self.ledger.end(orphaned(record))
             else:
                 self.roster.hold(record)
-        self.roster.define(schedules, boot=boot)
-        self.roster.note_absences(absent, self._stance.complete, self._history_start_ms)
+        self.roster.define(schedules, boot=boot, seen_ms=seen_ms)
+        self.roster.note_absences(absent, self._history_start_ms, seen_ms)
 
     @property
     def _history_start_ms(self) -> int:
-        return self.ledger.now_ms - self._limits.history_age_ms
+        age_ms = self._limits.history_age_ms
+        self._readings = observe(self._readings, self.ledger.now_ms, age_ms)
+        return self._readings.believed_ms - age_ms
 
     def on_due(self, message: Due) -> None:
         if self._stance.timers:

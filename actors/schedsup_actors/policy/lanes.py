@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from schedsup_actors.definitions import Limits, Schedule
 from schedsup_actors.jobs import Narrowing, NoRunner, Python
 from schedsup_actors.policy.ledger import Ledger
-from schedsup_actors.policy.missed import MAX_CATCH_UP
+from schedsup_actors.policy.missed import MAX_CATCH_UP, series_of
 from schedsup_actors.policy.overlap import (
     START,
     WAIT_FOR_TURN,
@@ -22,6 +22,9 @@ from schedsup_actors.policy.runs import Phase
 from schedsup_actors.records import Record, Source
 from schedsup_actors.wire import ABORTED, Finished, Returned
 
+# Runs of catch-ups that may be on their way to a start at once, in front of one that is on time.
+CATCH_UP_WINDOW = 16
+
 _NO_SESSION = Verdict("rejected", "session_unavailable")
 _OVER_BUDGET = Verdict("skipped", "budget")
 
@@ -34,6 +37,7 @@ class Lanes:
         self.ready: deque[str] = deque()  # lanes that may have a run waiting only for room
         self.only: set[str] | None = None  # while timers are off: the lanes that may move
         self._parked: deque[str] = deque()  # those that wait only for a Python worker
+        self._catching_up: deque[str] = deque()  # those in which a catch-up has its turn
         self._python_is_full = False
         self._ledger = ledger
         self._running = running
@@ -48,6 +52,11 @@ class Lanes:
     def any_waiting(self) -> bool:
         lines = self.queues.lines
         return bool(lines) if self.only is None else any(lane in lines for lane in self.only)
+
+    @property
+    def may_catch_up(self) -> bool:
+        has_turn = bool(self._catching_up) and not self.ready and self.room > 0
+        return has_turn and len(self._running.starting_catch_ups) < CATCH_UP_WINDOW
 
     def _has_worker_for(self, schedule: Schedule) -> bool:
         """Short Python runs are admitted ahead of their workers; long ones wait here, on disk."""
@@ -81,18 +90,19 @@ class Lanes:
         source: Source,
         catching_up: bool = False,
         narrowed: Narrowing | None = None,
+        stretch: int | None = None,
     ) -> Record:
-        """Start, queue or drop an occurrence."""
+        """Start, queue or drop an occurrence, or queue a stretch of them."""
         lane = schedule.lane
         busy = lane in self._running.lanes
         ahead = self.ready or lane in self.queues.lines
-        room = self.room > 0 and not ahead and self._has_worker_for(schedule)
+        room = self.room > 0 and not (ahead or stretch) and self._has_worker_for(schedule)
         verdict = judge(schedule.rules.overlap, busy, room, catching_up)
         if verdict is WAIT_FOR_TURN and self.queues.catching_up[schedule.name] > MAX_CATCH_UP:
             verdict = Verdict("skipped", "missed")
         if verdict is START or type(schedule.job.runner) is NoRunner:
             verdict = self._veto(schedule, lane) or verdict
-        record = self._ledger.add(schedule, instant_ms, source, verdict)
+        record = self._ledger.add(schedule, instant_ms, source, verdict, stretch)
         if narrowed is not None:
             record = self._ledger.write(replace(record, narrowed=narrowed))
         if verdict is START:
@@ -115,8 +125,8 @@ class Lanes:
         if (older := self.queues.push(lane, record, front=front)) is not None:
             self._ledger.skip(older, "coalesced")
 
-    def release(self, most: int) -> None:
-        """Start what waits, oldest first, while there is room."""
+    def release(self, most: int, due: int = 0) -> None:
+        """Start what waits, oldest first. Catch-ups come last, and leave room for what is `due`."""
         freed, lines = self._running.freed, self.queues.lines
         if lines:
             self.ready.extend(lane for lane in freed if lane in lines)
@@ -128,10 +138,14 @@ class Lanes:
             if not self.ready or self.room <= 0:
                 break
             self._release_first(self.ready.popleft())
+        for _ in range(most):
+            if not self.may_catch_up or self.room <= due:
+                break
+            self._release_first(self._catching_up.popleft(), catches_up=True)
         if not self._parked and not self.ready:
             self._python_is_full = False
 
-    def _release_first(self, lane: str) -> None:
+    def _release_first(self, lane: str, *, catches_up: bool = False) -> None:
         if self.only is not None and lane not in self.only:
             return
         while lane in self.queues.lines and lane not in self._running.lanes:
@@ -141,6 +155,9 @@ class Lanes:
                 self._ledger.skip(self.queues.remove(lane, record), "missed")
             elif veto := self._veto(schedule, lane):
                 self._ledger.drop(self.queues.remove(lane, record), veto)
+            elif record.reason == WAIT_FOR_TURN.reason and not catches_up:
+                self._catching_up.append(lane)
+                return
             elif self._has_worker_for(schedule):
                 self._start(self.queues.remove(lane, record), schedule)
             else:
@@ -148,8 +165,13 @@ class Lanes:
                 return
 
     def _start(self, record: Record, schedule: Schedule) -> None:
+        if record.reason == WAIT_FOR_TURN.reason:
+            self._running.starting_catch_ups.add(record.id)
+        if record.count is not None and record.count > 1:
+            self._queue_rest(record, schedule, record.count - 1)
         record = replace(
             record,
+            count=None,
             session=schedule.session_name,
             disposition="admitted",
             state="running",
@@ -157,6 +179,14 @@ class Lanes:
             reason=None,
         )
         self._running.start(self._ledger.write(record), schedule, schedule.lane)
+
+    def _queue_rest(self, stretch: Record, schedule: Schedule, count: int) -> None:
+        """Of a stretch whose first occurrence starts."""
+        instants = series_of(schedule, self._ledger.cursors[schedule.name])
+        if (next_ms := instants.after(stretch.scheduled_ms)) is not None:
+            rest = self._ledger.add(schedule, next_ms, stretch.source, WAIT_FOR_TURN, count)
+            self._ledger.events.pop()  # it has been told of as queued already
+            self.queues.push(schedule.lane, rest, front=True)
 
     def on_returned(self, report: Returned) -> None:
         run = self._running.runs[report.id]

@@ -38,6 +38,7 @@ class Undefined(Struct, frozen=True):
     name: str
     session: None = None
     host: None = None
+    guards: None = None
 
 
 class Ledger:
@@ -119,10 +120,12 @@ class Ledger:
             verdict.reason,
             count,
         )
-        if floor_ms is None:
-            cursor = replace(cursor, last_id=record.id, seq=record.seq)
-        else:
-            cursor = replace(cursor, last_id=record.id, seq=record.seq, floor_ms=floor_ms)
+        floor_ms = cursor.floor_ms if floor_ms is None else floor_ms
+        # Here, to save `end` a write; but a precheck may yet find that it is no run.
+        run_id = record.id if started and schedule.guards is None else cursor.run_id
+        cursor = replace(
+            cursor, last_id=record.id, seq=record.seq, floor_ms=floor_ms, run_id=run_id
+        )
         self.cursors[name] = self._cursors[name] = cursor
         self.records[record.id] = record
         if not started:
@@ -134,6 +137,17 @@ class Ledger:
         if event is not None:
             self.events.append((event, record, None))
         return record
+
+    def end(self, run: Record) -> Record:
+        """Close a run's record, which is its schedule's latest."""
+        if (cursor := self.cursors.get(run.schedule)) is not None:
+            if run.state != "completed" and run.error_code != "cancelled":
+                self.move(replace(cursor, run_id=run.id, failure_id=run.id))
+            elif cursor.run_id != run.id:
+                self.move(replace(cursor, run_id=run.id))
+        self.records[run.id] = run
+        self.events.append(("run.finished", run, None))
+        return run
 
     def skip(self, record: Record, reason: str) -> Record:
         return self.drop(record, Verdict("skipped", reason))

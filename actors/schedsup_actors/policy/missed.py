@@ -1,5 +1,6 @@
 """What a schedule does next: which occurrences are on time, and what becomes of missed ones."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -39,7 +40,7 @@ def _most(policy: CatchUp) -> int:
 
 
 def series_of(schedule: Schedule, cursor: Cursor) -> Series:
-    instants = series(schedule.when, schedule.timezone, schedule.dst, cursor.anchor_ms)
+    instants = series(schedule.when, cursor.timezone, schedule.dst, cursor.anchor_ms)
     return instants if schedule.until_ms is None else _Expiring(instants, schedule.until_ms)
 
 
@@ -141,9 +142,11 @@ def _plan_catch_up(
     missed_until_ms = _missed_until_ms(rules, instants, now_ms)
     follower_ms = _after(instants, missed_until_ms)
     follower = (follower_ms,) if follower_ms <= now_ms else ()
-    candidates = _candidates(rules, instants, floor_ms, missed_until_ms, now_ms)
-    chosen = catch_up(candidates, rules.catch_up, followed=bool(follower))
-    taken = set(chosen)
+    chosen, count = _choose(rules, instants, floor_ms, missed_until_ms, now_ms, bool(follower))
+    dropped = instants.count(floor_ms, missed_until_ms) - count
+    dropped_ms = _after(instants, floor_ms)
+    if dropped and chosen and chosen[0] == dropped_ms:  # the oldest run, and the rest are dropped
+        dropped_ms = _nth_after(instants, floor_ms, count + 1, missed_until_ms)
     at_ms = max([now_ms, *(fire_ms(schedule, ms) for ms in follower)])
     new_floor_ms = follower_ms if follower else instants.before(missed_until_ms) or floor_ms
     return Arm(
@@ -156,8 +159,9 @@ def _plan_catch_up(
         next_ms=_after(instants, new_floor_ms),
         instants=(*chosen, *follower),
         catching_up=bool(chosen),
-        dropped_ms=next((ms for ms in _walk(instants, floor_ms, now_ms) if ms not in taken), 0),
-        dropped=instants.count(floor_ms, missed_until_ms) - len(chosen),
+        dropped_ms=dropped_ms if dropped else 0,
+        dropped=dropped,
+        stretch=count if count > len(chosen) else None,
     )
 
 
@@ -168,16 +172,27 @@ def _missed_until_ms(rules: Rules, instants: Series, now_ms: int) -> int:
     return too_late_ms if latest_due_ms is None else max(too_late_ms, latest_due_ms - 1)
 
 
-def _candidates(
-    rules: Rules, instants: Series, after_ms: int, until_ms: int, now_ms: int
-) -> list[int]:
-    """The few missed occurrences that the policy could choose, out of perhaps millions."""
+def _choose(
+    rules: Rules, instants: Series, after_ms: int, until_ms: int, now_ms: int, followed: bool
+) -> tuple[list[int], int]:
+    """The missed occurrences that run, and how many they are. Of a long stretch, only its first."""
     if rules.catch_up_within_ms is not None:
         after_ms = max(after_ms, now_ms - rules.catch_up_within_ms - 1)
     if rules.catch_up == "once":
         latest_ms = instants.before(until_ms)
-        return [latest_ms] if latest_ms is not None and latest_ms > after_ms else []
-    return list(islice(_walk(instants, after_ms, until_ms), _most(rules.catch_up)))
+        missed = [latest_ms] if latest_ms is not None and latest_ms > after_ms else []
+    else:
+        count = min(instants.count(after_ms, until_ms), _most(rules.catch_up))
+        if count > MAX_CATCH_UP_NUMBER:
+            return [_after(instants, after_ms)], count
+        missed = list(islice(_walk(instants, after_ms, until_ms), count))
+    chosen = catch_up(missed, rules.catch_up, followed=followed)
+    return chosen, len(chosen)
+
+
+def _nth_after(instants: Series, after_ms: int, nth: int, until_ms: int) -> int:
+    moments = range(after_ms, until_ms + 1)
+    return after_ms + bisect_left(moments, nth, key=lambda ms: instants.count(after_ms, ms))
 
 
 def _walk(instants: Series, after_ms: int, until_ms: int) -> Iterator[int]:

@@ -50,18 +50,19 @@ class Pacer:
             self.undecided.clear()  # their cursors have not moved: the next start finds them
             return None
         orders, freed = len(self._ledger.orders), bool(self._running.freed)
-        self._lanes.release(SLICE)
+        self._lanes.release(SLICE, len(self.undecided))
         most = SLICE - (len(self._ledger.orders) - orders)
         if freed or self._lanes.room > 0:
             self._flowed_s = self._ledger.monotonic_s
         if self._waits_for_room():
             most = min(most, self._lanes.room)
         undecided, now_ms = self.undecided, self._ledger.now_ms
-        for _ in range(min(most, len(undecided))):
+        while most > 0 and undecided:
             if undecided[0].fire_ms > now_ms:
                 return self._decide_ahead(undecided[0].fire_ms)
             if not self._start_at_once(arm := undecided.popleft()):
                 self._decide(arm)
+            most -= len(arm.instants) or 1
         return None
 
     def _decide_ahead(self, instant_ms: int) -> None:
@@ -98,7 +99,7 @@ class Pacer:
     def next_turn_s(self) -> float:
         """When to advance again if no message comes, on the monotonic clock."""
         alarm_s, lanes = self._running.alarm_s, self._lanes
-        if self._running.stopping or not (self.undecided or lanes.ready):
+        if self._running.stopping or not (self.undecided or lanes.ready or lanes.may_catch_up):
             return alarm_s
         if lanes.room > 0 or (self.undecided and not self._waits_for_room()):
             return -math.inf
@@ -129,7 +130,8 @@ class Pacer:
         schedule = self._schedules[name]
         if arm.dropped:
             ledger.add(schedule, arm.dropped_ms, source, _MISSED, arm.dropped)
-        for instant_ms in arm.instants:
-            self._lanes.admit(schedule, instant_ms, source, arm.catching_up)
+        for place, instant_ms in enumerate(arm.instants):
+            stretch = None if place else arm.stretch
+            self._lanes.admit(schedule, instant_ms, source, arm.catching_up, stretch=stretch)
         ledger.move(replace(ledger.cursors[name], floor_ms=arm.floor_ms, extra_ms=None))
         self._roster.wake(name, arm.next_ms)

@@ -8,7 +8,7 @@ from schedsup_actors.records import Record
 
 
 class Queues:
-    """A schedule has one place in its lane's line, and one more for each run of a catch-up."""
+    """A schedule has one place in its lane's line, and one more for each record of a catch-up."""
 
     def __init__(self) -> None:
         self.lines: dict[str, OrderedDict[str | int, Record]] = {}
@@ -26,7 +26,7 @@ class Queues:
             line = self.lines[lane] = OrderedDict()
         key = _key(record)
         if key == record.id:
-            self.catching_up[record.schedule] += 1
+            self.catching_up[record.schedule] += record.count or 1
         other = line.get(key)
         if other is not None and other.id > record.id:
             record, other = other, record
@@ -44,7 +44,7 @@ class Queues:
         if not line:
             del self.lines[lane]
         if key == record.id:
-            self.catching_up[record.schedule] -= 1
+            self.catching_up[record.schedule] -= record.count or 1
             if not self.catching_up[record.schedule]:
                 del self.catching_up[record.schedule]
         return record
@@ -57,6 +57,12 @@ class Queues:
         else:
             found = [line[name]] if name in line else []
         return [self.remove(lane, record) for record in found]
+
+
+def in_waiting_order(records: list[Record]) -> list[Record]:
+    """Schedules by their oldest record, and each one's own by their instants."""
+    first_ids = {r.schedule: r.id for r in sorted(records, key=lambda record: -record.id)}
+    return sorted(records, key=lambda r: (first_ids[r.schedule], r.scheduled_ms, r.id))
 
 
 def _key(record: Record) -> str | int:

@@ -22,6 +22,7 @@ def rehearse(
     gate.recover([r for r in snapshot.open_records if r.disposition == "queued"], schedules)
     records: dict[int, Record] = {}
     while True:
+        gate.running.starting_catch_ups.clear()
         gate.advance()
         turn = gate.take()
         records |= {record.id: record for record in turn.batch.records}

@@ -1,7 +1,7 @@
 """The schedules in force, and how edits reach their cursors and whatever waits."""
 
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -11,6 +11,7 @@ from schedsup_actors.policy import edits
 from schedsup_actors.policy.lanes import Lanes
 from schedsup_actors.policy.ledger import Ledger, Undefined
 from schedsup_actors.policy.overlap import Verdict
+from schedsup_actors.policy.queues import in_waiting_order
 from schedsup_actors.policy.stance import Stance
 from schedsup_actors.records import Cursor, Record
 
@@ -23,6 +24,10 @@ class Roster:
         self.generation = 0  # the latest of any schedule
         self.leaving: set[str] = set()  # they are defined only until their runs have ended
         self.any_watched = False  # some schedule has had alerts or guards
+        self.newly_held_back: list[Schedule] = []  # by a floor ahead of the clock
+        self._held_back: set[str] = set()
+        self._highest_ms = 0  # that the clock has shown since the floors were last looked at
+        self._self_schedules: set[str] = set()
         self._schedules = schedules
         self._unclaimed: dict[str, list[Record]] = {}  # what waits for a definition
         self._removed: deque[tuple[int, str]] = deque()  # when, and which
@@ -42,36 +47,93 @@ class Roster:
         """Take a queued record from an earlier start."""
         self._unclaimed.setdefault(record.schedule, []).append(record)
 
-    def define(self, schedules: Iterable[Schedule], *, boot: bool) -> None:
-        waiting = [record for schedule in schedules for record in self._define(schedule, boot)]
-        for record in sorted(waiting, key=lambda record: record.id):
+    def define(
+        self, schedules: Iterable[Schedule], *, boot: bool, seen_ms: int | None = None
+    ) -> None:
+        """`seen_ms` is given at a start: since then nothing has run, and edits have gone unseen."""
+        waiting: list[Record] = []
+        defined = set()
+        for schedule in schedules:
+            waiting += self._define(schedule, boot, seen_ms)
+            defined.add(schedule.name)
+        for schedule in self._created_by(defined):
+            waiting += self._define(schedule, False, seen_ms)
+        for record in in_waiting_order(waiting):
             self._lanes.enqueue(self._schedules[record.schedule].lane, record)
 
-    def _define(self, schedule: Schedule, boot: bool) -> list[Record]:
+    def _created_by(self, names: set[str]) -> list[Schedule]:
+        found = (self._schedules[name] for name in sorted(self._self_schedules))
+        return [schedule for schedule in found if not names.isdisjoint(schedule.creators)]
+
+    def _counts_from_ms(self, name: str, origin: Origin, seen_ms: int | None) -> int:
+        edited_ms = None if seen_ms is None else self._stance.edited_ms(name, origin)
+        return edits.counts_from_ms(edited_ms, seen_ms, self._ledger.now_ms)
+
+    def _define(self, schedule: Schedule, boot: bool, seen_ms: int | None) -> list[Record]:
         """Returns the records that need a place in the schedule's lane."""
         ledger, name = self._ledger, schedule.name
-        before = ledger.cursors.get(name)
-        if before is None:
-            cursor = edits.first_cursor(schedule, ledger.now_ms)
-        else:
-            self._close_if_breached(before, schedule)
-            cursor = edits.reconcile(ledger.cursors[name], schedule, ledger.now_ms)
-        if self._stance.source == "tick" and not self._stance.clock_held:
-            cursor = edits.on_the_minute(schedule, cursor, ledger.now_ms)
-        old = self._schedules.get(name)
-        if boot and old is None:
-            cursor = edits.on_boot(schedule, cursor, ledger.now_ms)
-        if cursor != ledger.cursors.get(name):
-            ledger.move(cursor)
-        if old is None and before is not None and cursor.extra_ms != before.extra_ms:
-            self._drop(schedule, edits.unfired_extra(before), "missed")
-        self._drop(schedule, edits.lapsed_at(schedule, before, cursor, ledger.now_ms), "missed")
+        before, old = ledger.cursors.get(name), self._schedules.get(name)
+        edited_ms = self._counts_from_ms(name, schedule.origin, seen_ms)
+        cursor = self._edited_cursor(edits.as_in_force(schedule, ledger.cursors), edited_ms)
         is_moving = old is None or old.lane != schedule.lane or name in self._unclaimed
         moved = self._take_waiting(name) if is_moving and name not in self.leaving else []
+        # A command may have any TZ, and a stretch that waits was counted in the old zone.
+        if self._stance.timers and old is None and not any(record.count for record in moved):
+            cursor = edits.in_hosts_zone(schedule, cursor, min(seen_ms or edited_ms, edited_ms))
+        if boot and old is None:
+            cursor = edits.on_boot(schedule, cursor, ledger.now_ms)
+        known = ledger.cursors.get(name)
+        if cursor != known:
+            ledger.move(cursor)
+        if old is None and known is not None and cursor.extra_ms != known.extra_ms:
+            self._drop(schedule, edits.unfired_extra(known), "missed")
+        self._drop(schedule, edits.lapsed_at(schedule, before, cursor, edited_ms), "missed")
         self._schedules[name] = schedule
+        if schedule.creators:
+            self._self_schedules.add(name)
         self.any_watched |= bool(schedule.alerts or schedule.guards)
+        self._check_floor(schedule)
         self.wake(name)
         return moved
+
+    def _edited_cursor(self, schedule: Schedule, edited_ms: int) -> Cursor:
+        ledger = self._ledger
+        if (before := ledger.cursors.get(schedule.name)) is None:
+            cursor = edits.first_cursor(schedule, ledger.now_ms, edited_ms)
+        else:
+            self._close_if_breached(before, schedule, edited_ms)
+            cursor = edits.reconcile(ledger.cursors[schedule.name], schedule, edited_ms)
+        is_new_grid = before is None or before.anchor_ms != cursor.anchor_ms
+        if is_new_grid and self._stance.source == "tick" and not self._stance.clock_held:
+            return edits.on_the_minute(schedule, cursor)
+        return cursor
+
+    def watch_clock(self) -> None:
+        """Look at the floors again once the clock has gone far back."""
+        now_ms = self._ledger.now_ms
+        if now_ms < self._highest_ms - edits.FLOOR_AHEAD_MS:
+            self._highest_ms = now_ms
+            for schedule in self._schedules.values():
+                if self._check_floor(schedule):
+                    self.wake(schedule.name)
+        self._highest_ms = max(self._highest_ms, now_ms)
+
+    def _check_floor(self, schedule: Schedule) -> bool:
+        ledger, cursor = self._ledger, self._ledger.cursors[schedule.name]
+        if self._stance.clock_held or not edits.is_held_back(schedule, cursor, ledger.now_ms):
+            return False
+        self._held_back.add(schedule.name)
+        if cursor.reported_floor_ms != cursor.floor_ms:
+            ledger.move(replace(cursor, reported_floor_ms=cursor.floor_ms))
+            self.newly_held_back.append(schedule)
+        return True
+
+    def floor_ahead_ms(self, now_ms: int) -> int | None:
+        cursors, schedules = self._ledger.cursors, self._schedules
+        floors = {name: cursors[name] for name in self._held_back if name in schedules}
+        limit_ms = now_ms + edits.FLOOR_AHEAD_MS
+        self._held_back = {name for name, c in floors.items() if c.active and c.floor_ms > limit_ms}
+        return max((floors[name].floor_ms for name in self._held_back), default=None)
 
     def pause(self, schedule: Schedule, paused: bool) -> None:
         cursor = self._ledger.cursors[schedule.name]
@@ -79,12 +141,10 @@ class Roster:
             self._ledger.move(replace(cursor, paused=paused, failures=0))
             self.define([schedule], boot=False)
 
-    def remove(self, name: str) -> None:
+    def remove(self, name: str, seen_ms: int | None = None) -> None:
         if (cursor := self._ledger.cursors.get(name)) is None:
             return
-        self._close_if_breached(cursor, None)
-        if name not in self._schedules:
-            self._drop(Undefined(name), edits.unfired_extra(cursor), "removed")
+        self._close_if_breached(cursor, None, self._counts_from_ms(name, cursor.origin, seen_ms))
         cursor = self._ledger.cursors[name]
         absent_ms = self._ledger.now_ms
         self._ledger.move(replace(cursor, active=False, extra_ms=None, absent_ms=absent_ms))
@@ -95,6 +155,7 @@ class Roster:
         if self._schedules.pop(name, None) is not None:
             self.wake(name)
             del self.generations[name]
+            self._self_schedules.discard(name)
 
     def forget_removed(self, before_ms: int) -> None:
         """As the journal does, or names that come and go would fill the memory."""
@@ -104,9 +165,7 @@ class Roster:
             if name in cursors and cursors[name].absent_ms == absent_ms:
                 del cursors[name]
 
-    def note_absences(
-        self, names: Iterable[str], complete: Collection[Origin], give_up_ms: int
-    ) -> None:
+    def note_absences(self, names: Iterable[str], give_up_ms: int, seen_ms: int | None) -> None:
         """Deal with the cursors that the start found no definition for.
 
         Those of a `complete` origin were removed. The others may yet be declared, and then catch
@@ -114,13 +173,13 @@ class Roster:
         """
         for cursor in filter(None, map(self._ledger.cursors.get, sorted(names))):
             expired = cursor.absent_ms is not None and cursor.absent_ms < give_up_ms
-            if cursor.origin in complete or expired:
+            if cursor.origin in self._stance.complete or expired:
                 if cursor.active or cursor.absent_ms is None or cursor.name in self._unclaimed:
-                    self.remove(cursor.name)
+                    self.remove(cursor.name, seen_ms)
             elif cursor.absent_ms is None:
                 self._ledger.move(replace(cursor, absent_ms=self._ledger.now_ms))
 
-    def _close_if_breached(self, cursor: Cursor, new: Schedule | None) -> None:
+    def _close_if_breached(self, cursor: Cursor, new: Schedule | None, edited_ms: int) -> None:
         """Give a record to each occurrence of the old definition that will now never run."""
         ledger, name = self._ledger, cursor.name
         if (reason := edits.breach(cursor, new)) is None:
@@ -128,9 +187,11 @@ class Roster:
         for record in self._take_waiting(name):
             ledger.skip(record, reason)
         old = self._schedules.get(name)
-        if old is not None and (overtaken := edits.undecided(old, cursor, ledger.now_ms)):
-            self._drop(old, overtaken, reason)
-            floor_ms = max(cursor.floor_ms, ledger.now_ms)
+        # One that has yet to be defined may be a self-schedule, whose cursor does not show its end.
+        known = old or (new if cursor.origin == "self" else None)
+        if overtaken := edits.undecided(known, cursor, edited_ms):
+            self._drop(old or new or Undefined(name), overtaken, reason)
+            floor_ms = max(cursor.floor_ms, edited_ms)
             ledger.move(replace(ledger.cursors[name], floor_ms=floor_ms, extra_ms=None))
 
     def _take_waiting(self, name: str) -> list[Record]:

@@ -44,6 +44,7 @@ class Run(Struct, gc=False):
     aborted_for: str | None = None
     result: Finished | None = None  # of the latest step
     spent_ms: int = 0  # in all attempts
+    waited_ms: int = 0  # between them
     charged_usd: float = 0.0  # for the step in progress
 
 
@@ -61,6 +62,7 @@ class Running:
         self.lanes: set[str] = set()
         self.freed: deque[str] = deque()  # lanes whose run has ended
         self.python_runs = 0
+        self.starting_catch_ups: set[int] = set()  # launched, and not yet reported as started
         self.stopping = False
         self.alarm_s = math.inf  # no alarm rings before this
         self.budgets = budgets
@@ -118,10 +120,12 @@ class Running:
         del self.runs[run.record.id]
         self.lanes.remove(run.lane)
         self.freed.append(run.lane)
+        self.starting_catch_ups.discard(run.record.id)
         self.python_runs -= type(run.job.runner) is Python
 
     def on_started(self, report: Started) -> None:
         run, ledger = self.runs[report.id], self._ledger
+        self.starting_catch_ups.discard(report.id)
         late_ms = run.record.late_ms
         if late_ms is None:
             at_ms = ledger.now_ms if self._clock_held else report.at_ms
@@ -174,14 +178,15 @@ class Running:
         guards, left_ms = run.schedule.guards, _time_left_ms(run)
         if guards is not None and self.budgets.is_out_of_money(run.lane, guards):
             return False
-        return left_ms is None or left_ms > backoff_s(run.attempts) * 1000
+        return left_ms is None or left_ms > _wait_ms(run)
 
     def _conclude_step(self, run: Run, report: Finished) -> Finished | None:
         """The attempt's result, or None if it goes on or was no run after all."""
         step = run.step
         if steps.finds_nothing_to_do(step, report):
             self._alarms.pop(report.id, None)
-            self.withdraw(run, "skipped", "precheck", "trigger.skipped")
+            owner = run.record.owner  # so that it keeps the ticket of its output
+            self.withdraw(run, "skipped", "precheck", "trigger.skipped", owner)
             return None
         if report.error_code == CONVERSATION_LOST and run.record.conversation != "restarted":
             self._conversations.forget(run.lane)
@@ -215,12 +220,19 @@ class Running:
         if record is not run.record:
             run.record = self._ledger.write(record)
 
-    def withdraw(self, run: Run, disposition: str, reason: str | None, event: str) -> Record:
+    def withdraw(
+        self, run: Run, disposition: str, reason: str | None, event: str, owner: str | None = None
+    ) -> Record:
         """Its job never started, so it is no run after all."""
         self.forget(run)
         self.budgets.refund(run.lane, run.record.id)
         record = replace(
-            run.record, disposition=disposition, reason=reason, state=None, owner=None, late_ms=None
+            run.record,
+            disposition=disposition,
+            reason=reason,
+            state=None,
+            owner=owner,
+            late_ms=None,
         )
         return self._ledger.write(record, event)
 
@@ -269,11 +281,12 @@ class Running:
 
     def _back_off(self, run: Run) -> None:
         self._ledger.events.append(("run.retrying", _with_result(run), None))
-        self._set_alarm(run, backoff_s(run.attempts))
+        run.waited_ms += _wait_ms(run)
+        self._set_alarm(run, _wait_ms(run) / 1000)
 
     def _end(self, run: Run) -> None:
         self._alarms.pop(run.record.id, None)
-        run.record = self._ledger.write(_with_result(run), "run.finished")
+        run.record = self._ledger.end(_with_result(run))
         self.forget(run)
 
 
@@ -290,7 +303,13 @@ def _time_left_ms(run: Run) -> int | None:
     scope = run.job.scope
     if scope is None or scope.until_ms is None:
         return None
-    return scope.until_ms - run.spent_ms - int(1000 * sum(map(backoff_s, range(1, run.attempts))))
+    return scope.until_ms - run.spent_ms - run.waited_ms
+
+
+def _wait_ms(run: Run) -> int:
+    """Before its next attempt."""
+    asked_ms = run.result.retry_after_ms if run.result else None
+    return max(int(backoff_s(run.attempts) * 1000), asked_ms or 0)
 
 
 def _with_result(run: Run) -> Record:

@@ -37,10 +37,9 @@ def job_for(step: Step, job: Job, guards: Guards | None) -> Job:
 
 
 def finds_nothing_to_do(step: Step, report: Finished) -> bool:
-    return step is Step.PRECHECK and (report.error_code, report.exit_code) == (
-        "exit",
-        NOTHING_TO_DO,
-    )
+    """Python and Node also exit with 1 when they crash."""
+    says_so = (report.error_code, report.exit_code) == ("exit", NOTHING_TO_DO)
+    return step is Step.PRECHECK and says_so and not report.traceback
 
 
 def blame(step: Step, report: Finished) -> Finished:

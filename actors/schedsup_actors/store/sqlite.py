@@ -4,7 +4,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Collection, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from schedsup_actors.errors import StoreError
@@ -38,6 +38,7 @@ class SqliteJournal(Tables):
         self._path = path
         self._db = db
         self._lock = threading.Lock()
+        self._file = path.stat() if path and path.exists() else None
 
     def __str__(self) -> str:
         return f"the journal {self._path}"
@@ -105,6 +106,8 @@ class SqliteJournal(Tables):
             if next_id > known_id:
                 db.execute("UPDATE meta SET next_id = ?", (next_id,))
             write_batch(db, batch)
+        if self._path and self._file:
+            check_in_place(self._path, self._file)
         return ()
 
     def output(self, ticket: str, offset: int) -> tuple[bytes, int]:
@@ -163,6 +166,14 @@ class SqliteJournal(Tables):
     def reading(self) -> Iterator[sqlite3.Connection]:
         with self._lock, _blamed_on(self._path):
             yield self._db
+
+
+def check_in_place(path: Path, opened: os.stat_result) -> None:
+    """A file that is held open outlives its name, and another owner may then make its own."""
+    with suppress(OSError):
+        if os.path.samestat(path.stat(), opened):
+            return
+    raise StoreError(f"{path} has been deleted or replaced while in use", code="state_lost")
 
 
 def _connect(uri: str) -> sqlite3.Connection:

@@ -9,12 +9,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import lru_cache
+from sqlite3 import sqlite_version_info
 from typing import Any, Protocol, TypeVar
 
 from msgspec import DecodeError, msgpack
 
 from schedsup_actors.errors import StoreError
 from schedsup_actors.records import (
+    CLOCK,
     CONVERSATION,
     DELIVERY,
     SPEND,
@@ -72,14 +74,16 @@ _TROUBLED = """SELECT name, coalesce(earlier.mark, latest.mark) FROM cursors
     JOIN records latest ON latest.id = last_id
     LEFT JOIN records earlier ON latest.mark > 0 AND earlier.id = latest.prev
     WHERE coalesce(earlier.mark, latest.mark) < 0"""
-_SWEEP = """DELETE FROM records WHERE id > ? AND id <= ? AND mark <= 0 AND (
+_RECORDS_AMONG = "SELECT body FROM records WHERE id IN {}"
+_CURSORS_AMONG = "SELECT body FROM cursors WHERE name IN {}"
+_PAST_A_LIMIT = """id > ? AND id <= ? AND mark <= 0 AND (
     observed_ms < ? OR seq <= (SELECT seq FROM cursors WHERE name = records.schedule) - ?)"""
 
 _encode = msgpack.Encoder().encode
 _RECORD = msgpack.Decoder(Record)
 _CURSOR = msgpack.Decoder(Cursor)
 _DELIVERY = msgpack.Decoder(Delivery)
-_MAX_KEYS = 2000  # in one statement
+MAX_VALUES = 2000 if sqlite_version_info >= (3, 32) else 999  # in one statement
 _MAX_ID = 2**63 - 1
 
 
@@ -109,7 +113,7 @@ class Tables(ABC):
     def snapshot(self, names: Collection[str] | None = None) -> Snapshot:
         with self.reading() as db:
             [(next_id,)] = db.execute("SELECT next_id FROM meta").fetchall()
-        items = [*self.items(SPEND, 0), *self.items(CONVERSATION, 0)]
+        items = [item for kind in (SPEND, CONVERSATION, CLOCK) for item in self.items(kind, 0)]
         if names is None:
             return Snapshot(self.cursors(), self.open_records(), next_id, items)
         sql = "SELECT body FROM records WHERE mark > 0 AND schedule IN {}"
@@ -125,7 +129,13 @@ class Tables(ABC):
                 (after_id, SWEEP_ROWS - 1),
             ).fetchall()
             until_id = found[0][0] if found else 0  # after the last slice, start again
-            db.execute(_SWEEP, (after_id, until_id or _MAX_ID, before_ms, keep))
+            sql = f"SELECT id, schedule FROM records WHERE {_PAST_A_LIMIT}"
+            past = dict(
+                db.execute(sql, (after_id, until_id or _MAX_ID, before_ms, keep)).fetchall()
+            )
+            swept = past.keys() - self._outliving(db, past, before_ms)
+            for some in _slices(swept):
+                db.execute(f"DELETE FROM records WHERE id IN {_placeholders(len(some), 1)}", some)
             db.execute(
                 "DELETE FROM cursors WHERE absent_ms < ? AND NOT EXISTS"
                 " (SELECT 1 FROM records WHERE id = cursors.last_id)",
@@ -134,8 +144,15 @@ class Tables(ABC):
             if until_id != after_id:
                 db.execute("UPDATE meta SET swept_id = ?", (until_id,))
 
+    def _outliving(self, db: Connection, past: dict[int, str], before_ms: int) -> list[int]:
+        """Of these records, the latest runs and failures. They age from their end."""
+        found = _among(db, _CURSORS_AMONG, set(past.values()))
+        latest = {n for c in self._decode(_CURSOR, found) for n in (c.run_id, c.failure_id)}
+        records = self._decode(_RECORD, _among(db, _RECORDS_AMONG, latest & past.keys()))
+        return [record.id for record in records if record.ended_ms >= before_ms]
+
     def records(self, ids: Collection[int]) -> list[Record]:
-        return self._select_among(_RECORD, "SELECT body FROM records WHERE id IN {}", ids)
+        return self._select_among(_RECORD, _RECORDS_AMONG, ids)
 
     def history(self, name: str | None, limit: int, before: int | None = None) -> list[Record]:
         if name is None:
@@ -143,9 +160,17 @@ class Tables(ABC):
             return self._select(_RECORD, sql, before or _MAX_ID, limit)
         if before is None:
             sql = _CHAIN.format("SELECT last_id FROM cursors WHERE name = ?")
-            return self._select(_RECORD, sql, name, limit)
-        sql = _CHAIN.format("SELECT prev FROM records WHERE id = ? AND schedule = ?")
-        return self._select(_RECORD, sql, before, name, limit)
+            chain = self._select(_RECORD, sql, name, limit)
+        else:
+            sql = _CHAIN.format("SELECT prev FROM records WHERE id = ? AND schedule = ?")
+            chain = self._select(_RECORD, sql, before, name, limit)
+        if len(chain) == limit or (chain and not chain[-1].prev):
+            return chain
+        # The sweep has cut the chain, and may have left these behind the gap.
+        below = chain[-1].id if chain else before or _MAX_ID
+        ids = {n for c in self.cursors([name]).values() for n in (c.run_id, c.failure_id)}
+        kept = sorted(self.records([n for n in ids if n < below]), key=lambda record: -record.id)
+        return [*chain, *kept][:limit]
 
     def open_records(self, name: str | None = None, limit: int | None = None) -> list[Record]:
         sql = """SELECT body FROM records WHERE mark > 0 AND schedule = coalesce(?, schedule)
@@ -162,7 +187,7 @@ class Tables(ABC):
         if names is None:
             found = self._select(_CURSOR, "SELECT body FROM cursors")
         else:
-            found = self._select_among(_CURSOR, "SELECT body FROM cursors WHERE name IN {}", names)
+            found = self._select_among(_CURSOR, _CURSORS_AMONG, names)
         return {cursor.name: cursor for cursor in found}
 
     def ahead(self, of_ms: int, limit: int) -> list[Cursor]:
@@ -203,19 +228,31 @@ class Tables(ABC):
     def _select_among(
         self, decoder: msgpack.Decoder[T], sql: str, keys: Collection[Any]
     ) -> list[T]:
-        every, found = list(keys), []
-        for start in range(0, len(every), _MAX_KEYS):
-            some = every[start : start + _MAX_KEYS]
-            found += self._select(decoder, sql.format(_placeholders(len(some), 1)), *some)
-        return found
+        with self.reading() as db:
+            rows = _among(db, sql, keys)
+        return self._decode(decoder, rows)
 
     def _select(self, decoder: msgpack.Decoder[T], sql: str, *parameters: object) -> list[T]:
         with self.reading() as db:
             rows = db.execute(sql, parameters).fetchall()
+        return self._decode(decoder, rows)
+
+    def _decode(self, decoder: msgpack.Decoder[T], rows: list[Any]) -> list[T]:
         try:
             return [decoder.decode(body) for (body,) in rows]
         except (DecodeError, TypeError, UnicodeError):
             raise StoreError(f"{self} is damaged: a row cannot be decoded") from None
+
+
+def _among(db: Connection, sql: str, keys: Collection[Any]) -> list[Any]:
+    """The rows of a query that has an `IN {}`."""
+    found = (db.execute(sql.format(_placeholders(len(some), 1)), some) for some in _slices(keys))
+    return [row for rows in found for row in rows.fetchall()]
+
+
+def _slices(keys: Collection[T]) -> Iterator[list[T]]:
+    every = list(keys)
+    return (every[start : start + MAX_VALUES] for start in range(0, len(every), MAX_VALUES))
 
 
 def write_batch(db: Connection, batch: Batch) -> None:
@@ -255,15 +292,15 @@ def write_rows(db: Connection, table: str, rows: Sequence[Sequence[Any]]) -> Non
 def _write(db: Connection, sql: str, width: int, values: list[Any]) -> None:
     """Many rows to a statement: `executemany` would wait for the interpreter lock after each."""
     start = 0
-    for rows in _chunks(len(values) // width):
+    for rows in _chunks(len(values) // width, MAX_VALUES // width):
         end = start + rows * width
         db.execute(_statement(sql, width, rows), values[start:end])
         start = end
 
 
-def _chunks(rows: int) -> Iterator[int]:
+def _chunks(rows: int, most: int) -> Iterator[int]:
     """Only a few sizes, so that their prepared statements stay cached."""
-    for size in (250, 50, 10, 1):
+    for size in (min(250, most), 50, 10, 1):
         times, rows = divmod(rows, size)
         yield from [size] * times
 

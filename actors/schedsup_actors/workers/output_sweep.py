@@ -9,6 +9,7 @@ import trio
 
 from schedsup_actors.definitions import Limits
 from schedsup_actors.store.output import sweep_output
+from schedsup_actors.threads import in_thread
 from schedsup_actors.workers.process import Crew
 
 SWEEP_CHECK_S = 1.0
@@ -25,7 +26,7 @@ async def keep_sweeping(
         if is_due:
             crew.output_bytes = 0
             room = limits.output_total_bytes - margin
-            await trio.to_thread.run_sync(sweep_output, folder, expired_ms() / 1000, room)
+            await in_thread(sweep_output, folder, expired_ms() / 1000, room)
             with suppress(OSError):
                 marker.touch(0o600)
         with trio.move_on_after(SWEEP_PERIOD_S):

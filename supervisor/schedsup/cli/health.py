@@ -23,5 +23,7 @@ def health(config: Path | None, state_dir: Path | None, url: str | None, as_json
         print_json(found)
     else:
         say(f"healthy: {found.state}" if found.healthy else f"unhealthy: {found.problem}")
+        if found.warning:
+            say(f"warning: {found.warning}")
     if not found.healthy:
         raise click.exceptions.Exit(FAILED)

@@ -93,6 +93,11 @@ def _gauges(figures: Figures) -> Iterator[Metric]:
         ("schedules", "Schedules of every source.", figures.schedules),
         ("schedules_unlabelled", "Schedules past the limit on labels.", figures.unlabelled),
         ("owner", "1 if this process owns the state, 0 on standby.", figures.owner),
+        (
+            "floor_ahead_timestamp_seconds",
+            "The latest floor that is over an hour ahead of the clock; 0 if there is none.",
+            figures.floor_ahead_ms / 1000,
+        ),
     ):
         yield GaugeMetricFamily(f"schedsup_{name}", meaning, value)
     successes = GaugeMetricFamily(

@@ -5,6 +5,7 @@ import secrets
 from typing import Literal
 
 import trio
+from msgspec.structs import replace
 
 from schedsup.errors import Unavailable
 from schedsup.monitoring.verdict import NO_SUPERVISOR, Health, State, judge
@@ -12,6 +13,7 @@ from schedsup.tree import Tree
 from schedsup_actors.engine import Engine
 from schedsup_actors.messages import Keep
 from schedsup_actors.records import Item
+from schedsup_actors.timing import format_instant
 
 DEADLINE_S = 5.0
 PROBE_GAP_S = 1.0  # anybody may ask, so the askers do not set the rate of fsyncs
@@ -61,7 +63,21 @@ class Monitor:
             if trio.current_time() >= self._probed_s + PROBE_GAP_S:
                 self._problem = await _probe(engine)
                 self._probed_s = trio.current_time()
-            return judge(self.state, self._problem or engine.workers_problem)
+            health = judge(self.state, self._problem or engine.workers_problem)
+            return replace(health, warning=_warning(self.floor_ahead_ms))
+
+    @property
+    def floor_ahead_ms(self) -> int | None:
+        return self._engine.floor_ahead_ms if self._engine else None
+
+
+def _warning(floor_ms: int | None) -> str | None:
+    if floor_ms is None:
+        return None
+    return (
+        f"a schedule will not run until after its floor, {format_instant(floor_ms)}, which is"
+        " ahead of the clock: see `schedsup status`"
+    )
 
 
 async def _probe(engine: Engine) -> str | None:

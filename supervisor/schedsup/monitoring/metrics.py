@@ -7,10 +7,12 @@ from typing import NamedTuple
 import trio
 
 from schedsup.catalog import Catalog
+from schedsup.monitoring.health import Monitor
 from schedsup.reading import Reading
 from schedsup_actors.policy.aftermath import OUTBOX
 from schedsup_actors.store import Reader
 from schedsup_actors.tally import Histogram, Tally, success_ms
+from schedsup_actors.threads import in_thread
 
 MAX_LABELLED = 1000
 _FIRST_PAGE, _PAGE = 4, 500  # the last success is nearly always among the newest records
@@ -42,15 +44,17 @@ class Figures(NamedTuple):
     schedules: int
     unlabelled: int
     owner: bool
+    floor_ahead_ms: int
     success_ms: dict[str, int]
 
 
 class Metrics:
-    def __init__(self, catalog: Catalog, tally: Tally, reading: Reading) -> None:
+    def __init__(self, catalog: Catalog, tally: Tally, reading: Reading, monitor: Monitor) -> None:
         self.owner = False  # only then may the journal be read
         self._catalog = catalog
         self._tally = tally
         self._reading = reading
+        self._monitor = monitor
         self._public = catalog.config.server.public_metrics
         self._scraping = trio.Lock()
         self._looked_up: set[str] = set()
@@ -62,7 +66,7 @@ class Metrics:
             if named:
                 await self._follow_successes()
             backlog = await self._reading.read(_backlog) if self.owner else Backlog()
-            return await trio.to_thread.run_sync(_render, self._figures(backlog, named))
+            return await in_thread(_render, self._figures(backlog, named))
 
     async def _follow_successes(self) -> None:
         """The tally follows a name from now on, and the journal tells of its past."""
@@ -88,6 +92,7 @@ class Metrics:
             schedules,
             max(0, schedules - MAX_LABELLED),
             self.owner,
+            self._monitor.floor_ahead_ms or 0,
             {name: ms for name, ms in tally.success_ms.items() if named and ms is not None},
         )
 

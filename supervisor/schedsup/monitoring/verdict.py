@@ -12,6 +12,7 @@ class Health(Struct, frozen=True, omit_defaults=True):
     healthy: bool
     ready: bool
     problem: str | None = None
+    warning: str | None = None  # of what a restart would not mend
 
 
 def judge(state: State, problem: str | None = None) -> Health:

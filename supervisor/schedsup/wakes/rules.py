@@ -41,6 +41,8 @@ class SelfSchedule(Struct, frozen=True):
     granted: Narrowing
     catch_up: CatchUp
     until_ms: int | None
+    creators: tuple[str, ...] = ()  # the self-schedules between the host and this one
+    guards: Guards | None = None  # its creator's, which stand in once the host is gone
 
 
 def full_name(caller: Schedule, name: str) -> str:
@@ -65,8 +67,9 @@ def grant(wish: Wish, caller: Schedule, now_ms: int) -> tuple[SelfSchedule, list
     asked = read_narrowing(wish.mode, wish.scope, wish.allowlist)
     job = check_enforceable(narrow(caller.job, asked))
     when, until_ms = _timing(wish.when, caller.timezone, now_ms)
+    name = full_name(caller, wish.name)
     stored = SelfSchedule(
-        name=full_name(caller, wish.name),
+        name=name,
         session=caller.session,
         host=caller.host or caller.name,
         lane=caller.lane,
@@ -77,6 +80,8 @@ def grant(wish: Wish, caller: Schedule, now_ms: int) -> tuple[SelfSchedule, list
         granted=Narrowing(job.mode, job.scope),
         catch_up="once" if wish.catch_up is None else read_catch_up(wish.catch_up),
         until_ms=until_ms,
+        creators=tuple(n for n in (*caller.creators, caller.name)[1:] if n != name),
+        guards=caller.guards,
     )
     return stored, cuts(asked, job)
 
@@ -142,7 +147,8 @@ def to_schedule(stored: SelfSchedule, host: Schedule | None, session: Session | 
         host=stored.host,
         depth=stored.depth,
         alerts=replace(host.alerts, ping=None) if host and host.alerts else None,
-        guards=Guards(daily_runs=guards.daily_runs, daily_usd=guards.daily_usd) if guards else None,
+        guards=guards and replace(guards, precheck=None),
+        creators=(stored.host, *stored.creators),
     )
 
 
@@ -152,7 +158,9 @@ def _basis(
     if host is not None and host.session == stored.session:
         return host.job, host.guards
     if session is not None:
-        return session.job(stored.prompt), session.guards
+        budget, own = session.guards or Guards(), stored.guards or Guards()
+        guards = replace(own, daily_runs=budget.daily_runs, daily_usd=budget.daily_usd)
+        return session.job(stored.prompt), guards
     return Job(NoRunner(), Place("/")), None
 
 
