@@ -25,6 +25,25 @@ def test_whole_commands_run_from_a_file_saved_on_windows(live):
     supervisor.stop()
 
 
+def test_a_line_that_ends_with_an_ampersand_ends_with_its_shell_and_starts_in_home(live):
+    (home := live.folder / "home").mkdir()
+    job = "(until [ -e go ]; do sleep 0.1; done; echo late && pwd >> wrote) & # left alone"
+    lines = [
+        f"HOME={home}",
+        "# schedsup: name=free",
+        f"{EACH_SECOND} {job}",
+        "# schedsup: name=bound timeout=1h",
+        f"{EACH_SECOND} sleep 600 &",
+    ]
+    live.write("crontab", "\n".join(lines))
+    supervisor = live.start("-c", "crontab")
+    assert live.ended("free", nth=2)["state"] == "completed"
+    until(lambda: live.history("bound", reason="overlap"))
+    supervisor.stop()
+    (home / "go").touch()
+    until(lambda: live.lines("home/wrote")[:2] == [str(home)] * 2)
+
+
 def test_a_system_crontab_runs_as_its_user(live):
     live.write("crontab", f"{EACH_SECOND} {getpass.getuser()} id -un >> who\n")
     supervisor = live.start("-c", "crontab", "--system-crontab")

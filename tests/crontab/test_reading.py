@@ -147,6 +147,11 @@ def test_names_outlast_other_lines_and_twins_are_numbered(load):
     assert names[1:] == [name, f"{name}-2"]
 
 
+def test_names_are_those_of_earlier_releases(load):
+    text = "0 4 * * MON /opt/backup.sh &\n@Daily date +\\%F\n0 9 ? * mon-fri 2090 sync"
+    assert list(load(text).schedules) == ["backup.sh-8b9b3451", "date-d931a869", "sync-889ca9d1"]
+
+
 @pytest.mark.parametrize(
     ("command", "program"),
     [
