@@ -36,7 +36,7 @@ def test_a_line_that_ends_with_an_ampersand_ends_with_its_shell_and_starts_in_ho
         f"{EACH_SECOND} sleep 600 &",
     ]
     live.write("crontab", "\n".join(lines))
-    supervisor = live.start("-c", "crontab")
+    supervisor = live.start("-c", "crontab", "--drain", "1ms")
     assert live.ended("free", nth=2)["state"] == "completed"
     until(lambda: live.history("bound", reason="overlap"))
     supervisor.stop()
