@@ -105,7 +105,7 @@ class Call:
             if room:
                 self._link.send(self._capture.feed("stdout", data[:room]))
             if rest := data[room:]:
-                self._capture.file.write(rest)
+                self._capture.keep("stdout", rest)
             room = max(room - len(data), 0)
         self._is_whole = True
 
