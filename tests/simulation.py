@@ -70,7 +70,7 @@ class _World:
         self._versions = 0
         self._highest_ms = 0  # that the clock showed before a step
         self._retired = []  # (a command, the first attempt that may not have it)
-        self.committed = {}  # every record by its ID, whether or not it has been swept since
+        self.committed = {}  # every record, swept or not, by ID and in the order of last writes
         self._limits = {
             "max_running": chance.choice([3, 20, 1024]),
             "history_records": chance.choice([3, 1000]),
@@ -83,7 +83,9 @@ class _World:
 
     def commit(self, batch, fence):
         self._commit(batch, fence)
-        self.committed.update((record.id, record) for record in batch.records)
+        for record in batch.records:
+            self.committed.pop(record.id, None)
+            self.committed[record.id] = record
         return ()
 
     def _draw(self, name):
@@ -217,7 +219,9 @@ class _World:
     async def set_the_clock_far_ahead(self):
         """For a few seconds, in which old history must stay, and after which floors are named."""
         rig = self._rig
-        self._limits["history_records"] = 1000
+        self._limits["history_records"] = 1_000_000  # so that only age can sweep
+        for name, schedule in self._schedules.items():  # to run a year of them would take long
+            self._schedules[name] = replace(schedule, rules=replace(schedule.rules, catch_up=3))
         before = {record.id for record in rig.records()}
         is_running = self._chance.random() < 0.5
         if is_running:
@@ -250,7 +254,7 @@ class _World:
             yield from self._audit_sweeping(name, own)
 
     def _audit_sweeping(self, name, records):
-        runs = [record for record in records if record.state]
+        runs = [r for r in self.committed.values() if r.schedule == name and r.state]
         failures = [record for record in runs if record.state != "completed"]
         wanted = [*records[-self._limits["history_records"] :], *runs[-1:], *failures[-1:]]
         for record in set(wanted) - set(self._rig.records(name)):

@@ -175,7 +175,8 @@ class Engine:
         jobs = [schedule.job for schedule in schedules if schedule.enabled]
 
         async def admit(*, task_status: trio.TaskStatus[None]) -> None:
-            gate = Gate(snapshot, self.id, self._limits, self._stance, secrets.token_bytes(32))
+            secret = secrets.token_bytes(32)
+            gate = Gate(snapshot, self.id, self._limits, self._stance, self.expired_ms, secret)
             self._gate = gate
             gate.set_time(int(wall()), trio.current_time())
             gate.recover(snapshot.open_records, schedules)

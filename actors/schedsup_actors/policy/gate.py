@@ -28,7 +28,7 @@ from schedsup_actors.messages import (
 from schedsup_actors.policy import handover
 from schedsup_actors.policy.aftermath import Aftermath
 from schedsup_actors.policy.budgets import Budgets
-from schedsup_actors.policy.clock_readings import ClockReadings, observe, stored_readings
+from schedsup_actors.policy.clock_readings import ClockReadings, stored_readings
 from schedsup_actors.policy.conversations import Conversations
 from schedsup_actors.policy.lanes import Lanes
 from schedsup_actors.policy.ledger import Ledger, Turn
@@ -42,7 +42,13 @@ from schedsup_actors.wire import Finished, Output, Returned, Spent, Started
 
 class Gate:
     def __init__(
-        self, snapshot: Snapshot, owner: str, limits: Limits, stance: Stance, secret: bytes = b""
+        self,
+        snapshot: Snapshot,
+        owner: str,
+        limits: Limits,
+        stance: Stance,
+        expired_ms: Callable[[], int],
+        secret: bytes = b"",
     ) -> None:
         self._schedules: dict[str, Schedule] = {}
         self.ledger = Ledger(snapshot, owner)
@@ -60,7 +66,7 @@ class Gate:
         self.pacer = Pacer(
             self.ledger, self.running, self.lanes, self.roster, self._schedules, stance.source
         )
-        self._limits = limits
+        self._expired_ms = expired_ms  # history from before then is past its age
         self._readings = stored_readings(snapshot.items)
         self._stance = stance
         self._on_report: dict[type, Callable[[Any], None]] = {
@@ -122,13 +128,7 @@ class Gate:
             else:
                 self.roster.hold(record)
         self.roster.define(schedules, boot=boot, seen_ms=seen_ms)
-        self.roster.note_absences(absent, self._history_start_ms, seen_ms)
-
-    @property
-    def _history_start_ms(self) -> int:
-        age_ms = self._limits.history_age_ms
-        self._readings = observe(self._readings, self.ledger.now_ms, age_ms)
-        return self._readings.believed_ms - age_ms
+        self.roster.note_absences(absent, self._expired_ms(), seen_ms)
 
     def on_due(self, message: Due) -> None:
         if self._stance.timers:
@@ -172,7 +172,7 @@ class Gate:
                 self._start_timers()
 
     def _define(self, edit: Define) -> None:
-        self.roster.forget_removed(self._history_start_ms)
+        self.roster.forget_removed(self._expired_ms())
         for name in edit.removed:
             if name in self._schedules and self._schedules[name].origin == "resource":
                 self._conversations.forget("/" + name)  # its ID may be given to somebody else

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from schedsup_actors.definitions import Limits, Schedule
 from schedsup_actors.messages import Due
+from schedsup_actors.policy.clock_readings import observe, stored_readings
 from schedsup_actors.policy.gate import Gate
 from schedsup_actors.policy.missed import plan
 from schedsup_actors.policy.pacer import FLOWING_S
@@ -17,7 +18,9 @@ def rehearse(
     snapshot: Snapshot, schedules: Collection[Schedule], limits: Limits, stance: Stance, now_ms: int
 ) -> list[Record]:
     """Oldest first. No run ends, so what waits behind one stays `queued`."""
-    gate = Gate(snapshot, "", limits, stance)
+    age_ms = limits.history_age_ms
+    expired_ms = observe(stored_readings(snapshot.items), now_ms, age_ms).believed_ms - age_ms
+    gate = Gate(snapshot, "", limits, stance, lambda: expired_ms)
     gate.set_time(now_ms, 0)
     gate.recover([r for r in snapshot.open_records if r.disposition == "queued"], schedules)
     records: dict[int, Record] = {}
