@@ -8,11 +8,23 @@ import signal
 import socket
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from importlib import import_module, util
 from pathlib import Path
 from unittest import SkipTest  # not pytest's, since the benchmarks use this too
 
 from live import PATIENCE_S, until
+
+_PGBOUNCER = """[databases]
+* = host=127.0.0.1 port={server}
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = plain
+auth_file = users
+pool_mode = transaction
+default_pool_size = {pool_size}"""
 
 
 def _programs():
@@ -61,11 +73,11 @@ class Postgres:
     def url(self, name):
         return f"postgresql://schedsup:{self._password}@127.0.0.1:{self.port}/{name}"
 
-    def create_database(self):
+    def create_database(self, options=""):
         """Return the URL of a new, empty database."""
         name = f"test{next(self._numbers)}"
         with self._psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} {options}")
         return self.url(name)
 
     def start(self):
@@ -74,18 +86,38 @@ class Postgres:
             return
         flags = f"-D data -h 127.0.0.1 -p {self.port} --fsync={self._fsync}".split()
         flags.append("--unix_socket_directories=")
-        with (self._folder / "log").open("ab") as log:
-            argv = [self._programs / "postgres", *flags]
-            self._server = subprocess.Popen(argv, stdout=log, stderr=log, **self._options)
-        until(self._answers)
+        self._server = self._spawn([self._programs / "postgres", *flags])
+        until(lambda: self._answers(self._server, self.url("postgres")))
 
-    def _answers(self):
-        assert self._server.poll() is None, (self._folder / "log").read_text()
+    def _spawn(self, argv):
+        with (self._folder / "log").open("ab") as log:
+            return subprocess.Popen(argv, stdout=log, stderr=log, **self._options)
+
+    def _answers(self, process, url):
+        assert process.poll() is None, (self._folder / "log").read_text()
         try:
-            self._psycopg.connect(self.url("postgres")).close()
+            self._psycopg.connect(url).close()
         except self._psycopg.OperationalError:
             return False
         return True
+
+    @contextmanager
+    def pgbouncer(self, url, pool_size):
+        """Yields that database's URL through a PgBouncer in transaction mode."""
+        if not (program := shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")):
+            raise SkipTest("PgBouncer is not installed")
+        port = _free_port()
+        settings = _PGBOUNCER.format(server=self.port, port=port, pool_size=pool_size)
+        for name, text in (("pool.ini", settings), ("users", f'"schedsup" "{self._password}"')):
+            (self._folder / name).write_text(text + "\n")
+            (self._folder / name).chmod(0o644)
+        url = url.replace(f":{self.port}/", f":{port}/")
+        with self._spawn([program, "pool.ini"]) as pooler:
+            try:
+                until(lambda: self._answers(pooler, url))
+                yield url
+            finally:
+                pooler.kill()
 
     def stop(self):
         """A fast shutdown: it drops its clients, and rolls back what they had open."""

@@ -14,6 +14,7 @@ from schedsup.owner import Owner
 from schedsup.ownership import AlreadyOwned
 from schedsup.project import Project
 from schedsup.signals import hold_reloads, obeying_signals
+from schedsup_actors.policy.stance import Stance
 
 if TYPE_CHECKING:
     from schedsup.logs import LogFormat
@@ -27,6 +28,7 @@ def serve(
     listen: tuple[str, int] | None,
     drain_ms: int | None,
     standby: bool,
+    replace: bool,
     log_format: "LogFormat | None",
 ) -> None:
     hold_reloads()
@@ -40,7 +42,8 @@ def serve(
     with stream_sink(sys.stdout.fileno(), log_format) as sink:
         for home in _homes(project):
             with suppress(AlreadyOwned) if config.server.database_url else nullcontext():
-                owner = Owner(home, config, sink, standby=standby, listen=listen)
+                stance = Stance(replaces=replace)
+                owner = Owner(home, config, sink, standby=standby, listen=listen, stance=stance)
                 return trio.run(_supervise, owner, drain_ms)
     raise AlreadyOwned(f"{MAX_REPLICAS_HERE} replicas run from {project.state_dir} already")
 

@@ -4,10 +4,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from typing import TYPE_CHECKING
 
-import trio
-
 from schedsup.catalog import Catalog
 from schedsup.contract.files import ResourceFiles
+from schedsup.errors import StoreError
 from schedsup.local import LocalService
 from schedsup.project import Project
 from schedsup.reading import FileReading
@@ -17,9 +16,12 @@ from schedsup_actors.log import Log
 from schedsup_actors.policy.stance import Stance
 from schedsup_actors.store import Store
 from schedsup_actors.store.sqlite import SqliteJournal
+from schedsup_actors.threads import in_thread
 
 if TYPE_CHECKING:
     from schedsup.cluster.home import SharedHome
+
+MOVED = "moved"  # a file that `state copy` leaves in the folder that it has put into a database
 
 
 class FolderHome:
@@ -37,7 +39,13 @@ class FolderHome:
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[Store]:
-        store = await trio.to_thread.run_sync(SqliteJournal.open, self._project.journal_path)
+        if (marker := self._project.state_dir / MOVED).exists():
+            message = (
+                "this state was copied into a database, and here would repeat its replicas' work:"
+                f" set SCHEDSUP_DATABASE_URL, or to go back to the folder, delete {marker}"
+            )
+            raise StoreError(message, code="state_moved")
+        store = await in_thread(SqliteJournal.open, self._project.journal_path)
         with closing(store), closing(self.reading):
             self.reading.reuse_connections()
             yield store

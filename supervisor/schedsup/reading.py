@@ -11,6 +11,7 @@ from schedsup.config import Config
 from schedsup.project import Project
 from schedsup_actors.store import Reader
 from schedsup_actors.store.sqlite import SqliteJournal
+from schedsup_actors.threads import in_thread
 
 T = TypeVar("T")
 
@@ -22,7 +23,7 @@ class Reading(ABC):
         self._limiter = trio.CapacityLimiter(MAX_READERS)  # apart from the journal's own thread
 
     async def read(self, query: Callable[[Reader], T]) -> T:
-        return await trio.to_thread.run_sync(self.read_now, query, limiter=self._limiter)
+        return await in_thread(self.read_now, query, limiter=self._limiter)
 
     @abstractmethod
     def read_now(self, query: Callable[[Reader], T]) -> T: ...

@@ -1,5 +1,6 @@
 """Brings the catalog into line with the config: at the start, and each time that it changes."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import trio
@@ -20,6 +21,7 @@ from schedsup.watcher import Digests, Watcher
 from schedsup_actors.clock import WallClock
 from schedsup_actors.definitions import Schedule
 from schedsup_actors.log import Log
+from schedsup_actors.threads import in_thread
 
 _REJECTED = "the changed config was rejected, and the last good one is in force: see the log"
 
@@ -36,6 +38,7 @@ class Reloader:
         log: Log,
     ) -> None:
         self.lock = trio.Lock()
+        self.admit: Callable[[Config], Awaitable[None]] | None = None  # the last check, if shared
         self._project = project
         self._catalog = catalog
         self._tree = tree
@@ -63,9 +66,11 @@ class Reloader:
                 if settled and any(new.files.get(p, seen) != seen for p, seen in settled.items()):
                     self._watcher.judged = old.files  # it is being written again
                     return
-                changed, removed = await trio.to_thread.run_sync(difference, old, new)
+                changed, removed = await in_thread(difference, old, new)
                 await self._check(old, new, changed)
                 imports = await self.plan_imports(new) if self._tree.engine else []
+                if self.admit is not None:
+                    await self.admit(new)
             except (ConfigError, SchedsupError) as error:
                 self._log.error("config.rejected", error=str(error))
                 self._catalog.rejection = [_REJECTED]
@@ -76,7 +81,7 @@ class Reloader:
 
     async def _load(self) -> Config:
         try:
-            config = await trio.to_thread.run_sync(self._project.load, abandon_on_cancel=True)
+            config = await in_thread(self._project.load, abandon_on_cancel=True)
         except ConfigError as error:
             self._watcher.judged = error.files
             raise
@@ -88,7 +93,7 @@ class Reloader:
             self._catalog.check_name_is_free(schedule.name, schedule.origin)
         if (new.contract_limits, new.sessions) != (old.contract_limits, old.sessions):
             resources = list(self._catalog.book.resources.values())
-            await trio.to_thread.run_sync(_check_capacity, new, resources)
+            await in_thread(_check_capacity, new, resources)
 
     async def _apply(
         self, old: Config, new: Config, changed: list[Schedule], removed: list[str]

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import pytest
 import trio
@@ -83,10 +84,17 @@ def ask_for_too_much(db):
     db.execute("SELECT 'frozen' || ' here', repeat('x', 1000000) FROM generate_series(1, 50)")
 
 
+@pytest.fixture(params=["direct", "pgbouncer"])
+def way_in(request, postgres, database_url):
+    if request.param == "direct":
+        yield database_url
+    else:
+        with postgres.pgbouncer(database_url, pool_size=1) as url:
+            yield url
+
+
 @pytest.mark.parametrize("statement", [send_too_much, ask_for_too_much])
-def test_a_replica_that_freezes_in_mid_statement_loses_its_locks(
-    pair, postgres, database_url, statement
-):
+def test_a_replica_that_freezes_in_mid_statement_loses_its_locks(pair, way_in, statement):
     def freeze(journal):
         with journal.writing() as db:
             db.execute("SELECT 1 FROM seats WHERE engine = 'ours' FOR UPDATE")
@@ -96,8 +104,9 @@ def test_a_replica_that_freezes_in_mid_statement_loses_its_locks(
     pair.ours.acquire({"a": "lane"})
     with pair.journal.writing() as db:
         db.execute("UPDATE seats SET seen_ms = 0 WHERE engine = 'ours'")
-    with ThreadPoolExecutor() as pool, closing(Proxy(postgres.port)) as proxy:
-        url = database_url.replace(f":{postgres.port}/", f":{proxy.port}/")
+    port = urlsplit(way_in).port
+    with ThreadPoolExecutor() as pool, closing(Proxy(port)) as proxy:
+        url = way_in.replace(f":{port}/", f":{proxy.port}/")
         with closing(PostgresJournal.open(url)) as journal:
             pool.submit(freeze, journal)
             until(lambda: proxy.has_stalled)

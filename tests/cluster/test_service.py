@@ -151,6 +151,17 @@ def test_a_resource_is_removed_or_made_anew_at_once_through_another_replica(repl
         replicas[number % 3 - 1].data("DELETE", "/v1/timetable/brief")
 
 
+def test_an_edit_of_a_deleted_resource_reaches_its_successor_on_no_replica(replicas):
+    (a, b, c), path = replicas, "/v1/schedule/reborn"
+    first = a.send("POST", path, body())
+    read = {"if_match": first.headers["etag"], "if_created_at": first.json()["data"]["createdAt"]}
+    b.data("DELETE", path, **read)
+    assert c.send("POST", path, body()).headers["etag"] == read["if_match"]
+    for replica in replicas:
+        assert replica.refusal("PUT", path, body(), **read) == "schedule_precondition_failed"
+    a.data("DELETE", path, if_match=read["if_match"])
+
+
 def test_of_racing_updates_exactly_one_wins(replicas):
     path = "/v1/schedule/raced"
     etag = replicas[0].send("POST", path, body()).headers["etag"]

@@ -14,6 +14,7 @@ from schedsup.pid1 import fork_if_pid1
 @click.option("--listen", metavar="HOST:PORT", callback=read_address, help="Serve the API on TCP.")
 @click.option("--drain", metavar="DURATION", help="On a stop, cancel the runs left after this.")
 @click.option("--standby", is_flag=True, help="Wait while another supervisor owns the state.")
+@click.option("--replace", is_flag=True, help="Take another project's place on the database.")
 @click.option(
     "--log-format",
     type=click.Choice(["json", "text"], case_sensitive=False),
@@ -27,6 +28,7 @@ def run(
     listen: tuple[str, int] | None,
     drain: str | None,
     standby: bool,
+    replace: bool,
     log_format: Literal["json", "text"] | None,
 ) -> None:
     """Run the supervisor, in the foreground."""
@@ -38,4 +40,11 @@ def run(
 
     drain_ms = None if drain is None else parse_duration(drain)
     project = Project.locate(config, state_dir)
-    serve(project, listen=listen, drain_ms=drain_ms, standby=standby, log_format=log_format)
+    serve(
+        project,
+        listen=listen,
+        drain_ms=drain_ms,
+        standby=standby,
+        replace=replace,
+        log_format=log_format,
+    )

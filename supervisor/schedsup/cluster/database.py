@@ -15,6 +15,7 @@ from schedsup_actors.errors import Outage
 from schedsup_actors.log import Log
 from schedsup_actors.store import Reader
 from schedsup_actors.store.postgres import PostgresJournal
+from schedsup_actors.threads import in_thread
 
 T = TypeVar("T")
 
@@ -59,9 +60,7 @@ class Database(Reading):
 
     async def once(self, function: Callable[..., T], /, *args: Any) -> T:
         try:
-            result = await trio.to_thread.run_sync(
-                function, *args, abandon_on_cancel=True, limiter=self._threads
-            )
+            result = await in_thread(function, *args, abandon_on_cancel=True, limiter=self._threads)
         except Outage as outage:
             if self._log and not self._is_down and self.up_since_s is not None:
                 self._log.error("database.lost", error=str(outage))
@@ -100,9 +99,7 @@ class Database(Reading):
         try:
             while True:
                 with suppress(Outage):
-                    await trio.to_thread.run_sync(
-                        on_a_thread, abandon_on_cancel=True, limiter=self._threads
-                    )
+                    await in_thread(on_a_thread, abandon_on_cancel=True, limiter=self._threads)
                 await trio.sleep(1)
         finally:
             is_over.set()

@@ -3,8 +3,6 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 
-import trio
-
 from schedsup.catalog import Catalog
 from schedsup.cluster.database import Database
 from schedsup.cluster.replica import Replica
@@ -17,6 +15,7 @@ from schedsup_actors.policy.stance import Stance
 from schedsup_actors.records import Item
 from schedsup_actors.store import Store
 from schedsup_actors.store.seat import Seat
+from schedsup_actors.threads import in_thread
 
 _REMEMBERED = "dashboard"
 
@@ -37,12 +36,14 @@ class SharedHome:
         self.tree.carry_out = service.carry_out
         # Not at the start, or a replica with an old config would put its old imports back.
         self.tree.on_working = reloader.import_again
+        reloader.admit = self.tree.admit_reload
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[Store]:
         """A database that cannot be reached at the start is an error: the URL may be wrong."""
         with closing(self._database):
-            journal = await trio.to_thread.run_sync(lambda: self._database.journal)
+            journal = await in_thread(lambda: self._database.journal)
+            await self.tree.admit_at_start()
             yield Seat(journal, self._project.output_dir, self._run_lease_ms)
 
 

@@ -149,7 +149,8 @@ class Keeper:
 
     def _is_stray(self, name: str) -> bool:
         """It has no definition, and somebody has to record that."""
-        return name not in self._catalog.schedules and "/" + name in self.share
+        is_ours = "/" + name in self.share or name in self._borrowed
+        return is_ours and name not in self._catalog.schedules
 
     async def _adopt(self, names: list[str]) -> None:
         # An edit that was made before the lease was taken has not been passed on to anybody.
@@ -158,7 +159,13 @@ class Keeper:
         known = (self._catalog.schedules.get(name) for name in names if self._may_keep(name))
         schedules = tuple(filter(None, known))
         absent = tuple(name for name in names if name not in self._catalog.schedules)
+        held_lanes = self._held_lanes() if any(s.job.continues for s in schedules) else frozenset()
         self._given.update(dict.fromkeys(names))
         self._given.update((schedule.name, schedule) for schedule in schedules)
-        await self._engine.ask(Adopt(schedules, absent, snapshot, self.boot))
+        await self._engine.ask(Adopt(schedules, absent, snapshot, self.boot, held_lanes))
         await self._release([name for name in names if not self._given.get(name)], only_idle=False)
+
+    def _held_lanes(self) -> frozenset[str]:
+        """A run in one of these may end, with a new conversation, after a snapshot is read."""
+        held = self._seat.held.copy()
+        return frozenset(lane for name, lane in held.items() if self._given.get(name))

@@ -9,6 +9,7 @@ from contextlib import suppress
 import trio
 
 from schedsup_actors.errors import CutOff
+from schedsup_actors.threads import in_thread
 
 
 class Lifeline:
@@ -57,4 +58,4 @@ class Lifeline:
             if not runs_are_left:
                 watchdog.kill()
             watchdog.stdin.close()
-            await trio.to_thread.run_sync(watchdog.wait)
+            await in_thread(watchdog.wait)

@@ -8,19 +8,21 @@ from functools import partial
 import trio
 
 from schedsup.catalog import Catalog
+from schedsup.cluster.config_in_force import Outline, put_in_force
 from schedsup.cluster.database import Database, outlasting_outages
 from schedsup.cluster.edits import Edits
 from schedsup.cluster.keeper import Keeper
 from schedsup.cluster.lifeline import Lifeline
-from schedsup.cluster.shares import Share, config_digest, working
+from schedsup.cluster.shares import Share, config_digest, has_entries, working
 from schedsup.errors import Unavailable
 from schedsup_actors.engine import Engine
 from schedsup_actors.errors import Outage
 from schedsup_actors.messages import Keep
 from schedsup_actors.policy.aftermath import OUTBOX, engine_of
-from schedsup_actors.records import Item, Role
+from schedsup_actors.records import Item, Member, Role
 from schedsup_actors.store import seat as seats
 from schedsup_actors.store.seat import Pulse, Seat
+from schedsup_actors.threads import in_thread
 
 BEAT_S = 1.0
 MIN_GAP_S = 0.02
@@ -54,6 +56,9 @@ class Membership:
         self._post = post
         self._digest: str | None = None
         self._seated: set[str] = set()
+        self._configs: dict[str, str] = {}  # of the live engines, as last seen
+        self._has_had_entries = False
+        self._has_met_entries = False  # in any live replica's config
         self._heir_of: set[str] = set()
         self._may_have_lost = False
         self._pause = trio.CancelScope()
@@ -120,18 +125,33 @@ class Membership:
             await self._engine.ask(_ANY_COMMIT)  # which finds what is lost
         members = await database.once(database.journal.members)
         await edits.catch_up()
+        filled = {m.engine for m in members if m.is_live and m.role == "active" and has_entries(m)}
+        self._has_had_entries |= self._engine.id in filled
+        self._has_met_entries |= bool(filled)
         engines, seated = working(members), {member.engine for member in members}
         if engines != keeper.share.engines or seated != self._seated:
             share = Share(engines, self._engine.id)
             if share.is_working:
-                # Some may have no definition any more.
-                keeper.unsettled.update(await database.once(seats.present_names, database.journal))
+                # Some may have no definition any more. An empty config that only covers for
+                # another does not record that, or the other would not catch up when it is back.
+                if self._has_had_entries or not self._has_met_entries:
+                    present = await database.once(seats.present_names, database.journal)
+                    keeper.unsettled.update(present)
                 await self._inherit_alerts(seated)
                 if not keeper.share.is_working:
                     await on_working()
             keeper.share, self._seated = share, seated
             keeper.unsettled.update(self._catalog.schedules, self._seat.held.copy())
         await keeper.settle_all()
+        await self._note_configs(members)
+
+    async def _note_configs(self, members: Sequence[Member]) -> None:
+        catalog, database = self._catalog, self._database
+        configs = {m.engine: m.config for m in members if m.is_live and m.role == "active"}
+        if configs != self._configs and self.keeper.share.is_working:
+            outline = Outline.of(catalog.config, catalog.schedules.values())
+            await database.once(put_in_force, database.journal, outline)
+        self._configs = configs
 
     async def _inherit_alerts(self, seated: set[str]) -> None:
         """An alert has one sender: the engine that made it, and then that engine's heir."""
@@ -150,7 +170,7 @@ class Membership:
             await trio.sleep(UPLOAD_S)
             with suppress(Outage):
                 # Not through `once`: with nothing to upload, it would end an outage in the log.
-                await trio.to_thread.run_sync(self._seat.upload_outputs, abandon_on_cancel=True)
+                await in_thread(self._seat.upload_outputs, abandon_on_cancel=True)
                 if trio.current_time() > swept_s + SWEEP_S:
                     sweep, swept_s = database.journal.sweep_shared, trio.current_time()
                     await database.once(sweep, self._engine.expired_ms(), limits.output_total_bytes)

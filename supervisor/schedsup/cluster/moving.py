@@ -14,12 +14,14 @@ from schedsup.config import Config
 from schedsup.contract.editor import RESOURCE, UNPUBLISHED, load_resources
 from schedsup.contract.files import ResourceFiles
 from schedsup.errors import RequestError
+from schedsup.home import MOVED
 from schedsup.ownership import AlreadyOwned, ownership
 from schedsup.project import Project
 from schedsup.tree import real_world
 from schedsup_actors.clock import system_clock
 from schedsup_actors.log import Log
 from schedsup_actors.records import Item
+from schedsup_actors.store.files import fsync_folder
 from schedsup_actors.store.output import read_output
 from schedsup_actors.store.postgres import write_output
 from schedsup_actors.store.postgres_connections import Line
@@ -33,7 +35,7 @@ _HAS_STATE = """SELECT EXISTS (SELECT 1 FROM records) OR EXISTS (SELECT 1 FROM c
 
 
 def move(project: Project, config: Config) -> None:
-    """In one transaction. The folder is left as it is."""
+    """In one transaction. The folder keeps its contents, and is marked as moved."""
     require_state(project)
     with ownership(project) as locks:
         if not locks.try_as_owner():
@@ -51,6 +53,8 @@ def move(project: Project, config: Config) -> None:
                 db.execute("DELETE FROM items WHERE kind = ?", (UNPUBLISHED,))
                 write_items(db, resources)
                 _copy_output(project.output_dir, db)
+                (project.state_dir / MOVED).touch(0o600)  # first, or a crash leaves two states
+                fsync_folder(project.state_dir)
 
 
 def _resources(project: Project, catalog: Catalog, source: SqliteJournal) -> list[Item]:

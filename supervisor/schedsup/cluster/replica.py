@@ -12,12 +12,14 @@ from msgspec import Raw, msgpack
 from msgspec.structs import replace
 
 from schedsup.catalog import Catalog
+from schedsup.cluster.config_in_force import Outline, admit
 from schedsup.cluster.database import RETRY_S, Database
 from schedsup.cluster.edits import Edits
 from schedsup.cluster.keeper import Keeper
 from schedsup.cluster.lifeline import Lifeline
 from schedsup.cluster.mail import Letter, Mail, Moved
 from schedsup.cluster.membership import Membership
+from schedsup.config import Config
 from schedsup.errors import StoreError, Unavailable
 from schedsup.project import Project
 from schedsup.tree import EDIT_SLICE, Tree
@@ -54,6 +56,34 @@ class Replica(Tree):
         self._database = database
         self._mail = Mail(database)
         self._member: Membership | None = None
+        self._was_small: bool | None = None  # when it was last admitted; a command never is
+
+    async def admit_at_start(self) -> None:
+        if self._stance.timers:
+            await self._admit(Outline.of(self._catalog.config, self._catalog.schedules.values()))
+
+    async def admit_reload(self, config: Config) -> None:
+        if self._was_small is not None:
+            await self._admit(Outline.of(config, self._catalog.schedules.values()))
+
+    async def _admit_code(self, schedules: Sequence[Schedule], removed: Sequence[str]) -> None:
+        """Any such edit makes this config the newest. One that is in force needs no new look."""
+        is_working = self._member is not None and self._member.keeper.share.is_working
+        if self._was_small is None or (is_working and not self._was_small):
+            return
+        known = self._catalog.schedules
+        if any(s and s.origin == "code" for s in [*schedules, *map(known.get, removed)]):
+            kept = (schedule for name, schedule in known.items() if name not in removed)
+            await self._admit(Outline.of(self._catalog.config, [*kept, *schedules]))
+
+    async def _admit(self, outline: Outline) -> None:
+        database = self._database
+        while not (outline.is_small or self.stopping.is_set()):
+            with suppress(Outage):
+                await database.once(admit, database.journal, outline, self._stance.replaces)
+                break
+            await trio.sleep(RETRY_S)
+        self._was_small = outline.is_small
 
     async def run(
         self,
@@ -151,6 +181,7 @@ class Replica(Tree):
 
     async def edit(self, schedules: Sequence[Schedule], removed: Sequence[str] = ()) -> None:
         """Of this replica's config or code, which may make it the one with the newest config."""
+        await self._admit_code(schedules, removed)
         names = self._catalog.edit(schedules, removed)
         self._note_edits(names)
         for start in range(0, len(names), EDIT_SLICE):
@@ -170,6 +201,8 @@ class Replica(Tree):
     async def exclusively(self, action: Callable[[], Awaitable[T]], *names: str) -> T:
         result, edited = await self.edits.in_turn(action, names)
         for name in edited:  # its holder must know before anybody is told that it is done
+            if not (self._stance.timers or self._keeper.share.engines):
+                await self._keeper.borrow(name)  # or its cursor would miss the edit
             await self.at_holder(name, "refresh", (), partial(self._apply, name), or_nobody=True)
         return result
 
