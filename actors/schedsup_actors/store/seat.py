@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from schedsup_actors.errors import CutOff, StoreError
-from schedsup_actors.records import ID_SLOTS, Batch, Role, Snapshot
+from schedsup_actors.records import CLOCK, ID_SLOTS, Batch, Role, Snapshot
 from schedsup_actors.store.output import read_output
 from schedsup_actors.store.postgres import PostgresJournal, lock, ring, write_output
 from schedsup_actors.store.postgres_schema import LEASE_MS
@@ -70,7 +70,7 @@ class Seat:
             db.execute("UPDATE seats SET engine = NULL WHERE engine = ?", (fence,))
             values = (slot, fence, self._run_lease_ms, socket.gethostname())
             [(self._epoch, last_id)] = db.execute(_SIT, values).fetchall()
-        return Snapshot({}, [], last_id + 1, slot=slot)
+        return Snapshot({}, [], last_id + 1, self._journal.items(CLOCK, 0), slot=slot)
 
     def _lock(self, db: Connection) -> tuple[int, int]:
         """Returns the row's epoch, and the number of the latest batch that was written."""
