@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from schedsup_actors.records import Batch, Record
+from schedsup_actors.model.records import Batch, Record
 from schedsup_actors.store.sqlite import SqliteJournal
 
 RECORDS_EACH = 10

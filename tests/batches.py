@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from schedsup_actors.records import Batch, Cursor, Record
+from schedsup_actors.model.records import Batch, Cursor, Record
 
 
 def batch(names):

@@ -8,10 +8,10 @@ from http.client import HTTPResponse
 from itertools import repeat
 
 from live import PATIENCE_S
-from schedsup.api.bodies import MAX_BODY_BYTES
-from schedsup.config.files import MAX_CONFIG_BYTES
 from schedsup.contract.limits import ContractLimits
-from schedsup_actors.definitions import Limits
+from schedsup.entries.text_files import MAX_CONFIG_BYTES
+from schedsup.web.bodies import MAX_BODY_BYTES
+from schedsup_actors.model.definitions import Limits
 
 MEMORY_BYTES = 1024**3
 

@@ -9,9 +9,9 @@ from audit import SCRIPT, audit, write_jobs
 from live import SCHEDSUP, every_second, having, once, until
 from proxy import Proxy
 from schedsup.cluster.shares import Share
-from schedsup_actors.records import view
+from schedsup_actors.model.records import view
+from schedsup_actors.store.leases import fence_the_silent
 from schedsup_actors.store.postgres import PostgresJournal
-from schedsup_actors.store.seat import fence_the_silent
 
 # It keeps the session "left" busy until the test lets it end, and only KILL ends it sooner.
 LONG = once("long", command=["sh", "long.sh"], session="left")

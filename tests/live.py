@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 import msgspec
 import psutil
 
-from schedsup_actors.records import view
+from schedsup_actors.model.records import view
 from schedsup_actors.store.sqlite import SqliteJournal
 
 PATIENCE_S = 60  # only a failing test waits this long
@@ -102,7 +102,7 @@ class Process:
         found = []
         for child in psutil.Process(self.pid).children():
             with suppress(psutil.Error):
-                if f"schedsup_actors.runners.{kind}" in " ".join(child.cmdline()):
+                if f"schedsup_actors.worker.{kind}" in " ".join(child.cmdline()):
                     found.append(child)
         return found
 

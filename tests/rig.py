@@ -15,18 +15,18 @@ import trio
 import trio.testing
 from msgspec.structs import replace
 
-from schedsup.catalog import Catalog
 from schedsup.config import build_entry, empty_config
-from schedsup.errors import SchedsupError
-from schedsup.tree import Tree
-from schedsup_actors.definitions import Limits
+from schedsup.state.catalog import Catalog
+from schedsup.state.tree import Tree
 from schedsup_actors.engine import World
 from schedsup_actors.log import Log
-from schedsup_actors.messages import Await, Reports
-from schedsup_actors.policy.stance import Stance
+from schedsup_actors.model.definitions import Limits
+from schedsup_actors.model.errors import SchedsupError
+from schedsup_actors.model.messages import Await, Reports
+from schedsup_actors.model.run_mode import RunMode
+from schedsup_actors.model.wire import ABORTED, Abort, Finished, Launch, Started
 from schedsup_actors.store.sqlite import SqliteJournal
 from schedsup_actors.timing import parse_instant
-from schedsup_actors.wire import ABORTED, Abort, Finished, Launch, Started
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 START = "2027-03-01T08:00:00Z"
@@ -207,12 +207,14 @@ class Rig:
         self._log = Log(lambda *line: self.events.append(line), self.wall)
         nursery.start_soon(partial(self._log.run, task_status=trio.TASK_STATUS_IGNORED))
 
-    def boot(self, *schedules, stance=None, **limits):
+    def boot(self, *schedules, run_mode=None, **limits):
         """Start a supervisor, and do not wait for it."""
         by_name = {schedule.name: schedule for schedule in schedules}
         self.catalog = Catalog(replace(CONFIG, schedules=by_name, limits=Limits(**limits)))
-        stance = replace(stance or Stance(), edited_ms=lambda name, _: self.edited_ms.get(name))
-        self.tree = Tree(self.catalog, stance, self._log)
+        run_mode = replace(
+            run_mode or RunMode(), edited_ms=lambda name, _: self.edited_ms.get(name)
+        )
+        self.tree = Tree(self.catalog, run_mode, self._log)
         self.error = None  # what it exited with
         self.ready, self.exited, self._process = trio.Event(), trio.Event(), trio.CancelScope()
         self._limits = limits
@@ -233,7 +235,7 @@ class Rig:
             await self.ready.wait()
 
     async def tick(self, *schedules):
-        await self.start(*schedules, stance=Stance(source="tick", boot=False))
+        await self.start(*schedules, run_mode=RunMode(source="tick", boot=False))
         await self.tree.ask(Await("idle"))
         await self.stop()
 

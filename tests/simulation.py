@@ -9,11 +9,11 @@ import trio.testing
 from msgspec.structs import replace
 
 from rig import DAY, entry, on_a_host_in, open_rig
-from schedsup.errors import StoreError, Unavailable
-from schedsup_actors.jobs import Command
+from schedsup_actors.model.errors import StoreError, Unavailable
+from schedsup_actors.model.jobs import Command
+from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.policy.edits import first_cursor
 from schedsup_actors.policy.missed import series_of
-from schedsup_actors.policy.stance import Stance
 from schedsup_actors.timing import At, parse_instant
 
 # An ordinary morning, and a minute before a gap and a repeat in London.
@@ -115,8 +115,8 @@ class _World:
         await self._boot()
         self._began = self._rig.store.cursors()
 
-    async def _boot(self, stance=None):
-        await self._rig.start(*self._schedules.values(), stance=stance, **self._limits)
+    async def _boot(self, run_mode=None):
+        await self._rig.start(*self._schedules.values(), run_mode=run_mode, **self._limits)
 
     async def step(self):
         """Most faults strike within a few milliseconds of an instant, where the races are."""
@@ -167,7 +167,7 @@ class _World:
         rig.edited_ms[name], self._began[name] = edited_ms, first_cursor(added, edited_ms)
         rig.wall.step(chance.choice([0.5, 45, 200]))
         rig.disk.faults.clear()
-        await self._boot(Stance(source="tick", boot=False))
+        await self._boot(RunMode(source="tick", boot=False))
 
     async def _host_zone_change(self):
         await self._rig.stop(drain_s=0)

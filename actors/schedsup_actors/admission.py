@@ -11,10 +11,10 @@ import trio
 
 from schedsup_actors.channels import Reply, pending, send
 from schedsup_actors.clock import WallClock
-from schedsup_actors.errors import RequestError, Unavailable
 from schedsup_actors.journal import Commit
 from schedsup_actors.log import Log
-from schedsup_actors.messages import (
+from schedsup_actors.model.errors import RequestError, Unavailable
+from schedsup_actors.model.messages import (
     Await,
     Barrier,
     Cancel,
@@ -27,10 +27,10 @@ from schedsup_actors.messages import (
     Reset,
     Trigger,
 )
+from schedsup_actors.model.records import Item
 from schedsup_actors.policy.gate import Gate
 from schedsup_actors.policy.lead import MAX_LEAD_MS
 from schedsup_actors.policy.ledger import Turn
-from schedsup_actors.records import Item
 
 # A turn with this many records is part of a burst, and lesser work stands back for it.
 BURST_RECORDS = 8

@@ -36,7 +36,7 @@ class Reply(Generic[T]):
 
 
 class Bell:
-    """Wakes one task. Unlike an event it can ring again, and it costs 48 bytes."""
+    """SelfScheduleList one task. Unlike an event it can ring again, and it costs 48 bytes."""
 
     __slots__ = ("_rung", "_task")
 

@@ -9,7 +9,7 @@ import trio
 
 from schedsup_actors.channels import pending
 from schedsup_actors.log import Log
-from schedsup_actors.messages import Arm, Barrier, Disarm, Due
+from schedsup_actors.model.messages import Arm, Barrier, Disarm, Due
 from schedsup_actors.policy.lead import lead_ms
 
 WallClock = Callable[[], float]  # UTC milliseconds

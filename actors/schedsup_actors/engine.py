@@ -13,20 +13,29 @@ from msgspec import Struct
 from schedsup_actors.admission import Admission, Ask, Inbound
 from schedsup_actors.channels import Reply
 from schedsup_actors.clock import Clock, WallClock, system_clock
-from schedsup_actors.definitions import Limits, Schedule
-from schedsup_actors.errors import Unavailable
-from schedsup_actors.jobs import Job
 from schedsup_actors.journal import Commit, Journal, Offload
 from schedsup_actors.log import Log
-from schedsup_actors.messages import Arm, Barrier, Decided, Disarm, Keep, Orders, Reports, Request
+from schedsup_actors.model.definitions import Limits, Schedule
+from schedsup_actors.model.errors import Unavailable
+from schedsup_actors.model.jobs import Job
+from schedsup_actors.model.messages import (
+    Arm,
+    Barrier,
+    Decided,
+    Disarm,
+    Keep,
+    Orders,
+    Reports,
+    Request,
+)
+from schedsup_actors.model.records import Item, Record
+from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.policy.clock_readings import ClockReadings, observe, stored_readings
 from schedsup_actors.policy.gate import Gate
-from schedsup_actors.policy.stance import Stance
-from schedsup_actors.records import Item, Record
 from schedsup_actors.schedule import Schedules
 from schedsup_actors.store import Store
 from schedsup_actors.supervision import ChildSpec, children
-from schedsup_actors.threads import in_thread_or_here
+from schedsup_actors.system.threads import in_thread_or_here
 
 KEEP_READINGS_S = 60.0
 
@@ -64,11 +73,11 @@ class World(Struct, frozen=True):
 
 
 class Engine:
-    def __init__(self, world: World, limits: Limits, stance: Stance, log: Log) -> None:
+    def __init__(self, world: World, limits: Limits, run_mode: RunMode, log: Log) -> None:
         self.id = secrets.token_hex(4)
         self._world = world
         self._limits = limits
-        self._stance = stance
+        self._run_mode = run_mode
         self._log = log
         self._requests, self._inbox = trio.open_memory_channel[Inbound](world.capacity)
         self._unanswered: set[Reply[Any]] = set()
@@ -88,7 +97,7 @@ class Engine:
 
     @property
     def has_timers(self) -> bool:
-        return self._stance.timers
+        return self._run_mode.timers
 
     @property
     def workers_problem(self) -> str | None:
@@ -169,14 +178,14 @@ class Engine:
             self._limits,
             log.lull,
             log.tally.commit,
-            sweeps=not self._stance.clock_held,
+            sweeps=not self._run_mode.clock_held,
         )
-        self._clock = Clock(wall, arms, self._requests, log, held=self._stance.clock_held)
+        self._clock = Clock(wall, arms, self._requests, log, held=self._run_mode.clock_held)
         jobs = [schedule.job for schedule in schedules if schedule.enabled]
 
         async def admit(*, task_status: trio.TaskStatus[None]) -> None:
             secret = secrets.token_bytes(32)
-            gate = Gate(snapshot, self.id, self._limits, self._stance, self.expired_ms, secret)
+            gate = Gate(snapshot, self.id, self._limits, self._run_mode, self.expired_ms, secret)
             self._gate = gate
             gate.set_time(int(wall()), trio.current_time())
             gate.recover(snapshot.open_records, schedules)

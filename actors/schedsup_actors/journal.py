@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import trio
 
 from schedsup_actors.channels import Lull, Reply
-from schedsup_actors.definitions import Limits
-from schedsup_actors.records import Batch
+from schedsup_actors.model.definitions import Limits
+from schedsup_actors.model.records import Batch
+from schedsup_actors.policy.counters import Histogram
 from schedsup_actors.store import SWEEP_ROWS, Store
-from schedsup_actors.tally import Histogram
 
 T = TypeVar("T")
 

@@ -8,9 +8,9 @@ import msgspec
 import trio
 
 from schedsup_actors.channels import Bell, Lull
-from schedsup_actors.messages import Event
-from schedsup_actors.records import Record, view
-from schedsup_actors.tally import Tally
+from schedsup_actors.model.messages import Event
+from schedsup_actors.model.records import Record, view
+from schedsup_actors.policy.counters import Counters
 from schedsup_actors.timing import format_instant
 
 Level = Literal["info", "warning", "error"]
@@ -30,7 +30,7 @@ MAX_DEFERRAL_S = 5.0
 class Log:
     def __init__(self, sink: Sink, wall: Callable[[], float]) -> None:
         self.lull = Lull()
-        self.tally = Tally()
+        self.tally = Counters()
         self.dropped = 0
         self._sink = sink
         self._wall = wall

@@ -9,7 +9,7 @@ import trio
 from schedsup_actors.channels import Bell, Lull, send
 from schedsup_actors.clock import WallClock
 from schedsup_actors.log import Log
-from schedsup_actors.messages import Arm, Barrier, Decided, Disarm, Wake
+from schedsup_actors.model.messages import Arm, Barrier, Decided, Disarm, Wake
 from schedsup_actors.policy.edits import FLOOR_AHEAD_MS, explain_floor
 from schedsup_actors.policy.missed import plan
 from schedsup_actors.supervision import describe_crash

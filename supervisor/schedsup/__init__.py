@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from schedsup.background import BackgroundScheduler as BackgroundScheduler
     from schedsup.config import ConfigError as ConfigError
-    from schedsup.contract.store import FileScheduleStore as FileScheduleStore
-    from schedsup.errors import SchedsupError as SchedsupError
-    from schedsup.runtime import SchedulerRuntime as SchedulerRuntime
+    from schedsup.library.background import BackgroundScheduler as BackgroundScheduler
+    from schedsup.library.file_store import FileScheduleStore as FileScheduleStore
+    from schedsup.library.runtime import SchedulerRuntime as SchedulerRuntime
+    from schedsup_actors.model.errors import SchedsupError as SchedsupError
+    from schedsup_actors.model.run import Run as Run
     from schedsup_actors.policy.missed import catch_up as catch_up
-    from schedsup_actors.runners.run import Run as Run
     from schedsup_actors.timing import At as At
     from schedsup_actors.timing import Cron as Cron
     from schedsup_actors.timing import Interval as Interval
@@ -22,13 +22,13 @@ if TYPE_CHECKING:
 
 # Imported on use, so that a job which imports `Run` does not load the supervisor.
 _HOMES = {
-    "BackgroundScheduler": "schedsup.background",
+    "BackgroundScheduler": "schedsup.library.background",
     "ConfigError": "schedsup.config",
-    "FileScheduleStore": "schedsup.contract.store",
-    "SchedsupError": "schedsup.errors",
-    "SchedulerRuntime": "schedsup.runtime",
+    "FileScheduleStore": "schedsup.library.file_store",
+    "SchedsupError": "schedsup_actors.model.errors",
+    "SchedulerRuntime": "schedsup.library.runtime",
     "catch_up": "schedsup_actors.policy.missed",
-    "Run": "schedsup_actors.runners.run",
+    "Run": "schedsup_actors.model.run",
     **dict.fromkeys(
         ("At", "Cron", "Interval", "Manual", "Reboot", "TimingError", "due", "parse_when"),
         "schedsup_actors.timing",

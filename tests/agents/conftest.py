@@ -9,7 +9,7 @@ from agents.mock_model import MockModel
 from live import _MARK, SCHEDSUP, once
 
 
-class Desk:
+class SelfSchedules:
     """A project whose agents have a home of their own, and a mock for a model."""
 
     def __init__(self, live, model, home):
@@ -48,4 +48,4 @@ class Desk:
 @pytest.fixture
 def desk(live, tmp_path):
     with closing(MockModel()) as model:
-        yield Desk(live, model, tmp_path / "home")
+        yield SelfSchedules(live, model, tmp_path / "home")

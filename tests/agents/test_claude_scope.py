@@ -4,8 +4,8 @@ import pytest
 
 from agents.clis import write
 from agents.mock_model import Call
-from schedsup_actors.jobs import Scope
-from schedsup_actors.runners.agents import hook
+from schedsup_actors.agents import hook
+from schedsup_actors.model.jobs import Scope
 
 
 def read(path):

@@ -4,7 +4,7 @@ import pytest
 
 from live import once
 from rig import DAY, HOUR, MINUTE, entry, open_rig
-from schedsup_actors.messages import Define, Trigger
+from schedsup_actors.model.messages import Define, Trigger
 
 
 async def test_a_run_budget_rolls_and_survives_a_crash(autojump_clock):

@@ -10,10 +10,10 @@ import trio
 
 from live import PATIENCE_S, SCHEDSUP, once, until
 from schedsup import SchedulerRuntime
-from schedsup.api.client import over_socket
-from schedsup.errors import RequestError
-from schedsup.project import Project
-from schedsup.views import Wish
+from schedsup.service.views import SelfScheduleRequest
+from schedsup.state.project import Project
+from schedsup.web.client import over_socket
+from schedsup_actors.model.errors import RequestError
 
 SELF = f"{shlex.join(SCHEDSUP)} schedule self"
 HOLD = "echo $SCHEDSUP_RUN_TOKEN > token; while [ ! -e done ]; do sleep 0.05; done"
@@ -111,7 +111,7 @@ async def test_the_caps_hold_under_races_and_against_create_delete_create(live):
     async with held_run(live) as (service, token):
 
         async def create(name):
-            await service.schedule_self(token, Wish(name, "in 1h", "words"))
+            await service.schedule_self(token, SelfScheduleRequest(name, "in 1h", "words"))
 
         async def try_to_create(name):
             try:
@@ -137,7 +137,7 @@ async def test_the_caps_hold_under_races_and_against_create_delete_create(live):
 
 async def test_a_token_opens_nothing_else_and_dies_with_its_run(live):
     async with held_run(live) as (service, token):
-        await service.schedule_self(token, Wish("kept", "every 1h", "words"))
+        await service.schedule_self(token, SelfScheduleRequest("kept", "every 1h", "words"))
         assert await refusal(service.status()) == "unauthorized"
         assert await refusal(service.cancel_self(token, "first")) == "schedule_not_found"
         bearer = (live.state_dir / "token").read_text().strip()
@@ -162,7 +162,7 @@ def test_a_child_that_asks_for_other_paths_gets_none(live):
 @pytest.mark.parametrize("when", ["every 4m", "0,1 9 * * *", "manual", "at 2020-01-01 00:00", "x"])
 async def test_a_time_that_is_too_frequent_or_never_comes_is_refused(live, when):
     async with held_run(live) as (service, token):
-        wish = Wish("wake", when, "words")
+        wish = SelfScheduleRequest("wake", when, "words")
         assert await refusal(service.schedule_self(token, wish)) == "invalid_schedule"
 
 

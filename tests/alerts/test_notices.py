@@ -3,7 +3,7 @@
 from msgspec import msgpack
 
 from rig import MINUTE, entry, open_rig
-from schedsup_actors.policy.aftermath import OUTBOX, Notice
+from schedsup_actors.policy.alert_rules import OUTBOX, Notice
 
 URL = "http://127.0.0.1/hook"
 

@@ -10,9 +10,9 @@ import trio.testing
 
 from schedsup.alerts.failure import Failure
 from schedsup.alerts.outbox import MAX_IN_LINE, Outbox
-from schedsup_actors.jobs import Secret
-from schedsup_actors.policy.aftermath import OUTBOX, Notice
-from schedsup_actors.records import Record
+from schedsup_actors.model.jobs import Secret
+from schedsup_actors.model.records import Record
+from schedsup_actors.policy.alert_rules import OUTBOX, Notice
 
 
 def item(number, schedule="job", is_ping=False):

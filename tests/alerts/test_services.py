@@ -14,9 +14,9 @@ import requests
 from live import once, until
 from schedsup.alerts import by_apprise
 from schedsup.alerts.formats import Message, message_of, webhook_request
-from schedsup_actors.jobs import Secret
-from schedsup_actors.policy.aftermath import Notice
-from schedsup_actors.records import Record
+from schedsup_actors.model.jobs import Secret
+from schedsup_actors.model.records import Record
+from schedsup_actors.policy.alert_rules import Notice
 
 MENTIONS = "@everyone a@here <!channel> <@U1> <@&1> <users/all> <at>All</at> @**all** ``` & END"
 OUTPUT = "<é> 🚀 &\n" * 3000 + MENTIONS

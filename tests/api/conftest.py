@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from live import PATIENCE_S, Live
-from schedsup.project import Project
+from schedsup.state.project import Project
 
 CONTRACT = Path(__file__).parents[3] / "shared" / "contract"
 SESSIONS = {

@@ -5,12 +5,12 @@ import socket
 import pytest
 import trio
 
-from schedsup.api import wire
-from schedsup.api.address import read_owner
-from schedsup.api.client import over_socket, over_url
 from schedsup.contract.resource import Edit
-from schedsup.errors import RequestError, SchedsupError, Unavailable
-from schedsup.project import Project
+from schedsup.state.project import Project
+from schedsup.web import wire
+from schedsup.web.address import read_owner
+from schedsup.web.client import over_socket, over_url
+from schedsup_actors.model.errors import RequestError, SchedsupError, Unavailable
 
 
 @pytest.fixture(params=["socket", "url"])

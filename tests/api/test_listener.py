@@ -12,13 +12,13 @@ import trio
 import trio.testing
 
 from live import PATIENCE_S, SCHEDSUP
-from schedsup.api import bodies, server
-from schedsup.api.address import connect, is_served, read_owner
-from schedsup.api.client import over_socket
-from schedsup.api.listener import Api
-from schedsup.errors import SchedsupError, StoreError, Unavailable
-from schedsup.project import Project
+from schedsup.runtime.listener import Api
+from schedsup.state.project import Project
+from schedsup.web import bodies, server
+from schedsup.web.address import connect, is_served, read_owner
+from schedsup.web.client import over_socket
 from schedsup_actors.log import Log
+from schedsup_actors.model.errors import SchedsupError, StoreError, Unavailable
 from schedsup_actors.supervision import ChildSpec, children
 
 

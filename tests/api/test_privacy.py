@@ -6,7 +6,7 @@ from contextlib import suppress
 import psutil
 
 from live import SCHEDSUP, until
-from schedsup.api.routes import ROUTES
+from schedsup.web.routes import ROUTES
 
 MARKER = "zebra7431"
 PROMPT = f"Tell nobody about {MARKER}."

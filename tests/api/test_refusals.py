@@ -6,13 +6,13 @@ import pytest
 import trio
 
 from schedsup import FileScheduleStore, SchedsupError
-from schedsup.api.client import over_url
-from schedsup.api.routes import ROUTES, RUN_ROUTES
-from schedsup.contract.book import Book
 from schedsup.contract.imports import plan_imports
 from schedsup.contract.limits import DEFAULT_LIMITS
 from schedsup.contract.resource import Edit, edit_of
+from schedsup.contract.resource_set import ResourceSet
 from schedsup.dashboard.preview import PreviewQuery, preview
+from schedsup.web.client import over_url
+from schedsup.web.routes import ROUTES, RUN_ROUTES
 
 STALE = (412, "schedule_precondition_failed")
 LONG_STEP = "*/90 * 29 2 *"
@@ -86,7 +86,7 @@ def test_a_step_longer_than_its_field_is_refused_unless_it_is_stored(served):
 
 def test_an_import_may_keep_a_long_step_but_not_bring_one():
     body = {"scheduleId": "a", "sessionRef": "s", "cron": LONG_STEP, "prompt": "Look."}
-    book = Book(DEFAULT_LIMITS)
+    book = ResourceSet(DEFAULT_LIMITS)
     with pytest.raises(SchedsupError, match=r'import "a": cron .* a step is at most 60'):
         plan_imports(book, [body], (), None, 0)
     book.apply("a", book.propose(Edit("create", "a", body), 0, None, is_trial=True))

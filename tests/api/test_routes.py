@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from live import until
-from schedsup.api.routes import ROUTES
+from schedsup.web.routes import ROUTES
 
 
 @pytest.mark.parametrize(

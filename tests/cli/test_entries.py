@@ -17,9 +17,9 @@ from live import SCHEDSUP
 from schedsup.cli import main
 from schedsup.cli.entries import add as add_command
 from schedsup.config import editing, load_config
-from schedsup.config.keys import ENTRY_KEYS
 from schedsup.config.splicing import with_entry, without_entry
-from schedsup.errors import StoreError
+from schedsup.entries.keys import ENTRY_KEYS
+from schedsup_actors.model.errors import StoreError
 from schedsup_actors.timing import parse_instant
 
 OLD = '# mine\n[[entries]]\nname = "old"  # kept\nwhen = "@daily"\ncommand = "true"\n'

@@ -1,7 +1,7 @@
 import pytest
 
 from schedsup.cli.records import print_records
-from schedsup_actors.records import RecordView
+from schedsup_actors.model.records import RecordView
 
 DUE = "2027-01-01T23:30:00.000Z"
 

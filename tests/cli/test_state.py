@@ -9,10 +9,10 @@ import pytest
 
 from batches import batch
 from live import SCHEDSUP, every_second, having, is_alive, once
-from schedsup.backup import back_up
 from schedsup.contract.files import ResourceFiles
 from schedsup.contract.limits import DEFAULT_LIMITS
-from schedsup.project import Project
+from schedsup.state.backup import back_up
+from schedsup.state.project import Project
 from schedsup_actors.store.sqlite import SqliteJournal
 
 RESOURCE = {"sessionRef": "main", "cron": "0 0 29 2 *", "prompt": "kept words"}

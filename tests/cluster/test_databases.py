@@ -12,11 +12,11 @@ import psycopg
 
 from live import SCHEDSUP, every_second, once, until
 from postgres import Postgres
-from schedsup_actors.errors import StoreError
-from schedsup_actors.records import Batch, Item, Record
+from schedsup_actors.model.errors import StoreError
+from schedsup_actors.model.records import Batch, Item, Record
+from schedsup_actors.store.leases import LeasedStore
 from schedsup_actors.store.output import OutputWriter, read_output
 from schedsup_actors.store.postgres import PostgresJournal, lock, ring, write_output
-from schedsup_actors.store.seat import Seat
 
 FORMAT_1 = Path(__file__).parents[1] / "formats/1/postgres.sql"
 PUBLISH = "CREATE PUBLICATION everything FOR ALL TABLES"
@@ -121,7 +121,7 @@ def test_wal_grows_with_what_was_printed(database_url, tmp_path):
         closing(PostgresJournal.open(database_url)) as journal,
         closing(OutputWriter(str(tmp_path), "me-256", size)) as writer,
     ):
-        seat = Seat(journal, tmp_path, 60_000)
+        seat = LeasedStore(journal, tmp_path, 60_000)
         seat.claim("me"), seat.acquire({"a": "a"}), seat.commit(Batch([record], []), "me")
         [(before,)] = sql(database_url, position)
         for data in (os.urandom(size), *[b"a short line\n"] * 20):

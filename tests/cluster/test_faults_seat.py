@@ -14,11 +14,11 @@ from fleet import fall_silent
 from live import until
 from proxy import Proxy
 from rig import entry, open_rig
-from schedsup_actors.errors import CutOff, Outage, Unavailable
-from schedsup_actors.messages import Trigger
-from schedsup_actors.records import Batch, Cursor, Item, Record
+from schedsup_actors.model.errors import CutOff, Outage, Unavailable
+from schedsup_actors.model.messages import Trigger
+from schedsup_actors.model.records import Batch, Cursor, Item, Record
+from schedsup_actors.store.leases import LeasedStore, fence_the_silent, holder_of
 from schedsup_actors.store.postgres import PostgresJournal
-from schedsup_actors.store.seat import Seat, fence_the_silent, holder_of
 from schedsup_actors.store.tables import write_items
 
 RUN_LEASE_MS = 60_000
@@ -27,7 +27,7 @@ RUN_LEASE_MS = 60_000
 @pytest.fixture
 def pair(database_url, tmp_path):
     with closing(PostgresJournal.open(database_url)) as journal:
-        ours, theirs = (Seat(journal, tmp_path, RUN_LEASE_MS) for _ in range(2))
+        ours, theirs = (LeasedStore(journal, tmp_path, RUN_LEASE_MS) for _ in range(2))
         ours.claim("ours")
         theirs.claim("theirs")
         yield SimpleNamespace(journal=journal, ours=ours, theirs=theirs)

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from schedsup.config import load_config, read_catch_up, read_narrowing
-from schedsup.errors import RequestError
-from schedsup_actors.definitions import Guards
-from schedsup_actors.jobs import Agent, Command, Narrowing, Scope, Secret
+from schedsup_actors.model.definitions import Guards
+from schedsup_actors.model.errors import RequestError
+from schedsup_actors.model.jobs import Agent, Command, Narrowing, Scope, Secret
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "agents"
 ASK = 'prompt = "Xyzzy"\n'

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from schedsup.config import load_config
-from schedsup.config.files import digest
+from schedsup.entries.text_files import digest
 
 RUNS = 'command = "true"\n'
 

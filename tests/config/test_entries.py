@@ -2,8 +2,8 @@ import pickle
 
 import pytest
 
-from schedsup_actors.definitions import Limits, Rules, Shutdown
-from schedsup_actors.jobs import Command, Place, Secret, Url
+from schedsup_actors.model.definitions import Limits, Rules, Shutdown
+from schedsup_actors.model.jobs import Command, Place, Secret, Url
 
 RUN = 'command = "true"\n'
 PROMPT = RUN + 'prompt = "Hello"\n'

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from schedsup.config import find_config, load_config
-from schedsup_actors.jobs import Command, Secret
+from schedsup_actors.model.jobs import Command, Secret
 
 TOML = '''\
 [defaults]

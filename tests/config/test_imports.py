@@ -3,8 +3,8 @@ import json
 import pytest
 
 from schedsup.config import Server, settings
-from schedsup.config.problems import Invalid
 from schedsup.contract.limits import ContractLimits
+from schedsup.entries.problems import Invalid
 
 BODY = {"scheduleId": "daily", "sessionRef": "review", "cron": "0 9 * * *", "prompt": "hunter2"}
 CONFIG = """

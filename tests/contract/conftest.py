@@ -2,13 +2,13 @@ import traceback
 
 import pytest
 
-from schedsup.contract.book import Book
 from schedsup.contract.limits import ContractLimits
 from schedsup.contract.resource import Edit
-from schedsup.contract.sessions import SessionCatalog
-from schedsup.errors import SchedsupError
-from schedsup_actors.definitions import Session
-from schedsup_actors.jobs import Command, Place
+from schedsup.contract.resource_set import ResourceSet
+from schedsup.entries.sessions import SessionCatalog
+from schedsup_actors.model.definitions import Session
+from schedsup_actors.model.errors import SchedsupError
+from schedsup_actors.model.jobs import Command, Place
 
 
 @pytest.fixture
@@ -33,7 +33,9 @@ def body():
 @pytest.fixture
 def resource(body):
     def resource(schedule_id="a", **keys):
-        return Book(ContractLimits()).propose(Edit("create", schedule_id, body(**keys)), 0, None)
+        return ResourceSet(ContractLimits()).propose(
+            Edit("create", schedule_id, body(**keys)), 0, None
+        )
 
     return resource
 

@@ -2,19 +2,19 @@ import pytest
 from msgspec import to_builtins
 from msgspec.structs import replace
 
-from schedsup.contract.book import Book
 from schedsup.contract.envelope import encode, record_bytes
 from schedsup.contract.imports import plan_imports
 from schedsup.contract.limits import ContractLimits
 from schedsup.contract.resource import Edit, LastTrigger
-from schedsup.contract.sessions import SessionCatalog
+from schedsup.contract.resource_set import ResourceSet
+from schedsup.entries.sessions import SessionCatalog
 
 THEN = "2026-07-18T08:30:00.000Z"
 
 
 @pytest.fixture
 def book():
-    return Book(ContractLimits())
+    return ResourceSet(ContractLimits())
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import pytest
 
-from schedsup.contract.documents import read_document, read_prompt_file, with_prompt_file
+from schedsup.config.documents import read_document, read_prompt_file, with_prompt_file
 
 
 @pytest.fixture

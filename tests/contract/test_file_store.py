@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from schedsup.contract import store as store_module
-from schedsup.contract.store import FileScheduleStore
-from schedsup.ownership import ownership
-from schedsup.project import Project
+from schedsup.library import file_store as store_module
+from schedsup.library.file_store import FileScheduleStore
+from schedsup.state.ownership import ownership
+from schedsup.state.project import Project
 
 COUNT_UP = """
 import sys

@@ -6,7 +6,7 @@ from msgspec import to_builtins
 
 from schedsup.contract.files import ResourceFiles
 from schedsup.contract.limits import ContractLimits
-from schedsup.errors import StoreError
+from schedsup_actors.model.errors import StoreError
 
 LIMITS = ContractLimits()
 

@@ -7,9 +7,9 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from schedsup.contract.limits import ContractLimits, capabilities
-from schedsup.contract.store import FileScheduleStore
 from schedsup.contract.validation import read_resource
-from schedsup.errors import RequestError
+from schedsup.library.file_store import FileScheduleStore
+from schedsup_actors.model.errors import RequestError
 
 FOLDER = Path(__file__).parents[3] / "shared" / "contract"
 pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason="the contract's schema is not here")

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from schedsup.config import ConfigError, load_config
-from schedsup_actors.definitions import Rules
+from schedsup_actors.model.definitions import Rules
 from schedsup_actors.timing import parse_when
 
 CLEAN = "FOO=\nBAR = 'a b '\n# schedsup: timeout=5m\n0 4 * * mon-fri echo 'a#b'\n@daily date +%F\n"

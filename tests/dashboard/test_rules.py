@@ -6,7 +6,7 @@ from schedsup.dashboard.logins import LIFE_S, MAX_CLIENTS, MAX_FAILURES, Logins,
 from schedsup.dashboard.memory import MemoryStore
 from schedsup.dashboard.showing import shown_output
 from schedsup.dashboard.site import Site
-from schedsup.views import OutputChunk
+from schedsup.service.views import OutputChunk
 
 
 async def test_a_login_ends_with_its_time_its_room_or_its_credential():

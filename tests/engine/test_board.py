@@ -1,9 +1,9 @@
 """The overview and the timeline, drawn from a journal that a real engine has written."""
 
 from rig import HOUR, MINUTE, entry, open_rig
-from schedsup.board import Boards
-from schedsup.board_views import BoardQuery, TimelineQuery
-from schedsup.timeline import MAX_SCHEDULES, timeline
+from schedsup.service.board import Boards
+from schedsup.service.board_views import BoardQuery, TimelineQuery
+from schedsup.service.timeline import MAX_SCHEDULES, timeline
 
 
 def board(rig, **query):

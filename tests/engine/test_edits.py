@@ -3,9 +3,9 @@ import trio
 from msgspec.structs import replace
 
 from rig import DAY, HOUR, entry
-from schedsup.tree import EDIT_SLICE
-from schedsup_actors.messages import Cancel
-from schedsup_actors.policy.stance import Stance
+from schedsup.state.tree import EDIT_SLICE
+from schedsup_actors.model.messages import Cancel
+from schedsup_actors.model.run_mode import RunMode
 
 EVERY_10S = entry("a", "every 10s")
 
@@ -209,7 +209,7 @@ async def test_a_supervisor_that_stays_up_forgets_a_removed_entry_as_soon(
 
 
 async def test_a_first_run_that_is_removed_before_any_timer_has_a_record(autojump_clock, rig):
-    await rig.start(entry("a", "@yearly", first_run="now"), stance=Stance(timers=False))
+    await rig.start(entry("a", "@yearly", first_run="now"), run_mode=RunMode(timers=False))
     await rig.stop()
     await rig.start()
     assert rig.story() == [(0, "skipped removed")]

@@ -5,7 +5,7 @@ import trio
 
 from rig import HOUR, entry
 from schedsup_actors import schedule
-from schedsup_actors.errors import ActorCrashed, StoreError
+from schedsup_actors.model.errors import ActorCrashed, StoreError
 from schedsup_actors.supervision import ChildSpec, children
 
 EVERY_10S = entry("a", "every 10s")

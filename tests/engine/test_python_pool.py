@@ -4,10 +4,10 @@ from unittest.mock import Mock
 
 import trio
 
-from schedsup_actors.jobs import Job, Place, Python
-from schedsup_actors.wire import ABORTED, Abort, Finished, Launch, Setup, Started
-from schedsup_actors.workers import python_worker
-from schedsup_actors.workers.python_pool import PythonPool
+from schedsup_actors.model.jobs import Job, Place, Python
+from schedsup_actors.model.wire import ABORTED, Abort, Finished, Launch, Setup, Started
+from schedsup_actors.pools import python_worker
+from schedsup_actors.pools.python_pool import PythonPool
 
 
 def test_a_run_behind_a_spent_one_can_be_cancelled(monkeypatch):

@@ -2,8 +2,8 @@ import pytest
 import trio
 
 from rig import HOUR, entry
-from schedsup.errors import RequestError, Unavailable
-from schedsup_actors.messages import Cancel
+from schedsup_actors.model.errors import RequestError, Unavailable
+from schedsup_actors.model.messages import Cancel
 
 AT_1 = "at 2027-03-01 08:00:01"
 NEXT = entry("next", "at 2027-03-01 08:00:02", session="s", overlap="queue-one")

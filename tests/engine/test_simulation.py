@@ -3,11 +3,11 @@
 import pytest
 
 from schedsup_actors.admission import Admission
-from schedsup_actors.messages import Orders
+from schedsup_actors.model.messages import Orders
 from schedsup_actors.policy import clock_readings, edits
 from schedsup_actors.policy.pacer import Pacer
+from schedsup_actors.policy.run_states import Phase
 from schedsup_actors.policy.running import Running
-from schedsup_actors.policy.runs import Phase
 from schedsup_actors.store.tables import Tables
 from simulation import BrokenPromise, simulate
 

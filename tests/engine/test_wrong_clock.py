@@ -9,7 +9,7 @@ import trio
 
 from live import every_second, until
 from rig import DAY, HOUR, MINUTE, entry
-from schedsup_actors.messages import Reset
+from schedsup_actors.model.messages import Reset
 from schedsup_actors.timing import parse_instant
 
 

@@ -10,9 +10,9 @@ import trio
 
 from live import SCHEDSUP, once, until
 from rig import entry, open_rig
-from schedsup.api.address import is_served
 from schedsup.monitoring.health import DEADLINE_S, PROBE_GAP_S, Monitor
-from schedsup.project import Project
+from schedsup.state.project import Project
+from schedsup.web.address import is_served
 from schedsup_actors.admission import Admission
 from schedsup_actors.clock import Clock
 

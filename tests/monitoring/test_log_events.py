@@ -25,7 +25,7 @@ from schedsup.api.app import BearerApi
 from schedsup_actors import log as logging
 from schedsup_actors import schedule
 from schedsup_actors.log import Log
-from schedsup_actors.records import Fate
+from schedsup_actors.model.records import Fate
 from schedsup_actors.supervision import ChildSpec, children
 
 COMMON = {"timestamp", "level", "event"}
@@ -108,8 +108,8 @@ def from_supervisors(live, hooks):
 
 
 def from_a_replica(live, postgres, url):
+    from schedsup_actors.store.leases import retire
     from schedsup_actors.store.postgres import PostgresJournal
-    from schedsup_actors.store.seat import retire
 
     live.configure(server={"database_url": url})
     replica = live.start("--state-dir", "replica")

@@ -11,7 +11,7 @@ from live import SCHEDSUP, once, until
 from rig import entry, open_rig
 from schedsup_actors import log as logging
 from schedsup_actors.log import Log
-from schedsup_actors.records import Record
+from schedsup_actors.model.records import Record
 
 SUCCESS = "schedule_last_success_timestamp_seconds"
 

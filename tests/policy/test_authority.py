@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from schedsup_actors.jobs import Agent, Command, Job, Narrowing, Place, Scope
+from schedsup_actors.model.jobs import Agent, Command, Job, Narrowing, Place, Scope
 from schedsup_actors.policy.authority import MODES, cuts, narrow, unenforceable
 from schedsup_actors.policy.scope import allows_host, allows_path, allows_tool
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from rig import entry
 from schedsup import catch_up
-from schedsup_actors.definitions import Rules
+from schedsup_actors.model.definitions import Rules
 from schedsup_actors.policy.edits import first_cursor
 from schedsup_actors.policy.missed import plan, series_of
 from schedsup_actors.timing import parse_instant

@@ -13,7 +13,7 @@ from socketserver import StreamRequestHandler, ThreadingTCPServer
 import pytest
 
 from live import SCHEDSUP, once
-from schedsup_actors.http_client import MAX_RETRY_AFTER_MS, is_excluded, retry_after_ms
+from schedsup_actors.system.http_client import MAX_RETRY_AFTER_MS, is_excluded, retry_after_ms
 
 NOON = "Sat, 02 Jan 2027 12:00:00 GMT"
 

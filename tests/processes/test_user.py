@@ -13,8 +13,8 @@ import psutil
 import pytest
 
 from live import is_alive, once, until
-from schedsup_actors.runners.command import SpawnError
-from schedsup_actors.runners.users import account_of
+from schedsup_actors.system.exits import SpawnError
+from schedsup_actors.system.users import account_of
 
 each_runner = pytest.mark.parametrize("runner", ["command", "python"])
 # The module imports only what is built in, as the user may be unable to read the rest.
@@ -149,7 +149,7 @@ def test_a_function_has_no_way_back_to_root_nor_to_the_state(live, nobody):
 
 @pytest.mark.parametrize("forged", [False, True])
 def test_a_function_that_writes_to_its_workers_link_loses_only_its_own_run(live, forged):
-    from schedsup_actors.wire import Finished, frame
+    from schedsup_actors.model.wire import Finished, frame
 
     data = frame([Finished(999, "completed")]) if forged else b"\0\0\0\4junk"
     supervisor = live.run(once("job", python="jobs:scribble", args=[data.hex()], user="nobody"))
@@ -190,11 +190,11 @@ def test_schedule_self_has_a_socket_that_takes_only_run_tokens(live, open_python
     assert live.ended("job")["state"] == "completed"
     assert ":later" in live.cli("schedule", "list", "--json").stdout, output(live)
 
-    lobby = Path(live.lines("at")[0])
+    run_socket = Path(live.lines("at")[0])
     owners = json.loads((live.state_dir / "owner.json").read_text())["token"]
-    transport = httpx.HTTPTransport(uds=str(lobby / "api.sock"))
+    transport = httpx.HTTPTransport(uds=str(run_socket / "api.sock"))
     with httpx.Client(transport=transport, headers={"authorization": f"Bearer {owners}"}) as client:
         for path in ("/v1/status", "/v1/self", "/metrics", "/healthz"):
             assert client.get(f"http://localhost{path}").status_code == 401
     supervisor.stop()
-    assert not lobby.exists()
+    assert not run_socket.exists()

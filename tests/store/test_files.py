@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from schedsup.api.tokens import write_secret
 from schedsup.config.rewriting import replace_file
+from schedsup.web.tokens import write_secret
 
 fcntl = pytest.importorskip("fcntl")
 

@@ -7,8 +7,8 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from batches import batch, ids
-from schedsup_actors.errors import SchedsupError, StoreError
-from schedsup_actors.records import DELIVERY, SPEND, Batch, Delivery, Item, Mark
+from schedsup_actors.model.errors import SchedsupError, StoreError
+from schedsup_actors.model.records import DELIVERY, SPEND, Batch, Delivery, Item, Mark
 from schedsup_actors.store import SWEEP_ROWS
 from schedsup_actors.store.output import OutputWriter
 from schedsup_actors.store.sqlite import SqliteJournal
@@ -43,11 +43,11 @@ class InDatabase:
         return PostgresJournal.open(self._url)
 
     def start(self, engine):
-        from schedsup_actors.store.seat import Seat, retire
+        from schedsup_actors.store.leases import LeasedStore, retire
 
         if self.writer:
             retire(self.journal, self.writer.engine)
-        self.writer = Seat(self.journal, self.folder / "output", 60_000)
+        self.writer = LeasedStore(self.journal, self.folder / "output", 60_000)
         next_id = self.writer.claim(engine).next_id
         names = self.writer.acquire({name: name for name in "abc"})
         return replace(self.journal.snapshot(names), next_id=next_id)

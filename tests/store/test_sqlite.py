@@ -7,11 +7,11 @@ from contextlib import closing
 import pytest
 
 from batches import batch
-from schedsup_actors.errors import StoreError
-from schedsup_actors.records import Batch, Cursor
+from schedsup_actors.model.errors import StoreError
+from schedsup_actors.model.records import Batch, Cursor
 from schedsup_actors.store import tables
-from schedsup_actors.store.files import make_private_folder
 from schedsup_actors.store.sqlite import SqliteJournal
+from schedsup_actors.system.files import make_private_folder
 
 OPENERS = [SqliteJournal.open, SqliteJournal.open_to_read]
 

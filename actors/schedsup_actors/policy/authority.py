@@ -6,7 +6,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from schedsup_actors.jobs import Agent, Job, Mode, Narrowing, Scope
+from schedsup_actors.model.jobs import Agent, Job, Mode, Narrowing, Scope
 from schedsup_actors.policy.scope import (
     below,
     glob_covers,

@@ -5,9 +5,9 @@ from collections.abc import Container, Iterable
 
 from msgspec import Struct, msgpack
 
-from schedsup_actors.definitions import Guards
+from schedsup_actors.model.definitions import Guards
+from schedsup_actors.model.records import SPEND, Item
 from schedsup_actors.policy.ledger import Ledger
-from schedsup_actors.records import SPEND, Item
 
 DAY_MS = 86_400_000
 

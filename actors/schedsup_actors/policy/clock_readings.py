@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct, msgpack
 
-from schedsup_actors.records import CLOCK, Item
+from schedsup_actors.model.records import CLOCK, Item
 
 LEAP_MS = 5 * 60_000  # a supervisor, or an installed tick, looks every minute
 MAX_DOUBT_MS = 86_400_000

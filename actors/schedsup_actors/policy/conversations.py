@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from schedsup_actors.jobs import Agent, Job
+from schedsup_actors.model.jobs import Agent, Job
+from schedsup_actors.model.records import CONVERSATION, Item
 from schedsup_actors.policy.ledger import Ledger
-from schedsup_actors.records import CONVERSATION, Item
 
 
 class Conversations:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from schedsup_actors.definitions import Schedule
+from schedsup_actors.model.definitions import Schedule
+from schedsup_actors.model.records import Cursor
 from schedsup_actors.policy.missed import deadline_ms, series_of
-from schedsup_actors.records import Cursor
 from schedsup_actors.timing import (
     At,
     Cron,

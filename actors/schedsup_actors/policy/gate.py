@@ -6,10 +6,10 @@ from typing import Any
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from schedsup_actors.definitions import Limits, Schedule
-from schedsup_actors.errors import RequestError, unknown_schedule
-from schedsup_actors.jobs import Narrowing
-from schedsup_actors.messages import (
+from schedsup_actors.model.definitions import Limits, Schedule
+from schedsup_actors.model.errors import RequestError, unknown_schedule
+from schedsup_actors.model.jobs import Narrowing
+from schedsup_actors.model.messages import (
     Adopt,
     Cancel,
     Define,
@@ -25,8 +25,11 @@ from schedsup_actors.messages import (
     Trigger,
     Warm,
 )
+from schedsup_actors.model.records import Item, Record, Snapshot, orphaned
+from schedsup_actors.model.run_mode import RunMode
+from schedsup_actors.model.wire import Finished, Output, Returned, Spent, Started
 from schedsup_actors.policy import handover
-from schedsup_actors.policy.aftermath import Aftermath
+from schedsup_actors.policy.alert_rules import AlertRules
 from schedsup_actors.policy.budgets import Budgets
 from schedsup_actors.policy.clock_readings import ClockReadings, stored_readings
 from schedsup_actors.policy.conversations import Conversations
@@ -35,9 +38,6 @@ from schedsup_actors.policy.ledger import Ledger, Turn
 from schedsup_actors.policy.pacer import Pacer
 from schedsup_actors.policy.roster import Roster
 from schedsup_actors.policy.running import Running
-from schedsup_actors.policy.stance import Stance
-from schedsup_actors.records import Item, Record, Snapshot, orphaned
-from schedsup_actors.wire import Finished, Output, Returned, Spent, Started
 
 
 class Gate:
@@ -46,7 +46,7 @@ class Gate:
         snapshot: Snapshot,
         owner: str,
         limits: Limits,
-        stance: Stance,
+        run_mode: RunMode,
         expired_ms: Callable[[], int],
         secret: bytes = b"",
     ) -> None:
@@ -57,18 +57,18 @@ class Gate:
         self._conversations = Conversations(self.ledger)
         self._conversations.load(snapshot.items)
         self.running = Running(
-            self.ledger, budgets, self._conversations, secret, clock_held=stance.clock_held
+            self.ledger, budgets, self._conversations, secret, clock_held=run_mode.clock_held
         )
         self.lanes = Lanes(self.ledger, self.running, self._schedules, limits)
-        self.lanes.only = None if stance.timers else set()
-        self.roster = Roster(self.ledger, self.lanes, self._schedules, stance)
-        self._aftermath = Aftermath(self.ledger, self.roster, self._schedules)
+        self.lanes.only = None if run_mode.timers else set()
+        self.roster = Roster(self.ledger, self.lanes, self._schedules, run_mode)
+        self._alert_rules = AlertRules(self.ledger, self.roster, self._schedules)
         self.pacer = Pacer(
-            self.ledger, self.running, self.lanes, self.roster, self._schedules, stance.source
+            self.ledger, self.running, self.lanes, self.roster, self._schedules, run_mode.source
         )
         self._expired_ms = expired_ms  # history from before then is past its age
         self._readings = stored_readings(snapshot.items)
-        self._stance = stance
+        self._run_mode = run_mode
         self._on_report: dict[type, Callable[[Any], None]] = {
             Started: self.running.on_started,
             Output: self.running.on_output,
@@ -84,18 +84,18 @@ class Gate:
         """Do one slice of what has become possible."""
         self.running.ring()
         self.roster.watch_clock()
-        self._aftermath.follow()  # a pause comes before the schedule's next start
+        self._alert_rules.follow()  # a pause comes before the schedule's next start
         self.pacer.advance()
 
     def take(self) -> Turn:
-        self._aftermath.follow()
+        self._alert_rules.follow()
         return self.ledger.take()
 
     def recover(self, open_records: Iterable[Record], schedules: Collection[Schedule]) -> None:
         """Start from what an earlier engine left. Its processes must be gone by now."""
         is_new = self._readings is None
         absent = self.ledger.cursors.keys() - {schedule.name for schedule in schedules}
-        self._take_up(open_records, schedules, absent, boot=self._stance.boot, at_start=True)
+        self._take_up(open_records, schedules, absent, boot=self._run_mode.boot, at_start=True)
         if is_new:
             self.ledger.keep(ClockReadings(self.ledger.now_ms, self.ledger.now_ms).as_item())
 
@@ -131,7 +131,7 @@ class Gate:
         self.roster.note_absences(absent, self._expired_ms(), seen_ms)
 
     def on_due(self, message: Due) -> None:
-        if self._stance.timers:
+        if self._run_mode.timers:
             self.pacer.undecided.extend(message.arms)
 
     def on_reports(self, message: Reports) -> None:
@@ -153,7 +153,7 @@ class Gate:
             case Stop(runs):
                 return self._stop(cancel=runs == "cancel")
             case Release():
-                self._aftermath.follow()
+                self._alert_rules.follow()
                 return handover.release(request, self.roster, self.running)
         self._apply(request)
         return None
@@ -199,8 +199,8 @@ class Gate:
 
     def _start_timers(self) -> None:
         self._check_not_stopping()
-        if not self._stance.timers:
-            self._stance = replace(self._stance, timers=True)
+        if not self._run_mode.timers:
+            self._run_mode = replace(self._run_mode, timers=True)
             self.lanes.only = None
             self.lanes.ready.extend(self.lanes.queues.lines)
             for name in self._schedules:

@@ -4,13 +4,13 @@ from collections.abc import Collection
 
 from msgspec import msgpack
 
-from schedsup_actors.messages import Decided, Release
-from schedsup_actors.policy.aftermath import OUTBOX, Notice
+from schedsup_actors.model.messages import Decided, Release
+from schedsup_actors.model.records import RECEIPT, SPEND, Batch, Item, Record
+from schedsup_actors.model.wire import Launch
+from schedsup_actors.policy.alert_rules import OUTBOX, Notice
 from schedsup_actors.policy.ledger import Turn
 from schedsup_actors.policy.roster import Roster
 from schedsup_actors.policy.running import Running
-from schedsup_actors.records import RECEIPT, SPEND, Batch, Item, Record
-from schedsup_actors.wire import Launch
 
 
 def release(request: Release, roster: Roster, running: Running) -> list[str]:

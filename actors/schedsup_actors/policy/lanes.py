@@ -5,8 +5,10 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from schedsup_actors.definitions import Limits, Schedule
-from schedsup_actors.jobs import Narrowing, NoRunner, Python
+from schedsup_actors.model.definitions import Limits, Schedule
+from schedsup_actors.model.jobs import Narrowing, NoRunner, Python
+from schedsup_actors.model.records import Record, Source
+from schedsup_actors.model.wire import ABORTED, Finished, Returned
 from schedsup_actors.policy.ledger import Ledger
 from schedsup_actors.policy.missed import MAX_CATCH_UP, series_of
 from schedsup_actors.policy.overlap import (
@@ -17,10 +19,8 @@ from schedsup_actors.policy.overlap import (
     waited_too_long,
 )
 from schedsup_actors.policy.queues import Queues
+from schedsup_actors.policy.run_states import Phase
 from schedsup_actors.policy.running import Running
-from schedsup_actors.policy.runs import Phase
-from schedsup_actors.records import Record, Source
-from schedsup_actors.wire import ABORTED, Finished, Returned
 
 # Runs of catch-ups that may be on their way to a start at once, in front of one that is on time.
 CATCH_UP_WINDOW = 16

@@ -6,12 +6,12 @@ from itertools import count
 from msgspec import Struct
 from msgspec.structs import replace
 
-from schedsup_actors.definitions import Schedule
-from schedsup_actors.messages import Decided, Event, Wake, Warm
+from schedsup_actors.model.definitions import Schedule
+from schedsup_actors.model.messages import Decided, Event, Wake, Warm
+from schedsup_actors.model.records import ID_SLOTS, Batch, Cursor, Item, Record, Snapshot, Source
+from schedsup_actors.model.wire import Abort, Launch
 from schedsup_actors.policy.missed import NEVER_MS
 from schedsup_actors.policy.overlap import START, Verdict
-from schedsup_actors.records import ID_SLOTS, Batch, Cursor, Item, Record, Snapshot, Source
-from schedsup_actors.wire import Abort, Launch
 
 _ID_EPOCH_MS = 1_767_225_600_000  # 2026
 _IDS_PER_MS = 1024 * ID_SLOTS

@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from schedsup_actors.definitions import CatchUp, Rules, Schedule
-from schedsup_actors.messages import Arm
-from schedsup_actors.records import Cursor
+from schedsup_actors.model.definitions import CatchUp, Rules, Schedule
+from schedsup_actors.model.messages import Arm
+from schedsup_actors.model.records import Cursor
 from schedsup_actors.timing import Series, jitter_ms, series
 
 T = TypeVar("T")

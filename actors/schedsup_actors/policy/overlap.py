@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from schedsup_actors.definitions import Overlap, Rules
+from schedsup_actors.model.definitions import Overlap, Rules
+from schedsup_actors.model.records import Disposition, Record
 from schedsup_actors.policy.missed import deadline_ms
-from schedsup_actors.records import Disposition, Record
 
 
 class Verdict(NamedTuple):

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from schedsup_actors.definitions import Schedule
-from schedsup_actors.messages import Arm
+from schedsup_actors.model.definitions import Schedule
+from schedsup_actors.model.messages import Arm
+from schedsup_actors.model.records import Source
 from schedsup_actors.policy.lanes import Lanes
 from schedsup_actors.policy.lead import MAX_LEAD_MS
 from schedsup_actors.policy.ledger import Ledger
 from schedsup_actors.policy.overlap import Verdict
 from schedsup_actors.policy.roster import Roster
 from schedsup_actors.policy.running import Running
-from schedsup_actors.records import Source
 
 # Decisions in one commit: the first runs of a burst start while the rest are written.
 SLICE = 500

@@ -3,8 +3,8 @@
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
 
+from schedsup_actors.model.records import Record
 from schedsup_actors.policy.overlap import WAIT_FOR_TURN
-from schedsup_actors.records import Record
 
 
 class Queues:

@@ -5,20 +5,20 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from schedsup_actors.definitions import Origin, Schedule
-from schedsup_actors.messages import Wake
+from schedsup_actors.model.definitions import Origin, Schedule
+from schedsup_actors.model.messages import Wake
+from schedsup_actors.model.records import Cursor, Record
+from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.policy import edits
 from schedsup_actors.policy.lanes import Lanes
 from schedsup_actors.policy.ledger import Ledger, Undefined
 from schedsup_actors.policy.overlap import Verdict
 from schedsup_actors.policy.queues import in_waiting_order
-from schedsup_actors.policy.stance import Stance
-from schedsup_actors.records import Cursor, Record
 
 
 class Roster:
     def __init__(
-        self, ledger: Ledger, lanes: Lanes, schedules: dict[str, Schedule], stance: Stance
+        self, ledger: Ledger, lanes: Lanes, schedules: dict[str, Schedule], run_mode: RunMode
     ) -> None:
         self.generations: dict[str, int] = {}
         self.generation = 0  # the latest of any schedule
@@ -33,7 +33,7 @@ class Roster:
         self._removed: deque[tuple[int, str]] = deque()  # when, and which
         self._ledger = ledger
         self._lanes = lanes
-        self._stance = stance
+        self._run_mode = run_mode
 
     def wake(self, name: str, needed_ms: int = 0) -> None:
         """Have the schedule planned again. Whatever it has armed is void from here on."""
@@ -66,7 +66,7 @@ class Roster:
         return [schedule for schedule in found if not names.isdisjoint(schedule.creators)]
 
     def _counts_from_ms(self, name: str, origin: Origin, seen_ms: int | None) -> int:
-        edited_ms = None if seen_ms is None else self._stance.edited_ms(name, origin)
+        edited_ms = None if seen_ms is None else self._run_mode.edited_ms(name, origin)
         return edits.counts_from_ms(edited_ms, seen_ms, self._ledger.now_ms)
 
     def _define(self, schedule: Schedule, boot: bool, seen_ms: int | None) -> list[Record]:
@@ -78,7 +78,7 @@ class Roster:
         is_moving = old is None or old.lane != schedule.lane or name in self._unclaimed
         moved = self._take_waiting(name) if is_moving and name not in self.leaving else []
         # A command may have any TZ, and a stretch that waits was counted in the old zone.
-        if self._stance.timers and old is None and not any(record.count for record in moved):
+        if self._run_mode.timers and old is None and not any(record.count for record in moved):
             cursor = edits.in_hosts_zone(schedule, cursor, min(seen_ms or edited_ms, edited_ms))
         if boot and old is None:
             cursor = edits.on_boot(schedule, cursor, ledger.now_ms)
@@ -104,7 +104,7 @@ class Roster:
             self._close_if_breached(before, schedule, edited_ms)
             cursor = edits.reconcile(ledger.cursors[schedule.name], schedule, edited_ms)
         is_new_grid = before is None or before.anchor_ms != cursor.anchor_ms
-        if is_new_grid and self._stance.source == "tick" and not self._stance.clock_held:
+        if is_new_grid and self._run_mode.source == "tick" and not self._run_mode.clock_held:
             return edits.on_the_minute(schedule, cursor)
         return cursor
 
@@ -120,7 +120,7 @@ class Roster:
 
     def _check_floor(self, schedule: Schedule) -> bool:
         ledger, cursor = self._ledger, self._ledger.cursors[schedule.name]
-        if self._stance.clock_held or not edits.is_held_back(schedule, cursor, ledger.now_ms):
+        if self._run_mode.clock_held or not edits.is_held_back(schedule, cursor, ledger.now_ms):
             return False
         self._held_back.add(schedule.name)
         if cursor.reported_floor_ms != cursor.floor_ms:
@@ -173,7 +173,7 @@ class Roster:
         """
         for cursor in filter(None, map(self._ledger.cursors.get, sorted(names))):
             expired = cursor.absent_ms is not None and cursor.absent_ms < give_up_ms
-            if cursor.origin in self._stance.complete or expired:
+            if cursor.origin in self._run_mode.complete or expired:
                 if cursor.active or cursor.absent_ms is None or cursor.name in self._unclaimed:
                     self.remove(cursor.name, seen_ms)
             elif cursor.absent_ms is None:
@@ -234,5 +234,5 @@ class Roster:
         if dropped is not None:
             verdict = Verdict("skipped", reason)
             self._ledger.add(
-                schedule, dropped.first_ms, self._stance.source, verdict, dropped.instants
+                schedule, dropped.first_ms, self._run_mode.source, verdict, dropped.instants
             )

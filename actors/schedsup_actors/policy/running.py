@@ -7,18 +7,10 @@ from collections import deque
 from msgspec import Struct
 from msgspec.structs import replace
 
-from schedsup_actors.definitions import Schedule
-from schedsup_actors.jobs import Job, Python, Secret
-from schedsup_actors.policy import steps
-from schedsup_actors.policy.authority import narrow
-from schedsup_actors.policy.budgets import Budgets
-from schedsup_actors.policy.conversations import Conversations
-from schedsup_actors.policy.ledger import Ledger
-from schedsup_actors.policy.runs import TRANSITIONS, Cause, Phase, backoff_s, may_retry
-from schedsup_actors.policy.steps import Step
-from schedsup_actors.records import Record, record_id
-from schedsup_actors.timing import format_instant
-from schedsup_actors.wire import (
+from schedsup_actors.model.definitions import Schedule
+from schedsup_actors.model.jobs import Job, Python, Secret
+from schedsup_actors.model.records import Record, record_id
+from schedsup_actors.model.wire import (
     ABORTED,
     CONVERSATION_LOST,
     Abort,
@@ -28,6 +20,14 @@ from schedsup_actors.wire import (
     Spent,
     Started,
 )
+from schedsup_actors.policy import steps
+from schedsup_actors.policy.authority import narrow
+from schedsup_actors.policy.budgets import Budgets
+from schedsup_actors.policy.conversations import Conversations
+from schedsup_actors.policy.ledger import Ledger
+from schedsup_actors.policy.run_states import TRANSITIONS, Cause, Phase, backoff_s, may_retry
+from schedsup_actors.policy.steps import Step
+from schedsup_actors.timing import format_instant
 
 _JOB = Step.JOB
 

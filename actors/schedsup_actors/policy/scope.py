@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from schedsup_actors.jobs import Scope
+    from schedsup_actors.model.jobs import Scope
 
 _WINDOWS = sys.platform == "win32"
 

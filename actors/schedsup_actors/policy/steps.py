@@ -4,9 +4,9 @@ from enum import IntEnum, auto
 
 from msgspec.structs import replace
 
-from schedsup_actors.definitions import Guards
-from schedsup_actors.jobs import Job, Secret
-from schedsup_actors.wire import ABORTED, Finished
+from schedsup_actors.model.definitions import Guards
+from schedsup_actors.model.jobs import Job, Secret
+from schedsup_actors.model.wire import ABORTED, Finished
 
 NOTHING_TO_DO = 1  # a precheck's exit code
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Protocol
 
-from schedsup_actors.records import Batch, Cursor, Delivery, Item, Member, Record, Snapshot
+from schedsup_actors.model.records import Batch, Cursor, Delivery, Item, Member, Record, Snapshot
 
 SWEEP_ROWS = 1000
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from schedsup_actors.store.files import private_opener
+from schedsup_actors.system.files import private_opener
 
 _HEADER = struct.Struct("<QQ")
 # Output is not written into the last of the disk, which the journal needs.

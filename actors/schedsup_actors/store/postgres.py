@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Literal
 
-from schedsup_actors.records import Item, Member
+from schedsup_actors.model.records import Item, Member
 from schedsup_actors.store.postgres_connections import Connections, Line
 from schedsup_actors.store.postgres_schema import LEASE_MS, migrate, stored_format
 from schedsup_actors.store.tables import MIGRATIONS, Connection, Tables, write_items

@@ -24,7 +24,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.sql import SQL, Composable, Identifier
 from psycopg_pool import ConnectionPool, PoolTimeout
 
-from schedsup_actors.errors import Outage, RequestError, StoreError
+from schedsup_actors.model.errors import Outage, RequestError, StoreError
 from schedsup_actors.store.tables import MIGRATIONS, Rows
 
 # A call that takes longer is broken off, since a lost network gives no error of its own.

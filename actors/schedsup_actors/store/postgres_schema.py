@@ -5,7 +5,7 @@ from zlib import crc32
 
 from psycopg.sql import SQL, Identifier
 
-from schedsup_actors.errors import StoreError
+from schedsup_actors.model.errors import StoreError
 from schedsup_actors.store.postgres_connections import Line
 from schedsup_actors.store.tables import MIGRATIONS
 

@@ -7,9 +7,8 @@ from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from schedsup_actors.errors import StoreError
-from schedsup_actors.records import Batch, Member, Snapshot
-from schedsup_actors.store.files import fsync_folder, private_opener
+from schedsup_actors.model.errors import StoreError
+from schedsup_actors.model.records import Batch, Member, Snapshot
 from schedsup_actors.store.output import read_output
 from schedsup_actors.store.tables import (
     MIGRATIONS,
@@ -19,6 +18,7 @@ from schedsup_actors.store.tables import (
     write_batch,
     write_rows,
 )
+from schedsup_actors.system.files import fsync_folder, private_opener
 
 _EXPORT_ROWS = 1000
 _WRITER_SETTINGS = (

@@ -14,8 +14,8 @@ from typing import Any, Protocol, TypeVar
 
 from msgspec import DecodeError, msgpack
 
-from schedsup_actors.errors import StoreError
-from schedsup_actors.records import (
+from schedsup_actors.model.errors import StoreError
+from schedsup_actors.model.records import (
     CLOCK,
     CONVERSATION,
     DELIVERY,

@@ -15,8 +15,8 @@ from apprise.conversion import convert_between
 
 from schedsup.alerts.failure import Failure, failure_of
 from schedsup.alerts.formats import Message, shorten, without_mentions
-from schedsup_actors.http_client import authorities_path, describe_failure, proxy_for
-from schedsup_actors.policy.aftermath import Notice
+from schedsup_actors.policy.alert_rules import Notice
+from schedsup_actors.system.http_client import authorities_path, describe_failure, proxy_for
 
 _TYPES = {"success": "success", "recovery": "success", "missed": "warning"}
 # These have no mentions, and programs read them, so the output stays exact.

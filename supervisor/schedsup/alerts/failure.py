@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from schedsup_actors.http_client import retry_after_ms
+from schedsup_actors.system.http_client import retry_after_ms
 
 
 class Failure(NamedTuple):

@@ -12,9 +12,9 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import msgspec
 
-from schedsup.words import outcome_in_words
-from schedsup_actors.policy.aftermath import Notice
-from schedsup_actors.records import view
+from schedsup.service.outcomes import outcome_in_words
+from schedsup_actors.model.records import view
+from schedsup_actors.policy.alert_rules import Notice
 
 Json = dict[str, object]
 

@@ -13,20 +13,20 @@ from msgspec.structs import replace
 from schedsup.alerts.failure import Failure
 from schedsup.alerts.formats import is_needless
 from schedsup.alerts.sending import TIMEOUT_S
-from schedsup.errors import Unavailable
-from schedsup.reading import Reading
-from schedsup.tree import Tree
+from schedsup.state.reading import Reading
+from schedsup.state.tree import Tree
 from schedsup_actors.channels import Bell
 from schedsup_actors.clock import WallClock
 from schedsup_actors.engine import Engine
-from schedsup_actors.http_client import MAX_RETRY_AFTER_MS
 from schedsup_actors.log import Log
-from schedsup_actors.messages import Keep
-from schedsup_actors.policy.aftermath import OUTBOX, Notice
+from schedsup_actors.model.errors import Unavailable
+from schedsup_actors.model.messages import Keep
+from schedsup_actors.model.records import DELIVERY, Delivery, Fate, Item
+from schedsup_actors.policy.alert_rules import OUTBOX, Notice
 from schedsup_actors.policy.budgets import DAY_MS
-from schedsup_actors.policy.runs import backoff_s
-from schedsup_actors.records import DELIVERY, Delivery, Fate, Item
-from schedsup_actors.threads import in_thread
+from schedsup_actors.policy.run_states import backoff_s
+from schedsup_actors.system.http_client import MAX_RETRY_AFTER_MS
+from schedsup_actors.system.threads import in_thread
 
 MAX_SENDERS = 16
 MAX_SENDERS_TO_ONE_URL = 2

@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 
 from schedsup.alerts.failure import Failure, failure_of
 from schedsup.alerts.formats import Request, message_of, ping_request, webhook_request
-from schedsup.reading import Reading
-from schedsup_actors.http_client import client_options, describe_failure
-from schedsup_actors.policy.aftermath import Notice
+from schedsup.state.reading import Reading
+from schedsup_actors.policy.alert_rules import Notice
+from schedsup_actors.system.http_client import client_options, describe_failure
 
 TIMEOUT_S = 10.0
 MAX_OUTPUT_BYTES = 16 * 1024

@@ -6,7 +6,8 @@ from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
 
 from schedsup.api import openapi
-from schedsup.api.front import (
+from schedsup.service.protocol import Service
+from schedsup.web.front import (
     HEADERS,
     Front,
     Router,
@@ -17,11 +18,10 @@ from schedsup.api.front import (
     read_query,
     wrong_method,
 )
-from schedsup.api.routes import ROUTES, RUN_ROUTES, Route
-from schedsup.api.tokens import is_same
-from schedsup.errors import RequestError, SchedsupError, Unavailable
-from schedsup.service import Service
+from schedsup.web.routes import ROUTES, RUN_ROUTES, Route
+from schedsup.web.tokens import is_same
 from schedsup_actors.log import Log
+from schedsup_actors.model.errors import RequestError, SchedsupError, Unavailable
 
 _DOCUMENT = Route("getOpenApi", "GET", openapi.PATH, "", openapi.serve, dict)
 _ROUTER = Router((*ROUTES, _DOCUMENT))

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 from starlette.routing import compile_path
 
-from schedsup.api import wire
-from schedsup.api.routes import ROUTES, Call, Route
 from schedsup.contract.resource import Resource
+from schedsup.web import wire
+from schedsup.web.routes import ROUTES, Call, Route
 
 PATH = "/v1/openapi.json"
 

@@ -18,11 +18,12 @@ from schedsup.cli.output import say
 from schedsup.cli.preview import preview
 from schedsup.cli.run import run
 from schedsup.cli.schedule import schedule
+from schedsup.cli.self_schedules import mcp
 from schedsup.cli.state import state
 from schedsup.cli.status import status
 from schedsup.cli.tick import tick
-from schedsup.cli.wakes import mcp
-from schedsup.errors import RequestError, SchedsupError, one_error
+from schedsup_actors.model.errors import RequestError, SchedsupError
+from schedsup_actors.supervision import one_error
 
 __all__ = ["main"]
 

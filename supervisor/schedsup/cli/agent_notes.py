@@ -4,8 +4,8 @@ import shutil
 from functools import cache
 
 from schedsup.config import Config
-from schedsup_actors.definitions import Schedule
-from schedsup_actors.jobs import Agent, Place
+from schedsup_actors.model.definitions import Schedule
+from schedsup_actors.model.jobs import Agent, Place
 
 
 class AgentNotes:

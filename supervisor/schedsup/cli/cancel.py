@@ -8,9 +8,9 @@ from schedsup.cli.options import complete_names, json_option, service_options
 from schedsup.cli.output import print_json, say
 
 if TYPE_CHECKING:
-    from schedsup.connect import Target
-    from schedsup.service import Service
-    from schedsup.views import RecordView
+    from schedsup.runtime.connect import Target
+    from schedsup.service.protocol import Service
+    from schedsup.service.views import RecordView
 
 _POLL_S = 0.05
 
@@ -24,7 +24,7 @@ def cancel(target: "Target", ref: str, as_json: bool) -> None:
 
     A schedule's NAME stands for its run, or else for the occurrence that it has waiting.
     """
-    from schedsup.connect import call
+    from schedsup.runtime.connect import call
 
     async def end(service: "Service") -> "RecordView":
         return await until_ended(service, await service.cancel(ref))

@@ -18,7 +18,7 @@ def check(config: Path | None, state_dir: Path | None, as_json: bool) -> None:
     """
     from schedsup.cli.review import print_review, review
     from schedsup.config import ConfigError
-    from schedsup.project import Project
+    from schedsup.state.project import Project
 
     try:
         loaded = Project.locate(config, state_dir).require_config().load()

@@ -13,12 +13,12 @@ from schedsup.cli.options import (
     token_file_option,
     url_option,
 )
-from schedsup.pid1 import fork_if_pid1
+from schedsup.runtime.pid1 import fork_if_pid1
 
 
 def _read_origin(ctx: click.Context, _: click.Parameter, text: str | None) -> str | None:
-    from schedsup.config.problems import Invalid
-    from schedsup.config.values import origin
+    from schedsup.entries.problems import Invalid
+    from schedsup.entries.values import origin
 
     try:
         return None if text is None else origin(text)
@@ -61,10 +61,10 @@ def dashboard(
     import trio
 
     from schedsup.config import Server
-    from schedsup.dashboard.remote import serve
     from schedsup.dashboard.site import VARIABLE, find_credential
-    from schedsup.logs import stream_sink
-    from schedsup.project import Project
+    from schedsup.runtime.logs import stream_sink
+    from schedsup.runtime.remote_dashboard import serve
+    from schedsup.state.project import Project
 
     token = remote(url, token_file).token
     project = Project.locate(config, state_dir)

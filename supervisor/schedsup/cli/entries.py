@@ -12,10 +12,10 @@ import click
 from schedsup.cli.options import Callback, complete_names, json_option, project_options, read_prompt
 from schedsup.cli.output import print_json, say
 from schedsup.cli.times import now_ms
-from schedsup.errors import RequestError
+from schedsup_actors.model.errors import RequestError
 
 if TYPE_CHECKING:
-    from schedsup.project import Project
+    from schedsup.state.project import Project
 
 
 def _when(text: str) -> str:
@@ -57,8 +57,8 @@ def _amount(text: str) -> float | str:
 
 
 def _scope(texts: tuple[str, ...]) -> dict[str, int | str]:
-    from schedsup.config.caveats import assignments
-    from schedsup.config.problems import Invalid
+    from schedsup.entries.problems import Invalid
+    from schedsup.entries.scopes import assignments
 
     try:
         found = assignments(texts)
@@ -158,12 +158,12 @@ def add(
     schedsup schedule add backup --when @daily --command "make backup"
     schedsup schedule add ci --when "in 8m" --agent claude --prompt - < ask.txt
     """
-    from schedsup import connect
     from schedsup.cli.overview import say_next
     from schedsup.config import config_or_default
     from schedsup.config.editing import add_entry
     from schedsup.host.tick import check_for_installed_tick
-    from schedsup.project import Project
+    from schedsup.runtime import connect
+    from schedsup.state.project import Project
 
     if click.get_current_context().args:
         raise click.UsageError("there are words left over: put a value with spaces in quotes")
@@ -194,9 +194,9 @@ def add(
 @project_options
 def remove(config: Path | None, state_dir: Path | None, name: str, as_json: bool) -> None:
     """Remove a schedule. The rest of the config stays as it is, and the history is kept."""
-    from schedsup import connect
     from schedsup.config.editing import remove_entry
-    from schedsup.project import Project
+    from schedsup.runtime import connect
+    from schedsup.state.project import Project
 
     project, name = Project.locate(config, state_dir), name.strip()
     _check_owner(project)
@@ -219,15 +219,15 @@ def _seen_from(folder: Path, value: object) -> object:
 
 def _check_owner(project: "Project") -> None:
     """A supervisor that runs another config refuses any question. Learn that before writing."""
-    from schedsup.api.address import is_served
-    from schedsup.connect import call
+    from schedsup.runtime.connect import call
+    from schedsup.web.address import is_served
 
     if is_served(project):
         call(project, lambda service: service.sessions())
 
 
 def _check_name_is_free(project: "Project", name: str) -> None:
-    from schedsup.connect import read_catalog
+    from schedsup.runtime.connect import read_catalog
 
     is_new = not (project.config_path and project.config_path.exists())
     catalog = read_catalog(project._replace(config_path=None) if is_new else project)

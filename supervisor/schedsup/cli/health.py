@@ -14,8 +14,8 @@ from schedsup.cli.output import print_json, say
 @project_options
 def health(config: Path | None, state_dir: Path | None, url: str | None, as_json: bool) -> None:
     """Exit 0 if a supervisor's clock ticks and its journal writes."""
-    from schedsup.connect import Remote, call
-    from schedsup.project import Project
+    from schedsup.runtime.connect import Remote, call
+    from schedsup.state.project import Project
 
     target = Remote(url, "") if url else Project.locate(config, state_dir)
     found = call(target, lambda service: service.health())

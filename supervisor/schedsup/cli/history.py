@@ -8,7 +8,7 @@ from schedsup.cli.options import complete_names, json_option, service_options
 from schedsup.cli.output import print_json, say
 
 if TYPE_CHECKING:
-    from schedsup.connect import Target
+    from schedsup.runtime.connect import Target
 
 
 @click.command()
@@ -24,7 +24,7 @@ def history(target: "Target", name: str | None, limit: int, as_json: bool) -> No
     The newest come first. NAME picks one schedule.
     """
     from schedsup.cli.records import print_records
-    from schedsup.connect import call
+    from schedsup.runtime.connect import call
 
     records = call(target, lambda service: service.history(name, limit))
     if as_json:

@@ -59,7 +59,7 @@ def _with_agent(starter: str, agent: str) -> str:
 
 def _create(path: Path, content: bytes) -> None:
     """Owner-only from the start, since prompts will be written into it."""
-    from schedsup_actors.store.files import private_opener
+    from schedsup_actors.system.files import private_opener
 
     path.parent.mkdir(parents=True, exist_ok=True)
     try:

@@ -26,9 +26,9 @@ def install_tick(
     The entry keeps today's PATH and TZ. Install again to bring them up to date.
     """
     from schedsup import host
-    from schedsup.connect import apply_config, config_if_shared
-    from schedsup.project import Project
-    from schedsup.tick import require_embedded
+    from schedsup.runtime.connect import apply_config, config_if_shared
+    from schedsup.runtime.tick import require_embedded
+    from schedsup.state.project import Project
 
     project = Project.locate(config, state_dir).require_config()
     if shared := config_if_shared(project):

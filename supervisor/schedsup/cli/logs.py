@@ -11,8 +11,8 @@ from schedsup.cli.options import complete_names, json_option, service_options
 from schedsup.cli.output import print_json
 
 if TYPE_CHECKING:
-    from schedsup.connect import Target
-    from schedsup.service import Service
+    from schedsup.runtime.connect import Target
+    from schedsup.service.protocol import Service
 
 _POLL_S = 0.1
 # Every control character but tabs, line ends and the escapes that set a colour.
@@ -29,7 +29,7 @@ def logs(target: "Target", ref: str, follow: bool, as_json: bool) -> None:
 
     A schedule's NAME stands for its latest run.
     """
-    from schedsup.connect import call
+    from schedsup.runtime.connect import call
 
     output = bytearray()
 

@@ -10,9 +10,9 @@ import msgspec
 from schedsup.cli.output import printable
 from schedsup.cli.records import result
 from schedsup.cli.times import local_and_utc, now_ms, span, viewer_zone
-from schedsup.views import RecordView
+from schedsup.service.views import RecordView
 from schedsup_actors.log import Fields, Level
-from schedsup_actors.store.files import make_private_folder, private_opener
+from schedsup_actors.system.files import make_private_folder, private_opener
 from schedsup_actors.timing import format_instant, parse_instant
 
 NOTHING_DUE = "Nothing was due."

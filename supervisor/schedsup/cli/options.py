@@ -11,7 +11,7 @@ import click
 from click.core import ParameterSource
 
 if TYPE_CHECKING:
-    from schedsup.connect import Remote
+    from schedsup.runtime.connect import Remote
 
 _MAX_COMPLETIONS = 200
 
@@ -128,7 +128,7 @@ def service_options(function: Callback) -> Callback:
         token_file: Path | None,
         **kwargs: Any,
     ) -> Any:
-        from schedsup.project import Project
+        from schedsup.state.project import Project
 
         target = remote(url, token_file) if url else Project.locate(config, state_dir)
         return function(target=target, **kwargs)
@@ -148,8 +148,8 @@ token_file_option = click.option(
 
 
 def remote(url: str, token_file: Path | None) -> "Remote":
-    from schedsup.api.tokens import read_token
-    from schedsup.connect import Remote
+    from schedsup.runtime.connect import Remote
+    from schedsup.web.tokens import read_token
 
     token = read_token(token_file) if token_file else os.environ.get("SCHEDSUP_TOKEN", "")
     if not token.strip():
@@ -159,8 +159,8 @@ def remote(url: str, token_file: Path | None) -> "Remote":
 
 def complete_names(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
     """Shell completion of schedules' names. It must never fail, or print."""
-    from schedsup.connect import call
-    from schedsup.project import Project
+    from schedsup.runtime.connect import call
+    from schedsup.state.project import Project
 
     with suppress(Exception):
         meta = ctx.meta
@@ -172,8 +172,8 @@ def complete_names(ctx: click.Context, _: click.Parameter, start: str) -> list[s
 
 
 def read_address(ctx: click.Context, _: click.Parameter, text: str | None) -> object:
-    from schedsup.config.problems import Invalid
     from schedsup.config.settings import address
+    from schedsup.entries.problems import Invalid
 
     try:
         return None if text is None else address(text)
@@ -182,8 +182,8 @@ def read_address(ctx: click.Context, _: click.Parameter, text: str | None) -> ob
 
 
 def read_prompt(file: BinaryIO) -> str:
-    from schedsup.config.files import MIB, decode, read_up_to
-    from schedsup.config.problems import Invalid
+    from schedsup.entries.problems import Invalid
+    from schedsup.entries.text_files import MIB, decode, read_up_to
 
     try:
         return decode(read_up_to(file, MIB))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from schedsup.cli.output import Cell, Column, Styled, print_table, say, say_wrapped
 from schedsup.cli.records import print_records, result
 from schedsup.cli.times import local_and_utc, now_ms, span, viewer_zone
-from schedsup.views import ScheduleView, StatusView
+from schedsup.service.views import ScheduleView, StatusView
 from schedsup_actors.timing import format_duration, parse_instant
 
 _AT_ONCE = "at the next tick or start"

@@ -78,8 +78,8 @@ def instant_json(ms: int, zone: str) -> dict[str, str]:
 
 
 def _host_zone() -> str:
-    from schedsup.config.host_zone import host_zone
-    from schedsup.config.problems import Invalid
+    from schedsup.entries.host_zone import host_zone
+    from schedsup.entries.problems import Invalid
 
     try:
         return host_zone(os.environ)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from schedsup.cli.output import Cell, Column, Styled, print_table
 from schedsup.cli.times import local_and_utc, span, viewer_zone
-from schedsup.words import outcome_in_words
-from schedsup_actors.records import RecordView
+from schedsup.service.outcomes import outcome_in_words
+from schedsup_actors.model.records import RecordView
 from schedsup_actors.timing import parse_instant
 
 _NOTABLY_LATE_MS = 1000

@@ -9,9 +9,9 @@ from schedsup.cli.options import Callback, complete_names, json_option, service_
 from schedsup.cli.output import print_json, say
 
 if TYPE_CHECKING:
-    from schedsup.connect import Target
     from schedsup.contract.resource import Resource, ResourceStatus
-    from schedsup.service import Service
+    from schedsup.runtime.connect import Target
+    from schedsup.service.protocol import Service
 
 _FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 
@@ -36,8 +36,8 @@ def create(
     target: "Target", schedule_id: str, file: Path | None, prompt_file: Path | None, as_json: bool
 ) -> None:
     """Store a new contract resource."""
-    from schedsup.connect import call
     from schedsup.contract.resource import Edit
+    from schedsup.runtime.connect import call
 
     if file is None:
         raise click.UsageError("give the resource with --file")
@@ -66,8 +66,8 @@ def update(
     """Replace a contract resource; with --prompt-file alone, only its prompt."""
     from msgspec import to_builtins
 
-    from schedsup.connect import call
     from schedsup.contract.resource import edit_of
+    from schedsup.runtime.connect import call
 
     if file is None and prompt_file is None:
         raise click.UsageError("give --file, --prompt-file or both")
@@ -89,8 +89,8 @@ def update(
 @service_options
 def delete(target: "Target", schedule_id: str, revision: int | None, as_json: bool) -> None:
     """Delete a contract resource. Its history is kept."""
-    from schedsup.connect import call
     from schedsup.contract.resource import edit_of
+    from schedsup.runtime.connect import call
 
     async def ask(service: "Service") -> None:
         current = await service.resource(schedule_id)
@@ -101,7 +101,7 @@ def delete(target: "Target", schedule_id: str, revision: int | None, as_json: bo
 
 
 def _read(file: Path | None, prompt_file: Path | None) -> dict[str, Any]:
-    from schedsup.contract.documents import read_document, read_prompt_file, with_prompt_file
+    from schedsup.config.documents import read_document, read_prompt_file, with_prompt_file
 
     body = {} if file is None else read_document(file, private=True)
     if not isinstance(body, dict):

@@ -14,8 +14,8 @@ from schedsup.cli.times import local_and_utc, now_ms
 from schedsup.config import Config, users
 from schedsup.config.crontab.notes import Notes
 from schedsup_actors import timing
-from schedsup_actors.definitions import Schedule
-from schedsup_actors.jobs import Agent, Job, Mode, Scope
+from schedsup_actors.model.definitions import Schedule
+from schedsup_actors.model.jobs import Agent, Job, Mode, Scope
 from schedsup_actors.policy.authority import CAVEATS
 
 _YEAR_MS = 366 * 86_400_000

@@ -6,7 +6,7 @@ from typing import Literal
 import click
 
 from schedsup.cli.options import project_options, read_address
-from schedsup.pid1 import fork_if_pid1
+from schedsup.runtime.pid1 import fork_if_pid1
 
 
 @click.command()
@@ -34,8 +34,8 @@ def run(
     """Run the supervisor, in the foreground."""
     fork_if_pid1()  # before the imports, so that the reaper stays small
 
-    from schedsup.daemon import serve
-    from schedsup.project import Project
+    from schedsup.runtime.daemon import serve
+    from schedsup.state.project import Project
     from schedsup_actors.timing import parse_duration
 
     drain_ms = None if drain is None else parse_duration(drain)

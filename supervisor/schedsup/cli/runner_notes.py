@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from schedsup.config import shell
 from schedsup.config.modules import Modules
 from schedsup.config.programs import Programs, is_path
-from schedsup_actors.definitions import Schedule
-from schedsup_actors.jobs import Command, Place, Python
+from schedsup_actors.model.definitions import Schedule
+from schedsup_actors.model.jobs import Command, Place, Python
 
 _KNOWN_SHELLS = ("/sh", "/bash", "/dash")  # whose built-in commands `shell` knows
 

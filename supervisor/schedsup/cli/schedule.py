@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from schedsup.cli import entries, resources, wakes
+from schedsup.cli import entries, resources, self_schedules
 from schedsup.cli.cancel import report, until_ended
 from schedsup.cli.logs import copy_output, write_output
 from schedsup.cli.options import (
@@ -17,12 +17,12 @@ from schedsup.cli.options import (
     service_options,
 )
 from schedsup.cli.output import print_json, say
-from schedsup.errors import RequestError
+from schedsup_actors.model.errors import RequestError
 
 if TYPE_CHECKING:
-    from schedsup.connect import Target
-    from schedsup.service import Control, Service
-    from schedsup.views import RecordView
+    from schedsup.runtime.connect import Target
+    from schedsup.service.protocol import Control, Service
+    from schedsup.service.views import RecordView
 
 _ALL = 10**9
 _name = click.argument("name", shell_complete=complete_names)
@@ -35,7 +35,7 @@ _name = click.argument("name", shell_complete=complete_names)
         resources.create,
         resources.update,
         resources.delete,
-        wakes.self_,
+        self_schedules.self_,
     ]
 )
 @project_flags
@@ -50,7 +50,7 @@ def schedule() -> None:
 def list_(target: "Target", session: str | None, as_json: bool) -> None:
     """Show every schedule, with its next run and its last result."""
     from schedsup.cli.overview import print_schedules
-    from schedsup.connect import call
+    from schedsup.runtime.connect import call
 
     async def ask(service: "Service") -> None:
         found = await service.timetable(_ALL)
@@ -79,7 +79,7 @@ def show(target: "Target", name: str, as_json: bool) -> None:
     With --json, a contract resource is printed in the contract's own form.
     """
     from schedsup.cli.overview import print_schedule
-    from schedsup.connect import call
+    from schedsup.runtime.connect import call
 
     async def ask(service: "Service") -> None:
         found = await service.schedule(name)
@@ -99,7 +99,7 @@ def show(target: "Target", name: str, as_json: bool) -> None:
 def status(target: "Target", name: str | None, as_json: bool) -> None:
     """Show how a schedule stands; without a NAME, how all of them do."""
     from schedsup.cli.overview import print_counts, print_schedules
-    from schedsup.connect import call
+    from schedsup.runtime.connect import call
 
     async def ask(service: "Service") -> None:
         if name is not None:
@@ -130,8 +130,8 @@ def run(
 
     Its overlap policy applies. Its own occurrences are not moved.
     """
-    from schedsup.connect import call
-    from schedsup.views import Limitation
+    from schedsup.runtime.connect import call
+    from schedsup.service.views import Limitation
 
     async def follow(service: "Service") -> "RecordView":
         record = await service.trigger(name, Limitation(mode, list(scope) or None, allowlist))
@@ -157,8 +157,8 @@ def _control(control: "Control", summary: str) -> None:
     @service_options
     def command(target: "Target", name: str, as_json: bool, revision: int | None = None) -> None:
         from schedsup.cli.overview import say_next
-        from schedsup.connect import call
         from schedsup.contract.resource import Edit
+        from schedsup.runtime.connect import call
 
         async def ask(service: "Service") -> None:
             if revision is not None and control != "reset":

@@ -23,15 +23,15 @@ def copy(config: Path | None, state_dir: Path | None, destination: str | None) -
     DEST is a new folder, and a supervisor may be running. The database is the empty one of
     SCHEDSUP_DATABASE_URL or database_url, and the supervisor must have stopped.
     """
-    from schedsup.backup import back_up
-    from schedsup.connect import config_if_shared
-    from schedsup.project import Project
+    from schedsup.runtime.connect import config_if_shared
+    from schedsup.state.backup import back_up
+    from schedsup.state.project import Project
 
     project = Project.locate(config, state_dir)
     shared = config_if_shared(project)
     url = shared.server.database_url if shared else None
     if shared and url and destination is None:
-        from schedsup.cluster.moving import move
+        from schedsup.cluster.state_copy import move
 
         move(project.require_config(), shared)
         say(f"Copied {project.state_dir} into the database. Run schedsup only with it from now on.")

@@ -8,8 +8,8 @@ from schedsup.cli.options import json_option, service_options
 from schedsup.cli.output import print_json
 
 if TYPE_CHECKING:
-    from schedsup.connect import Target
-    from schedsup.service import Service
+    from schedsup.runtime.connect import Target
+    from schedsup.service.protocol import Service
 
 _SCHEDULES_SHOWN = 40
 
@@ -20,7 +20,7 @@ _SCHEDULES_SHOWN = 40
 def status(target: "Target", as_json: bool) -> None:
     """Show whether a supervisor runs, and what is due next."""
     from schedsup.cli.overview import print_overview
-    from schedsup.connect import call
+    from schedsup.runtime.connect import call
 
     async def ask(service: "Service") -> None:
         overview = await service.status()

@@ -9,10 +9,10 @@ import click
 
 from schedsup.cli.options import json_option, project_options
 from schedsup.cli.output import print_json, say
-from schedsup.pid1 import fork_if_pid1
+from schedsup.runtime.pid1 import fork_if_pid1
 
 if TYPE_CHECKING:
-    from schedsup.project import Project
+    from schedsup.state.project import Project
 
 
 @click.command()
@@ -40,7 +40,7 @@ def tick(
     fork_if_pid1()
 
     from schedsup.cli.narration import divert_output
-    from schedsup.project import Project
+    from schedsup.state.project import Project
 
     project = Project.locate(config, state_dir)
     if log is not None:
@@ -71,7 +71,7 @@ def _held_ms(now: str, dry_run: bool) -> int:
 
 def _rehearse(project: "Project", held_ms: int | None, as_json: bool) -> None:
     from schedsup.cli.narration import NOTHING_DUE, would
-    from schedsup.tick import dry_run
+    from schedsup.runtime.tick import dry_run
 
     records = dry_run(project, held_ms)
     if as_json:
@@ -82,8 +82,8 @@ def _rehearse(project: "Project", held_ms: int | None, as_json: bool) -> None:
 
 def _perform(project: "Project", held_ms: int | None, as_json: bool, log: Path | None) -> None:
     from schedsup.cli.narration import NOTHING_DUE, Narrator
-    from schedsup.logs import Outlet
-    from schedsup.tick import tick
+    from schedsup.runtime.logs import Outlet
+    from schedsup.runtime.tick import tick
 
     with closing(Outlet((sys.stderr if as_json else sys.stdout).fileno())) as outlet:
         narrator = Narrator(outlet.msg, log, collect=as_json)

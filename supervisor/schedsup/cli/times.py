@@ -10,8 +10,8 @@ def now_ms() -> int:
 
 def viewer_zone() -> str:
     """The host's zone. Showing history is not worth failing for want of one."""
-    from schedsup.config.host_zone import host_zone
-    from schedsup.config.problems import Invalid
+    from schedsup.entries.host_zone import host_zone
+    from schedsup.entries.problems import Invalid
 
     try:
         return host_zone(os.environ)

@@ -9,9 +9,9 @@ from msgspec import Struct, msgpack
 
 from schedsup.cluster.shares import config_digest, working
 from schedsup.config import Config
-from schedsup.errors import RequestError
-from schedsup_actors.definitions import Schedule
-from schedsup_actors.records import Item
+from schedsup_actors.model.definitions import Schedule
+from schedsup_actors.model.errors import RequestError
+from schedsup_actors.model.records import Item
 from schedsup_actors.store.postgres import PostgresJournal, lock, read_members
 from schedsup_actors.store.tables import Connection, write_items
 

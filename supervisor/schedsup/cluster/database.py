@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 import trio
 
 from schedsup.config import Server
-from schedsup.reading import Reading
-from schedsup_actors.errors import Outage
+from schedsup.state.reading import Reading
 from schedsup_actors.log import Log
+from schedsup_actors.model.errors import Outage
 from schedsup_actors.store import Reader
 from schedsup_actors.store.postgres import PostgresJournal
-from schedsup_actors.threads import in_thread
+from schedsup_actors.system.threads import in_thread
 
 T = TypeVar("T")
 

@@ -8,16 +8,16 @@ from typing import TypeVar
 import trio
 from msgspec import json, msgpack
 
-from schedsup.catalog import Catalog
 from schedsup.cluster.database import Database
-from schedsup.contract.editor import RESOURCE
 from schedsup.contract.resource import Resource
 from schedsup.contract.schedules import since_ms, to_schedule
-from schedsup.errors import Unavailable
-from schedsup.wakes.desk import STORED
-from schedsup.wakes.rules import SelfSchedule
+from schedsup.entries.self_schedules import SelfSchedule
+from schedsup.service.self_schedules import STORED
+from schedsup.state.catalog import Catalog
+from schedsup.state.resource_editor import RESOURCE
 from schedsup_actors.clock import system_clock
-from schedsup_actors.records import Item
+from schedsup_actors.model.errors import Unavailable
+from schedsup_actors.model.records import Item
 from schedsup_actors.store.postgres import PostgresJournal, ring
 from schedsup_actors.store.tables import write_items
 

@@ -7,22 +7,21 @@ from functools import partial
 
 import trio
 
-from schedsup.catalog import Catalog
 from schedsup.cluster.config_in_force import Outline, put_in_force
 from schedsup.cluster.database import Database, outlasting_outages
 from schedsup.cluster.edits import Edits
-from schedsup.cluster.keeper import Keeper
-from schedsup.cluster.lifeline import Lifeline
+from schedsup.cluster.lease_watchdog import LeaseWatchdog
+from schedsup.cluster.rebalance import Rebalancer
 from schedsup.cluster.shares import Share, config_digest, has_entries, working
-from schedsup.errors import Unavailable
+from schedsup.state.catalog import Catalog
 from schedsup_actors.engine import Engine
-from schedsup_actors.errors import Outage
-from schedsup_actors.messages import Keep
-from schedsup_actors.policy.aftermath import OUTBOX, engine_of
-from schedsup_actors.records import Item, Member, Role
-from schedsup_actors.store import seat as seats
-from schedsup_actors.store.seat import Pulse, Seat
-from schedsup_actors.threads import in_thread
+from schedsup_actors.model.errors import Outage, Unavailable
+from schedsup_actors.model.messages import Keep
+from schedsup_actors.model.records import Item, Member, Role
+from schedsup_actors.policy.alert_rules import OUTBOX, engine_of
+from schedsup_actors.store import leases as seats
+from schedsup_actors.store.leases import LeasedStore, Pulse
+from schedsup_actors.system.threads import in_thread
 
 BEAT_S = 1.0
 MIN_GAP_S = 0.02
@@ -38,15 +37,15 @@ class Membership:
     def __init__(
         self,
         engine: Engine,
-        seat: Seat,
-        keeper: Keeper,
-        lifeline: Lifeline,
+        seat: LeasedStore,
+        rebalancer: Rebalancer,
+        lifeline: LeaseWatchdog,
         database: Database,
         catalog: Catalog,
         stopping: trio.Event,
         post: Callable[[Sequence[Item]], None],
     ) -> None:
-        self.keeper = keeper
+        self.rebalancer = rebalancer
         self._engine = engine
         self._seat = seat
         self._lifeline = lifeline
@@ -81,7 +80,7 @@ class Membership:
             nursery.start_soon(self._keep_outputs)
             nursery.start_soon(self._announce_stop)
             await outlasting_outages(lambda: self._follow(edits, on_working))
-            self.keeper.boot = False
+            self.rebalancer.boot = False
             task_status.started()
             while True:
                 rang = self._database.rang
@@ -119,7 +118,7 @@ class Membership:
             await trio.sleep(MIN_GAP_S)
 
     async def _follow(self, edits: Edits, on_working: Callable[[], Awaitable[None]]) -> None:
-        database, keeper = self._database, self.keeper
+        database, rebalancer = self._database, self.rebalancer
         if self._may_have_lost:
             self._may_have_lost = False
             await self._engine.ask(_ANY_COMMIT)  # which finds what is lost
@@ -129,26 +128,26 @@ class Membership:
         self._has_had_entries |= self._engine.id in filled
         self._has_met_entries |= bool(filled)
         engines, seated = working(members), {member.engine for member in members}
-        if engines != keeper.share.engines or seated != self._seated:
+        if engines != rebalancer.share.engines or seated != self._seated:
             share = Share(engines, self._engine.id)
             if share.is_working:
                 # Some may have no definition any more. An empty config that only covers for
                 # another does not record that, or the other would not catch up when it is back.
                 if self._has_had_entries or not self._has_met_entries:
                     present = await database.once(seats.present_names, database.journal)
-                    keeper.unsettled.update(present)
+                    rebalancer.unsettled.update(present)
                 await self._inherit_alerts(seated)
-                if not keeper.share.is_working:
+                if not rebalancer.share.is_working:
                     await on_working()
-            keeper.share, self._seated = share, seated
-            keeper.unsettled.update(self._catalog.schedules, self._seat.held.copy())
-        await keeper.settle_all()
+            rebalancer.share, self._seated = share, seated
+            rebalancer.unsettled.update(self._catalog.schedules, self._seat.held.copy())
+        await rebalancer.settle_all()
         await self._note_configs(members)
 
     async def _note_configs(self, members: Sequence[Member]) -> None:
         catalog, database = self._catalog, self._database
         configs = {m.engine: m.config for m in members if m.is_live and m.role == "active"}
-        if configs != self._configs and self.keeper.share.is_working:
+        if configs != self._configs and self.rebalancer.share.is_working:
             outline = Outline.of(catalog.config, catalog.schedules.values())
             await database.once(put_in_force, database.journal, outline)
         self._configs = configs

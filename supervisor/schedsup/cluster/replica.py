@@ -11,30 +11,29 @@ import trio
 from msgspec import Raw, msgpack
 from msgspec.structs import replace
 
-from schedsup.catalog import Catalog
 from schedsup.cluster.config_in_force import Outline, admit
 from schedsup.cluster.database import RETRY_S, Database
 from schedsup.cluster.edits import Edits
-from schedsup.cluster.keeper import Keeper
-from schedsup.cluster.lifeline import Lifeline
-from schedsup.cluster.mail import Letter, Mail, Moved
+from schedsup.cluster.forwarding import ForwardedCall, Forwarder, Moved
+from schedsup.cluster.lease_watchdog import LeaseWatchdog
 from schedsup.cluster.membership import Membership
+from schedsup.cluster.rebalance import Rebalancer
 from schedsup.config import Config
-from schedsup.errors import StoreError, Unavailable
-from schedsup.project import Project
-from schedsup.tree import EDIT_SLICE, Tree
-from schedsup_actors.definitions import Schedule
+from schedsup.state.catalog import Catalog
+from schedsup.state.project import Project
+from schedsup.state.tree import EDIT_SLICE, Tree
 from schedsup_actors.engine import Engine, Workers, World
-from schedsup_actors.errors import CutOff, Outage
 from schedsup_actors.log import Log
-from schedsup_actors.messages import Define, Request
-from schedsup_actors.policy.stance import Stance
-from schedsup_actors.records import CONVERSATION, Item
-from schedsup_actors.store import seat as seats
-from schedsup_actors.store.files import private_opener
-from schedsup_actors.store.seat import Seat
+from schedsup_actors.model.definitions import Schedule
+from schedsup_actors.model.errors import CutOff, Outage, StoreError, Unavailable
+from schedsup_actors.model.messages import Define, Request
+from schedsup_actors.model.records import CONVERSATION, Item
+from schedsup_actors.model.run_mode import RunMode
+from schedsup_actors.pools.actor import ProcessWorkers
+from schedsup_actors.store import leases as seats
+from schedsup_actors.store.leases import LeasedStore
 from schedsup_actors.supervision import ChildSpec, children
-from schedsup_actors.workers import ProcessWorkers
+from schedsup_actors.system.files import private_opener
 
 T = TypeVar("T")
 
@@ -45,21 +44,21 @@ PARTING_S = 3.0
 
 class Replica(Tree):
     def __init__(
-        self, project: Project, catalog: Catalog, stance: Stance, log: Log, database: Database
+        self, project: Project, catalog: Catalog, run_mode: RunMode, log: Log, database: Database
     ) -> None:
         complete = frozenset({"config", "resource", "self"})
-        super().__init__(catalog, replace(stance, complete=complete), log)
+        super().__init__(catalog, replace(run_mode, complete=complete), log)
         self.edits = Edits(catalog, database, self._note_edits)
-        self.carry_out: Callable[[Letter], Awaitable[object]] = self.refresh
+        self.carry_out: Callable[[ForwardedCall], Awaitable[object]] = self.refresh
         self.on_working: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint
         self._project = project
         self._database = database
-        self._mail = Mail(database)
+        self._forwarder = Forwarder(database)
         self._member: Membership | None = None
         self._was_small: bool | None = None  # when it was last admitted; a command never is
 
     async def admit_at_start(self) -> None:
-        if self._stance.timers:
+        if self._run_mode.timers:
             await self._admit(Outline.of(self._catalog.config, self._catalog.schedules.values()))
 
     async def admit_reload(self, config: Config) -> None:
@@ -68,7 +67,7 @@ class Replica(Tree):
 
     async def _admit_code(self, schedules: Sequence[Schedule], removed: Sequence[str]) -> None:
         """Any such edit makes this config the newest. One that is in force needs no new look."""
-        is_working = self._member is not None and self._member.keeper.share.is_working
+        is_working = self._member is not None and self._member.rebalancer.share.is_working
         if self._was_small is None or (is_working and not self._was_small):
             return
         known = self._catalog.schedules
@@ -80,7 +79,7 @@ class Replica(Tree):
         database = self._database
         while not (outline.is_small or self.stopping.is_set()):
             with suppress(Outage):
-                await database.once(admit, database.journal, outline, self._stance.replaces)
+                await database.once(admit, database.journal, outline, self._run_mode.replaces)
                 break
             await trio.sleep(RETRY_S)
         self._was_small = outline.is_small
@@ -98,14 +97,14 @@ class Replica(Tree):
                 self._log.error("lease.lost", error=str(error))
                 if self.stopping.is_set():
                     raise
-                self._stance = self._stance.restarted()
+                self._run_mode = self._run_mode.restarted()
 
     @asynccontextmanager
-    async def _started(self, world: World, stance: Stance) -> AsyncIterator[Engine]:
+    async def _started(self, world: World, run_mode: RunMode) -> AsyncIterator[Engine]:
         config, database = self._catalog.config, self._database
         await self._bury_predecessor(world)
-        seat = Seat(database.journal, self._project.output_dir, config.server.run_lease_ms)
-        lifeline = Lifeline(config.server.run_lease_ms, config.shutdown.kill_after_ms)
+        seat = LeasedStore(database.journal, self._project.output_dir, config.server.run_lease_ms)
+        lifeline = LeaseWatchdog(config.server.run_lease_ms, config.shutdown.kill_after_ms)
 
         async def offload(function: Callable[..., T], /, *args: Any) -> T:
             result = await database.persist(function, *args)
@@ -119,13 +118,20 @@ class Replica(Tree):
             return made
 
         leased = replace(world, store=seat, offload=offload, workers=workers)
-        engine = self._new_engine(leased, stance)
+        engine = self._new_engine(leased, run_mode)
         with open(self._engine_file, "w", opener=private_opener) as file:
             file.write(f"{engine.id} {self._place}")
-        keeper = Keeper(engine, seat, database, self._catalog, self.edits.catch_up)
-        keeper.boot = stance.boot
+        rebalancer = Rebalancer(engine, seat, database, self._catalog, self.edits.catch_up)
+        rebalancer.boot = run_mode.boot
         member = Membership(
-            engine, seat, keeper, lifeline, database, self._catalog, self.stopping, world.on_kept
+            engine,
+            seat,
+            rebalancer,
+            lifeline,
+            database,
+            self._catalog,
+            self.stopping,
+            world.on_kept,
         )
         has_drained = False
         try:
@@ -134,7 +140,9 @@ class Replica(Tree):
                 async with children(
                     [
                         ChildSpec("membership", partial(member.run, self.edits, self.on_working)),
-                        ChildSpec("mail", partial(self._mail.serve, engine.id, self.carry_out)),
+                        ChildSpec(
+                            "mail", partial(self._forwarder.serve, engine.id, self.carry_out)
+                        ),
                     ]
                 ):
                     yield engine
@@ -170,14 +178,14 @@ class Replica(Tree):
             await trio.sleep(RETRY_S)
 
     @property
-    def _keeper(self) -> Keeper:
+    def _rebalancer(self) -> Rebalancer:
         if self._member is None:
             raise Unavailable("the scheduler is not running")
-        return self._member.keeper
+        return self._member.rebalancer
 
     def _note_edits(self, names: Sequence[str]) -> None:
         if self._member is not None:
-            self._member.keeper.unsettled.update(names)
+            self._member.rebalancer.unsettled.update(names)
 
     async def edit(self, schedules: Sequence[Schedule], removed: Sequence[str] = ()) -> None:
         """Of this replica's config or code, which may make it the one with the newest config."""
@@ -186,7 +194,7 @@ class Replica(Tree):
         self._note_edits(names)
         for start in range(0, len(names), EDIT_SLICE):
             if self._member is not None:
-                await self._keeper.apply_edits(names[start : start + EDIT_SLICE])
+                await self._rebalancer.apply_edits(names[start : start + EDIT_SLICE])
         if self._member is not None:
             self._member.note_new_config()
 
@@ -201,20 +209,20 @@ class Replica(Tree):
     async def exclusively(self, action: Callable[[], Awaitable[T]], *names: str) -> T:
         result, edited = await self.edits.in_turn(action, names)
         for name in edited:  # its holder must know before anybody is told that it is done
-            if not (self._stance.timers or self._keeper.share.engines):
-                await self._keeper.borrow(name)  # or its cursor would miss the edit
+            if not (self._run_mode.timers or self._rebalancer.share.engines):
+                await self._rebalancer.borrow(name)  # or its cursor would miss the edit
             await self.at_holder(name, "refresh", (), partial(self._apply, name), or_nobody=True)
         return result
 
     async def _apply(self, name: str) -> None:
-        await self._keeper.apply_edits([name])
+        await self._rebalancer.apply_edits([name])
 
-    async def refresh(self, letter: Letter) -> None:
+    async def refresh(self, letter: ForwardedCall) -> None:
         await self.edits.catch_up()
         await self._apply(letter.name)
 
     def holds(self, name: str) -> bool:
-        return self._keeper.has(name)
+        return self._rebalancer.has(name)
 
     async def at_holder(
         self,
@@ -232,12 +240,12 @@ class Replica(Tree):
             with suppress(Moved):
                 if holder is None and or_nobody:
                     return None
-                if holder is None and not self._keeper.share.engines:
-                    await self._keeper.borrow(name)
-                elif holder == self._keeper.engine_id:
+                if holder is None and not self._rebalancer.share.engines:
+                    await self._rebalancer.borrow(name)
+                elif holder == self._rebalancer.engine_id:
                     return await here()
                 elif holder is not None:
-                    letter = Letter(name, method, Raw(msgpack.encode(arguments)))
-                    return await self._mail.send(holder, letter)
+                    letter = ForwardedCall(name, method, Raw(msgpack.encode(arguments)))
+                    return await self._forwarder.send(holder, letter)
             await trio.sleep(LOOK_AGAIN_S)
         raise Unavailable(f"no replica answers for {name!r} just now")

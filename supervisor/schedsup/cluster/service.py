@@ -5,14 +5,20 @@ from typing import Any, TypeVar, cast, get_type_hints
 
 from msgspec import Raw, msgpack
 
-from schedsup import queries
-from schedsup.cluster.mail import Letter, Moved
+from schedsup.cluster.forwarding import ForwardedCall, Moved
 from schedsup.cluster.replica import Replica
-from schedsup.errors import RequestError
-from schedsup.local import LocalService
-from schedsup.service import Control
-from schedsup.views import Limitation, RecordView, ScheduleView, WakeView, Wish
-from schedsup_actors.records import record_id
+from schedsup.service import queries
+from schedsup.service.local import LocalService
+from schedsup.service.protocol import Control
+from schedsup.service.views import (
+    Limitation,
+    RecordView,
+    ScheduleView,
+    SelfScheduleRequest,
+    SelfScheduleView,
+)
+from schedsup_actors.model.errors import RequestError
+from schedsup_actors.model.records import record_id
 
 T = TypeVar("T")
 
@@ -48,7 +54,7 @@ class ReplicaService(LocalService):
             answer = msgpack.decode(answer, type=get_type_hints(call)["return"])
         return cast(T, answer)
 
-    async def carry_out(self, letter: Letter) -> object:
+    async def carry_out(self, letter: ForwardedCall) -> object:
         await self._replica.refresh(letter)
         if letter.method not in _AT_HOLDER:
             return None
@@ -94,10 +100,10 @@ class ReplicaService(LocalService):
             return await self._at_holder(found[0].schedule, call, token, *more)
         return await call(self, token, *more)
 
-    async def schedule_self(self, token: str, wish: Wish) -> WakeView:
+    async def schedule_self(self, token: str, wish: SelfScheduleRequest) -> SelfScheduleView:
         return await self._for_run(LocalService.schedule_self, token, wish)
 
-    async def self_schedules(self, token: str) -> list[WakeView]:
+    async def self_schedules(self, token: str) -> list[SelfScheduleView]:
         return await self._for_run(LocalService.self_schedules, token)
 
     async def cancel_self(self, token: str, name: str) -> None:

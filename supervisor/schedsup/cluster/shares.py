@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from zlib import crc32
 
 from schedsup.config import Config
-from schedsup_actors.definitions import Schedule
-from schedsup_actors.records import Member
+from schedsup_actors.model.definitions import Schedule
+from schedsup_actors.model.records import Member
 
 SHARDS = 1024
 _EMPTY = "empty-"  # starts the digest of a config with no entries

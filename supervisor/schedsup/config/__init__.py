@@ -10,9 +10,9 @@ from schedsup.config.loader import (
     is_crontab,
     load_config,
 )
-from schedsup.config.problems import ConfigError, Problem
-from schedsup.config.requests import read_catch_up, read_narrowing
 from schedsup.config.settings import Server
+from schedsup.entries.problems import ConfigError, Problem
+from schedsup.entries.requests import read_catch_up, read_narrowing
 
 __all__ = [
     "DEFAULT_NAMES",

@@ -7,12 +7,12 @@ from typing import Any, NoReturn
 
 import tomli
 
-from schedsup.config.files import MAX_CONFIG_BYTES, decode, read_bytes
 from schedsup.config.loader import build_entry, is_crontab, load_config, parse_config
-from schedsup.config.problems import ConfigError, Invalid, Problem
 from schedsup.config.rewriting import replace_file, sole_writer
 from schedsup.config.splicing import with_entry, without_entry
-from schedsup.errors import RequestError, StoreError
+from schedsup.entries.problems import ConfigError, Invalid, Problem
+from schedsup.entries.text_files import MAX_CONFIG_BYTES, decode, read_bytes
+from schedsup_actors.model.errors import RequestError, StoreError
 
 
 def add_entry(path: Path, entry: Mapping[str, Any], check: Callable[[str], None]) -> None:

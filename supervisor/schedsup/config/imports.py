@@ -4,17 +4,17 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from schedsup.config.problems import Invalid, Report
+from schedsup.config.documents import TYPED_KEYS, read_document, with_prompt_file
 from schedsup.config.scalars import with_types
-from schedsup.contract.book import Book
-from schedsup.contract.documents import TYPED_KEYS, read_document, with_prompt_file
 from schedsup.contract.fields import invalid, is_identifier
 from schedsup.contract.limits import ContractLimits
 from schedsup.contract.resource import Edit
-from schedsup.contract.sessions import SessionCatalog
+from schedsup.contract.resource_set import ResourceSet
 from schedsup.contract.validation import Definition, read_defaults, read_definition
-from schedsup.errors import RequestError
-from schedsup_actors.definitions import Session
+from schedsup.entries.problems import Invalid, Report
+from schedsup.entries.sessions import SessionCatalog
+from schedsup_actors.model.definitions import Session
+from schedsup_actors.model.errors import RequestError
 
 
 class Importer:
@@ -29,7 +29,7 @@ class Importer:
     ) -> None:
         self._defaults: dict[str, Any] = {}
         self.definitions: list[Definition] = []
-        self._book = Book(limits)
+        self._book = ResourceSet(limits)
         self._sessions = SessionCatalog(sessions)
         self._entries = entries
         self._report = report

@@ -8,18 +8,19 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from schedsup.config import keys, settings, values
-from schedsup.config.builder import Basis, Builder
+from schedsup.config import settings
 from schedsup.config.counting import surely_over
 from schedsup.config.crontab.reader import Crontab, Line
-from schedsup.config.files import MAX_CONFIG_BYTES, read_text, recording
-from schedsup.config.keys import read_table
-from schedsup.config.problems import Invalid, Lines, Report
+from schedsup.config.pasted_text import explain_slip
 from schedsup.config.settings import Server, Settings
-from schedsup.config.slips import explain_slip
-from schedsup.config.sources import Sources, Uses
 from schedsup.contract.limits import ContractLimits
-from schedsup_actors.definitions import Limits, Origin, Schedule, Session, Shutdown
+from schedsup.entries import keys, values
+from schedsup.entries.compile import Basis, Builder
+from schedsup.entries.external import Sources, Uses
+from schedsup.entries.keys import read_table
+from schedsup.entries.problems import Invalid, Lines, Report
+from schedsup.entries.text_files import MAX_CONFIG_BYTES, read_text, recording
+from schedsup_actors.model.definitions import Limits, Origin, Schedule, Session, Shutdown
 from schedsup_actors.timing import When
 
 DEFAULT_NAMES = ("schedules.toml", "schedsup.yaml")

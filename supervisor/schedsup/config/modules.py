@@ -14,7 +14,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import decode_source
 from pathlib import Path
 
-from schedsup_actors.jobs import Place, Python
+from schedsup_actors.model.jobs import Place, Python
 
 _DYNAMIC = re.compile(
     r"import\s*\*|__getattr__|__path__|sys\.modules|\b(?:globals|locals|vars|setattr|exec)\("

@@ -4,7 +4,7 @@ import os
 import shutil
 from functools import cache
 
-from schedsup_actors.jobs import Place
+from schedsup_actors.model.jobs import Place
 
 
 class Programs:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from schedsup_actors.store.files import fsync, fsync_folder, private_opener
+from schedsup_actors.system.files import fsync, fsync_folder, private_opener
 
 
 @contextmanager

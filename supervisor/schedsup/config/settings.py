@@ -9,10 +9,10 @@ from pathlib import Path
 
 import msgspec
 
-from schedsup.config import values
-from schedsup.config.problems import Invalid
 from schedsup.contract.limits import ContractLimits, highest
-from schedsup_actors.jobs import Secret
+from schedsup.entries import values
+from schedsup.entries.problems import Invalid
+from schedsup_actors.model.jobs import Secret
 
 MIN_RUN_LEASE_MS = 10_000
 MAX_SCHEMA_BYTES = 63  # PostgreSQL cuts a longer name short

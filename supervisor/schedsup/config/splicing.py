@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Mapping
 
-from schedsup.config.problems import Invalid
 from schedsup.config.toml_file import Statement, statements, tokens
+from schedsup.entries.problems import Invalid
 
 Span = tuple[int, int]
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import tomli  # tomllib, compiled: three times as fast
 
-from schedsup.config.problems import Address, Invalid, Lines
+from schedsup.entries.problems import Address, Invalid, Lines
 
 _TOO_DEEP = "is nested too deeply"
 

@@ -2,8 +2,8 @@
 
 import sys
 
-from schedsup_actors.runners.command import SpawnError
-from schedsup_actors.runners.users import UNKNOWN_USER, account_of
+from schedsup_actors.system.exits import SpawnError
+from schedsup_actors.system.users import UNKNOWN_USER, account_of
 
 
 def obstacle(user: str) -> SpawnError | None:

@@ -11,8 +11,8 @@ from typing import Any
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import YAMLError
 
-from schedsup.config.problems import Address, Invalid, Lines
 from schedsup.config.scalars import Bare, typed
+from schedsup.entries.problems import Address, Invalid, Lines
 
 MAX_DEPTH = 64
 # Aliases may repeat this many values, and so many more for each value that is written out.

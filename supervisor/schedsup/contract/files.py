@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 from schedsup.contract import envelope
 from schedsup.contract.limits import DEFAULT_LIMITS, ContractLimits
-from schedsup.contract.privacy import is_foreign, is_shared, open_private, refusal
+from schedsup.contract.private_files import is_foreign, is_shared, open_private, refusal
 from schedsup.contract.resource import Resource
-from schedsup.errors import RequestError, StoreError
-from schedsup_actors.store.files import fsync, fsync_folder, make_private_folder, private_opener
+from schedsup_actors.model.errors import RequestError, StoreError
+from schedsup_actors.system.files import fsync, fsync_folder, make_private_folder, private_opener
 
 MAX_STRAYS = 10_000  # entries that the folder may hold beyond `max_schedules`
 

@@ -5,17 +5,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from schedsup.config.problems import Problem
-from schedsup.contract.book import Book
 from schedsup.contract.fields import check_steps
 from schedsup.contract.resource import Edit, Resource
-from schedsup.contract.sessions import SessionCatalog
+from schedsup.contract.resource_set import ResourceSet
 from schedsup.contract.validation import check_id
-from schedsup.errors import RequestError
+from schedsup.entries.problems import Problem
+from schedsup.entries.sessions import SessionCatalog
+from schedsup_actors.model.errors import RequestError
 
 
 def plan_imports(
-    book: Book,
+    book: ResourceSet,
     imports: Iterable[Mapping[str, Any]],
     disabled: Collection[str],
     sessions: SessionCatalog | None,
@@ -27,7 +27,7 @@ def plan_imports(
     """
     if not (bodies := list(imports)):
         return []
-    trial = Book(book.limits, book.resources.values())
+    trial = ResourceSet(book.limits, book.resources.values())
     planned = []
     for body in bodies:
         schedule_id = check_id(body.get("scheduleId"))
@@ -50,7 +50,7 @@ def step_problems(imports: Iterable[Mapping[str, Any]]) -> list[Problem]:
 
 
 def _change(
-    book: Book, schedule_id: str, body: object, sessions: SessionCatalog | None, now_ms: int
+    book: ResourceSet, schedule_id: str, body: object, sessions: SessionCatalog | None, now_ms: int
 ) -> Resource | None:
     old = book.resources.get(schedule_id)
     edit = Edit("update" if old else "create", schedule_id, body, old.revision if old else None)

@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from schedsup_actors.definitions import Overlap
-from schedsup_actors.jobs import EndState
+from schedsup_actors.model.definitions import Overlap
+from schedsup_actors.model.jobs import EndState
 
 PRIVATE = "[private]"  # stands for the prompt in lists
 

@@ -5,10 +5,10 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from schedsup.contract.resource import Execution, LastTrigger, Resource, TerminalTicket
-from schedsup.contract.sessions import SessionCatalog
-from schedsup_actors.definitions import CatchUp, Rules, Schedule, Session
-from schedsup_actors.jobs import Job, Place, Secret
-from schedsup_actors.records import Record
+from schedsup.entries.sessions import SessionCatalog
+from schedsup_actors.model.definitions import CatchUp, Rules, Schedule, Session
+from schedsup_actors.model.jobs import Job, Place, Secret
+from schedsup_actors.model.records import Record
 from schedsup_actors.timing import check_zone, format_instant, parse_instant, parse_when
 
 _GONE = Session("", "", Place("/"))

@@ -10,9 +10,9 @@ from schedsup.contract import fields
 from schedsup.contract.fields import Reader, choice, instant, integer, invalid, table
 from schedsup.contract.limits import MAX_INTEGER, ContractLimits
 from schedsup.contract.resource import PRIVATE, Resource
-from schedsup.errors import RequestError
-from schedsup_actors.definitions import Overlap
-from schedsup_actors.jobs import EndState
+from schedsup_actors.model.definitions import Overlap
+from schedsup_actors.model.errors import RequestError
+from schedsup_actors.model.jobs import EndState
 
 ADMISSION_DELAY_MS = 300_000  # by default; the jitter is added
 

@@ -7,9 +7,16 @@ from starlette.requests import HTTPConnection, Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from schedsup.api import wire
-from schedsup.api.bodies import decode_json, read_body
-from schedsup.api.front import (
+from schedsup.dashboard.assets import asset
+from schedsup.dashboard.logins import LIFE_S, Logins, Throttle, csrf_token
+from schedsup.dashboard.memory import ExpiringStore, MemoryStore
+from schedsup.dashboard.routes import PREFIX, routes
+from schedsup.dashboard.showing import shown
+from schedsup.dashboard.site import ROOT, Credential, Origin, Site
+from schedsup.service.protocol import Service
+from schedsup.web import wire
+from schedsup.web.bodies import decode_json, read_body
+from schedsup.web.front import (
     Front,
     Refusal,
     Router,
@@ -20,17 +27,10 @@ from schedsup.api.front import (
     read_query,
     wrong_method,
 )
-from schedsup.api.tokens import is_same
-from schedsup.dashboard.assets import asset
-from schedsup.dashboard.logins import LIFE_S, Logins, Throttle, csrf_token
-from schedsup.dashboard.memory import ExpiringStore, MemoryStore
-from schedsup.dashboard.routes import PREFIX, routes
-from schedsup.dashboard.showing import shown
-from schedsup.dashboard.site import ROOT, Credential, Origin, Site
-from schedsup.errors import RequestError, SchedsupError, Unavailable
-from schedsup.service import Service
+from schedsup.web.tokens import is_same
 from schedsup_actors.clock import WallClock, system_clock
 from schedsup_actors.log import Log
+from schedsup_actors.model.errors import RequestError, SchedsupError, Unavailable
 
 _STATIC = f"{ROOT}static/"
 _READS = ("GET", "HEAD")

@@ -6,8 +6,8 @@ from importlib.resources import files
 
 from starlette.responses import Response
 
-from schedsup.api.front import no_route
-from schedsup_actors.threads import in_thread
+from schedsup.web.front import no_route
+from schedsup_actors.system.threads import in_thread
 
 # Not from `mimetypes`, which asks the host, and on Windows may call a script plain text.
 _TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from schedsup.api import wire
-from schedsup.api.bodies import decode_json
-from schedsup.api.routes import Call, apply
 from schedsup.contract import fields
 from schedsup.contract.limits import MAX_INTEGER
 from schedsup.contract.resource import Action, Edit, Resource
 from schedsup.contract.validation import check_id
+from schedsup.web import wire
+from schedsup.web.bodies import decode_json
+from schedsup.web.routes import Call, apply
 
 
 def _schedule(value: object, place: str) -> dict[str, Any]:

@@ -4,8 +4,8 @@ import hmac
 import math
 from ipaddress import IPv6Address, ip_address, ip_network
 
-from schedsup.api.tokens import new_token
 from schedsup.dashboard.memory import ExpiringStore
+from schedsup.web.tokens import new_token
 from schedsup_actors.clock import WallClock
 
 LIFE_S = 12 * 3600

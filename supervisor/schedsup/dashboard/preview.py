@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from schedsup.contract import fields
-from schedsup.errors import RequestError
 from schedsup_actors import timing
+from schedsup_actors.model.errors import RequestError
 
 YEAR_MS = 366 * 86_400_000
 

@@ -3,15 +3,15 @@
 from functools import partial
 from typing import Any
 
-from schedsup.api import wire
-from schedsup.api.routes import ROUTES, Call, NoQuery, OutputQuery, Route
 from schedsup.contract.resource import Action
 from schedsup.dashboard.edits import edit
 from schedsup.dashboard.preview import PreviewQuery, preview, zones
 from schedsup.dashboard.showing import Output, shown_output
-from schedsup.errors import RequestError
+from schedsup.web import wire
+from schedsup.web.routes import ROUTES, Call, NoQuery, OutputQuery, Route
 from schedsup_actors.clock import WallClock
-from schedsup_actors.threads import in_thread
+from schedsup_actors.model.errors import RequestError
+from schedsup_actors.system.threads import in_thread
 
 PREFIX = "/dash/v1"
 

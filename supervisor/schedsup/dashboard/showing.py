@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from schedsup.contract.resource import Resource
-from schedsup.views import OutputChunk, RecordView
-from schedsup.words import outcome_in_words
+from schedsup.service.outcomes import outcome_in_words
+from schedsup.service.views import OutputChunk, RecordView
 
 
 class Output(msgspec.Struct, frozen=True):

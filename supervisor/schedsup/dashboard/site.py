@@ -6,8 +6,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from schedsup.api.tokens import find_token, is_same
-from schedsup.errors import SchedsupError
+from schedsup.web.tokens import find_token, is_same
+from schedsup_actors.model.errors import SchedsupError
 
 ROOT = "/dash/"
 VARIABLE = "SCHEDSUP_DASHBOARD_TOKEN"

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from schedsup.host import crontab, launchd, macos, schtasks
 from schedsup.host.tick import LOG_NAME, Entry, Tick, forget, label_of, remember, tick_of
-from schedsup.project import Project
+from schedsup.state.project import Project
 
 __all__ = [
     "INSTALLERS",

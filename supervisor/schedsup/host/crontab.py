@@ -8,7 +8,7 @@ from pathlib import Path
 from schedsup.config.rewriting import sole_writer
 from schedsup.host.system import HostError, ask, require, save
 from schedsup.host.tick import Entry, Launcher, Tick, launchers_folder
-from schedsup_actors.store.files import make_private_folder
+from schedsup_actors.system.files import make_private_folder
 
 MAX_LINE_BYTES = 990  # Vixie cron and its heirs cut off or refuse a command of 1,000
 

@@ -6,8 +6,8 @@ import subprocess
 from pathlib import Path
 
 from schedsup.config.rewriting import replace_file
-from schedsup.errors import SchedsupError
-from schedsup_actors.store.files import make_private_folder
+from schedsup_actors.model.errors import SchedsupError
+from schedsup_actors.system.files import make_private_folder
 
 _PATIENCE_S = 120  # macOS may ask the user before it lets `crontab` write
 

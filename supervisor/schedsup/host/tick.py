@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from schedsup.config import ConfigError, load_config
 from schedsup.host.system import save
-from schedsup.project import Project
+from schedsup.state.project import Project
 
 LOG_NAME = "tick.log"
 

@@ -7,12 +7,12 @@ from typing import Literal
 import trio
 from msgspec.structs import replace
 
-from schedsup.errors import Unavailable
-from schedsup.monitoring.verdict import NO_SUPERVISOR, Health, State, judge
-from schedsup.tree import Tree
+from schedsup.service.health import NO_SUPERVISOR, Health, State, judge
+from schedsup.state.tree import Tree
 from schedsup_actors.engine import Engine
-from schedsup_actors.messages import Keep
-from schedsup_actors.records import Item
+from schedsup_actors.model.errors import Unavailable
+from schedsup_actors.model.messages import Keep
+from schedsup_actors.model.records import Item
 from schedsup_actors.timing import format_instant
 
 DEADLINE_S = 5.0

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import trio
 
-from schedsup.catalog import Catalog
 from schedsup.monitoring.health import Monitor
-from schedsup.reading import Reading
-from schedsup_actors.policy.aftermath import OUTBOX
+from schedsup.state.catalog import Catalog
+from schedsup.state.reading import Reading
+from schedsup_actors.policy.alert_rules import OUTBOX
+from schedsup_actors.policy.counters import Counters, Histogram, success_ms
 from schedsup_actors.store import Reader
-from schedsup_actors.tally import Histogram, Tally, success_ms
-from schedsup_actors.threads import in_thread
+from schedsup_actors.system.threads import in_thread
 
 MAX_LABELLED = 1000
 _FIRST_PAGE, _PAGE = 4, 500  # the last success is nearly always among the newest records
@@ -49,7 +49,9 @@ class Figures(NamedTuple):
 
 
 class Metrics:
-    def __init__(self, catalog: Catalog, tally: Tally, reading: Reading, monitor: Monitor) -> None:
+    def __init__(
+        self, catalog: Catalog, tally: Counters, reading: Reading, monitor: Monitor
+    ) -> None:
         self.owner = False  # only then may the journal be read
         self._catalog = catalog
         self._tally = tally

@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager, suppress
 
 import trio
 
-from schedsup.errors import one_error
 from schedsup.monitoring.health import Monitor
+from schedsup_actors.supervision import one_error
 
 PATS_IN_A_PERIOD = 3
 

@@ -7,7 +7,7 @@ the day fields, count Sunday as 1.
 
 import re
 
-from schedsup.config.problems import Invalid
+from schedsup.entries.problems import Invalid
 from schedsup_actors.timing import NeverMatches, TimingError, When, parse_when
 from schedsup_actors.timing.fields import WEEKDAY
 

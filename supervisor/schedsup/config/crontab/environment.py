@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from schedsup.config import values
-from schedsup.config.problems import Invalid
-from schedsup_actors.jobs import Pairs
+from schedsup.entries import values
+from schedsup.entries.problems import Invalid
+from schedsup_actors.model.jobs import Pairs
 
 # Each job holds its whole environment, so every change between two jobs costs a copy.
 MAX_COPIED_VARIABLES = 5_000_000

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from schedsup.config import values
 from schedsup.config.crontab import dialects
-from schedsup.config.problems import Invalid
+from schedsup.entries import values
+from schedsup.entries.problems import Invalid
 from schedsup_actors.timing import NeverMatches, TimingError, When, parse_duration, parse_when
 from schedsup_actors.timing.fields import RANDOM
 

@@ -10,7 +10,7 @@ from schedsup.config.crontab.environment import Environment
 from schedsup.config.crontab.lines import JobLine
 from schedsup.config.crontab.reader import Line
 from schedsup.config.crontab.user_column import UserColumn
-from schedsup_actors.definitions import Schedule
+from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.timing import TimingError
 from schedsup_actors.timing.fields import refuse_long_steps
 

@@ -6,14 +6,15 @@ from collections import Counter
 from functools import cache
 from typing import Any, NamedTuple
 
-from schedsup.config import keys, settings, users, values
+from schedsup.config import settings, users
 from schedsup.config.crontab import lines
 from schedsup.config.crontab.environment import Environment, Variables
 from schedsup.config.crontab.lines import JobLine
 from schedsup.config.crontab.names import name_of
-from schedsup.config.problems import Address, Invalid, Lines, Report, nearest
+from schedsup.config.pasted_text import explain_slip
 from schedsup.config.shell import ends_in_background
-from schedsup.config.slips import explain_slip
+from schedsup.entries import keys, values
+from schedsup.entries.problems import Address, Invalid, Lines, Report, nearest
 from schedsup_actors.timing import Manual
 
 _AS_CRON_DOES = {

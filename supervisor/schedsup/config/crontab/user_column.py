@@ -4,9 +4,9 @@ from functools import cache
 
 from schedsup.config import shell, users
 from schedsup.config.crontab.lines import JobLine
-from schedsup.config.problems import Invalid
 from schedsup.config.programs import Programs, is_path
-from schedsup_actors.jobs import Place
+from schedsup.entries.problems import Invalid
+from schedsup_actors.model.jobs import Place
 
 # Others, such as `backup`, may as well be programs that this host lacks.
 _SURELY_USERS = ("root", "www-data", "nobody")

@@ -1,0 +1,176 @@
+"""Claude Code.
+
+Before the prompt, it is asked what the conversation has cost so far, since its result gives only
+a running total. It answers after its start-up hooks, so by then we know whether ours works.
+It is asked again after each step, since a run that is cut off has no result.
+"""
+
+from msgspec import Raw, Struct, json
+
+from schedsup_actors.agents import claude_settings
+from schedsup_actors.agents.adapter import MCP_ARGUMENTS, MCP_COMMAND, MCP_NAME, MCP_TOOLS, Adapter
+from schedsup_actors.agents.hook import READY
+from schedsup_actors.model.wire import CONVERSATION_LOST
+from schedsup_actors.policy.scope import allows_tool
+
+HOOK_FAILED = "hook_failed"
+
+# Unasked, Bash runs only the commands that Claude Code knows to be read-only, such as `git log`.
+_READING_TOOLS = ("Read", "Grep", "Glob", "Bash")
+_TOOLS = (*_READING_TOOLS, "Edit", "Write", "NotebookEdit", "WebFetch", "WebSearch", "Agent")
+_PERMISSION_MODES = {"auto": "acceptEdits", "yolo": "bypassPermissions"}
+_EFFORTS = {"off": "low", "minimal": "low"}  # some models always think
+_WITHHELD_TOOL = b'"Error: No such tool available'
+
+
+class _Session(Struct):
+    total_cost_usd: float
+
+
+class _Usage(Struct):
+    session: _Session | None = None
+
+
+class _Response(Struct):
+    response: _Usage | None = None
+
+
+class _Kind(Struct):
+    type: str
+
+
+class _Event(_Kind):
+    subtype: str = ""
+    session_id: str | None = None
+    stderr: str = ""
+    response: _Response | None = None
+    tool_use_result: Raw = Raw()
+    is_error: bool = True
+    result: str | None = None
+    errors: tuple[str, ...] = ()
+    startup_failure_reason: str | None = None
+    total_cost_usd: float | None = None
+    permission_denials: tuple[Raw, ...] = ()
+
+
+_decode_kind = json.Decoder(_Kind).decode
+_decode = json.Decoder(_Event).decode
+
+
+class Driver(Adapter):
+    _awaits_hook = False
+    _hook_error = ""
+    _begun = False
+    _steps = _steps_asked_about = 0
+    _awaits_usage = False
+    _earlier_usd: float | None = None
+    _refused = _withheld = 0
+
+    def prepare(self) -> list[str]:
+        job = self.job
+        settings = claude_settings.build(self)
+        self._awaits_hook = "hooks" in settings
+        self.converses = True
+        self._ask_for_usage()
+        argv = ["claude", "-p", "--verbose"]
+        argv += ["--input-format=stream-json", "--output-format=stream-json"]
+        argv.append(f"--settings={self.scratch_file('settings.json', json.encode(settings))}")
+        argv.append(f"--permission-mode={_PERMISSION_MODES.get(job.mode, 'dontAsk')}")
+        if job.mode != "yolo":
+            argv += self._restrictions()
+        if self.launch.token is not None:  # the server inherits it
+            server = {"command": MCP_COMMAND, "args": MCP_ARGUMENTS, "alwaysLoad": True}
+            argv.append(f"--mcp-config={json.encode({'mcpServers': {MCP_NAME: server}}).decode()}")
+            argv.append(f"--allowedTools={MCP_TOOLS}")
+        if self.resumed:
+            argv.append(f"--resume={self.resumed}")
+        elif not job.continues:
+            argv.append("--no-session-persistence")
+        if job.model:
+            argv.append(f"--model={job.model.removeprefix('anthropic/')}")
+        if job.thinking:
+            argv.append(f"--effort={_EFFORTS.get(job.thinking, job.thinking)}")
+        if job.thinking == "off":
+            self.variables["MAX_THINKING_TOKENS"] = "0"
+        return argv
+
+    def _restrictions(self) -> list[str]:
+        tools = _READING_TOOLS if self.job.mode == "read-only" else _TOOLS
+        offered = ",".join(tool for tool in tools if allows_tool(self.job.scope, tool))
+        flags = ["--restricted", "--permission-prompts=none", f"--tools={offered}"]
+        if not any(rule.startswith("mcp__") for rule in self.approve):
+            flags.append("--strict-mcp-config")
+        if not self._limits_paths:  # CLAUDE.md can import any file, unseen by the hook
+            flags.append(f"--add-dir={self.cwd}")
+            self.variables["CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD"] = "1"
+        self.variables["GIT_OPTIONAL_LOCKS"] = "0"  # or `git status` rewrites the index
+        return flags
+
+    @property
+    def _limits_paths(self) -> bool:
+        return self.job.scope is not None and self.job.scope.paths is not None
+
+    def read(self, line: bytes) -> None:
+        # It waits for as long as stdin is open: for another prompt, or for an answer to a request.
+        if _decode_kind(line).type in ("result", "control_request"):
+            self.converses = False
+        event = _decode(line)
+        match event.type, event.subtype:
+            case "system", "hook_response" if self._awaits_hook:
+                self._awaits_hook = event.stderr.strip() != READY
+                self._hook_error = event.stderr
+            case "control_response", _ if event.response:
+                self._take_usage(event.response.response)
+            case "system", "init":
+                self.conversation = event.session_id
+            case "system", "permission_denied":
+                self._refused += 1
+            case "user", _ if bytes(event.tool_use_result).startswith(_WITHHELD_TOOL):
+                self._withheld += 1
+            case "result", _:
+                self._end(event)
+        if self.conversation is not None:
+            self.denials = self._refused + self._withheld
+        self._steps += event.type in ("assistant", "user")
+        if self.converses and not self._awaits_usage and self._steps > self._steps_asked_about:
+            self._ask_for_usage()
+
+    def _ask_for_usage(self) -> None:
+        self._awaits_usage, self._steps_asked_about = True, self._steps
+        request = {"subtype": "get_usage", "skip_behaviors": True}  # the totals are enough
+        self.unsent += _line(type="control_request", request_id=f"u{self._steps}", request=request)
+
+    def _take_usage(self, usage: _Usage | None) -> None:
+        self._awaits_usage = False
+        total_usd = usage.session.total_cost_usd if usage and usage.session else None
+        if self._begun:
+            self._charge(total_usd)
+        else:
+            self._begin(total_usd)
+
+    def _charge(self, total_usd: float | None) -> None:
+        if total_usd is not None and self._earlier_usd is not None:
+            self.cost_usd = max(self.cost_usd or 0.0, total_usd - self._earlier_usd)
+
+    def _begin(self, earlier_usd: float | None) -> None:
+        self._begun = True
+        if self._awaits_hook:
+            cause = self._hook_error or "a setting or a variable has turned hooks off"
+            self.text = f"schedsup: the hook that enforces the scope did not run: {cause}"
+            self.error, self.converses = HOOK_FAILED, False
+            return
+        self._earlier_usd = earlier_usd if self.resumed else earlier_usd or 0
+        message = {"role": "user", "content": self.prompt}
+        # Composed text is taken as it is. Otherwise `@file` attaches a file, unseen by the hook.
+        self.unsent += _line(type="user", message=message, client_composed=self._limits_paths)
+
+    def _end(self, result: _Event) -> None:
+        self.conclude(result.result or "\n".join(result.errors), failed=result.is_error)
+        if result.startup_failure_reason == "resume_target_not_found":
+            self.error, self.text = CONVERSATION_LOST, ""
+        self._refused = max(self._refused, len(result.permission_denials))
+        self._charge(result.total_cost_usd)
+
+
+def _line(**fields: object) -> bytes:
+    return json.encode(fields) + b"\n"

@@ -1,0 +1,154 @@
+"""pi, which never asks: a mode is a list of tools."""
+
+import os
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct, json
+
+from schedsup_actors.agents.adapter import (
+    MCP_ARGUMENTS,
+    MCP_COMMAND,
+    MCP_NAME,
+    MCP_TOOLS,
+    NO_RESULT,
+    Adapter,
+)
+from schedsup_actors.model.wire import CONVERSATION_LOST
+from schedsup_actors.policy.scope import allows_tool
+from schedsup_actors.system.exits import SpawnError
+from schedsup_actors.system.files import make_private_folder, private_opener
+
+_READING_TOOLS = ("read", "grep", "find", "ls")
+_EXTENSION = Path(__file__).with_name("pi_extension.js")
+
+
+class _Cost(Struct, frozen=True):
+    total: float = 0
+
+
+class _Usage(Struct, frozen=True):
+    cost: _Cost = _Cost()
+
+
+class _Block(Struct):
+    type: str
+    text: str = ""
+
+
+class _Message(Struct, rename="camel"):
+    role: str
+    content: list[_Block] | str = ""
+    usage: _Usage = _Usage()
+    stop_reason: str = ""
+    error_message: str = ""
+
+
+class _Compaction(Struct):
+    usage: _Usage = _Usage()
+
+
+class _Event(Struct):
+    type: str
+    message: _Message | None = None
+    result: _Compaction | None = None
+
+
+_decode = json.Decoder(_Event).decode
+
+
+class Driver(Adapter):
+    _file: Path | None = None
+
+    def prepare(self) -> list[str]:
+        job = self.job
+        argv = ["pi", "-p", "--mode", "json", *self._session(), *self._tools()]
+        argv += ["--extension", str(_EXTENSION)]
+        orders: dict[str, object] = {}
+        if job.mode != "yolo":
+            argv += ["--no-extensions", "--no-approve"]
+            protected = [*self.protected_near(self.cwd), self.cwd / ".git", self.cwd / ".pi"]
+            protected.append(self._own_folder)
+            orders |= {"root": str(self.cwd), "protected": list(map(str, protected))}
+        if self.launch.token is not None:  # the server inherits it
+            server = {"command": MCP_COMMAND, "args": MCP_ARGUMENTS, "exposure": "direct"}
+            orders["servers"] = {MCP_NAME: server}
+            if job.mode != "yolo":
+                argv += ["--extension", "builtin:mcp"]
+        self.variables["SCHEDSUP_PI"] = json.encode(orders).decode()
+        if job.model:
+            argv += ["--model", job.model]
+        if job.thinking:
+            argv += ["--thinking", job.thinking]
+        return argv
+
+    def _tools(self) -> list[str]:
+        scope, mode = self.job.scope, self.job.mode
+        if mode != "yolo":
+            offered = (*_READING_TOOLS, "edit", "write") if mode == "auto" else _READING_TOOLS
+            tools = [tool for tool in offered if allows_tool(scope, tool)]
+        elif scope is not None and scope.tools is not None:
+            # pi would take the rest for patterns.
+            tools = [tool.lower() for tool in scope.tools if tool.replace("-", "_").isidentifier()]
+        else:
+            return []
+        # Unless the list names an MCP tool, pi keeps them all.
+        return ["--tools", ",".join([MCP_TOOLS, *tools])]
+
+    @property
+    def _own_folder(self) -> Path:
+        return self.folder_in("PI_CODING_AGENT_DIR", ".pi/agent")
+
+    def _session(self) -> list[str]:
+        if not self.job.continues:
+            return ["--no-session"]
+        folder = self._own_folder / "schedsup" if self.account else self.state_dir / "conversations"
+        path = folder / f"{self.resumed or uuid.uuid4()}.jsonl"
+        if self.resumed and not _has_content(path):  # pi would start anew, and not say so
+            raise SpawnError(CONVERSATION_LOST, "the conversation's file is gone")
+        if self.account is None:
+            make_private_folder(folder)
+            os.close(private_opener(str(path), os.O_CREAT | os.O_WRONLY))
+        elif self.account.errand('umask 077; mkdir -p "$1" && : >> "$2"', folder, path) is None:
+            raise PermissionError(f"user {self.account.name} cannot write in {folder}")
+        self._file = path
+        return ["--session", str(path)]
+
+    def read(self, line: bytes) -> None:
+        event = _decode(line)
+        if event.type == "compaction_end" and event.result:
+            self._charge(event.result.usage)
+        elif event.type == "message_end" and event.message and event.message.role == "assistant":
+            self._take(event.message)
+
+    def _take(self, message: _Message) -> None:
+        self._charge(message.usage)
+        if message.stop_reason == "toolUse":
+            self.text, self.error = "", NO_RESULT
+        elif message.stop_reason == "stop" and isinstance(message.content, list):
+            texts = (block.text for block in message.content if block.type == "text")
+            self.conclude("\n".join(texts), failed=False)
+        else:  # a retry may follow
+            reason = message.error_message or f"the model stopped early: {message.stop_reason}"
+            self.conclude(reason, failed=True)
+
+    def _charge(self, usage: _Usage) -> None:
+        self.cost_usd = (self.cost_usd or 0) + usage.cost.total
+
+    def close(self, stderr: bytes) -> None:
+        super().close(stderr)
+        if self._file is not None and _has_content(self._file):
+            self.conversation = self._file.stem
+        elif self._file is not None:
+            with suppress(OSError):
+                if self.account is None:
+                    self._file.unlink()
+                else:
+                    self.account.errand('rm -f "$1"', self._file)
+
+
+def _has_content(path: Path) -> bool:
+    with suppress(OSError):
+        return path.stat().st_size > 0
+    return False

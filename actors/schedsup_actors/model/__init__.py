@@ -1,0 +1,1 @@
+"""The engine's data: definitions, jobs, records, messages and errors."""

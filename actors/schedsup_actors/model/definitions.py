@@ -1,0 +1,137 @@
+"""What the engine is asked to keep: sessions and schedules, with every default filled in."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from schedsup_actors.model.jobs import Command, Job, Mode, NoRunner, Place, Runner, Scope, Secret
+from schedsup_actors.timing import Dst, When
+
+Origin = Literal["config", "code", "resource", "self"]
+Overlap = Literal["skip", "queue-one", "reject"]
+CatchUp = Literal["skip", "once", "all"] | int
+Topic = Literal["success", "failure", "indeterminate", "missed", "recovery"]
+
+MIB = 1024 * 1024
+
+
+class Guards(Struct, frozen=True, gc=False):
+    """What is checked around a schedule's runs."""
+
+    precheck: Command | None = None
+    verify: Command | None = None
+    pause_after_failures: int | None = None
+    daily_runs: int | None = None  # these two are its session's, for any 24 hours
+    daily_usd: float | None = None
+
+
+class Alerts(Struct, frozen=True, gc=False):
+    """Who is told of a schedule's fate."""
+
+    notify: tuple[Secret, ...] = ()  # URLs
+    on: frozenset[Topic] = frozenset({"failure", "indeterminate", "missed", "recovery"})
+    output: bool = False
+    ping: Secret | None = None
+
+
+class Session(Struct, frozen=True, gc=False):
+    """A declared lane that runs one thing at a time."""
+
+    id: str
+    name: str
+    place: Place
+    runner: Runner | None = None  # None if each of its entries brings its own
+    timeout_ms: int | None = None
+    per_schedule: bool = False
+    mode: Mode = "read-only"
+    model: str | None = None
+    thinking: str | None = None
+    scope: Scope | None = None
+    enforces: tuple[str, ...] = ()
+    continues: bool = True
+    schedule_self: bool = False
+    guards: Guards | None = None
+    retries: int = 0  # these two are for its resources
+    alerts: Alerts | None = None
+
+    def job(self, prompt: Secret) -> Job:
+        """A prompt for its own runner, with all of its authority."""
+        return Job(
+            self.runner or NoRunner(),
+            self.place,
+            prompt,
+            self.timeout_ms,
+            self.mode,
+            self.model,
+            self.thinking,
+            self.scope,
+            self.enforces,
+            self.continues,
+            self.schedule_self,
+        )
+
+
+class Rules(Struct, frozen=True, gc=False):
+    """How a schedule's occurrences are decided. Schedules with equal rules share one object."""
+
+    overlap: Overlap = "skip"
+    catch_up: CatchUp = "once"
+    catch_up_within_ms: int | None = None
+    first_run: Literal["now", "next"] = "next"
+    jitter_ms: int = 0
+    max_delay_ms: int = 300_000
+    retries: int = 0
+
+
+class Schedule(Struct, frozen=True, gc=False):
+    """When, and what."""
+
+    name: str
+    when: When
+    timezone: str
+    dst: Dst
+    rules: Rules
+    job: Job
+    session: str | None = None  # the session's ID; None for a private session
+    per_schedule: bool = False  # it has its own copy of that session
+    enabled: bool = True
+    origin: Origin = "config"
+    since_ms: int | None = None  # if it has a past elsewhere: how far that was decided
+    until_ms: int | None = None  # it has no occurrence after this
+    host: str | None = None  # of a self-schedule: the one whose session it shares
+    depth: int = 0  # how many self-schedules led to it, itself included
+    creators: tuple[str, ...] = ()  # the host and the rest of that chain: it stops while one does
+    guards: Guards | None = None
+    alerts: Alerts | None = None
+    zone_is_hosts: bool = False  # it names none, so `timezone` is no part of its definition
+
+    @property
+    def lane(self) -> str:
+        """The key under which its runs exclude one another. No name or ID holds a slash."""
+        if self.session is None or self.per_schedule:
+            return "/" + (self.host or self.name)
+        return self.session
+
+    @property
+    def session_name(self) -> str:
+        """A private session is known by its schedule's name."""
+        return self.session or self.host or self.name
+
+
+class Limits(Struct, frozen=True):
+    """Bounds on what the engine runs and keeps."""
+
+    max_running: int = 1024
+    max_python_workers: int = 32
+    max_entries: int = 200_000
+    history_age_ms: int = 30 * 86_400_000
+    history_records: int = 1000  # for each schedule
+    output_run_bytes: int = MIB
+    output_total_bytes: int = 1024 * MIB
+
+
+class Shutdown(Struct, frozen=True):
+    """How runs are ended."""
+
+    drain_ms: int | None = None  # None waits for as long as the runs take
+    kill_after_ms: int = 5000

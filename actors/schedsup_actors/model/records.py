@@ -1,0 +1,240 @@
+"""What the journal keeps. These structs are stored as arrays: add fields only at the end."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from schedsup_actors.model.definitions import Origin
+from schedsup_actors.model.jobs import EndState, Narrowing
+from schedsup_actors.timing import Dst, format_instant
+
+Source = Literal["timer", "tick", "manual"]
+Disposition = Literal["admitted", "queued", "skipped", "rejected"]
+State = Literal["running"] | EndState
+Conversation = Literal["new", "continued", "restarted"]
+Fate = Literal["delivered", "retrying", "abandoned"]
+Role = Literal["active", "draining", "guest"]  # a guest is a command that has no timers
+
+ID_SLOTS = 256
+
+# The kinds of item that admission keeps.
+SPEND, CONVERSATION = "spend", "conversation"
+CLOCK = "clock"  # the one item that holds the `ClockReadings`
+RECEIPT = "receipt"  # of a manual run that was asked for with an idempotency key
+DELIVERY = "delivery"  # keyed by its record's ID, a space, and its notice's key
+
+
+class Record(Struct, frozen=True, array_like=True, gc=False):
+    """The latest decision about one occurrence, or about a stretch that waits or is dropped."""
+
+    id: int
+    prev: int  # the ID of the schedule's record before this one, or 0
+    seq: int  # its place among the schedule's records
+    schedule: str
+    session: str
+    scheduled_ms: int
+    observed_ms: int
+    source: Source
+    disposition: Disposition
+    state: State | None = None
+    owner: str | None = None  # the start of the engine that admitted it
+    reason: str | None = None
+    count: int | None = None
+    error_code: str | None = None
+    exit_code: int | None = None
+    late_ms: int | None = None
+    duration_ms: int | None = None
+    attempts: int | None = None
+    pid: int | None = None  # with pid_ms, its start time: lets recovery find the process
+    pid_ms: int | None = None
+    private: bool = False  # the run had a prompt, which its output may quote
+    narrowed: Narrowing | None = None  # what a manual run was limited to
+    conversation: Conversation | None = None
+    cost_usd: float | None = None
+    denials: int | None = None
+
+    @property
+    def ticket(self) -> str | None:
+        """Unique on the machine, because processes are found by it."""
+        return None if self.owner is None else f"{self.owner}-{self.id}"
+
+    @property
+    def ended_ms(self) -> int:
+        """As far as is known."""
+        started_ms = self.scheduled_ms + (self.late_ms or 0)
+        return max(self.observed_ms, started_ms + (self.duration_ms or 0))
+
+    @property
+    def is_open(self) -> bool:
+        return self.state == "running" or self.disposition == "queued"
+
+
+def orphaned(run: Record) -> Record:
+    """The end of a run whose supervisor is gone."""
+    return replace(run, state="indeterminate", error_code="supervisor_lost")
+
+
+class Mark(IntEnum):
+    """What the journal can tell of a record without decoding it. Above zero, it is open."""
+
+    FAILED = -2
+    MISSED = -1
+    FINE = 0
+    RUNNING = 1
+    QUEUED = 2
+
+
+# By a record's state, or else its disposition.
+_MARKS = {
+    "running": Mark.RUNNING.value,
+    "queued": Mark.QUEUED.value,
+    "completed": Mark.FINE.value,
+    "skipped": Mark.MISSED.value,
+}
+_FAILED = Mark.FAILED.value
+_ASKED_FOR = ("precheck", "coalesced", "cancelled", "disabled", "removed", "rescheduled")
+
+
+def mark_of(record: Record) -> int:
+    mark = _MARKS.get(record.state or record.disposition, _FAILED)
+    return 0 if mark < 0 and (record.reason or record.error_code) in _ASKED_FOR else mark
+
+
+def record_id(reference: str) -> int | None:
+    """The ID in a ticket, or in an ID given as text."""
+    digits = reference.rpartition("-")[2]
+    return int(digits) if digits.isascii() and digits.isdigit() and len(digits) < 19 else None
+
+
+class Cursor(Struct, frozen=True, array_like=True, gc=False):
+    """How far a schedule has been decided, and all else that outlives its definition."""
+
+    name: str
+    origin: Origin
+    when: str
+    timezone: str
+    dst: Dst
+    anchor_ms: int  # where an interval's grid starts
+    floor_ms: int  # nothing at or before this instant is ever decided again
+    extra_ms: int | None = None  # an undecided occurrence off the series: a first run, @reboot
+    active: bool = True  # time that passes counts as missed
+    paused: bool = False  # by `schedule disable`
+    absent_ms: int | None = None  # since when it has had no definition
+    last_id: int = 0
+    seq: int = 0
+    failures: int = 0  # in a row; counted only where something depends on it
+    missing: bool = False  # likewise: an occurrence has been dropped since the last run
+    run_id: int = 0  # of its latest run. This record and the next outlive any number of others
+    failure_id: int = 0
+    zone_is_hosts: bool = True  # as in its Schedule
+    reported_floor_ms: int = 0  # the floor, when it was last found ahead of the clock
+
+
+class Item(Struct, frozen=True, gc=False):
+    """A value that is kept beside the records, and committed with them."""
+
+    kind: str
+    key: str
+    body: bytes | None  # None deletes it
+    expires_ms: int | None = None
+
+    def __repr__(self) -> str:
+        return f"Item({self.kind!r}, {self.key!r})"
+
+
+class Batch(Struct, frozen=True):
+    """Writes that become durable together, or not at all."""
+
+    records: list[Record]
+    cursors: list[Cursor]
+    items: Sequence[Item] = ()
+
+    def __len__(self) -> int:
+        return len(self.records) + len(self.cursors) + len(self.items)
+
+
+class Snapshot(Struct, frozen=True):
+    """What an engine starts from."""
+
+    cursors: dict[str, Cursor]
+    open_records: list[Record]  # oldest first
+    next_id: int
+    items: Sequence[Item] = ()  # of admission's own kinds
+    slot: int | None = None  # where engines share the journal: this one's, of the ID_SLOTS
+
+
+class Member(Struct, frozen=True):
+    """An engine that shares the journal with others."""
+
+    engine: str
+    slot: int
+    host: str
+    config: str  # a digest
+    config_rank: int  # higher for a config that was first seen later
+    role: Role
+    is_live: bool
+    silent_ms: int
+    schedules: int
+    next_ms: int | None
+
+
+class Delivery(Struct, frozen=True, omit_defaults=True, gc=False):
+    """How it has gone with one notice of a record."""
+
+    kind: Literal["notify", "ping"]
+    topic: str
+    fate: Fate
+    attempts: int
+    error: str | None = None
+
+
+class RecordView(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A record as users see it, in history and in logs."""
+
+    id: str
+    schedule: str
+    session: str
+    scheduled_for: str
+    observed_at: str
+    source: Source
+    disposition: Disposition
+    reason: str | None = None
+    count: int | None = None
+    ticket: str | None = None
+    state: State | None = None
+    error_code: str | None = None
+    exit_code: int | None = None
+    late_ms: int | None = None
+    duration_ms: int | None = None
+    attempts: int | None = None
+    conversation: Conversation | None = None
+    cost_usd: float | None = None
+    denials: int | None = None
+    deliveries: tuple[Delivery, ...] = ()
+
+
+def view(record: Record) -> RecordView:
+    return RecordView(
+        str(record.id),
+        record.schedule,
+        record.session,
+        format_instant(record.scheduled_ms),
+        format_instant(record.observed_ms),
+        record.source,
+        record.disposition,
+        record.reason,
+        record.count,
+        record.ticket,
+        record.state,
+        record.error_code,
+        record.exit_code,
+        record.late_ms,
+        record.duration_ms,
+        record.attempts,
+        record.conversation,
+        record.cost_usd,
+        record.denials,
+    )

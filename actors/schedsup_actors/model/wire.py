@@ -1,0 +1,161 @@
+"""The messages between the supervisor and its workers, and their framing."""
+
+from collections.abc import Sequence
+from typing import Generic, Literal, TypeVar
+
+from msgspec import Struct, msgpack
+
+from schedsup_actors.model.jobs import EndState, Job, Place, Protected, Python, Secret
+
+Stream = Literal["stdout", "stderr"]
+T = TypeVar("T")
+
+TICKET_VARIABLE = "SCHEDSUP_TICKET"
+OWNER_VARIABLE = "SCHEDSUP_WORKER_OF"
+DETACHES_VARIABLE = "SCHEDSUP_DETACHES"  # what its run leaves behind is no part of that run
+ABORTED = "aborted"  # an error code that admission replaces with the reason for the abort
+OVER_BUDGET = "budget"  # the error code of a run that was stopped at its `budget_usd`
+CONVERSATION_LOST = "conversation_lost"  # nothing has run, and admission starts a new one
+
+
+class Message(Struct, frozen=True, array_like=True, tag=True, gc=False):
+    pass
+
+
+class Setup(Message, frozen=True):
+    """A worker's first order."""
+
+    state_dir: str
+    output_dir: str
+    output_bytes: int
+    kill_after_ms: int
+    place: Place | None = None  # a Python worker serves one environment
+    preload: tuple[Python, ...] = ()
+    private: bool = False  # a Python worker for runs with a prompt: none of its output is logged
+    # A socket that holds a byte for each launch. One whose byte is gone has been withdrawn.
+    tokens: int | None = None
+
+
+class Launch(Message, frozen=True):
+    id: int
+    ticket: str
+    schedule: str
+    session: str
+    scheduled_for: str
+    job: Job
+    conversation: str | None = None  # the one for an agent to go on with
+    token: Secret | None = None  # lets the run call `schedule_self`
+    run_socket: str | None = None  # for a run with a `user`: the folder of a socket for that token
+    protected: Protected | None = None  # for an agent
+    budget_usd: float | None = None  # what is left of its session's `daily_usd`
+    needs_price: bool = False  # only money bounds its session, so a model without a price fails
+
+
+class Abort(Message, frozen=True):
+    """End a run's processes. It is answered by Finished, once none is left."""
+
+    id: int
+
+
+class Ping(Message, frozen=True):
+    """It is answered by Ready, once all orders before it have been read."""
+
+
+class Ready(Message, frozen=True):
+    """A worker's answer to Setup, and to Ping."""
+
+
+class Started(Message, frozen=True):
+    id: int
+    at_ms: int
+    pid: int | None = None
+    pid_ms: int | None = None
+
+
+class Output(Message, frozen=True):
+    id: int
+    stream: Stream
+    lines: list[str]
+
+
+class Printed(Message, frozen=True):
+    """Output for the supervisor to keep, from a worker that cannot reach the state."""
+
+    id: int
+    stream: Stream
+    data: bytes
+
+
+class Spent(Message, frozen=True):
+    """What an agent's attempt has cost so far."""
+
+    id: int
+    usd: float
+
+
+class Finished(Message, frozen=True):
+    id: int
+    state: EndState
+    error_code: str | None = None
+    exit_code: int | None = None
+    duration_ms: int | None = None
+    kept_bytes: int = 0  # of output
+    lost_bytes: int = 0  # of output that could not be written
+    spent: bool = False  # the run left something behind in its Python worker
+    conversation: str | None = None  # the one that an agent used
+    cost_usd: float | None = None
+    denials: int | None = None
+    traceback: bool = False  # a command's stderr has an uncaught Python or Node traceback
+    retry_after_ms: int | None = None  # the least wait before another attempt
+
+
+class Returned(Message, frozen=True):
+    """The run has not started and never will: every Python worker is taken."""
+
+    id: int
+
+
+Order = Setup | Launch | Abort | Ping
+Report = Ready | Started | Output | Printed | Spent | Finished | Returned
+
+_HEADER_BYTES = 4
+_encode = msgpack.Encoder().encode
+
+
+def frame(messages: Sequence[Message]) -> bytes:
+    body = _encode(messages)
+    return len(body).to_bytes(_HEADER_BYTES) + body
+
+
+class Deframer(Generic[T]):
+    """Turns the bytes of a stream back into messages."""
+
+    def __init__(self, decoder: msgpack.Decoder[list[T]]) -> None:
+        self._decode = decoder.decode
+        self._buffer = bytearray()
+
+    @property
+    def pending_bytes(self) -> int:
+        return len(self._buffer)
+
+    def feed(self, data: bytes | bytearray) -> list[T]:
+        buffer, decode = self._buffer, self._decode
+        buffer += data
+        messages: list[T] = []
+        start, size = 0, len(buffer)
+        while (body := start + _HEADER_BYTES) <= size:
+            end = body + int.from_bytes(buffer[start:body])
+            if end > size:
+                break
+            messages += decode(buffer[body:end])
+            start = end
+        del buffer[:start]
+        return messages
+
+
+def order_deframer() -> Deframer[Order]:
+    return Deframer(msgpack.Decoder(list[Order]))
+
+
+def report_deframer() -> Deframer[Report]:
+    return Deframer(msgpack.Decoder(list[Report]))

@@ -1,0 +1,145 @@
+"""What follows from a turn's events: streaks, pauses, and notices for the outbox.
+
+A notice is committed with the record that it tells of, so a crash loses neither without the other.
+"""
+
+from collections.abc import Mapping
+from typing import Literal, get_args
+
+from msgspec import Struct, msgpack
+from msgspec.structs import replace
+
+from schedsup_actors.model.definitions import Alerts, Schedule, Topic
+from schedsup_actors.model.jobs import Secret
+from schedsup_actors.model.records import Item, Record
+from schedsup_actors.policy.ledger import Ledger
+from schedsup_actors.policy.roster import Roster
+
+OUTBOX = "outbox"
+
+Always = Literal["paused", "clock"]  # sent whatever `notify_on` says
+Ping = Literal["start", "success", "fail"]
+
+_NO_ALERTS = Alerts()
+_TOPICS: dict[str | None, Topic] = {
+    "completed": "success",
+    "failed": "failure",
+    "indeterminate": "indeterminate",
+}
+
+
+class Notice(Struct, frozen=True):
+    """One thing to tell one URL."""
+
+    key: str  # sorts by age
+    url: Secret
+    event: Topic | Ping | Always
+    is_ping: bool
+    record: Record
+    with_output: bool
+    made_ms: int
+    attempts: int = 0
+    retry_ms: int = 0
+
+    def as_item(self) -> Item:
+        return Item(OUTBOX, self.key, msgpack.encode(self))
+
+
+def failures_after(failures: int, record: Record) -> int:
+    """A run that somebody stopped says nothing about the job."""
+    if record.state == "completed":
+        return 0
+    return failures if record.error_code in ("cancelled", "shutdown") else failures + 1
+
+
+def topic_of_end(record: Record, failures_before: int, alerts: Alerts) -> Topic:
+    recovered = record.state == "completed" and failures_before > 0
+    return "recovery" if recovered and "recovery" in alerts.on else _TOPICS[record.state]
+
+
+class AlertRules:
+    def __init__(self, ledger: Ledger, roster: Roster, schedules: Mapping[str, Schedule]) -> None:
+        self._ledger = ledger
+        self._roster = roster
+        self._schedules = schedules
+        self._notices = 0
+
+    def follow(self) -> None:
+        ledger, schedules = self._ledger, self._schedules
+        while self._roster.newly_held_back:
+            self._on_held_back(self._roster.newly_held_back.pop())
+        while ledger.followed < len(ledger.events):  # a pause adds events of its own
+            events, ledger.followed = ledger.events[ledger.followed :], len(ledger.events)
+            for event, record, _ in events if self._roster.any_watched else ():
+                schedule = schedules.get(record.schedule)
+                if schedule is not None and (schedule.alerts or schedule.guards):
+                    self._follow(event, record, schedule, schedule.alerts or _NO_ALERTS)
+
+    def _follow(self, event: str, record: Record, schedule: Schedule, alerts: Alerts) -> None:
+        if event == "run.started":
+            self._set_missing(record, False)
+            self._ping(alerts, "start", record)
+        elif event == "run.finished":
+            self._on_end(record, schedule, alerts)
+        elif record.reason == "precheck":  # nothing to do is a sign of life
+            self._ping(alerts, "success", record)
+        elif event in ("trigger.skipped", "trigger.rejected") and self._set_missing(record, True):
+            self._notify(alerts, "missed", record)
+
+    def _on_held_back(self, schedule: Schedule) -> None:
+        """No occurrence is concerned, so the notice has a record that is not in the history."""
+        cursor = self._ledger.cursors[schedule.name]
+        record = Record(
+            cursor.last_id,
+            0,
+            cursor.seq,
+            schedule.name,
+            schedule.session_name,
+            cursor.floor_ms,
+            self._now_ms,
+            "timer",
+            "skipped",
+            reason="clock",
+        )
+        self._notify(schedule.alerts or _NO_ALERTS, "clock", record)
+
+    def _set_missing(self, record: Record, missing: bool) -> bool:
+        cursor = self._ledger.cursors[record.schedule]
+        if cursor.missing != missing:
+            self._ledger.move(replace(cursor, missing=missing))
+        return cursor.missing != missing
+
+    def _on_end(self, record: Record, schedule: Schedule, alerts: Alerts) -> None:
+        cursor = self._ledger.cursors[schedule.name]
+        self._notify(alerts, topic_of_end(record, cursor.failures, alerts), record)
+        self._ping(alerts, "success" if record.state == "completed" else "fail", record)
+        if (failures := failures_after(cursor.failures, record)) != cursor.failures:
+            self._ledger.move(replace(cursor, failures=failures))
+        limit = schedule.guards.pause_after_failures if schedule.guards else None
+        if limit is not None and failures >= limit and not cursor.paused:
+            self._roster.pause(schedule, True)
+            self._ledger.events.append(("schedule.paused", record, None))
+            self._notify(alerts, "paused", record)
+
+    def _notify(self, alerts: Alerts, event: Topic | Always, record: Record) -> None:
+        for url in alerts.notify if event in get_args(Always) or event in alerts.on else ():
+            self._post(Notice(self._key(), url, event, False, record, alerts.output, self._now_ms))
+
+    def _ping(self, alerts: Alerts, event: Ping, record: Record) -> None:
+        if alerts.ping is not None:
+            self._post(Notice(self._key(), alerts.ping, event, True, record, False, self._now_ms))
+
+    @property
+    def _now_ms(self) -> int:
+        return self._ledger.now_ms
+
+    def _key(self) -> str:
+        self._notices += 1
+        return f"{self._now_ms:015}-{self._ledger.owner}-{self._notices:012}"
+
+    def _post(self, notice: Notice) -> None:
+        self._ledger.keep(notice.as_item())
+
+
+def engine_of(notice: Item) -> str:
+    return notice.key.split("-")[1]

@@ -1,0 +1,42 @@
+"""A start's first decisions, made by the real gate, with no actors and nothing written."""
+
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from schedsup_actors.model.definitions import Limits, Schedule
+from schedsup_actors.model.messages import Due
+from schedsup_actors.model.records import Record, Snapshot
+from schedsup_actors.model.run_mode import RunMode
+from schedsup_actors.policy.clock_readings import observe, stored_readings
+from schedsup_actors.policy.gate import Gate
+from schedsup_actors.policy.missed import plan
+from schedsup_actors.policy.pacer import FLOWING_S
+
+
+def first_decisions(
+    snapshot: Snapshot,
+    schedules: Collection[Schedule],
+    limits: Limits,
+    run_mode: RunMode,
+    now_ms: int,
+) -> list[Record]:
+    """Oldest first. No run ends, so what waits behind one stays `queued`."""
+    age_ms = limits.history_age_ms
+    expired_ms = observe(stored_readings(snapshot.items), now_ms, age_ms).believed_ms - age_ms
+    gate = Gate(snapshot, "", limits, run_mode, lambda: expired_ms)
+    gate.set_time(now_ms, 0)
+    gate.recover([r for r in snapshot.open_records if r.disposition == "queued"], schedules)
+    records: dict[int, Record] = {}
+    while True:
+        gate.running.starting_catch_ups.clear()
+        gate.advance()
+        turn = gate.take()
+        records |= {record.id: record for record in turn.batch.records}
+        if not (turn.batch or turn.decided.wakes or gate.pacer.undecided):
+            return [replace(records[key], owner=None, state=None) for key in sorted(records)]
+        wakes = turn.decided.wakes
+        arms = (plan(w.schedule, w.cursor, w.generation, now_ms) for w in wakes if w.schedule)
+        due = [arm for arm in arms if arm and arm.fire_ms <= now_ms]
+        gate.on_due(Due(sorted(due, key=lambda arm: arm.fire_ms)))
+        gate.set_time(now_ms, gate.ledger.monotonic_s + FLOWING_S)

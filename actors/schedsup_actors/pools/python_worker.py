@@ -1,0 +1,122 @@
+"""The supervisor's side of one Python worker: its batch, and the tokens for it."""
+
+import time
+from collections import deque
+from contextlib import ExitStack
+
+import trio
+from msgspec.structs import replace
+
+from schedsup_actors.model.jobs import Job, Pairs, Place, Python
+from schedsup_actors.model.wire import Finished, Launch, Ready, Report, Started
+from schedsup_actors.pools.user_relay import UserRelay
+from schedsup_actors.pools.worker_process import Crew, WorkerProcess
+from schedsup_actors.worker.platform import system
+from schedsup_actors.worker.python_env import start_variables
+
+MAX_BATCH = 256
+# Runs that take longer than this, on average, are waiting for something: more workers would help.
+SLOW_RUN_S = 0.002
+
+# Modules read the environment as they are imported, so a worker serves only one, and one user.
+# The last says whether its runs have a prompt.
+Habitat = tuple[Pairs, tuple[str, ...], str | None, bool]
+
+
+def habitat(job: Job) -> Habitat:
+    place = job.place
+    assert isinstance(job.runner, Python)
+    variables = place.env and start_variables(place)
+    return variables, job.runner.path, place.user, job.prompt is not None
+
+
+class PythonWorker:
+    def __init__(
+        self, crew: Crew, home: Habitat, place: Place, preload: tuple[Python, ...]
+    ) -> None:
+        self.habitat = home
+        self.preloading = bool(preload)
+        self.ready = trio.Event()
+        self.batch: deque[Launch] = deque()  # the first is running, or about to
+        self.started_s: float | None = None  # when the first was reported as started
+        self.retired = False  # it gets no more runs, and its death is no surprise
+        self.aborted: int | None = None
+        self.ended = trio.Event()  # no process of the aborted run is left
+        # The end of its last run, held back until that run's processes are gone.
+        self.last: tuple[Launch, Finished] | None = None
+        self.since_s = trio.current_time()  # of this batch, or of being idle
+        self._finished = 0
+        self._slow = False
+        variables, _, user, private = home
+        trusted = user is None
+        with ExitStack() as sockets:
+            self._token_box, self._tokens = map(sockets.enter_context, system.socket_pair())
+            self._tokens.setblocking(False)
+            self._lifeline, theirs = map(sockets.enter_context, system.socket_pair())
+            shared = (theirs, self._tokens) if trusted else (theirs,)
+            self.process = WorkerProcess("python", crew, shared, dict(variables))
+            theirs.close()
+            self._sockets = sockets.pop_all()
+        self.warden = None if trusted else UserRelay(crew.setup, self.process.pid)
+        self.process.send([replace(crew.setup, place=place, preload=preload, private=private)])
+
+    @property
+    def is_idle(self) -> bool:
+        return not self.batch and not self.retired and self.ready.is_set()
+
+    @property
+    def appetite(self) -> int:
+        return 1 if self._slow or self.warden else MAX_BATCH
+
+    def is_slow(self, now_s: float) -> bool:
+        if not self.batch:
+            return False
+        return self._slow or now_s - self.since_s > SLOW_RUN_S * (self._finished + 2)
+
+    def give(self, launches: list[Launch]) -> None:
+        self.batch.extend(launches)
+        self.since_s, self._finished = trio.current_time(), 0
+        if len(launches) > 1:
+            self._token_box.send(bytes(len(launches) - 1))
+        self.process.send(launches)
+        self.process.expect_answer()
+
+    def withdraw(self) -> list[Launch]:
+        """Take back the runs that it has not begun, in their order."""
+        try:
+            tokens = len(self._tokens.recv(MAX_BATCH))
+        except BlockingIOError:
+            return []
+        return [self.batch.pop() for _ in range(tokens)][::-1]
+
+    def take(self, reports: list[Report]) -> list[Report]:
+        """Follow its progress. Returns the reports that admission may have now."""
+        passed: list[Report] = []
+        for report in reports:
+            if type(report) is Finished:
+                launch = self.batch.popleft()
+                self.started_s = None
+                self._finished += 1
+                self._slow = (report.duration_ms or 0) > SLOW_RUN_S * 1000
+                if report.spent or self.aborted == report.id:
+                    self.retired, self.last = True, (launch, report)
+                    continue
+            elif type(report) is Started:
+                self.started_s = time.monotonic()
+            elif type(report) is Ready:
+                self.ready.set()
+                continue
+            passed.append(report)
+        if not self.batch:
+            self.since_s = trio.current_time()
+        return passed
+
+    def hang_up(self) -> None:
+        self.retired = True
+        self._lifeline.close()
+        self.process.hang_up()
+
+    def close(self) -> None:
+        self._sockets.close()
+        if self.warden is not None:
+            self.warden.close()

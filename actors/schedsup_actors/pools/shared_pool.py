@@ -1,0 +1,194 @@
+"""Pools of workers that each carry many runs at once: launchers and callers."""
+
+from collections import OrderedDict
+from contextlib import ExitStack
+from functools import partial
+
+import trio
+from msgspec.structs import replace
+
+from schedsup_actors.model.jobs import Job
+from schedsup_actors.model.wire import (
+    ABORTED,
+    Abort,
+    Finished,
+    Launch,
+    Ping,
+    Ready,
+    Report,
+    Started,
+)
+from schedsup_actors.pools.worker_process import Crew, WorkerProcess, unstartable
+from schedsup_actors.worker.platform import system
+
+# Launches that a worker may hold unstarted. The rest stay here, for whichever is free first.
+WINDOW = 48
+PING_S = 1.0
+IDLE_PING_S = 5.0
+MAX_START_S = 2.0  # after that, a worker that is not ready is no longer counted on
+MAX_STAND_INS = 2  # where these are late too, the host is at fault, and more would not help
+
+
+class _Worker:
+    """It takes a token for each launch that it reads, so those it has not read can be withdrawn."""
+
+    def __init__(self, kind: str, crew: Crew) -> None:
+        self.ready = trio.Event()
+        self.runs: dict[int, Launch] = {}
+        self.groups: dict[int, int | None] = {}  # of the runs that have started
+        self.aborted: set[int] = set()
+        self.pings = 1  # unanswered; Setup is the first
+        self.is_late = False  # until all are answered: it may yet read what was withdrawn
+        with ExitStack() as sockets:
+            self._token_box, self._tokens = map(sockets.enter_context, system.socket_pair())
+            self._tokens.setblocking(False)
+            self.process = WorkerProcess(kind, crew, [self._tokens])
+            self.sockets = sockets.pop_all()
+        self.process.send([replace(crew.setup, tokens=self._tokens.fileno())])
+        self.process.expect_answer()
+
+    @property
+    def unstarted(self) -> int:
+        return len(self.runs) - len(self.groups)
+
+    def give(self, launches: list[Launch]) -> None:
+        self.runs.update((launch.id, launch) for launch in launches)
+        self._token_box.send(bytes(len(launches)))
+        self.process.send(launches)
+        self.process.expect_answer()
+
+    def withdraw(self) -> list[Launch]:
+        """Take back the launches that it has not read, the last first."""
+        try:
+            tokens = len(self._tokens.recv(WINDOW))
+        except BlockingIOError:
+            return []
+        return [self.runs.popitem()[1] for _ in range(tokens)]
+
+    def ping(self) -> None:
+        self.pings += 1
+        self.process.send([Ping()])
+        self.process.expect_answer()
+
+    async def keep_pinging(self) -> None:
+        await self.ready.wait()
+        while True:
+            await trio.sleep(PING_S if self.runs else IDLE_PING_S)
+            self.ping()
+
+
+class SharedPool:
+    """`width` workers share a burst; there are more only when each has `capacity` runs."""
+
+    def __init__(self, kind: str, crew: Crew, width: int, capacity: int) -> None:
+        self._kind = kind
+        self._crew = crew
+        self._width = width
+        self._capacity = capacity
+        self._workers: list[_Worker] = []
+        self._backlog: OrderedDict[int, Launch] = OrderedDict()
+        self._expected = 0
+
+    def warm(self, jobs: list[Job]) -> list[trio.Event]:
+        self._expected += len(jobs)
+        for _ in range(len(self._workers), min(self._width, -(-self._expected // WINDOW))):
+            self._hire()
+        return [worker.ready for worker in self._workers]
+
+    def launch(self, launch: Launch) -> None:
+        self._backlog[launch.id] = launch
+
+    def abort(self, order: Abort) -> None:
+        if self._backlog.pop(order.id, None) is not None:
+            self._crew.report_soon([Finished(order.id, "failed", ABORTED)])
+        for worker in self._workers:
+            if order.id in worker.runs:
+                worker.aborted.add(order.id)
+                worker.process.send([order])
+
+    def dispatch(self) -> None:
+        if not self._backlog:
+            return
+        workers = [worker for worker in self._workers if not worker.is_late]
+        ready = sorted((w for w in workers if w.ready.is_set()), key=lambda w: w.unstarted)
+        for place, worker in enumerate(ready):
+            fair_share = -(-len(self._backlog) // (len(ready) - place))
+            self._hand_over(worker, fair_share)
+        for worker in ready:
+            self._hand_over(worker, len(self._backlog))
+        room = sum(self._capacity - len(worker.runs) for worker in workers)
+        crowded = len(self._backlog) > WINDOW and len(workers) < self._width
+        may_grow = len(self._workers) - len(workers) < self._width + MAX_STAND_INS
+        if may_grow and (crowded or (self._backlog and not room)):
+            self._hire()
+            if not self._workers:
+                self._crew.report_soon([unstartable(run_id) for run_id in self._backlog])
+                self._backlog.clear()
+
+    def _hand_over(self, worker: _Worker, most: int) -> None:
+        most = min(most, WINDOW - worker.unstarted, self._capacity - len(worker.runs))
+        if launches := [self._backlog.popitem(last=False)[1] for _ in range(most)]:
+            worker.give(launches)
+
+    def _hire(self) -> None:
+        if worker := self._crew.hire(self._kind, lambda: _Worker(self._kind, self._crew)):
+            self._workers.append(worker)
+            self._crew.nursery.start_soon(self._supervise, worker)
+
+    def _pass_over(self, worker: _Worker) -> None:
+        if worker.ready.is_set() and not worker.is_late:
+            self._take_back(worker)
+            worker.ping()
+        if worker.ready.is_set() or worker.process.silent_s > MAX_START_S:
+            worker.is_late = True
+            self.dispatch()
+
+    def _take_back(self, worker: _Worker) -> None:
+        for launch in worker.withdraw():
+            if launch.id in worker.aborted:
+                worker.aborted.remove(launch.id)
+                self._crew.report_soon([Finished(launch.id, "failed", ABORTED)])
+            else:
+                self._backlog[launch.id] = launch
+                self._backlog.move_to_end(launch.id, last=False)
+
+    async def _supervise(self, worker: _Worker) -> None:
+        process = worker.process
+        with worker.sockets:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(worker.keep_pinging)
+                await process.converse(
+                    partial(self._take, worker), partial(self._pass_over, worker)
+                )
+                nursery.cancel_scope.cancel()
+            self._workers.remove(worker)
+            self._take_back(worker)
+        await process.bury()
+        self._crew.note_death(process, ready=worker.ready.is_set())
+        if not self._workers:
+            self._hire()
+        self.dispatch()
+        for launch in worker.runs.values():  # even one not reported as started may have been
+            self._crew.nursery.start_soon(self._give_up, worker, launch)
+
+    async def _take(self, worker: _Worker, reports: list[Report]) -> None:
+        for report in reports:
+            if isinstance(report, Started):
+                worker.groups[report.id] = report.pid
+            elif isinstance(report, Finished):
+                del worker.runs[report.id]
+                worker.groups.pop(report.id, None)
+                worker.aborted.discard(report.id)
+            elif isinstance(report, Ready):
+                worker.ready.set()
+                worker.pings -= 1
+        worker.is_late &= worker.pings > 0
+        if worker.pings or worker.unstarted:
+            worker.process.expect_answer()
+        self.dispatch()
+        await self._crew.report([report for report in reports if not isinstance(report, Ready)])
+
+    async def _give_up(self, worker: _Worker, launch: Launch) -> None:
+        group = worker.groups.get(launch.id)
+        await self._crew.end(launch.ticket, group, None if group else worker.process.pid)
+        await self._crew.report([Finished(launch.id, "indeterminate", "worker_lost")])

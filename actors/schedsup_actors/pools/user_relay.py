@@ -1,0 +1,78 @@
+"""Stands between the supervisor and a Python worker that has a `user`.
+
+That worker cannot reach the state, so its output is kept here. It also shares its process with the
+job, so it is believed only on what its own run printed and how that ended.
+"""
+
+import time
+
+import trio
+
+from schedsup_actors.model.wire import Finished, Launch, Printed, Ready, Report, Setup, Started
+from schedsup_actors.pools.worker_process import Breach
+from schedsup_actors.system.threads import in_thread_or_here
+from schedsup_actors.system.users import UNKNOWN_USER, USER_NOT_PERMITTED
+from schedsup_actors.worker.capture import Capture, Throttle
+from schedsup_actors.worker.link import ms_since, now_ms
+
+_ERROR_CODES = frozenset((None, "exit", "exception", "import_failed")).union(
+    ("cwd_not_found", "spawn_failed", UNKNOWN_USER, USER_NOT_PERMITTED)
+)
+
+
+class UserRelay:
+    def __init__(self, setup: Setup, pid: int) -> None:
+        self._setup = setup
+        self._pid = pid
+        self._pid_ms = now_ms()
+        self._throttle = Throttle()
+        self._capture: Capture | None = None  # of the run that has started
+        self._started_s = 0.0
+
+    async def vet(self, reports: list[Report], launch: Launch | None) -> list[Report]:
+        """What to take in their place, from a worker that was given this run. Raises Breach."""
+        await trio.sleep(self._throttle.pause_s)
+        return await in_thread_or_here(self._vet, reports, launch)
+
+    def _vet(self, reports: list[Report], launch: Launch | None) -> list[Report]:
+        vetted: list[Report] = []
+        for report in reports:
+            if isinstance(report, Ready):
+                vetted.append(report)
+            elif launch is None or report.id != launch.id:
+                raise Breach
+            elif isinstance(report, Started) and self._capture is None:
+                self._capture, self._started_s = Capture(launch, self._setup), time.monotonic()
+                vetted.append(Started(launch.id, now_ms(), self._pid, self._pid_ms))
+            elif isinstance(report, Printed) and self._capture is not None:
+                output = self._capture.feed(report.stream, report.data)
+                self._throttle.charge(len(report.data), output)
+                self._capture.flush_overdue()
+                vetted += output
+            elif isinstance(report, Finished) and self._capture is not None:
+                vetted += self._finish(report, self._capture)
+                launch = None
+            else:
+                raise Breach
+        return vetted
+
+    def _finish(self, told: Finished, capture: Capture) -> list[Report]:
+        if told.error_code not in _ERROR_CODES or abs(told.exit_code or 0) >= 2**31:
+            raise Breach
+        output, file = self.close(), capture.file
+        self._throttle = Throttle()  # each run has its own
+        finished = Finished(
+            told.id,
+            "failed" if told.error_code else "completed",
+            told.error_code,
+            told.exit_code,
+            ms_since(self._started_s),
+            file.kept_bytes,
+            file.lost_bytes,
+            told.spent,
+        )
+        return [*output, finished]
+
+    def close(self) -> list[Report]:
+        capture, self._capture = self._capture, None
+        return [] if capture is None else [*capture.close()]

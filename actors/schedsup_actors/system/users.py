@@ -1,0 +1,106 @@
+"""Acting as a session's `user`."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from schedsup_actors.system.exits import SpawnError
+
+UNKNOWN_USER = "unknown_user"
+USER_NOT_PERMITTED = "user_not_permitted"
+UNREADABLE_PYTHON = (
+    "user {user} cannot read the Python that schedsup runs on, {python}."
+    " Install both where that user can"
+)
+_MAX_ID = 2**32 - 2  # to the system, one more means "leave it as it is"
+_ERRAND_S = 5.0
+_NOT_ON_WINDOWS = "Windows cannot switch users"
+
+
+class Account(NamedTuple):
+    name: str
+    uid: int
+    gid: int
+    groups: list[int]
+    home: str
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {"HOME": self.home, "USER": self.name, "LOGNAME": self.name}
+
+    @property
+    def popen_options(self) -> dict[str, Any]:
+        return {"user": self.uid, "group": self.gid, "extra_groups": self.groups}
+
+    def give(self, pipes: Iterable[int]) -> None:
+        """Or on Linux the user could not open them again, as `> /dev/stderr` does."""
+        if sys.platform == "linux":
+            for pipe in pipes:
+                with suppress(OSError):
+                    os.fchown(pipe, self.uid, self.gid)
+
+    def become(self) -> None:
+        """For good: the real and the saved IDs change too."""
+        if sys.platform == "win32":
+            raise refusal(self.name, _NOT_ON_WINDOWS)
+        try:
+            os.setgroups(self.groups)
+            os.setgid(self.gid)
+            os.setuid(self.uid)
+        except OSError as error:
+            raise refusal(self.name, error.strerror) from None
+
+    def errand(self, script: str, *arguments: object) -> bytes | None:
+        """The output of a short script, or None if it fails.
+
+        It is how root touches files that the user controls: a link could lead root anywhere.
+        """
+        try:
+            done: subprocess.CompletedProcess[bytes] = subprocess.run(
+                ["/bin/sh", "-c", script, "sh", *map(str, arguments)],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                env={"PATH": os.defpath},
+                cwd="/",
+                timeout=_ERRAND_S,
+                check=True,
+                **self.popen_options,
+            )
+        except subprocess.SubprocessError:
+            return None
+        return done.stdout
+
+
+def account_of(user: str) -> Account | None:
+    """None if it is this process's own user. Raises SpawnError if it cannot be switched to."""
+    if sys.platform == "win32":
+        raise refusal(user, _NOT_ON_WINDOWS)
+    account = _look_up(user)
+    if account.uid == os.geteuid():
+        return None
+    if os.geteuid() != 0:
+        raise refusal(user, "only root can")
+    return account
+
+
+def _look_up(user: str) -> Account:
+    if sys.platform == "win32":
+        raise refusal(user, _NOT_ON_WINDOWS)
+    import pwd
+
+    uid = int(user) if user.isascii() and user.isdigit() and int(user) <= _MAX_ID else None
+    try:
+        entry = pwd.getpwnam(user) if uid is None else pwd.getpwuid(uid)
+    except KeyError:
+        if uid is None:
+            raise SpawnError(UNKNOWN_USER, f"there is no user {user} here") from None
+        return Account(user, uid, uid, [], "/")  # as is common in a container
+    groups = os.getgrouplist(entry.pw_name, entry.pw_gid)
+    return Account(entry.pw_name, entry.pw_uid, entry.pw_gid, groups, entry.pw_dir)
+
+
+def refusal(user: str, reason: str | None) -> SpawnError:
+    return SpawnError(USER_NOT_PERMITTED, f"cannot switch to user {user}: {reason}")

@@ -1,0 +1,133 @@
+"""One run of an agent: a command whose stdout is read by an adapter, and not kept."""
+
+import importlib
+import os
+import selectors
+import subprocess
+from contextlib import suppress
+from functools import partial
+
+from msgspec import DecodeError
+from msgspec.structs import replace
+
+from schedsup_actors.agents.adapter import NO_RESULT, Adapter
+from schedsup_actors.model.jobs import Agent, Command
+from schedsup_actors.model.wire import CONVERSATION_LOST, Finished, Launch, Stream
+from schedsup_actors.system.exits import SpawnError
+from schedsup_actors.worker.command_run import Bench, Child
+
+# Far more than a model can answer. It also bounds the time for which parsing holds up other runs.
+MAX_LINE_BYTES = 8 * 1024 * 1024
+_STDERR_TAIL_BYTES = 4096
+
+
+class JsonLines:
+    """Splits a stream into lines, and drops those that are too long or hold no object."""
+
+    def __init__(self) -> None:
+        self._line: bytearray | None = bytearray()
+
+    def feed(self, data: bytes) -> list[bytes]:
+        first, *others = data.split(b"\n")
+        if self._line is not None:
+            self._line += first
+            if len(self._line) > MAX_LINE_BYTES:
+                self._line = None
+        if not others:
+            return []
+        lines = [bytes(self._line or b""), *others[:-1]]
+        self._line = bytearray(others[-1])
+        return [line for line in lines if line.startswith(b'{"')]
+
+
+class AgentChild(Child):
+    def __init__(self, launch: Launch, bench: Bench) -> None:
+        super().__init__(launch, bench)
+        self._adapter: Adapter | None = None
+        self._lines = JsonLines()
+        self._stderr_tail = b""
+        self._idle_stdin: int | None = None  # open, with nothing to write for now
+
+    def _spawn(self, stdio: tuple[int, int, int]) -> subprocess.Popen[bytes]:
+        runner = self.launch.job.runner
+        assert isinstance(runner, Agent)
+        if not self._prompt:
+            raise SpawnError("no_prompt", f"{runner.cli} needs a prompt")
+        driver = importlib.import_module(f"schedsup_actors.agents.{runner.cli}").Driver
+        adapter: Adapter = driver(
+            self.launch, self._bench.setup, self._bench.environment, self._account
+        )
+        self._adapter = adapter
+        self._command = Command(tuple(adapter.prepare()))
+        if adapter.converses:
+            self._prompt, adapter.unsent = memoryview(adapter.unsent), b""
+        return super()._spawn(stdio)
+
+    def _variables(self) -> dict[str, str]:
+        assert self._adapter is not None
+        return super()._variables() | self._adapter.variables
+
+    def _keep(self, stream: Stream, data: bytes) -> None:
+        if stream == "stderr":
+            self._stderr_tail = (self._stderr_tail + data)[-_STDERR_TAIL_BYTES:]
+            super()._keep(stream, data)
+        else:
+            self._throttle.charge(len(data), [])
+            self._interpret(data)
+            self._reply()
+
+    def _interpret(self, data: bytes) -> None:
+        assert self._adapter is not None
+        for line in self._lines.feed(data):
+            with suppress(DecodeError, UnicodeError, RecursionError):
+                self._adapter.read(line)
+
+    def _on_fed(self, pipe: int) -> None:
+        assert self._adapter is not None
+        if self._adapter.converses:
+            self._bench.selector.unregister(pipe)
+            del self._pipes[pipe]
+            self._idle_stdin = pipe
+        else:
+            super()._on_fed(pipe)
+
+    def _reply(self) -> None:
+        adapter, pipe = self._adapter, self._idle_stdin
+        assert adapter is not None
+        if adapter.unsent:
+            self._prompt, adapter.unsent = memoryview(bytes(self._prompt) + adapter.unsent), b""
+        if pipe is not None and (self._prompt or not adapter.converses):
+            self._idle_stdin, self._pipes[pipe] = None, None
+            self._bench.selector.register(pipe, selectors.EVENT_WRITE, partial(self._feed, pipe))
+
+    def _drain(self) -> None:
+        if self._idle_stdin is not None:
+            os.close(self._idle_stdin)
+            self._idle_stdin = None
+        super()._drain()
+        if (adapter := self._adapter) is None:
+            return
+        self._interpret(b"\n")
+        adapter.close(self._stderr_tail)
+        text = adapter.text
+        if adapter.error == NO_RESULT and self.process and not self.aborted:
+            text += "\n" * bool(text) + "schedsup: the agent ended without a result"
+        if text:
+            super()._keep("stdout", text.removesuffix("\n").encode(errors="replace") + b"\n")
+
+    def _report(self, kept_bytes: int, lost_bytes: int) -> Finished:
+        finished, adapter = super()._report(kept_bytes, lost_bytes), self._adapter
+        if adapter is None:
+            return finished
+        error = finished.error_code
+        if error is None or (error == "exit" and adapter.error not in (None, NO_RESULT)):
+            error = adapter.error
+        kept = self.launch.job.continues and error != CONVERSATION_LOST
+        return replace(
+            finished,
+            state="failed" if error else "completed",
+            error_code=error,
+            conversation=(adapter.conversation or adapter.resumed) if kept else None,
+            cost_usd=None if adapter.cost_usd is None else round(adapter.cost_usd, 8),
+            denials=adapter.denials,
+        )

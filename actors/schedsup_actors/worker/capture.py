@@ -1,0 +1,154 @@
+"""Where a run's output goes: to its file, and, unless it had a prompt, to the log as lines."""
+
+import codecs
+import math
+import time
+from collections.abc import Sized
+
+from schedsup_actors.model.wire import Launch, Output, Setup, Stream
+from schedsup_actors.store.output import OutputWriter
+
+# All that a pipe holds, so that no read of the other pipe comes between its parts.
+READ_BYTES = 64 * 1024
+MAX_LINE_CHARACTERS = 16 * 1024
+# The most that is passed on of one run. A job that prints faster waits, as on any slow pipe.
+LINES_PER_S = 50_000
+LOGGED_BYTES_PER_S = 20_000_000
+BYTES_PER_S = 200_000_000
+BURST_S = 0.2
+# Divided among the runs that are throttled: for how long each may keep the full rate to itself.
+FLOOD_S = 10.0
+# For how long, and for how much, one stream waits for the end of the other's line.
+MAX_WAIT_S = 2.0
+MAX_WAITING_BYTES = 1024 * 1024
+_STDIO_BUFFER_BYTES = 4096
+
+_Decoder = codecs.getincrementaldecoder("utf-8")
+
+
+class Throttle:
+    """The rate limit of one run. Lasting floods share one rate, so that the log keeps up."""
+
+    def __init__(self, throttled: Sized = ()) -> None:
+        self._throttled = throttled  # the worker's other runs that are waiting for theirs
+        self._paid_until_s = 0.0
+        self._flooded_s = 0.0
+
+    def charge(self, size: int, output: list[Output]) -> None:
+        cost_s = size / BYTES_PER_S
+        if output:
+            cost_s = size / LOGGED_BYTES_PER_S + len(output[0].lines) / LINES_PER_S
+        now_s, floods = time.monotonic(), len(self._throttled) + 1
+        idle_s = max(0.0, now_s - BURST_S - self._paid_until_s)
+        self._flooded_s = max(0.0, self._flooded_s - idle_s) + cost_s
+        if self._flooded_s > FLOOD_S / floods:
+            cost_s *= floods
+        self._paid_until_s += idle_s + cost_s
+
+    @property
+    def pause_s(self) -> float:
+        return max(0.0, self._paid_until_s - time.monotonic())
+
+
+class _Lines:
+    def __init__(self) -> None:
+        self._decoder = _Decoder("replace")
+        self._partial = ""
+
+    def feed(self, data: bytes, *, final: bool = False) -> list[str]:
+        text = self._partial + self._decoder.decode(data, final)
+        lines = text.replace("\r\n", "\n").split("\n")
+        if len(text) > MAX_LINE_CHARACTERS and max(map(len, lines)) > MAX_LINE_CHARACTERS:
+            lines = [
+                line[start : start + MAX_LINE_CHARACTERS]
+                for line in lines
+                for start in range(0, len(line) or 1, MAX_LINE_CHARACTERS)
+            ]
+        self._partial = lines.pop() if not (final and lines[-1]) else ""
+        return lines
+
+
+class _Merger:
+    """Writes two streams to one file, and neither into the middle of a line of the other."""
+
+    def __init__(self, file: OutputWriter) -> None:
+        self.due_s = math.inf
+        self._file = file
+        self._unended: Stream | None = None  # the file ends in the middle of a line of this one
+        self._waiting = bytearray()  # of the other
+        self._cut_off: dict[Stream, bytes] = {}
+
+    def feed(self, stream: Stream, data: bytes) -> None:
+        data = self._cut_off.pop(stream, b"") + data
+        # A full buffer is flushed in mid-line, and the rest of that line may be long in coming.
+        if len(data) >= _STDIO_BUFFER_BYTES and (end := data.rfind(b"\n") + 1):
+            data, self._cut_off[stream] = data[:end], data[end:]
+        self._add(stream, data)
+
+    def _add(self, stream: Stream, data: bytes) -> None:
+        if self._waiting and stream == self._unended and (end := data.find(b"\n") + 1):
+            self._file.write(data[:end])
+            self._write_waiting()
+            data = data[end:]
+        if not data:
+            return
+        if self._unended in (None, stream):
+            self._write(stream, data)
+        else:
+            self._waiting += data
+            self.due_s = min(self.due_s, time.monotonic() + MAX_WAIT_S)
+            if len(self._waiting) > MAX_WAITING_BYTES:
+                self.flush()
+
+    def _write(self, stream: Stream, data: bytes) -> None:
+        self._file.write(data)
+        self._unended = None if data.endswith(b"\n") else stream
+
+    def _write_waiting(self) -> None:
+        self._write("stdout" if self._unended == "stderr" else "stderr", bytes(self._waiting))
+        self._waiting.clear()
+        self.due_s = math.inf
+
+    def flush(self) -> None:
+        if self._waiting:
+            self._file.write(b"\n")
+            self._write_waiting()
+
+    def close(self) -> None:
+        for stream, data in self._cut_off.items():
+            self._add(stream, data)
+        self.flush()
+        self._file.close()
+
+
+class Capture:
+    def __init__(self, launch: Launch, setup: Setup) -> None:
+        self.file = OutputWriter(setup.output_dir, launch.ticket, setup.output_bytes)
+        self._merger = _Merger(self.file)
+        self._id = launch.id
+        self._logged = launch.job.prompt is None
+        self._streams: dict[Stream, _Lines] = {}
+
+    def feed(self, stream: Stream, data: bytes) -> list[Output]:
+        self._merger.feed(stream, data)
+        if not self._logged:
+            return []
+        if stream not in self._streams:
+            self._streams[stream] = _Lines()
+        lines = self._streams[stream].feed(data)
+        return [Output(self._id, stream, lines)] if lines else []
+
+    def keep(self, stream: Stream, data: bytes) -> None:
+        """To the file alone."""
+        self._merger.feed(stream, data)
+
+    def flush_overdue(self) -> float | None:
+        """Keep what has waited too long for the end of a line. Returns when to call again."""
+        if (wait_s := self._merger.due_s - time.monotonic()) <= 0:
+            self._merger.flush()
+        return wait_s if 0 < wait_s < math.inf else None
+
+    def close(self) -> list[Output]:
+        self._merger.close()
+        rests = ((name, lines.feed(b"", final=True)) for name, lines in self._streams.items())
+        return [Output(self._id, name, lines) for name, lines in rests if lines]

@@ -1,0 +1,251 @@
+"""Processes and pipes on Linux and macOS. `windows` has the same names."""
+
+import errno
+import os
+import re
+import select
+import selectors
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from schedsup_actors.model.jobs import Command
+from schedsup_actors.worker.variables import set_variable
+
+if TYPE_CHECKING:
+    from schedsup_actors.system.users import Account
+    from schedsup_actors.worker.command_run import Child
+
+assert sys.platform != "win32"
+
+# SIGCHLD wakes a launcher. The rest must not end it: the supervisor says when to stop.
+CAUGHT_SIGNALS = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+SPARE_SIGNAL = signal.SIGURG
+# As in make: a path and plain words mean the same without a shell, at half the cost.
+_PLAIN = re.compile(r"[\w.+-]*/[\w./+-]+( +[\w./+=:,@%-]+)* *", re.ASCII)
+_OF_EACH_RUN = frozenset(
+    f"SCHEDSUP_{name}" for name in ("SCHEDULE", "SESSION", "TICKET", "SCHEDULED_FOR")
+)
+
+if sys.version_info < (3, 11, 6):
+    # There vfork holds the interpreter lock, so an exec that blocks would stop every thread.
+    subprocess._USE_VFORK = False  # type: ignore[misc]
+
+Selector = selectors.DefaultSelector
+socket_pair = socket.socketpair
+read = os.read
+write = os.write
+
+
+class Connection:
+    """The supervisor's link to a worker."""
+
+    def __init__(self) -> None:
+        self.ours, self.theirs = socket_pair()
+
+    def hand_to(self, worker: subprocess.Popen[bytes]) -> None:
+        self.theirs.close()
+
+    def hang_up(self) -> None:
+        with suppress(OSError):
+            self.ours.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self.ours.close()
+        self.theirs.close()
+
+
+def start_worker(
+    argv: list[str], environment: dict[str, str], sockets: Sequence[socket.socket]
+) -> subprocess.Popen[bytes]:
+    """It inherits the sockets, under the same numbers."""
+    return subprocess.Popen(
+        argv,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        env=environment,
+        pass_fds=[inherited.fileno() for inherited in sockets],
+        start_new_session=True,  # out of reach of the terminal's signals
+    )
+
+
+class Overlay:
+    """Variables laid over this process's environment, which its children then inherit.
+
+    To change the few that differ is far cheaper than to build an environment for each child.
+    """
+
+    def __init__(self) -> None:
+        self._base = dict(os.environ)
+        self._laid: Mapping[str, str | None] = {}
+
+    def merged(self, variables: Mapping[str, str | None]) -> dict[str, str]:
+        """The environment that `lay` would give."""
+        merged = {**self._base, **variables}
+        return {name: value for name, value in merged.items() if value is not None}
+
+    def lay(self, variables: Mapping[str, str | None]) -> None:
+        """None unsets one."""
+        for name in self._laid.keys() - variables.keys():
+            if name in self._base:
+                os.environ[name] = self._base[name]
+            else:
+                os.environ.pop(name, None)
+        laid, self._laid = self._laid, variables
+        for name, value in variables.items():
+            if value is None:
+                os.environ.pop(name, None)
+            elif laid.get(name) == value:
+                continue
+            elif name in _OF_EACH_RUN:
+                set_variable(name, value)
+            else:
+                os.environ[name] = value
+
+
+class Spawner:
+    """Starts each command as the leader of a new process group."""
+
+    def __init__(self) -> None:
+        self._overlay = Overlay()
+        self._overlay_in_use = threading.Lock()
+
+    def start(
+        self,
+        command: Command,
+        cwd: str,
+        variables: Mapping[str, str | None],
+        stdio: tuple[int, int, int],
+        account: "Account | None",
+    ) -> subprocess.Popen[bytes]:
+        popen = _popen if account is None else partial(_popen_as, account)
+        # A start that is blocked shares this process's memory, and has yet to read its variables.
+        if not self._overlay_in_use.acquire(blocking=False):
+            environment = self._overlay.merged(variables)
+            return _start(command, lambda argv: popen(argv, cwd, stdio, environment))
+        try:
+            self._overlay.lay(variables)
+            return _start(command, lambda argv: popen(argv, cwd, stdio, None))
+        finally:
+            self._overlay_in_use.release()
+
+
+def _start(
+    command: Command, popen: Callable[[tuple[str, ...]], subprocess.Popen[bytes]]
+) -> subprocess.Popen[bytes]:
+    words = command.command
+    if isinstance(words, str):
+        if command.shell == "/bin/sh" and _PLAIN.fullmatch(words):
+            try:
+                return popen(tuple(words.split()))
+            except OSError:
+                pass  # a script with no #! line, say: the shell knows what to do
+        words = (command.shell, "-c", words)
+    return popen(words)
+
+
+def _popen(
+    argv: tuple[str, ...], cwd: str, stdio: tuple[int, int, int], env: dict[str, str] | None
+) -> subprocess.Popen[bytes]:
+    stdin, stdout, stderr = stdio
+    return subprocess.Popen(
+        argv, stdin=stdin, stdout=stdout, stderr=stderr, cwd=cwd, env=env, process_group=0
+    )
+
+
+def _popen_as(
+    account: "Account",
+    argv: tuple[str, ...],
+    cwd: str,
+    stdio: tuple[int, int, int],
+    env: dict[str, str] | None,
+) -> subprocess.Popen[bytes]:
+    stdin, stdout, stderr = stdio
+    try:
+        return subprocess.Popen(
+            argv,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            env=env,
+            process_group=0,
+            # `cwd` is entered before the switch, as root. This runs after it, and takes no lock.
+            preexec_fn=partial(os.chdir, cwd),
+            **account.popen_options,
+        )
+    except subprocess.SubprocessError:  # which does not say why
+        reason = errno.EACCES if os.path.isdir(cwd) else errno.ENOENT  # noqa: PTH112
+        raise OSError(reason, os.strerror(reason), cwd) from None
+
+
+def start_discarding(pipe: int, environment: Mapping[str, str]) -> None:
+    """Start a process that reads the pipe to its end, and that outlives this one."""
+    os.set_blocking(pipe, True)
+    reader = subprocess.Popen(
+        ["cat"],
+        stdin=pipe,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        env={"PATH": os.defpath + os.pathsep + environment.get("PATH", "")},
+        start_new_session=True,
+    )
+    reader.returncode = 0  # `exits` reaps it
+
+
+def exits(leaders: Mapping[int, "Child"]) -> Iterator[tuple[int, int]]:
+    """The ID and exit code of each child process that has newly exited, adopted ones too."""
+    with suppress(ChildProcessError):
+        while (exited := os.waitpid(-1, os.WNOHANG))[0]:
+            yield exited[0], os.waitstatus_to_exitcode(exited[1])
+
+
+def group_is_empty(leader: int) -> bool | None:
+    """None where there are no groups."""
+    with suppress(PermissionError):  # it has members, under another user
+        try:
+            os.killpg(leader, 0)
+        except ProcessLookupError:
+            return True
+    return False
+
+
+def output_pipe() -> tuple[int, int]:
+    """When it is empty, `read` raises BlockingIOError."""
+    reading, writing = os.pipe()
+    os.set_blocking(reading, False)
+    return reading, writing
+
+
+def input_pipe() -> tuple[int, int]:
+    """Its writing end is for `write`, which takes what it can without waiting."""
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    return reading, writing
+
+
+def readable(pipes: list[int], timeout_s: float | None) -> list[int]:
+    return select.select(pipes, (), (), timeout_s)[0]
+
+
+def signal_main_thread(number: int) -> None:
+    signal.pthread_kill(threading.main_thread().ident or 0, number)
+
+
+def kill_own_group() -> None:
+    """End this process, and at one stroke all that is in its group."""
+    os.killpg(0, signal.SIGKILL)
+
+
+def resume(process: subprocess.Popen[bytes]) -> None:
+    process.send_signal(signal.SIGCONT)
+
+
+def after_fork(in_child: Callable[[], object]) -> None:
+    os.register_at_fork(after_in_child=in_child)

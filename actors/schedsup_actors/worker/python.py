@@ -1,0 +1,370 @@
+"""The worker that calls Python functions, one at a time.
+
+It is handed runs in batches, and one token for each but the first. It takes a token before it
+starts a run, and the supervisor can take them too: that is how the rest of a batch is withdrawn
+from behind a slow run, with no help from this process.
+
+A worker serves either runs that have a prompt or runs that have none, so nothing that the former
+leave in a buffer, a thread or an exit handler can reach the log.
+
+One that has a `user` is handed a run at a time, and leaves its output for the supervisor to keep.
+"""
+
+import importlib
+import os
+import selectors
+import signal
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TextIO
+
+from msgspec.structs import replace
+
+from schedsup_actors.model.jobs import Place, Python
+from schedsup_actors.model.run import run_variables, token_variables
+from schedsup_actors.model.wire import Finished, Launch, Printed, Ready, Report, Started, Stream
+from schedsup_actors.system.exits import SpawnError, missing_cwd
+from schedsup_actors.system.users import UNREADABLE_PYTHON, Account, account_of
+from schedsup_actors.worker import functions
+from schedsup_actors.worker.capture import READ_BYTES, Capture, Throttle
+from schedsup_actors.worker.link import Link, inherited_socket, ms_since, now_ms
+from schedsup_actors.worker.orphans import adopt_orphans, has_descendants, libc
+from schedsup_actors.worker.platform import system
+from schedsup_actors.worker.process_state import Changes
+from schedsup_actors.worker.python_env import apply_env, restart_as_user
+from schedsup_actors.worker.read_order import ReadOrder
+from schedsup_actors.worker.variables import set_variable
+
+# Room for what an extension module prints while it holds the interpreter lock.
+PIPE_BYTES = 256 * 1024
+# What this worker imports on use. Another user may be unable to read it.
+_OWN_IMPORTS = (
+    *("asyncio", "ctypes", "inspect", "pickle", "traceback", "unicodedata"),
+    "schedsup_actors.system.processes",
+)
+_dup2 = os.dup2  # before it is wrapped
+
+
+class Streams:
+    """This process's standard streams. Stdout and stderr are pipes, whose content is the run's."""
+
+    def __init__(self, link: Link) -> None:
+        self.lock = threading.Lock()  # also orders the two threads' writes to the link
+        self._run_closed = threading.Condition(self.lock)  # which ends a pause that it earned
+        self.launch: Launch | None = None
+        self._link = link
+        self._capture: Capture | None = None
+        self._throttle = Throttle()
+        self._relays = _has_user(link)
+        (out, self._stdout), (err, self._stderr) = _pipe(), _pipe()
+        self._selector = system.Selector()
+        self._selector.register(out, selectors.EVENT_READ, (out, "stdout"))
+        self._selector.register(err, selectors.EVENT_READ, (err, "stderr"))
+        self._order = ReadOrder(self._selector)
+        self._readable = [out, err]
+        self._stdin = os.open(os.devnull, os.O_RDONLY)
+        self._flush_c_stdout = _c_stdout_flusher()
+        self._reopen()
+
+    def give_to(self, account: Account) -> None:
+        account.give(self._readable)
+
+    def _reopen(self) -> None:
+        # First: a job's stream may close its descriptor as it goes.
+        sys.stdin = sys.stdout = sys.stderr = None
+        self._restore_descriptors()
+        self._in = sys.stdin = open(0, encoding="utf-8", closefd=False)  # noqa: SIM115
+        self._out = sys.stdout = _text_stream(1)
+        self._err = sys.stderr = _text_stream(2)
+        vars(sys).update(__stdin__=self._in, __stdout__=self._out, __stderr__=self._err)
+
+    def _restore_descriptors(self) -> None:
+        """After every run, since C code or a file object can close them unseen."""
+        _dup2(self._stdin, 0)
+        _dup2(self._stdout, 1)
+        _dup2(self._stderr, 2)
+
+    def restore(self) -> None:
+        """Flush what the run has printed to where it meant it to go, and undo its redirections."""
+        self._flush_c_stdout()
+        if sys.stdin is self._in and sys.stdout is self._out and sys.stderr is self._err:
+            try:
+                self._in.flush()  # only to see that it is open
+                self._out.flush()
+                self._err.flush()
+                return self._restore_descriptors()
+            except (OSError, ValueError):  # the job has closed them
+                pass
+        _flush(sys.stdout, sys.stderr, self._out, self._err)
+        old = self._out, self._err
+        self._reopen()
+        return _flush(*old)  # what a closed descriptor did not take
+
+    def pump(self) -> None:
+        due_s = None
+        while True:
+            system.readable(self._readable, due_s)
+            with self.lock:
+                self._read_pipes()
+                if self._capture is not None:
+                    self._run_closed.wait(self._throttle.pause_s)
+                due_s = self._capture.flush_overdue() if self._capture else None
+
+    def _read_pipes(self) -> None:
+        for key, _ in self._selector.select(0):
+            pipe, stream = key.data
+            self._order.note(pipe)
+            self._take(stream, _read_all(pipe))
+
+    def _take(self, stream: Stream, data: bytes) -> None:
+        if self.launch is None:  # between runs, nobody's output is kept
+            return
+        if self._relays:
+            self._link.send([Printed(self.launch.id, stream, data)])
+            return
+        if self._capture is None:
+            self._capture, self._throttle = Capture(self.launch, self._link.setup), Throttle()
+        if output := self._capture.feed(stream, data):
+            self._link.send(output)
+        self._throttle.charge(len(data), output)
+
+    def close_run(self, finished: Finished | None) -> Finished | None:
+        """Take in the rest of what has been printed."""
+        with self.lock:
+            self._read_pipes()
+            capture, self._capture, self.launch = self._capture, None, None
+            if capture is None or finished is None:
+                return finished
+            self._read_pipes()  # it finds them empty, so neither keeps its place for the next run
+            self._run_closed.notify()
+            self._link.send(capture.close())
+        file = capture.file
+        return replace(finished, kept_bytes=file.kept_bytes, lost_bytes=file.lost_bytes)
+
+
+def _read_all(pipe: int) -> bytes:
+    """In parts, since to allocate a whole pipe's size costs more than a short run does."""
+    data = system.read(pipe, READ_BYTES)
+    with suppress(BlockingIOError):
+        while data and len(data) < PIPE_BYTES and not len(data) % READ_BYTES:
+            data += system.read(pipe, READ_BYTES)
+    return data
+
+
+def _flush(*streams: TextIO) -> None:
+    for stream in streams:
+        with suppress(Exception):  # it may be any object of the job's
+            stream.flush()
+
+
+def _c_stdout_flusher() -> Callable[[], object]:
+    """C's stdout holds back what is written to a pipe."""
+    import ctypes
+
+    if sys.platform == "win32":
+        return partial(ctypes.cdll.ucrtbase.fflush, None)
+    name = "stdout" if sys.platform == "linux" else "__stdoutp"
+    return partial(libc().fflush, ctypes.c_void_p.in_dll(libc(), name))
+
+
+def _has_user(link: Link) -> bool:
+    return link.setup.place is not None and link.setup.place.user is not None
+
+
+def _text_stream(descriptor: int) -> TextIO:
+    stream = open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+    # A job may wrap the buffer in a stream of its own, and whichever is dropped first closes it.
+    stream.buffer.close = stream.buffer.flush  # type: ignore[method-assign]
+    return stream
+
+
+def _pipe() -> tuple[int, int]:
+    """The pipe's own writing end stays open, so a job that closes its stdout does not end it."""
+    reading, writing = system.output_pipe()
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+    return reading, writing
+
+
+class Worker:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._pid = os.getpid()
+        self._started_ms = now_ms()
+        self._lifeline = inherited_socket(2)
+        self._lifeline.setblocking(True)
+        if not _has_user(link):
+            self._tokens = inherited_socket(3)
+            self._tokens.setblocking(False)
+        del sys.argv[1:]  # a job that parses its command line must find it empty
+        self._ready = False
+        self._orphaned = False
+        self._streams = Streams(link)
+        self._unstarted = [self._watch_supervisor, self._streams.pump]
+        self._changes = Changes()
+        self._settled = False
+        self._hint: str | None = None  # why a job may have failed
+        if (place := link.setup.place) is not None:
+            with suppress(SpawnError):  # each run says so
+                self._enter(place)
+        self._variables: dict[str, str] = {}
+        self._is_fork = False
+        system.after_fork(self._note_fork)
+
+    def _note_fork(self) -> None:
+        self._is_fork = True
+        self._link.socket.close()  # or it would hide the worker's death
+
+    def _enter(self, place: Place) -> None:
+        if not self._settled:
+            if place.user is not None and (account := account_of(place.user)):
+                self._become(account)
+            apply_env(place)
+            self._settled = True
+        try:
+            os.chdir(place.cwd)
+        except OSError as error:
+            raise missing_cwd(place, error) from None
+
+    def _become(self, account: Account) -> None:
+        for module in _OWN_IMPORTS:
+            importlib.import_module(module)
+        os.chdir("/")  # the supervisor's folder may be one that the user could not get to
+        self._streams.give_to(account)
+        account.become()
+        os.environ.update(account.variables)
+        if not os.access(threading.__file__, os.R_OK):
+            self._hint = UNREADABLE_PYTHON.format(user=account.name, python=sys.base_prefix)
+
+    def _start_threads(self) -> None:
+        while self._unstarted:
+            try:
+                threading.Thread(target=self._unstarted[-1], daemon=True).start()
+            except RuntimeError as error:  # at the limit on processes
+                raise SpawnError("spawn_failed", str(error)) from None
+            self._unstarted.pop()
+
+    def serve(self) -> None:
+        with suppress(SpawnError):  # each run tries again
+            self._start_threads()
+            for runner in self._link.setup.preload if self._settled else ():
+                with suppress(BaseException):  # its run will show the error
+                    functions.load(runner)
+        self._streams.restore()
+        self._streams.close_run(None)
+        self._ready = True
+        self._link.send([Ready()])
+        while (orders := self._link.receive()) is not None:
+            self._run_batch(deque(order for order in orders if isinstance(order, Launch)))
+
+    def _run_batch(self, batch: deque[Launch]) -> None:
+        reports: list[Report] = []
+        while batch:
+            launch = batch.popleft()
+            reports.append(Started(launch.id, now_ms(), self._pid, self._started_ms))
+            with self._streams.lock:
+                if self._orphaned or not self._link.send(reports):
+                    return
+                self._streams.launch = launch
+            finished = self._run(launch)
+            reports = [finished]
+            # Before the report: once that is out, the tokens may be those of the next batch.
+            if finished.spent or (batch and not self._take_token()):
+                break
+        if reports:
+            self._link.send(reports)
+
+    def _take_token(self) -> bool:
+        try:
+            return bool(self._tokens.recv(1))
+        except OSError:
+            return False
+
+    def _run(self, launch: Launch) -> Finished:
+        job, started_s = launch.job, time.monotonic()
+        assert isinstance(job.runner, Python)
+        threads = 0
+        if job.prompt is not None:
+            threads = threading.active_count()
+            adopt_orphans(True)
+        for name, value in run_variables(launch):
+            if self._variables.get(name) != value:
+                self._variables[name] = value
+                set_variable(name, value)
+        outcome = self._call(launch, job.runner)
+        if self._is_fork:  # the job forked, and its child has returned
+            os._exit(outcome[2] or int(outcome[0] == "failed"))
+        self._streams.restore()
+        spent = not functions.reset_event_loop()
+        if self._changes.undos:
+            spent |= not self._changes.undo()
+            self._streams.restore()
+        if job.prompt is not None:  # what it leaves could print it into another session's output
+            spent |= _has_leftovers(launch, threads)
+        finished = Finished(launch.id, *outcome, ms_since(started_s), 0, 0, spent)
+        return self._streams.close_run(finished) or finished
+
+    def _call(self, launch: Launch, runner: Python) -> functions.Outcome:
+        try:
+            if self._unstarted:
+                self._start_threads()
+            self._enter(launch.job.place)
+        except SpawnError as failure:
+            print(f"schedsup: {failure}", file=sys.stderr)
+            return "failed", failure.code, None
+        finally:
+            self._changes.undos.clear()  # the worker's own changes stand
+        if launch.token is not None:  # undone with the run's changes
+            os.environ.update(token_variables(launch, self._link.setup))
+        outcome = functions.call(launch, runner)
+        if self._hint and outcome[1] in ("import_failed", "exception"):
+            print(f"schedsup: {self._hint}", file=sys.stderr)
+        return outcome
+
+    def _watch_supervisor(self) -> None:
+        with suppress(OSError):
+            self._lifeline.recv(1)
+        grace_s = self._link.setup.kill_after_ms / 1000
+        with self._streams.lock:  # so that no run starts after this look
+            self._orphaned, launch = True, self._streams.launch
+        if launch is not None:
+            from schedsup_actors.system.processes import Victim, end_all
+
+            # The job must not go on to its next step just because its child has been ended.
+            system.signal_main_thread(_FREEZE)
+            end_all([Victim(launch.ticket, self._pid)], grace_s)
+            system.kill_own_group()
+        elif self._ready:
+            time.sleep(grace_s)  # an idle worker exits by itself, after its exit handlers
+        os._exit(1)
+
+
+_FREEZE = system.SPARE_SIGNAL
+
+
+def _has_leftovers(launch: Launch, threads_before: int) -> bool:
+    left = threading.active_count() > threads_before or has_descendants(launch.ticket)
+    adopt_orphans(False)  # those of other runs would stay here as zombies
+    return left
+
+
+if __name__ == "__main__":
+    restart_as_user()
+    signal.signal(_FREEZE, lambda *_: threading.Event().wait())
+    own_link = Link()
+    # The supervisor's terminal or log is not for another user, nor for what may quote a prompt.
+    is_silent = _has_user(own_link) or own_link.setup.private
+    own_stderr = os.open(os.devnull, os.O_WRONLY) if is_silent else os.dup(2)
+    try:
+        Worker(own_link).serve()
+    except Exception:
+        os.dup2(own_stderr, 2)  # our bug, not a job's: its traceback is for the operator
+        raise

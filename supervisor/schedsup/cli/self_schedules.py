@@ -1,0 +1,79 @@
+"""`schedsup schedule self` and `schedsup mcp`: the `schedule_self` tool."""
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, BinaryIO
+
+import click
+
+from schedsup.cli.options import json_option, narrowing_options, project_flags, read_prompt
+from schedsup.cli.output import print_json, say
+from schedsup_actors.model.errors import SchedsupError
+
+if TYPE_CHECKING:
+    from schedsup.service.views import SelfScheduleView
+
+
+@click.command("self")
+@click.argument("name", required=False)
+@click.option("--when", help="Such as `in 10m`, `at 2027-03-01 09:00` or `every 1h`.")
+@click.option("--prompt-file", type=click.File("rb"), help="- is stdin.")
+@narrowing_options
+@click.option("--catch-up", metavar="POLICY", help="once, skip, all or a number.")
+@click.option("--list", "listing", is_flag=True, help="List this session's self-schedules.")
+@click.option("--cancel", is_flag=True, help="Cancel the one of this NAME.")
+@json_option
+@project_flags
+def self_(
+    name: str | None,
+    when: str | None,
+    prompt_file: BinaryIO | None,
+    mode: str | None,
+    scope: tuple[str, ...],
+    allowlist: str | None,
+    catch_up: str | None,
+    listing: bool,
+    cancel: bool,
+    as_json: bool,
+) -> None:
+    """From inside a run, schedule a later one in the same session."""
+    import trio
+
+    from schedsup.cli.run_token import as_this_run
+    from schedsup.service.views import SelfScheduleRequest
+
+    prompt = read_prompt(prompt_file) if prompt_file else None
+
+    async def ask() -> None:
+        async with as_this_run() as (service, token):
+            if listing:
+                found = await service.self_schedules(token)
+                print_json(found) if as_json else say("\n".join(map(_line, found)) or "None.")
+            elif cancel and name:
+                await service.cancel_self(token, name)
+                print_json({"cancelled": True}) if as_json else say(f"Cancelled {name}.")
+            elif name and when and prompt is not None:
+                wish = SelfScheduleRequest(
+                    name, when, prompt, mode, list(scope) or None, allowlist, catch_up
+                )
+                made = await service.schedule_self(token, wish)
+                print_json(made) if as_json else say("\n".join([_line(made), *made.narrowed]))
+            else:
+                raise click.UsageError("give NAME, --when and --prompt-file; or --list or --cancel")
+
+    trio.run(ask)
+
+
+def _line(wake: "SelfScheduleView") -> str:
+    upcoming = f"{wake.next_utc} ({wake.next_local})" if wake.next_utc else "as soon as it can"
+    return f"{wake.name} runs {upcoming}, {wake.mode}"
+
+
+@click.command()
+@project_flags
+def mcp() -> None:
+    """Serve the schedule_self tool over MCP, on stdio, from inside a run."""
+    if find_spec("mcp") is None:
+        raise SchedsupError("this needs the MCP SDK: install schedsup with its extra, [mcp]")
+    from schedsup.cli.mcp_server import serve
+
+    serve()

@@ -1,0 +1,89 @@
+"""Moves a state folder's contents into an empty shared database."""
+
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import trio
+from msgspec import msgpack
+
+from schedsup.cluster.database import open_journal
+from schedsup.config import Config
+from schedsup.contract.files import ResourceFiles
+from schedsup.runtime.backends import MOVED
+from schedsup.state.backup import require_state
+from schedsup.state.catalog import Catalog
+from schedsup.state.ownership import AlreadyOwned, ownership
+from schedsup.state.project import Project
+from schedsup.state.resource_editor import RESOURCE, UNPUBLISHED, load_resources
+from schedsup.state.tree import real_world
+from schedsup_actors.clock import system_clock
+from schedsup_actors.log import Log
+from schedsup_actors.model.errors import RequestError
+from schedsup_actors.model.records import Item
+from schedsup_actors.store.output import read_output
+from schedsup_actors.store.postgres import write_output
+from schedsup_actors.store.postgres_connections import Line
+from schedsup_actors.store.postgres_schema import lock_out_replicas
+from schedsup_actors.store.sqlite import SqliteJournal
+from schedsup_actors.store.tables import Connection, write_items
+from schedsup_actors.system.files import fsync_folder
+
+# A start, a health check or a login leaves items too, but none that anybody would miss.
+_HAS_STATE = """SELECT EXISTS (SELECT 1 FROM records) OR EXISTS (SELECT 1 FROM cursors)
+    OR EXISTS (SELECT 1 FROM items WHERE kind NOT IN ('probe', 'dashboard', 'clock', 'config'))"""
+
+
+def move(project: Project, config: Config) -> None:
+    """In one transaction. The folder keeps its contents, and is marked as moved."""
+    require_state(project)
+    with ownership(project) as locks:
+        if not locks.try_as_owner():
+            raise AlreadyOwned(f"a schedsup is running on {project.state_dir}: stop it first")
+        with (
+            closing(SqliteJournal.open_to_read(project.journal_path)) as source,
+            closing(open_journal(config.server)) as target,
+        ):
+            catalog = Catalog(config)
+            resources = _resources(project, catalog, source)
+            _end_leftovers(project, catalog, source)
+            with target.writing() as db:
+                _claim_empty(db)
+                source.export(db)
+                db.execute("DELETE FROM items WHERE kind = ?", (UNPUBLISHED,))
+                write_items(db, resources)
+                _copy_output(project.output_dir, db)
+                (project.state_dir / MOVED).touch(0o600)  # first, or a crash leaves two states
+                fsync_folder(project.state_dir)
+
+
+def _resources(project: Project, catalog: Catalog, source: SqliteJournal) -> list[Item]:
+    files = ResourceFiles(project.state_dir)
+    load_resources(catalog, files, int(system_clock()), source, repair=False)
+    if catalog.problems:
+        raise RequestError(f"nothing is copied, because {catalog.problems[0]}")
+    return [Item(RESOURCE, name, msgpack.encode(r)) for name, r in catalog.book.resources.items()]
+
+
+def _end_leftovers(project: Project, catalog: Catalog, source: SqliteJournal) -> None:
+    """Of a supervisor that crashed. A replica looks for no process of a run that it takes over."""
+    log = Log(lambda *_: None, system_clock)
+    world = real_world(project, catalog, source, log, system_clock, str, warm=False)
+    running = [record for record in source.open_records() if record.state == "running"]
+    trio.run(partial(world.workers("").reap, running))
+
+
+def _claim_empty(db: Line) -> None:
+    db.execute("SET LOCAL idle_in_transaction_session_timeout = '1min'")  # a disk may be slow
+    if lock_out_replicas(db) or db.execute(_HAS_STATE).fetchall()[0][0]:
+        message = "the database has state already, or a replica: copy into an empty one"
+        raise RequestError(message, code="target_has_state")
+
+
+def _copy_output(folder: Path, db: Connection) -> None:
+    """With its age, by which it is swept."""
+    for path in folder.iterdir():
+        body, total = read_output(folder, path.name, 0)
+        write_output(db, path.name, body, total)
+        sql = "UPDATE outputs SET written_ms = ? WHERE ticket = ?"
+        db.execute(sql, (path.stat().st_mtime_ns // 1_000_000, path.name))

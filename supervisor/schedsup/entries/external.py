@@ -1,0 +1,87 @@
+"""What a config takes from outside itself: other files, and the environment."""
+
+import io
+import os
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+from schedsup.entries import values
+from schedsup.entries.host_zone import host_zone
+from schedsup.entries.problems import Invalid
+from schedsup.entries.text_files import MIB, read_text
+from schedsup_actors.model.jobs import Secret
+
+_REFERENCE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)\})?")
+
+
+class Uses:
+    """What a config, and the entries built on it, have taken from outside."""
+
+
+class Sources:
+    """Reads each file once, however many entries name it."""
+
+    def __init__(self, folder: Path, environ: Mapping[str, str], uses: Uses) -> None:
+        self.folder = folder
+        self.uses = uses
+        self._environ = environ
+        self._prompts: dict[str, Secret] = {}
+        self._env_files: dict[str, dict[str, str]] = {}
+
+    @cached_property
+    def zone(self) -> str:
+        return host_zone(self._environ)
+
+    def resolve(self, name: str) -> Path:
+        # Path.expanduser raises for an unknown user; this leaves a path that is not found.
+        return self.folder / os.path.expanduser(name)  # noqa: PTH111
+
+    def prompt(self, name: str) -> Secret:
+        if name not in self._prompts:
+            self._prompts[name] = values.prompt(self._read(name))
+        return self._prompts[name]
+
+    def env_file(self, name: str) -> dict[str, str]:
+        if name not in self._env_files:
+            self._env_files[name] = _parse_env(self._read(name))
+        return self._env_files[name]
+
+    def expand(self, template: Secret, variables: Mapping[str, str]) -> str:
+        """Fill in each `${NAME}` from `variables`, else from the environment."""
+
+        def substitute(match: re.Match[str]) -> str:
+            if match[0] == "$${":
+                return "${"
+            if not (name := match[1]):
+                raise Invalid("holds a ${ that is not ${NAME}", "write $${ for a literal ${")
+            if (value := variables.get(name, self._environ.get(name))) is None:
+                raise Invalid(f"${{{name}}} is not set", "export it, or put it in the env_file")
+            return value
+
+        return values.string(_REFERENCE.sub(substitute, template.text))
+
+    def _read(self, name: str) -> str:
+        path = self.resolve(name)
+        try:
+            return read_text(path, MIB)
+        except Invalid as fault:
+            # A name with spaces may be a prompt that was given in place of its file.
+            shown = "the file" if re.search(r"\s", name) else path
+            fix = fault.fix or f"name a text file; a relative path starts at {self.folder}"
+            raise Invalid(f"{shown} {fault.message}", fix) from None
+
+
+def _parse_env(text: str) -> dict[str, str]:
+    # dotenv_values would pass over a line that it cannot read.
+    from dotenv.parser import parse_stream
+
+    variables = {}
+    for key, value, original, error in parse_stream(io.StringIO(values.string(text))):
+        if error or (key is not None and (value is None or "=" in key)):
+            blank = original.string[: -len(original.string.lstrip())].count("\n")
+            raise Invalid(f"line {original.line + blank} of the file is not NAME=value")
+        if key is not None and value is not None:
+            variables[key] = value
+    return variables

@@ -1,0 +1,32 @@
+"""Reads the arguments of a manual run or a self-schedule as the config would."""
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+from schedsup.entries.keys import ENTRY_KEYS
+from schedsup.entries.problems import Invalid
+from schedsup.entries.scopes import caveats_of, to_scope
+from schedsup_actors.model.definitions import CatchUp
+from schedsup_actors.model.errors import RequestError
+from schedsup_actors.model.jobs import Narrowing
+
+
+def read_narrowing(mode: object, scope: object, allowlist: object) -> Narrowing:
+    """None stands for absent. `scope` is a mapping, or a list of KEY=VALUE texts."""
+    if isinstance(scope, Mapping):
+        scope = {key: value for key, value in scope.items() if value is not None}
+    given = {"mode": mode, "scope": scope, "allowlist": allowlist}
+    keys = {key: _read(key, value) for key, value in given.items() if value is not None}
+    return Narrowing(keys.get("mode"), to_scope(caveats_of(keys)))
+
+
+def read_catch_up(value: object) -> CatchUp:
+    return cast(CatchUp, _read("catch_up", value))
+
+
+def _read(key: str, value: object) -> Any:
+    try:
+        return ENTRY_KEYS[key](value)
+    except Invalid as fault:
+        message = f"{key}: {fault.message}" + (f" ({fault.fix})" if fault.fix else "")
+        raise RequestError(message, code="invalid_schedule") from None

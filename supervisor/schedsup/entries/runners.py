@@ -1,0 +1,160 @@
+"""Builds what runs and where, from a session's or an entry's table laid over the defaults."""
+
+import pickle
+from collections.abc import Callable, Hashable, Mapping
+from functools import lru_cache
+from typing import Any, TypeVar, cast
+
+from schedsup.entries import values
+from schedsup.entries.alerts import check_notify_url
+from schedsup.entries.external import Sources
+from schedsup.entries.keys import PLACE_KEYS, RUNNER_KEYS, Table
+from schedsup.entries.problems import Invalid, Report
+from schedsup_actors.model.definitions import Alerts
+from schedsup_actors.model.jobs import Agent, Command, Place, Python, Runner, Secret, Url
+
+T = TypeVar("T")
+
+_USUAL_TOPICS = Alerts().on
+
+
+def shared(value: T) -> T:
+    """One object for equal values, which keeps a large config small."""
+    return cast(T, _first_seen(cast(Hashable, value)))
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _first_seen(value: Hashable) -> Hashable:
+    return value
+
+
+class Runners:
+    """A fault is reported against the table that holds it, and leaves a gap in the result."""
+
+    def __init__(self, defaults: Table, sources: Sources, report: Report) -> None:
+        self._defaults = defaults
+        self._sources = sources
+        self._report = report
+        self._default_place: Place | None = None
+
+    def attempt(
+        self, table: Table, key: str | None, make: Callable[..., T], *args: Any
+    ) -> T | None:
+        try:
+            return make(*args)
+        except Invalid as fault:
+            table.fault(self._report, key, fault)
+            return None
+
+    def holder(self, table: Table, *keys: str) -> Table:
+        """The table that decides on these keys: this one if it sets any, else the defaults."""
+        return table if table.sets(*keys) else self._defaults
+
+    def place(self, table: Table) -> Place:
+        if table.sets(*PLACE_KEYS):
+            return self._place(table)
+        self._default_place = self._default_place or self._place(table)
+        return self._default_place
+
+    def runner(self, table: Table) -> Runner | None:
+        holder = self.holder(table, *RUNNER_KEYS)
+        if "command" in holder.values:
+            return shared(Command(holder.values["command"]))
+        if function := holder.values.get("python"):
+            path = dict.fromkeys((*function.path, str(self._sources.folder)))
+            return shared(Python(function.target, shared(tuple(path))))
+        if "url" in holder.values:
+            return self._url(table, holder)
+        if cli := holder.values.get("agent"):
+            approve = self.holder(table, "approve").values.get("approve", ())
+            return shared(Agent(cli, approve if cli == "claude" else ()))
+        return None
+
+    def with_arguments(self, runner: Python, table: Table) -> Python:
+        args = self.holder(table, "args").values.get("args", ())
+        kwargs = self._defaults.values.get("kwargs", {}) | table.values.get("kwargs", {})
+        if not args and not kwargs:
+            return runner
+        pickled = self.attempt(table, "args" if args else "kwargs", _pickle, args, kwargs)
+        return shared(Python(runner.target, runner.path, pickled or b""))
+
+    def alerts(
+        self,
+        tables: list[Table],
+        keys: Mapping[str, Any],
+        variables: Callable[[], Mapping[str, str]],
+    ) -> Alerts | None:
+        if not keys.get("notify") and not keys.get("ping"):
+            return None
+        known = variables()
+
+        def url(key: str, template: Secret, check: Callable[[str], None], which: str) -> Secret:
+            text = ""
+            try:
+                check(text := self._sources.expand(template, known).strip())
+            except Invalid as fault:
+                fault = Invalid(which + fault.message, fault.fix)
+                holder = next((table for table in tables if table.sets(key)), self._defaults)
+                holder.fault(self._report, key, fault)
+            return Secret(text)
+
+        templates = keys.get("notify", ())
+        notify = dict.fromkeys(
+            url("notify", template, check_notify_url, f"URL {number} " * (len(templates) > 1))
+            for number, template in enumerate(templates, 1)
+        )
+        ping = keys.get("ping") and url("ping", keys["ping"], values.check_http_url, "")
+        topics, output = keys.get("notify_on", _USUAL_TOPICS), keys.get("notify_output", False)
+        return shared(Alerts(tuple(notify), topics, output, ping))
+
+    def _place(self, table: Table) -> Place:
+        cwd = self._sources.resolve(self.holder(table, "cwd").values.get("cwd", "."))
+        variables = self.variables(table)
+        env = variables | self._expand(table, "env", variables)
+        user = self.holder(table, "user").values.get("user")
+        return shared(Place(str(cwd), tuple(sorted(env.items())), user))
+
+    def variables(self, table: Table) -> dict[str, str]:
+        holder = self.holder(table, "env_file")
+        if name := holder.values.get("env_file"):
+            return self.attempt(holder, "env_file", self._sources.env_file, name) or {}
+        return {}
+
+    def _expand(self, table: Table, key: str, variables: Mapping[str, str]) -> dict[str, str]:
+        """The pairs under `key`: those of the defaults, overridden name by name."""
+        fold = str.lower if key == "headers" else str
+        templates = {
+            fold(name): (name, layer, template)
+            for layer in (self._defaults, table)
+            for name, template in layer.values.get(key, {}).items()
+        }
+        return {
+            name: self.attempt(layer, key, self._sources.expand, template, variables) or ""
+            for name, layer, template in templates.values()
+        }
+
+    def _url(self, table: Table, holder: Table) -> Url:
+        variables = self.variables(table)
+        url = self.attempt(holder, "url", self._sources.expand, holder.values["url"], variables)
+        if url is not None:
+            self.attempt(holder, "url", values.check_http_url, url)
+        headers = {k: v.strip() for k, v in self._expand(table, "headers", variables).items()}
+        self.attempt(self.holder(table, "headers"), "headers", _check_headers, headers)
+        pairs = tuple((name, Secret(value)) for name, value in sorted(headers.items()))
+        return shared(Url(Secret(url or ""), shared(pairs)))
+
+
+def _pickle(args: tuple[object, ...], kwargs: dict[str, object]) -> bytes:
+    try:
+        return pickle.dumps((args, kwargs), protocol=5)
+    except Exception as error:  # an object's own __reduce__ may raise anything
+        raise Invalid(
+            f"cannot be pickled for the worker process ({type(error).__name__})",
+            "pass plain data, and open files and connections inside the function",
+        ) from None
+
+
+def _check_headers(headers: Mapping[str, str]) -> None:
+    for name, value in headers.items():
+        if not (value.isascii() and value.isprintable()):
+            raise Invalid(f"{name} holds a line break, or a character that is not printable ASCII")

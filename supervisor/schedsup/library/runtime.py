@@ -1,0 +1,128 @@
+"""The scheduler as a library, under trio."""
+
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from datetime import timedelta
+from typing import Any, Self
+
+import trio
+
+from schedsup.config import build_entry
+from schedsup.runtime.logs import library_sink
+from schedsup.runtime.owner import Owner
+from schedsup.service.views import RecordView, ScheduleView, StatusView
+from schedsup.state.project import PathLike, Project
+from schedsup_actors.channels import Reply
+from schedsup_actors.model.errors import RequestError, SchedsupError
+from schedsup_actors.timing import When, parse_duration
+
+Duration = str | float | timedelta
+
+
+class SchedulerRuntime:
+    """Runs a config's entries, and those added in code, until it is stopped.
+
+    Use it with `async with`, in a nursery with `await nursery.start(runtime.run)`, or with
+    `start` and `stop`. It runs once, and installs no signal handlers. With `standby`, it waits
+    while another process owns the state; without, that is an error.
+    """
+
+    def __init__(
+        self,
+        config: PathLike | None = None,
+        state_dir: PathLike | None = None,
+        *,
+        standby: bool = False,
+    ) -> None:
+        project = Project.at(config, state_dir)
+        self._owner = Owner(project, project.load(), library_sink(), standby=standby)
+        self._ended: Reply[None] | None = None
+        self._context: AbstractAsyncContextManager[None] | None = None
+
+    @asynccontextmanager
+    async def _running(self) -> AsyncIterator[None]:
+        if self._ended is not None:
+            raise RuntimeError("a SchedulerRuntime runs only once: make another")
+        self._ended = ended = Reply[None]()
+        try:
+            async with self._owner.running():
+                yield
+        except SchedsupError as error:
+            ended.fail(error)
+            raise
+        finally:
+            ended.give(None)
+
+    async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        """Run until `stop`. To cancel this cancels the runs too."""
+        async with self._running():
+            task_status.started()
+            await self._owner.tree.stopping.wait()
+
+    async def start(self) -> None:
+        """Run in the background. Returns once the timers are armed; `stop` raises a later error."""
+        started = _Started()
+
+        async def run() -> None:
+            try:
+                await self.run(task_status=started)
+            except Exception as error:
+                started.fail(error)
+
+        trio.lowlevel.spawn_system_task(run, name="schedsup")
+        await started.wait()
+
+    async def stop(self, drain: Duration | None = None) -> None:
+        """Admit nothing new and wait for the runs. Those left after `drain` are cancelled."""
+        if self._ended is not None:
+            self._owner.stop(None if drain is None else _to_ms(drain))
+            await (self._owner.ended if self._context else self._ended).wait()
+
+    async def __aenter__(self) -> Self:
+        self._context = self._running()
+        await self._context.__aenter__()
+        return self
+
+    async def __aexit__(self, *exception: Any) -> bool | None:
+        assert self._context is not None
+        return await self._context.__aexit__(*exception)
+
+    async def reload(self) -> None:
+        """Read the config again and apply the difference. A bad one raises ConfigError."""
+        await self._owner.reload()
+
+    async def add(self, name: str, when: str | When, **entry_keys: object) -> None:
+        """Declare an entry, or replace one. Its cursor and history persist by its name."""
+        catalog = self._owner.catalog
+        schedule = build_entry(catalog.config, name, when, entry_keys)
+        catalog.check_name_is_free(name, schedule.origin)
+        await self._owner.tree.edit([schedule])
+
+    async def remove(self, name: str) -> None:
+        """Take away an entry that was declared in code. A run in progress goes on."""
+        if self._owner.catalog.get(name).origin != "code":
+            raise RequestError(f"{name!r} was not declared in code", code="schedule_read_only")
+        await self._owner.tree.edit([], [name])
+
+    async def status(self) -> StatusView:
+        return await self._owner.service.status()
+
+    async def schedules(self, limit: int = 1000, after: str | None = None) -> list[ScheduleView]:
+        """A page of schedules, by name, each with its next run and its latest record."""
+        return await self._owner.service.timetable(limit, after)
+
+    async def history(self, name: str | None = None, limit: int = 50) -> list[RecordView]:
+        """Decisions, newest first."""
+        return await self._owner.service.history(name, limit)
+
+
+class _Started(Reply[None]):
+    def started(self, value: None = None) -> None:
+        self.give(None)
+
+
+def _to_ms(duration: Duration) -> int:
+    if isinstance(duration, str):
+        return parse_duration(duration)
+    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    return int(seconds * 1000)

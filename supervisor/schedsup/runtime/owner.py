@@ -1,0 +1,245 @@
+"""The life of the process that owns a state folder: lock it, run the tree, reload, stop."""
+
+import math
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing, suppress
+from functools import partial
+
+import trio
+from msgspec.structs import replace
+
+from schedsup.alerts.outbox import Outbox
+from schedsup.alerts.sending import send
+from schedsup.cluster.shares import working
+from schedsup.config import Config
+from schedsup.contract.resource import Resource
+from schedsup.contract.schedules import to_schedule
+from schedsup.monitoring.health import Monitor
+from schedsup.monitoring.metrics import Metrics
+from schedsup.runtime.backends import home_of
+from schedsup.runtime.listener import Api
+from schedsup.runtime.reloader import Reloader
+from schedsup.service.self_schedules import SelfSchedules, load_wakes
+from schedsup.state.catalog import Catalog
+from schedsup.state.ownership import Ownership, ownership
+from schedsup.state.project import Project
+from schedsup.state.resource_editor import Editor, load_resources
+from schedsup.state.tree import real_world
+from schedsup_actors.channels import Bell
+from schedsup_actors.clock import WallClock, system_clock
+from schedsup_actors.log import Log, Sink
+from schedsup_actors.model.errors import Unavailable
+from schedsup_actors.model.run_mode import RunMode
+from schedsup_actors.supervision import ChildSpec, children, one_error
+
+
+class Owner:
+    """A `daemon` stays, and may `standby`. Any other gives way at once if there is an owner."""
+
+    def __init__(
+        self,
+        project: Project,
+        config: Config,
+        sink: Sink,
+        *,
+        daemon: bool = True,
+        standby: bool = False,
+        listen: tuple[str, int] | None = None,
+        run_mode: RunMode | None = None,
+        wall: WallClock = system_clock,
+    ) -> None:
+        self.catalog = catalog = Catalog(config)
+        self.log = Log(sink, wall)
+        run_mode = replace(run_mode or RunMode(), edited_ms=catalog.edited_ms)
+        self._home = home = home_of(project, catalog, run_mode, self.log)
+        self.tree = home.tree
+        self.ended = trio.Event()
+        self._files = home.files
+        self._reading = reading = home.reading
+        self._editor = Editor(catalog, self.tree, self._files, reading, wall)
+        self._self_schedules = SelfSchedules(catalog, self.tree, reading, wall)
+        self._reloader = Reloader(
+            project, catalog, self.tree, self._editor, reading, wall, self.log
+        )
+        self.reload = self._reloader.reload
+        sender, keep_ms = partial(send, reading), config.limits.history_age_ms
+        self._outbox = Outbox(self.tree, reading, sender, wall, keep_ms, self.log)
+        self.monitor = Monitor(self.tree)
+        self._metrics = Metrics(catalog, self.log.tally, reading, self.monitor)
+        self.service = home.service(
+            project,
+            catalog,
+            reading,
+            wall,
+            self.tree,
+            self._editor,
+            self._self_schedules,
+            self.reload,
+            self.monitor,
+            self._metrics,
+        )
+        home.connect(self.service, self._reloader)
+        listen = (listen or config.server.listen) if daemon else None
+        self._api = Api(project, config.server, self.service, self.log, listen, home.memory)
+        self._project = project
+        self._daemon = daemon
+        self._standby = standby
+        self._wall = wall
+        self._waiting = trio.CancelScope()
+
+    def stop(self, drain_ms: int | None = None) -> None:
+        """Let runs finish, for no longer than `drain_ms` or else the config's `drain`."""
+        drain_ms = self.catalog.config.shutdown.drain_ms if drain_ms is None else drain_ms
+        self.tree.stop(math.inf if drain_ms is None else drain_ms / 1000)
+        self._waiting.cancel()
+        self.monitor.note_change()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """From the start until the end of the block. An interrupt or a cancel cancels the runs."""
+        started, ended = trio.Event(), self.ended
+
+        async def run() -> None:
+            try:
+                with trio.CancelScope(shield=True):
+                    await self.run(started.set)
+            finally:
+                ended.set()
+            started.set()
+
+        with one_error():
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(run)
+                try:
+                    await started.wait()
+                    try:
+                        yield
+                    except Exception as error:
+                        self.stop()
+                        await ended.wait()
+                        if isinstance(error, Unavailable):  # if `run` has failed, that says why
+                            await trio.lowlevel.checkpoint_if_cancelled()
+                        raise
+                    self.stop()
+                    await ended.wait()
+                finally:
+                    self.stop(0)
+
+    async def run(self, on_started: Callable[[], object]) -> None:
+        """`on_started` is called when timers are armed, or when it begins to stand by."""
+        async with children(
+            [
+                ChildSpec("log", self.log.run),
+                ChildSpec("watcher", self._reloader.watch),
+                ChildSpec("tcp", self._api.run_tcp),
+            ]
+        ):
+            with ownership(self._project) as locks:
+                with self._waiting:
+                    await self._acquire(locks, on_started)
+                if not self.tree.stopping.is_set():
+                    await self._serve(locks, on_started)
+            self.log.info("stopped")
+
+    async def _acquire(self, locks: Ownership, on_started: Callable[[], object]) -> None:
+        if not self._daemon:
+            if not locks.try_as_owner():
+                raise locks.refusal()
+            return
+        if not locks.try_as_daemon():
+            if not self._standby:
+                raise locks.refusal()
+            await self._stand_by(locks, on_started)
+        await self._api.listen()
+        await locks.wait_as_owner()
+
+    async def _stand_by(self, locks: Ownership, on_started: Callable[[], object]) -> None:
+        await self._api.listen_if_free()
+        self.monitor.enter("standby")
+        self.log.info("standby", **self._whereabouts())
+        on_started()
+        await locks.wait_as_daemon()
+        self.monitor.enter("starting")
+        await self._api.take_over_port()
+
+    async def _serve(self, locks: Ownership, on_started: Callable[[], object]) -> None:
+        project, catalog = self._project, self.catalog
+        async with self._home.opened() as store:
+            self._metrics.owner = True
+            async with self._reloader.lock:
+                imports = await self._load_stored() if self._files else []
+            run_socket, wall = self._api.run_socket, self._wall
+            world = real_world(
+                project, catalog, store, self.log, wall, run_socket.open, warm=self._daemon
+            )
+            armed = Bell()
+
+            def on_armed() -> None:
+                self.monitor.note_armed()
+                armed.ring()
+
+            front = ChildSpec("front", partial(self._front, armed, imports, on_started))
+            with closing(run_socket):
+                lock, outbox = ChildSpec("lock", locks.watch), ChildSpec("outbox", self._outbox.run)
+                async with children([lock, outbox, front]):
+                    world = replace(world, on_kept=self._outbox.post)
+                    await self.tree.run(world, on_armed, self._outbox.flush)
+
+    async def _load_stored(self) -> list[Resource]:
+        """Add the state's own schedules to the catalog. Returns the imports still to be stored."""
+        catalog, read = self.catalog, self._reading.read
+        await read(partial(load_resources, catalog, self._files, int(self._wall()), repair=True))
+        for problem in catalog.problems:
+            self.log.error("resource.rejected", error=problem)
+        imports = await self._reloader.plan_imports(catalog.config)
+        catalog.apply([to_schedule(resource, catalog.sessions) for resource in imports], ())
+        await read(partial(load_wakes, catalog))
+        return imports
+
+    async def _front(
+        self,
+        armed: Bell,
+        imports: list[Resource],
+        on_started: Callable[[], object],
+        *,
+        task_status: trio.TaskStatus[None],
+    ) -> None:
+        """Opens the API once resources are in order. It stays open while the engine restarts."""
+        task_status.started()
+        await armed.wait()
+        await self._resume(imports)
+        async with trio.open_nursery() as nursery:
+            await nursery.start(self._api.run)
+            nursery.start_soon(self._self_schedules.keep_clearing)
+            self.monitor.enter("running")
+            on_started()
+            while True:
+                self._say_ready()
+                await armed.wait()
+                await self._resume([])
+
+    async def _resume(self, imports: list[Resource]) -> None:
+        """Finish what an earlier engine left undone. Replicas see to that among themselves."""
+        if self._files is None:
+            with suppress(Unavailable):
+                if not (self._daemon or working(await self._reading.read(lambda r: r.members()))):
+                    await self._reloader.import_again()  # a command, with no replica to do it
+            return
+        self._outbox.resume()
+        with suppress(Unavailable):  # the next one takes it up again
+            await self._editor.finish_publishing()
+            await self._reloader.store_imports(imports)
+            await self._self_schedules.resume()
+            await self._self_schedules.clear_finished()
+
+    def _say_ready(self) -> None:
+        self.log.info(
+            "ready",
+            schedules=len(self.catalog.schedules),
+            pid=os.getpid(),
+            **self._whereabouts(),
+        )
+
+    def _whereabouts(self) -> dict[str, str]:
+        return {"state_dir": str(self._project.state_dir), **self._api.log_fields()}

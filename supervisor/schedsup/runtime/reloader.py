@@ -1,0 +1,159 @@
+"""Brings the catalog into line with the config: at the start, and each time that it changes."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import trio
+
+from schedsup.config import Config, ConfigError
+from schedsup.contract.imports import plan_imports
+from schedsup.contract.resource import Resource
+from schedsup.contract.resource_set import ResourceSet
+from schedsup.contract.schedules import to_schedule
+from schedsup.entries.sessions import SessionCatalog
+from schedsup.runtime.watcher import Digests, Watcher
+from schedsup.state.catalog import Catalog, difference
+from schedsup.state.project import Project
+from schedsup.state.reading import Reading
+from schedsup.state.resource_editor import DISABLED, Editor
+from schedsup.state.tree import Tree
+from schedsup_actors.clock import WallClock
+from schedsup_actors.log import Log
+from schedsup_actors.model.definitions import Schedule
+from schedsup_actors.model.errors import RequestError, SchedsupError
+from schedsup_actors.system.threads import in_thread
+
+_REJECTED = "the changed config was rejected, and the last good one is in force: see the log"
+
+
+class Reloader:
+    def __init__(
+        self,
+        project: Project,
+        catalog: Catalog,
+        tree: Tree,
+        editor: Editor,
+        reading: Reading,
+        wall: WallClock,
+        log: Log,
+    ) -> None:
+        self.lock = trio.Lock()
+        self.admit: Callable[[Config], Awaitable[None]] | None = None  # the last check, if shared
+        self._project = project
+        self._catalog = catalog
+        self._tree = tree
+        self._editor = editor
+        self._reading = reading
+        self._wall = wall
+        self._log = log
+        self._at_start = _fixed_settings(catalog.config)
+        self._watcher = Watcher(catalog.config.files)
+
+    async def watch(self, *, task_status: trio.TaskStatus[None]) -> None:
+        async def reload(settled: Digests) -> None:
+            with suppress(ConfigError, SchedsupError):  # logged; the last good one stays in force
+                await self.reload(settled)
+
+        task_status.started()
+        await self._watcher.watch(reload)
+
+    async def reload(self, settled: Digests | None = None) -> None:
+        """Apply only the difference. A bad config raises, and changes nothing."""
+        async with self.lock:
+            old = self._catalog.config
+            try:
+                new = await self._load()
+                if settled and any(new.files.get(p, seen) != seen for p, seen in settled.items()):
+                    self._watcher.judged = old.files  # it is being written again
+                    return
+                changed, removed = await in_thread(difference, old, new)
+                await self._check(old, new, changed)
+                imports = await self.plan_imports(new) if self._tree.engine else []
+                if self.admit is not None:
+                    await self.admit(new)
+            except (ConfigError, SchedsupError) as error:
+                self._log.error("config.rejected", error=str(error))
+                self._catalog.rejection = [_REJECTED]
+                raise
+            await self._apply(old, new, changed, removed)
+            await self.store_imports(imports)
+            self._say_reloaded(old, new, changed, removed)
+
+    async def _load(self) -> Config:
+        try:
+            config = await in_thread(self._project.load, abandon_on_cancel=True)
+        except ConfigError as error:
+            self._watcher.judged = error.files
+            raise
+        self._watcher.judged = config.files
+        return config
+
+    async def _check(self, old: Config, new: Config, changed: list[Schedule]) -> None:
+        for schedule in changed:
+            self._catalog.check_name_is_free(schedule.name, schedule.origin)
+        if (new.contract_limits, new.sessions) != (old.contract_limits, old.sessions):
+            resources = list(self._catalog.book.resources.values())
+            await in_thread(_check_capacity, new, resources)
+
+    async def _apply(
+        self, old: Config, new: Config, changed: list[Schedule], removed: list[str]
+    ) -> None:
+        catalog = self._catalog
+        catalog.adopt(new)
+        rebound: list[Schedule] = []
+        if new.sessions != old.sessions:
+            rebound += (to_schedule(r, catalog.sessions) for r in catalog.book.resources.values())
+            rebound += map(catalog.wake_schedule, catalog.wakes.values())
+        await self._tree.edit([*changed, *rebound], removed)
+
+    def _say_reloaded(
+        self, old: Config, new: Config, changed: list[Schedule], removed: list[str]
+    ) -> None:
+        added = sum(schedule.name not in old.schedules for schedule in changed)
+        counts = {"added": added, "changed": len(changed) - added, "removed": len(removed)}
+        settings = _fixed_settings(new)
+        if unapplied := [name for name in settings if settings[name] != self._at_start[name]]:
+            self._log.warning("config.reloaded", **counts, needs_restart=unapplied)
+        else:
+            self._log.info("config.reloaded", **counts)
+
+    async def import_again(self) -> None:
+        try:
+            await self.store_imports(await self.plan_imports(self._catalog.config))
+        except RequestError as error:
+            self._log.error("config.rejected", error=str(error))
+
+    async def plan_imports(self, config: Config) -> list[Resource]:
+        if not config.imports:
+            return []
+        # The book first, so that a disable which comes in between is in `disabled` or in neither.
+        book = ResourceSet(self._catalog.book.limits, self._catalog.book.resources.values())
+        disabled = {item.key for item in await self._reading.read(lambda r: r.items(DISABLED, 0))}
+        sessions, now_ms = SessionCatalog(config.sessions.values()), int(self._wall())
+        return plan_imports(book, config.imports, disabled, sessions, now_ms)
+
+    async def store_imports(self, resources: list[Resource]) -> None:
+        """Another replica, or a client, may have got to one since it was planned."""
+        while not all([await self._store_import(resource) for resource in resources]):
+            resources = await self.plan_imports(self._catalog.config)
+
+    async def _store_import(self, resource: Resource) -> bool:
+        if is_stored := await self._editor.store(resource):
+            say = self._log.warning if resource.revision else self._log.info  # it replaced one
+            say("resource.imported", schedule=resource.schedule_id, revision=resource.revision)
+        return is_stored
+
+
+def _fixed_settings(config: Config) -> dict[str, object]:
+    """Those that are read only at the start."""
+    return {
+        "limits": config.limits,
+        "server": config.server,
+        "kill_after": config.shutdown.kill_after_ms,
+    }
+
+
+def _check_capacity(config: Config, resources: list[Resource]) -> None:
+    ResourceSet(config.contract_limits, resources).check_capacity(
+        SessionCatalog(config.sessions.values())
+    )

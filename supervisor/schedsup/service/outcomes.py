@@ -1,0 +1,45 @@
+"""What became of an occurrence, in plain words."""
+
+from schedsup_actors.model.records import RecordView
+
+_WORDS = {
+    "overlap": "its session was busy",
+    "coalesced": "a newer one took its place",
+    "missed": "its time was missed",
+    "catch_up": "its turn in a catch-up",
+    "max_running": "max_running was reached",
+    "workers": "every Python worker was busy",
+    "removed": "the schedule was removed",
+    "disabled": "the schedule was disabled",
+    "rescheduled": "the schedule's time was changed",
+    "precheck": "its precheck found nothing to do",
+    "budget": "its session's budget is spent",
+    "session_unavailable": "its session is gone",
+    "clock": "the clock has already shown that time",
+    "timeout": "timed out",
+    "shutdown": "schedsup was stopped",
+}
+
+
+def outcome_in_words(record: RecordView) -> str:
+    outcome = record.state or record.disposition
+    times = f" {record.count:,} times" if record.count and record.count > 1 else ""
+    notes = (
+        _why(record),
+        f"{record.denials} denied" if record.denials else "",
+        "its conversation was lost" if record.conversation == "restarted" else "",
+        "a notification failed" * any(d.fate != "delivered" for d in record.deliveries),
+    )
+    why = ", ".join(filter(None, notes))
+    return outcome + times + (f": {why}" if why else "")
+
+
+def _why(record: RecordView) -> str:
+    if record.state == "indeterminate":
+        return "its end was not seen"
+    if record.error_code == "exit" and record.exit_code is not None:
+        return f"exit code {record.exit_code}"
+    if record.state and record.error_code in ("precheck", "verify"):
+        return f"its {record.error_code} failed"
+    code = (record.error_code if record.state else record.reason) or ""
+    return _WORDS.get(code, code.replace("_", " "))

@@ -1,0 +1,99 @@
+"""What each session has done and will do, over a span of time."""
+
+import heapq
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from schedsup.service import queries
+from schedsup.service.board import search
+from schedsup.service.board_views import Coming, Timeline, TimelineLane, TimelineQuery
+from schedsup_actors.model.definitions import Schedule
+from schedsup_actors.model.records import Cursor, Record, view
+from schedsup_actors.policy.edits import reconcile
+from schedsup_actors.policy.missed import fire_ms, series_of
+from schedsup_actors.store import Reader
+
+MAX_MARKS = 300  # of the past, and of what is coming, in one lane
+MAX_SCHEDULES = 100  # looked at in one lane
+FIRST_LOOK = 10  # records; a schedule's usual duration is judged by as many
+
+
+def timeline(
+    reader: Reader, schedules: Sequence[Schedule], query: TimelineQuery, now_ms: int
+) -> Timeline:
+    lanes: defaultdict[str, list[Schedule]] = defaultdict(list)
+    for schedule in schedules:
+        lanes[schedule.lane].append(schedule)
+    keys = {schedule.lane for schedule in search(schedules, query.search)}
+    ordered = sorted(keys, key=lambda lane: (lane.startswith("/"), lane))
+    page = ordered[query.offset : query.offset + query.limit]
+    return Timeline(now_ms, len(keys), [_lane(reader, lanes[k], query, now_ms) for k in page])
+
+
+def _lane(
+    reader: Reader, everything: list[Schedule], query: TimelineQuery, now_ms: int
+) -> TimelineLane:
+    schedules, lane = everything[:MAX_SCHEDULES], everything[0].lane
+    cursors = reader.cursors([schedule.name for schedule in schedules])
+    most = max(FIRST_LOOK, MAX_MARKS // len(schedules))
+    histories = {s.name: _back_to(reader, s.name, query.from_ms, most) for s in schedules}
+    cut_ms = [h[-1].scheduled_ms for h in histories.values() if len(h) == most]
+    records = [record for history in histories.values() for record in history]
+    usual_ms = {name: _usual_ms(history) for name, history in histories.items()}
+    series = (_upcoming(s, cursors.get(s.name), query.until_ms, now_ms) for s in schedules)
+    upcoming = list(islice(heapq.merge(*series), MAX_MARKS))
+    return TimelineLane(
+        session=lane.removeprefix("/"),
+        shared=not lane.startswith("/"),
+        schedules=len(everything),
+        left_out=len(everything) - len(schedules),
+        past=[view(r) for r in sorted(records, key=lambda r: r.id) if _touches(r, query)],
+        coming=[c for c in _foresee(upcoming, usual_ms, records) if c.at_ms >= query.from_ms],
+        from_ms=max([query.from_ms, *cut_ms]),
+        until_ms=upcoming[-1][0] if len(upcoming) == MAX_MARKS else query.until_ms,
+    )
+
+
+def _back_to(reader: Reader, name: str, from_ms: int, most: int) -> list[Record]:
+    records = reader.history(name, FIRST_LOOK)
+    if len(records) == FIRST_LOOK and records[-1].scheduled_ms > from_ms:
+        return reader.history(name, most)
+    return records
+
+
+def _start_ms(record: Record) -> int:
+    return record.scheduled_ms + (record.late_ms or 0)
+
+
+def _touches(record: Record, query: TimelineQuery) -> bool:
+    end_ms = _start_ms(record) + (record.duration_ms or 0) if record.state else record.observed_ms
+    return record.scheduled_ms <= query.until_ms and (record.is_open or end_ms >= query.from_ms)
+
+
+def _usual_ms(history: list[Record]) -> int | None:
+    durations = [record.duration_ms for record in history if record.duration_ms is not None]
+    return int(statistics.median(durations[:FIRST_LOOK])) if durations else None
+
+
+def _upcoming(
+    schedule: Schedule, cursor: Cursor | None, until_ms: int, now_ms: int
+) -> Iterator[tuple[int, str]]:
+    instant_ms = queries.next_ms(schedule, cursor, now_ms)
+    cursor = cursor and reconcile(cursor, schedule, now_ms)
+    while cursor is not None and instant_ms is not None and instant_ms <= until_ms:
+        yield fire_ms(schedule, instant_ms), schedule.name
+        instant_ms = series_of(schedule, cursor).after(instant_ms)
+
+
+def _foresee(
+    upcoming: list[tuple[int, str]],
+    usual_ms: dict[str, int | None],
+    records: list[Record],
+) -> Iterator[Coming]:
+    running = (r for r in records if r.state == "running")
+    busy_until_ms = max((_start_ms(r) + (usual_ms[r.schedule] or 0) for r in running), default=0)
+    for at_ms, name in upcoming:
+        yield Coming(name, at_ms, usual_ms[name], overlaps=at_ms < busy_until_ms)
+        busy_until_ms = max(busy_until_ms, at_ms + max(usual_ms[name] or 0, 1))

@@ -1,0 +1,122 @@
+"""What the service is asked and answers with. No answer holds a prompt, a command or a URL."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from schedsup_actors.model.definitions import CatchUp, Origin, Overlap
+from schedsup_actors.model.jobs import Mode
+from schedsup_actors.model.records import RecordView
+from schedsup_actors.timing import Dst
+
+__all__ = [
+    "Limitation",
+    "OutputChunk",
+    "RecordView",
+    "ScheduleView",
+    "SelfScheduleRequest",
+    "SelfScheduleView",
+    "SessionView",
+    "StatusView",
+]
+
+
+class OutputChunk(Struct, frozen=True):
+    data: bytes
+    offset: int  # where to go on from
+    done: bool  # the run has ended, so there will be no more
+    private: bool  # the run had a prompt, which its output may quote
+
+
+class ScheduleView(Struct, frozen=True, omit_defaults=True, gc=False):
+    name: str
+    source: Origin
+    when: str
+    description: str
+    timezone: str
+    enabled: bool  # by its definition, and no `schedule disable` stands
+    session: str
+    runner: str
+    has_prompt: bool
+    mode: Mode
+    dst: Dst
+    overlap: Overlap
+    catch_up: CatchUp
+    jitter_ms: int
+    max_delay_ms: int
+    retries: int
+    timeout_ms: int | None = None
+    unseen: bool = False  # no supervisor or tick has taken it up yet
+    first_run_due: bool = False  # it runs as soon as one does
+    paused: bool = False  # a `schedule disable` stands
+    next_at: str | None = None  # absent if it has none, or if that depends on when it is first seen
+    last: RecordView | None = None
+
+
+class SessionView(Struct, frozen=True, omit_defaults=True):
+    id: str
+    name: str
+    mode: Mode
+    per_schedule: bool
+    runner: str | None = None  # absent if each of its entries brings its own
+
+
+ReplicaState = Literal["working", "outdated", "draining", "silent"]
+
+
+class ReplicaView(Struct, frozen=True):
+    id: str  # its runs' tickets start with this
+    host: str
+    state: ReplicaState
+    config: str  # a digest
+    schedules: int
+    silent_ms: int  # since it last renewed its leases
+
+
+class StatusView(Struct, frozen=True):
+    supervisor: Literal["running", "standby", "stopping", "stopped"]
+    pid: int | None
+    config: str | None
+    state_dir: str
+    schedules: int
+    enabled: int
+    running: int
+    queued: int
+    next_wake_at: str | None
+    open: list[RecordView]  # the oldest of what runs and waits
+    problems: list[str]
+    replicas: list[ReplicaView]
+
+
+class Limitation(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Less authority for one manual run, as its user wrote it."""
+
+    mode: str | None = None
+    scope: dict[str, Any] | list[str] | None = None
+    allowlist: list[str] | str | None = None
+
+
+class SelfScheduleRequest(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The arguments of `schedule_self`, as the run wrote them."""
+
+    name: str
+    when: str
+    prompt: str
+    mode: str | None = None
+    scope: dict[str, Any] | list[str] | None = None
+    allowlist: list[str] | str | None = None
+    catch_up: str | int | None = None
+
+    def __repr__(self) -> str:
+        return "SelfScheduleRequest()"
+
+
+class SelfScheduleView(Struct, frozen=True, omit_defaults=True):
+    """A self-schedule, as its session sees it."""
+
+    name: str
+    when: str
+    mode: Mode
+    next_utc: str | None = None  # absent if its one occurrence is due and waits
+    next_local: str | None = None
+    narrowed: tuple[str, ...] = ()  # what was asked for and not granted

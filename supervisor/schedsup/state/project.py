@@ -1,0 +1,85 @@
+"""A config and its state folder."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from schedsup.config import DEFAULT_NAMES, Config, empty_config, find_config, load_config
+from schedsup.entries import values
+from schedsup.entries.problems import Invalid, Report
+from schedsup_actors.model.errors import StoreError
+from schedsup_actors.system.files import make_private_folder, private_opener
+
+STATE_FOLDER = ".schedsup"
+SYSTEM_CRONTAB = "SCHEDSUP_SYSTEM_CRONTAB"
+
+PathLike = str | os.PathLike[str]
+
+
+class Project(NamedTuple):
+    config_path: Path | None
+    state_dir: Path
+    system_crontab: bool = False  # its lines have a user column
+
+    @classmethod
+    def locate(cls, config: PathLike | None, state_dir: PathLike | None) -> "Project":
+        """As the command line does: by the environment and the working directory too."""
+        return cls.at(find_config(None if config is None else Path(config)), state_dir)
+
+    @classmethod
+    def at(cls, config: PathLike | None, state_dir: PathLike | None) -> "Project":
+        path = None if config is None else Path(config).expanduser().absolute()
+        default = (path.parent if path else Path()) / STATE_FOLDER
+        state_dir = state_dir or os.environ.get("SCHEDSUP_STATE_DIR") or default
+        return cls(path, Path(state_dir).expanduser().absolute(), _is_system_crontab())
+
+    @property
+    def journal_path(self) -> Path:
+        return self.state_dir / "journal.db"
+
+    @property
+    def output_dir(self) -> Path:
+        return self.state_dir / "output"
+
+    def load(self) -> Config:
+        """The config; an empty one if there is no file. Raises ConfigError."""
+        if self.config_path is None:
+            return empty_config(Path())
+        return load_config(self.config_path, system_crontab=self.system_crontab)
+
+    def require_config(self) -> "Project":
+        if self.config_path is None:
+            report = Report(Path(DEFAULT_NAMES[0]))
+            fault = Invalid("is not here", "write one with `schedsup init`, or name one with -c")
+            report.add((), None, None, fault)
+            report.check()
+        return self
+
+    def make_state_dir(self) -> None:
+        try:
+            make_private_folder(self.state_dir)
+            ignore = self.state_dir / ".gitignore"
+            # Not if it holds the user's own things; and again if a start failed half way.
+            if all(path == ignore and not path.stat().st_size for path in self.state_dir.iterdir()):
+                with open(ignore, "w", opener=private_opener) as file:
+                    file.write("*\n")
+            make_private_folder(self.output_dir)
+        except OSError as error:
+            raise self.unusable(error) from None
+
+    def unusable(self, error: OSError) -> StoreError:
+        return StoreError(
+            f"cannot keep state in {self.state_dir}: {error.strerror}."
+            " Choose another folder with --state-dir or SCHEDSUP_STATE_DIR",
+            code="state_dir_unusable",
+        )
+
+
+def _is_system_crontab() -> bool:
+    report = Report()
+    try:
+        return values.flag(os.environ.get(SYSTEM_CRONTAB) or False)
+    except Invalid as fault:
+        report.add_variable(SYSTEM_CRONTAB, fault)
+    report.check()
+    return False

@@ -1,0 +1,162 @@
+"""The top of the supervision tree: it keeps an engine running on a state that this process owns.
+
+log
+engine, one-for-all: journal, workers, clock, schedules, admission
+    workers, one-for-one: launchers, callers, Python workers
+    schedules, one-for-one: an actor for each
+"""
+
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any, TypeVar
+
+import trio
+
+from schedsup.state.catalog import Catalog
+from schedsup.state.project import Project
+from schedsup.state.protection import Protection
+from schedsup_actors.clock import WallClock
+from schedsup_actors.engine import Engine, World
+from schedsup_actors.log import Log
+from schedsup_actors.model.definitions import Schedule
+from schedsup_actors.model.errors import ActorCrashed, Unavailable
+from schedsup_actors.model.messages import Await, Define, Request, Stop
+from schedsup_actors.model.run_mode import RunMode
+from schedsup_actors.pools.actor import ProcessWorkers, Surroundings
+from schedsup_actors.store import Store
+from schedsup_actors.supervision import ChildSpec, RestartIntensity, children, describe_crash
+
+T = TypeVar("T")
+
+# Edits in one turn of admission, so that a large reload holds up no timer for long.
+EDIT_SLICE = 200
+MAX_NAMES_LOGGED = 20
+
+
+def real_world(
+    project: Project,
+    catalog: Catalog,
+    store: Store,
+    log: Log,
+    wall: WallClock,
+    run_socket: Callable[[], str],
+    *,
+    warm: bool,
+) -> World:
+    workers = partial(
+        ProcessWorkers,
+        output_dir=project.output_dir,
+        limits=catalog.config.limits,
+        shutdown=catalog.config.shutdown,
+        log=log,
+        warm=warm,
+        surroundings=Surroundings(Protection(project, catalog).current, run_socket),
+    )
+    return World(store, workers, wall)
+
+
+class Tree:
+    def __init__(self, catalog: Catalog, run_mode: RunMode, log: Log) -> None:
+        self.engine: Engine | None = None
+        self.stopping = trio.Event()
+        self._catalog = catalog
+        self._limits = catalog.config.limits
+        self._run_mode = run_mode
+        self._log = log
+        self._drain_until_s = math.inf
+        self._drain = trio.CancelScope()
+
+    def stop(self, drain_s: float) -> None:
+        """Admit nothing new, and cancel the runs that are left after `drain_s`."""
+        self._drain_until_s = min(self._drain_until_s, trio.current_time() + drain_s)
+        self._drain.deadline = self._drain_until_s
+        self.stopping.set()
+
+    async def ask(self, request: Request) -> Any:
+        if self.engine is None:
+            raise Unavailable("the scheduler is not running")
+        return await self.engine.ask(request)
+
+    async def exclusively(self, action: Callable[[], Awaitable[T]], *names: str) -> T:
+        """Edit schedules that the state holds, with no other process doing so meanwhile."""
+        return await action()
+
+    async def edit(self, schedules: Sequence[Schedule], removed: Sequence[str] = ()) -> None:
+        """Once this returns, the old definitions never fire."""
+        names = self._catalog.edit(schedules, removed)
+        for start in range(0, len(names), EDIT_SLICE):
+            if self.engine is not None:
+                await self.engine.ask(self._as_in_force(names[start : start + EDIT_SLICE]))
+
+    def _as_in_force(self, names: Sequence[str]) -> Define:
+        """From the catalog, since another edit may have come in between two slices of this one."""
+        in_force = self._catalog.schedules
+        return Define(
+            tuple(in_force[name] for name in names if name in in_force),
+            tuple(name for name in names if name not in in_force),
+        )
+
+    async def run(
+        self,
+        world: World,
+        on_ready: Callable[[], object],
+        on_drained: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint,
+    ) -> None:
+        """Returns after a stop. A crash restarts the engine, through ordinary recovery."""
+        intensity = RestartIntensity(restarts=3, period_s=60)
+        run_mode, self._limits = self._run_mode, self._catalog.config.limits
+        while True:
+            try:
+                async with self._started(world, run_mode) as engine:
+                    run_mode = run_mode.restarted()
+                    await engine.ask(Await("armed"))
+                    on_ready()
+                    await self.stopping.wait()
+                    await self._wind_down(engine)
+                    await on_drained()
+                return
+            except ActorCrashed as crash:
+                error = describe_crash(crash.__cause__ or crash)
+                if not intensity.allows_another():
+                    self._log.error("actor.failed", actor=crash.actor, error=error)
+                    raise crash from None
+                self._log.error("actor.restarted", actor=crash.actor, error=error)
+            finally:
+                self.engine = None
+
+    @asynccontextmanager
+    async def _started(self, world: World, run_mode: RunMode) -> AsyncIterator[Engine]:
+        engine = self._new_engine(world, run_mode)
+        async with self._running(engine, self._catalog.schedules.values()):
+            yield engine
+
+    def _new_engine(self, world: World, run_mode: RunMode) -> Engine:
+        self.engine = Engine(world, self._limits, run_mode, self._log)
+        return self.engine
+
+    @asynccontextmanager
+    async def _running(
+        self, engine: Engine, schedules: Collection[Schedule]
+    ) -> AsyncIterator[None]:
+        brake = ChildSpec("brake", partial(self._brake, engine))
+        async with children([brake]), engine.running(schedules):
+            yield
+
+    async def _brake(self, engine: Engine, *, task_status: trio.TaskStatus[None]) -> None:
+        """Pass a stop on at once, so that an engine that is still starting admits nothing."""
+        task_status.started()
+        await self.stopping.wait()
+        with suppress(Unavailable):
+            await engine.ask(Stop())
+
+    async def _wind_down(self, engine: Engine) -> None:
+        runs = await engine.ask(Stop())
+        awaited = [run.schedule for run in runs[:MAX_NAMES_LOGGED]]
+        self._log.info("stopping", running=len(runs), awaiting=awaited)
+        with trio.CancelScope(deadline=self._drain_until_s) as self._drain:
+            await engine.ask(Await("idle"))
+        await engine.ask(Stop("cancel"))
+        await engine.ask(Await("idle"))
+        await engine.tidy()

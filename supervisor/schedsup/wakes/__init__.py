@@ -1,1 +1,0 @@
-"""Self-schedules: the later runs that a run asks for, with `schedule_self`."""

@@ -1,0 +1,1 @@
+"""HTTP that the API, its client and the dashboard share. Importing this loads no HTTP library."""

@@ -1,0 +1,64 @@
+"""Request bodies, bounded in size, time and depth."""
+
+import re
+from codecs import BOM_UTF8
+from typing import Any
+
+import msgspec
+import trio
+from starlette.requests import ClientDisconnect, Request
+
+from schedsup_actors.model.errors import RequestError
+
+MAX_BODY_BYTES = 512 * 1024  # the longest prompt fits with every character escaped
+MAX_DEPTH = 16
+BODY_S = 10.0
+
+
+async def read_body(request: Request) -> bytes:
+    _check_size(int(request.headers.get("content-length", 0)))
+    body = bytearray()
+    try:
+        with trio.fail_after(BODY_S):
+            async for chunk in request.stream():
+                body += chunk
+                _check_size(len(body))
+    except (trio.TooSlowError, ClientDisconnect):
+        message = f"the body did not arrive within {BODY_S:g} s"
+        raise RequestError(message, code="request_timeout") from None
+    return bytes(body)
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise RequestError(f"the body is over {MAX_BODY_BYTES} bytes", code="body_too_large")
+
+
+def decode_json(body: bytes) -> Any:
+    try:
+        value = msgspec.json.decode(body.removeprefix(BOM_UTF8))
+    except msgspec.DecodeError as error:  # whose message may quote keys
+        raise _invalid("is not JSON" + "".join(re.findall(r" \(byte \d+\)$", str(error)))) from None
+    except UnicodeDecodeError:
+        raise _invalid("is not UTF-8") from None
+    except RecursionError:
+        raise _invalid(_TOO_DEEP) from None
+    if _is_too_deep(value):
+        raise _invalid(_TOO_DEEP)
+    return value
+
+
+_TOO_DEEP = f"is nested more than {MAX_DEPTH} deep"
+
+
+def _invalid(fault: str) -> RequestError:
+    return RequestError(f"the body {fault}", code="invalid_json")
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        nests = (v.values() if type(v) is dict else v for v in level if type(v) in (dict, list))
+        if not (level := [item for nest in nests for item in nest]):
+            return False
+    return True
