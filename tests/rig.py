@@ -234,6 +234,13 @@ class Rig:
         with trio.fail_after(MINUTE):
             await self.ready.wait()
 
+    async def edit(self, schedules, removed=()):
+        """As a reload does."""
+        edited = dict.fromkeys(removed) | {schedule.name: schedule for schedule in schedules}
+        entries = {n: s for n, s in (self.catalog.config.schedules | edited).items() if s}
+        config = replace(self.catalog.config, schedules=entries)
+        await self.tree.apply(self.catalog.reconfigure(config, edited))
+
     async def tick(self, *schedules):
         await self.start(*schedules, run_mode=RunMode(source="tick", boot=False))
         await self.tree.ask(Await("idle"))

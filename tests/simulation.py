@@ -146,7 +146,7 @@ class _World:
             self._schedules[name] = new
             if not new.enabled:
                 self._retired.append((new.job.runner, 0))
-        await rig.tree.edit([new] if new else [], [] if new else [name])
+        await rig.edit([new] if new else [], [] if new else [name])
         await trio.sleep(0.0001)  # what was launched before the answer reaches its worker
         if old is not None and rig.tree.engine is not None:
             self._retired.append((old.job.runner, len(rig.attempts())))

@@ -201,4 +201,4 @@ def test_imports_are_planned_all_or_none(book, body, sessions, refused):
     error = refused(plan_imports, book, [body(scheduleId=id) for id in "ab"], (), sessions, 0)
     assert error.code == "schedule_capacity"
     assert 'import "b"' in str(error)
-    assert book.resources == {}
+    assert book.by_id == {}

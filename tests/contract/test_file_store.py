@@ -11,7 +11,7 @@ from schedsup.state.project import Project
 
 COUNT_UP = """
 import sys
-from schedsup.contract.store import FileScheduleStore
+from schedsup import FileScheduleStore
 from schedsup.errors import RequestError
 
 store, won = FileScheduleStore(sys.argv[1]), 0

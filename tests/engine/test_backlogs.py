@@ -27,7 +27,7 @@ async def test_what_is_left_of_a_catch_up_is_dropped_with_its_count(autojump_clo
     await rig.start(entry("a", "0 * * * *", catch_up="all"))
     await rig.restart(down_s=1500 * HOUR + 30 * MINUTE)
     await trio.sleep(0.5)
-    await rig.tree.edit([], ["a"])
+    await rig.edit([], ["a"])
     assert rig.story() == [
         (1001 * HOUR, "skipped missed x500"),
         (HOUR, "running"),

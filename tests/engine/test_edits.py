@@ -16,7 +16,7 @@ def change(request, rig):
 
     async def change(schedule):
         if request.param == "while running":
-            await (rig.tree.edit([schedule]) if schedule else rig.tree.edit([], ["a"]))
+            await (rig.edit([schedule]) if schedule else rig.edit([], ["a"]))
         else:
             others = [s for s in rig.catalog.schedules.values() if s.name != "a"]
             await rig.crash()
@@ -44,9 +44,9 @@ async def test_once_deleted_and_created_again_the_old_one_does_not_fire(
     rig.disk.commit_s = 0.005
     await rig.start(EVERY_10S)
     await rig.until(edit_s)
-    await rig.tree.edit([], ["a"])
+    await rig.edit([], ["a"])
     acknowledged_s = rig.wall.seconds()
-    await rig.tree.edit([entry("a", "every 10s", command="new")])
+    await rig.edit([entry("a", "every 10s", command="new")])
     await rig.until(21)
     old = [a for a in rig.attempts() if a.launch.job == EVERY_10S.job]
     assert all(attempt.start_s <= acknowledged_s for attempt in old)
@@ -57,7 +57,7 @@ async def test_once_deleted_and_created_again_the_old_one_does_not_fire(
 async def test_an_occurrence_that_an_edit_overtakes_has_a_record(autojump_clock, rig):
     await rig.start(entry("a", "every 10s", jitter="5s"))
     await rig.until(10.001)
-    await rig.tree.edit([], ["a"])
+    await rig.edit([], ["a"])
     await rig.until(30)
     assert rig.story() == [(10, "skipped removed")]
 
@@ -138,8 +138,8 @@ async def test_a_run_outlives_its_definition_and_still_holds_its_session(autojum
     rig.workers.takes_s["a"] = 15
     await rig.start(EVERY_10S)
     await rig.until(12)
-    await rig.tree.edit([], ["a"])
-    await rig.tree.edit([EVERY_10S])
+    await rig.edit([], ["a"])
+    await rig.edit([EVERY_10S])
     await rig.until(26)
     assert rig.story() == [(10, "completed"), (20, "skipped overlap")]
 
@@ -150,9 +150,9 @@ async def test_a_large_edit_does_not_undo_a_later_one(autojump_clock, rig, later
     await rig.start()
     many = [entry(f"job{n}", "manual") for n in range(3 * EDIT_SLICE)]
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(rig.tree.edit, [*many, EVERY_10S])
+        nursery.start_soon(rig.edit, [*many, EVERY_10S])
         await trio.sleep(0.005)
-        await rig.tree.edit(*later)
+        await rig.edit(*later)
     await rig.until(11)
     assert rig.ran() == []
 
@@ -162,9 +162,9 @@ async def test_a_large_removal_does_not_undo_a_later_edit(autojump_clock, rig):
     many = [entry(f"job{n}", "manual") for n in range(3 * EDIT_SLICE)]
     await rig.start(*many, EVERY_10S)
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(rig.tree.edit, [], list(rig.catalog.schedules))
+        nursery.start_soon(rig.edit, [], list(rig.catalog.schedules))
         await trio.sleep(0.005)
-        await rig.tree.edit([EVERY_10S])
+        await rig.edit([EVERY_10S])
     await rig.until(11)
     assert rig.ran() == [10]
 
@@ -172,7 +172,7 @@ async def test_a_large_removal_does_not_undo_a_later_edit(autojump_clock, rig):
 async def test_history_is_kept_to_its_number(autojump_clock, rig):
     await rig.start(entry("a", "every 1s"), entry("b", "every 9s"), history_records=5)
     await rig.until(20.5)
-    await rig.tree.edit([], ["a", "b"])
+    await rig.edit([], ["a", "b"])
     await rig.until(25)
     assert [due_s for due_s, _ in rig.story("a")] == [16, 17, 18, 19, 20]
     assert len(rig.records()) == 5 + 2
@@ -200,9 +200,9 @@ async def test_a_supervisor_that_stays_up_forgets_a_removed_entry_as_soon(
     schedule = entry("a", "@yearly", first_run="now")
     await rig.start(schedule)
     await rig.until(1)
-    await rig.tree.edit([], ["a"])
+    await rig.edit([], ["a"])
     await rig.pass_days(absent_days)
-    await rig.tree.edit([schedule])
+    await rig.edit([schedule])
     await trio.sleep(1)
     assert len(rig.ran()) == runs
     assert len(rig.records()) == 1
@@ -216,9 +216,9 @@ async def test_a_first_run_that_is_removed_before_any_timer_has_a_record(autojum
 
 
 async def test_what_waits_for_code_to_declare_it_can_be_cancelled(autojump_clock, rig, waiting):
-    await rig.tree.edit([in_code := replace(waiting, origin="code")])
+    await rig.edit([in_code := replace(waiting, origin="code")])
     await rig.restart(entry("other", "manual"))
     await rig.tree.ask(Cancel(rig.records("a")[0].id))
-    await rig.tree.edit([in_code])
+    await rig.edit([in_code])
     await rig.until(19)
     assert rig.story("a") == [(10, "skipped cancelled")]

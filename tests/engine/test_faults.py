@@ -135,7 +135,7 @@ async def test_under_load_edits_and_crashes_every_instant_is_accounted_for(
     with trio.fail_after(200):
         for _ in range(12):
             await trio.sleep(pick([0.001, 0.5, 1.996, 2]))
-            await rig.tree.edit([define(pick(names))])
+            await rig.edit([define(pick(names))])
             if pick([True, False, False]):
                 await rig.restart(down_s=pick([0, 7]), crash=pick([True, False]))
         await rig.until(last_s := rig.wall.seconds() // 2 * 2 + 3)

@@ -36,7 +36,7 @@ async def test_what_is_left_of_a_burst_waits_out_a_step_back(autojump_clock):
         await rig.start(*burst(session="shared", overlap="queue-one"))
         await rig.until(MINUTE - 0.001)
         rig.wall.step(-HOUR)
-        await rig.tree.edit([entry("other", "every 1s")])
+        await rig.edit([entry("other", "every 1s")])
         await rig.until(MINUTE - HOUR + 2.5)
         assert len(rig.ran("other")) == 2
         assert rig.ran("job-1") == []

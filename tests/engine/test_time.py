@@ -159,7 +159,7 @@ async def test_reboot_fires_for_each_start_but_not_for_a_restart_of_actors_or_an
     rig.disk.fail(RuntimeError())
     await rig.until(5)
     assert rig.logged("actor.restarted")
-    await rig.tree.edit([entry("a", "@reboot", retries=1)])
+    await rig.edit([entry("a", "@reboot", retries=1)])
     await rig.until(10)
     await rig.restart()
     await rig.until(15)

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.jobs import Job, Narrowing, Secret
-from schedsup_actors.model.records import Cursor, Item, Record, Snapshot
+from schedsup_actors.model.records import Cursor, DefinitionRow, Item, Record, Snapshot
 from schedsup_actors.model.wire import Abort, Launch, Output, Report
 
 
@@ -96,7 +96,8 @@ class Define(Message, frozen=True):
     schedules: tuple[Schedule, ...] = ()
     removed: tuple[str, ...] = ()
     paused: bool | None = None  # sets or lifts a `schedule disable` on those added
-    items: tuple[Item, ...] = ()  # to commit with the edit
+    items: tuple[Item, ...] = ()  # these two are committed with the edit
+    definitions: tuple[DefinitionRow, ...] = ()
 
 
 class Adopt(Message, frozen=True):

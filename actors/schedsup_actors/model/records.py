@@ -145,15 +145,27 @@ class Item(Struct, frozen=True, gc=False):
         return f"Item({self.kind!r}, {self.key!r})"
 
 
+class DefinitionRow(Struct, frozen=True, gc=False):
+    """A definition that lives in the state. The engine commits it, and never reads its body."""
+
+    name: str
+    origin: Origin | None = None  # None deletes it
+    body: bytes = b""
+
+    def __repr__(self) -> str:
+        return f"DefinitionRow({self.name!r})"
+
+
 class Batch(Struct, frozen=True):
     """Writes that become durable together, or not at all."""
 
     records: list[Record]
     cursors: list[Cursor]
     items: Sequence[Item] = ()
+    definitions: Sequence[DefinitionRow] = ()
 
     def __len__(self) -> int:
-        return len(self.records) + len(self.cursors) + len(self.items)
+        return len(self.records) + len(self.cursors) + len(self.items) + len(self.definitions)
 
 
 class Snapshot(Struct, frozen=True):

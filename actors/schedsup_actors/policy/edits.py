@@ -31,12 +31,17 @@ class Dropped(NamedTuple):
 
 def breach(cursor: Cursor, schedule: Schedule | None) -> str | None:
     """Why what waits under this cursor may not run under this definition, if it may not."""
-    if schedule is None:
+    if schedule is None or _is_anothers(cursor, schedule):
         return "removed"
     if cursor.paused or not schedule.enabled:
         return "disabled"
     is_same = _same_zone(cursor, schedule) and cursor.dst == schedule.dst
     return None if is_same and _same_when(cursor, schedule) else "rescheduled"
+
+
+def _is_anothers(cursor: Cursor, schedule: Schedule) -> bool:
+    """An entry may move between a config and code, but a resource of its name is not that entry."""
+    return cursor.origin != schedule.origin and "resource" in (cursor.origin, schedule.origin)
 
 
 def _same_zone(cursor: Cursor, schedule: Schedule) -> bool:
@@ -98,6 +103,8 @@ def first_cursor(schedule: Schedule, now_ms: int, edited_ms: int | None = None) 
 def reconcile(cursor: Cursor, schedule: Schedule, edited_ms: int) -> Cursor:
     """A changed timing counts from its edit, and disabled time is not missed time."""
     was_removed = cursor.absent_ms is not None
+    if _is_anothers(cursor, schedule):
+        was_removed, cursor = True, replace(cursor, active=False, paused=False, failures=0)
     if was_removed or cursor.origin != schedule.origin:
         cursor = replace(cursor, absent_ms=None, origin=schedule.origin)
     reason = breach(cursor, schedule)

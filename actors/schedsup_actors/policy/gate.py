@@ -182,6 +182,7 @@ class Gate:
         for schedule in edit.schedules if edit.paused is not None else ():
             self.roster.pause(schedule, bool(edit.paused))
         self._keep(edit.items)
+        self.ledger.definitions.update((row.name, row) for row in edit.definitions)
         self.ledger.orders.append(Warm([s.job for s in edit.schedules if s.enabled]))
 
     def _keep(self, items: Iterable[Item]) -> None:

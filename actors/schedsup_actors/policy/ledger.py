@@ -8,7 +8,16 @@ from msgspec.structs import replace
 
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.messages import Decided, Event, Wake, Warm
-from schedsup_actors.model.records import ID_SLOTS, Batch, Cursor, Item, Record, Snapshot, Source
+from schedsup_actors.model.records import (
+    ID_SLOTS,
+    Batch,
+    Cursor,
+    DefinitionRow,
+    Item,
+    Record,
+    Snapshot,
+    Source,
+)
 from schedsup_actors.model.wire import Abort, Launch
 from schedsup_actors.policy.missed import NEVER_MS
 from schedsup_actors.policy.overlap import START, Verdict
@@ -66,12 +75,18 @@ class Ledger:
         self.records: dict[int, Record] = {}
         self._cursors: dict[str, Cursor] = {}
         self._items: dict[tuple[str, str], Item] = {}
+        self.definitions: dict[str, DefinitionRow] = {}
         self._wakes: list[Wake] = []
         self._needed_ms = NEVER_MS
         self.not_before_ms = 0
 
     def take(self) -> Turn:
-        batch = Batch([*self.records.values()], [*self._cursors.values()], [*self._items.values()])
+        batch = Batch(
+            [*self.records.values()],
+            [*self._cursors.values()],
+            [*self._items.values()],
+            [*self.definitions.values()],
+        )
         turn = Turn(
             batch,
             self.orders,

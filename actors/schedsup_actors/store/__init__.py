@@ -3,7 +3,16 @@
 from collections.abc import Collection
 from typing import Protocol
 
-from schedsup_actors.model.records import Batch, Cursor, Delivery, Item, Member, Record, Snapshot
+from schedsup_actors.model.records import (
+    Batch,
+    Cursor,
+    DefinitionRow,
+    Delivery,
+    Item,
+    Member,
+    Record,
+    Snapshot,
+)
 
 SWEEP_ROWS = 1000
 
@@ -16,6 +25,8 @@ class Store(Protocol):
 
     def commit(self, batch: Batch, fence: str) -> Collection[str]:
         """Write and fsync; or write nothing, and return the schedules that are another's now."""
+
+    def definitions(self, names: Collection[str] | None = None) -> list[DefinitionRow]: ...
 
     def sweep(self, before_ms: int, keep: int, now_ms: int) -> None:
         """Look at the next `SWEEP_ROWS` records, and delete those past either limit.
@@ -56,6 +67,8 @@ class Reader(Protocol):
 
     def items(self, kind: str, now_ms: int, key: str | None = None) -> list[Item]:
         """Those that have not expired."""
+
+    def definitions(self, names: Collection[str] | None = None) -> list[DefinitionRow]: ...
 
     def deliveries(self, ids: Collection[int]) -> dict[int, list[Delivery]]:
         """For those of these records that have any."""

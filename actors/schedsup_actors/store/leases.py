@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from schedsup_actors.model.errors import CutOff, StoreError
-from schedsup_actors.model.records import CLOCK, ID_SLOTS, Batch, Role, Snapshot
+from schedsup_actors.model.records import CLOCK, ID_SLOTS, Batch, DefinitionRow, Role, Snapshot
 from schedsup_actors.store.output import read_output
 from schedsup_actors.store.postgres import PostgresJournal, lock, ring, write_output
 from schedsup_actors.store.postgres_schema import LEASE_MS
@@ -141,6 +141,9 @@ class LeasedStore:
                     write_output(db, ticket, kept, total, stored)
                 if ticket in self._uploaded:
                     self._uploaded[ticket] = total
+
+    def definitions(self, names: Collection[str] | None = None) -> list[DefinitionRow]:
+        return self._journal.definitions(names)
 
     def sweep(self, before_ms: int, keep: int, now_ms: int) -> None:
         self._journal.sweep(before_ms, keep, now_ms)

@@ -46,7 +46,7 @@ class PostgresJournal(Tables):
                 version = stored_format(db, schema)
             if version < (1 if to_read else len(MIGRATIONS)):
                 with journal.writing() as db:
-                    version = migrate(db, schema)
+                    version = max(migrate(db, schema), len(MIGRATIONS))
             journal.check_format(version)
         except BaseException:
             journal.close()

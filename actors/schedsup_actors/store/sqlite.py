@@ -136,7 +136,7 @@ class SqliteJournal(Tables):
             db.backup(copy)
 
     def export(self, target: Connection) -> None:
-        """Write every record, cursor and item into another database's transaction."""
+        """Write every row into another database's transaction."""
         with self.reading() as db:
             for table in WRITES:
                 found = db.execute(f"SELECT * FROM {table}")
@@ -155,6 +155,7 @@ class SqliteJournal(Tables):
             with self.writing() as db:
                 for statement in (*statements, f"PRAGMA user_version = {number}"):
                     db.execute(statement)
+        self.check_format(len(MIGRATIONS))
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:

@@ -22,6 +22,7 @@ from schedsup_actors.model.records import (
     SPEND,
     Batch,
     Cursor,
+    DefinitionRow,
     Delivery,
     Item,
     Mark,
@@ -51,8 +52,16 @@ SCHEMA = (
         PRIMARY KEY (kind, key))""",
     "CREATE INDEX expiring_items ON items (expires_ms) WHERE expires_ms IS NOT NULL",
 )
+# Format 1 kept definitions as items.
+_FORMAT_1_ITEMS = "items WHERE kind IN ('resource', 'self')"
+_FORMAT_1_DEFINITIONS = f"SELECT key AS name, kind AS origin, body FROM {_FORMAT_1_ITEMS}"
+_FORMAT_2 = (
+    "CREATE TABLE definitions (name TEXT PRIMARY KEY, origin TEXT NOT NULL, body BLOB NOT NULL)",
+    f"INSERT INTO definitions {_FORMAT_1_DEFINITIONS}",
+    f"DELETE FROM {_FORMAT_1_ITEMS}",
+)
 # Each step takes the format one version forward.
-MIGRATIONS: tuple[tuple[str, ...], ...] = (SCHEMA, ())
+MIGRATIONS: tuple[tuple[str, ...], ...] = (SCHEMA, _FORMAT_2)
 
 _WRITE_RECORDS = """INSERT INTO records VALUES {}
     ON CONFLICT (id) DO UPDATE SET mark = excluded.mark, body = excluded.body"""
@@ -61,7 +70,14 @@ _WRITE_CURSORS = """INSERT INTO cursors VALUES {} ON CONFLICT (name) DO UPDATE S
     absent_ms = excluded.absent_ms, paused = excluded.paused, body = excluded.body"""
 _WRITE_ITEMS = """INSERT INTO items VALUES {}
     ON CONFLICT (kind, key) DO UPDATE SET body = excluded.body, expires_ms = excluded.expires_ms"""
-WRITES = {"records": _WRITE_RECORDS, "cursors": _WRITE_CURSORS, "items": _WRITE_ITEMS}
+_WRITE_DEFINITIONS = """INSERT INTO definitions VALUES {}
+    ON CONFLICT (name) DO UPDATE SET origin = excluded.origin, body = excluded.body"""
+WRITES = {
+    "records": _WRITE_RECORDS,
+    "cursors": _WRITE_CURSORS,
+    "items": _WRITE_ITEMS,
+    "definitions": _WRITE_DEFINITIONS,
+}
 _SWEEP_ITEMS = """DELETE FROM items WHERE (kind, key) IN
     (SELECT kind, key FROM items WHERE expires_ms <= ? LIMIT ?)"""
 _CHAIN = """WITH RECURSIVE chain (prev, body, place) AS (
@@ -96,7 +112,9 @@ class Connection(Protocol):
 
 
 class Tables(ABC):
-    """What the journal does alike on any SQL database."""
+    """The journal's queries, which are the same on SQLite and on PostgreSQL."""
+
+    _definitions = "definitions"
 
     @abstractmethod
     def writing(self) -> AbstractContextManager[Connection]:
@@ -109,6 +127,8 @@ class Tables(ABC):
         if version > len(MIGRATIONS):
             message = f"{self} has format {version}, from a newer schedsup: upgrade to open it"
             raise StoreError(message, code="format_too_new")
+        # A command that only reads leaves an older state as it is.
+        self._definitions = f"({_FORMAT_1_DEFINITIONS}) old" if version == 1 else "definitions"
 
     def snapshot(self, names: Collection[str] | None = None) -> Snapshot:
         with self.reading() as db:
@@ -217,6 +237,15 @@ class Tables(ABC):
                 rows = db.execute(f"{sql} AND key = ?", (kind, now_ms, key))
             return [Item(*row) for row in rows.fetchall()]
 
+    def definitions(self, names: Collection[str] | None = None) -> list[DefinitionRow]:
+        sql = f"SELECT * FROM {self._definitions}"
+        with self.reading() as db:
+            if names is None:
+                rows = db.execute(sql).fetchall()
+            else:
+                rows = _among(db, sql + " WHERE name IN {}", names)
+        return [DefinitionRow(*row) for row in rows]
+
     def deliveries(self, ids: Collection[int]) -> dict[int, list[Delivery]]:
         with self.reading() as db:
             any_kept = "SELECT 1 FROM items WHERE kind = ? LIMIT 1"
@@ -259,6 +288,14 @@ def write_batch(db: Connection, batch: Batch) -> None:
     _write(db, _WRITE_RECORDS, 7, _record_values(batch.records))
     _write(db, _WRITE_CURSORS, 7, _cursor_values(batch.cursors))
     write_items(db, batch.items)
+    _write_definitions(db, batch.definitions)
+
+
+def _write_definitions(db: Connection, rows: Sequence[DefinitionRow]) -> None:
+    for names in _slices([row.name for row in rows if row.origin is None]):
+        db.execute(f"DELETE FROM definitions WHERE name IN {_placeholders(len(names), 1)}", names)
+    values = [value for r in rows if r.origin for value in (r.name, r.origin, r.body)]
+    _write(db, _WRITE_DEFINITIONS, 3, values)
 
 
 def _record_values(records: list[Record]) -> list[Any]:

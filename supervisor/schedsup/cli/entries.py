@@ -231,6 +231,6 @@ def _check_name_is_free(project: "Project", name: str) -> None:
 
     is_new = not (project.config_path and project.config_path.exists())
     catalog = read_catalog(project._replace(config_path=None) if is_new else project)
-    if name in catalog.book.resources:
+    if name in catalog.resources.by_id:
         message = f"the name {name!r} is taken by a schedule resource"
         raise RequestError(message, code="schedule_exists")

@@ -23,7 +23,7 @@ class Rebalancer:
         seat: LeasedStore,
         database: Database,
         catalog: Catalog,
-        catch_up: Callable[[], Awaitable[None]],
+        catch_up: Callable[[], Awaitable[object]],
     ) -> None:
         self.share = Share((), engine.id)
         self.engine_id = engine.id

@@ -20,14 +20,13 @@ from schedsup.cluster.membership import Membership
 from schedsup.cluster.rebalance import Rebalancer
 from schedsup.config import Config
 from schedsup.state.catalog import Catalog
+from schedsup.state.definitions import Check
 from schedsup.state.project import Project
 from schedsup.state.tree import EDIT_SLICE, Tree
 from schedsup_actors.engine import Engine, Workers, World
 from schedsup_actors.log import Log
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.errors import CutOff, Outage, StoreError, Unavailable
-from schedsup_actors.model.messages import Define, Request
-from schedsup_actors.model.records import CONVERSATION, Item
 from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.pools.actor import ProcessWorkers
 from schedsup_actors.store import leases as seats
@@ -187,10 +186,8 @@ class Replica(Tree):
         if self._member is not None:
             self._member.rebalancer.unsettled.update(names)
 
-    async def edit(self, schedules: Sequence[Schedule], removed: Sequence[str] = ()) -> None:
+    async def apply(self, names: Sequence[str]) -> None:
         """Of this replica's config or code, which may make it the one with the newest config."""
-        await self._admit_code(schedules, removed)
-        names = self._catalog.edit(schedules, removed)
         self._note_edits(names)
         for start in range(0, len(names), EDIT_SLICE):
             if self._member is not None:
@@ -198,21 +195,11 @@ class Replica(Tree):
         if self._member is not None:
             self._member.note_new_config()
 
-    async def ask(self, request: Request) -> Any:
-        if isinstance(request, Define) and request.items:  # of a schedule that the state holds
-            names = [*request.removed, *(schedule.name for schedule in request.schedules)]
-            # An ID may be given to somebody else before any replica has seen it go.
-            forgotten = [Item(CONVERSATION, "/" + name, None) for name in request.removed]
-            return await self.edits.append(names, [*request.items, *forgotten])
-        return await super().ask(request)
-
-    async def exclusively(self, action: Callable[[], Awaitable[T]], *names: str) -> T:
-        result, edited = await self.edits.in_turn(action, names)
-        for name in edited:  # its holder must know before anybody is told that it is done
-            if not (self._run_mode.timers or self._rebalancer.share.engines):
-                await self._rebalancer.borrow(name)  # or its cursor would miss the edit
+    async def write(self, check: Check[T], *names: str) -> T:
+        change = await self.edits.write(check)
+        for name in {*names, *change.definitions}:  # its holder must know before the answer
             await self.at_holder(name, "refresh", (), partial(self._apply, name), or_nobody=True)
-        return result
+        return change.answer
 
     async def _apply(self, name: str) -> None:
         await self._rebalancer.apply_edits([name])

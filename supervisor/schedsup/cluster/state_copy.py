@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 
 import trio
-from msgspec import msgpack
 
 from schedsup.cluster.database import open_journal
 from schedsup.config import Config
@@ -15,22 +14,22 @@ from schedsup.state.backup import require_state
 from schedsup.state.catalog import Catalog
 from schedsup.state.ownership import AlreadyOwned, ownership
 from schedsup.state.project import Project
-from schedsup.state.resource_editor import RESOURCE, UNPUBLISHED, load_resources
+from schedsup.state.resource_files import load_state, settle_files
 from schedsup.state.tree import real_world
 from schedsup_actors.clock import system_clock
 from schedsup_actors.log import Log
 from schedsup_actors.model.errors import RequestError
-from schedsup_actors.model.records import Item
 from schedsup_actors.store.output import read_output
 from schedsup_actors.store.postgres import write_output
 from schedsup_actors.store.postgres_connections import Line
 from schedsup_actors.store.postgres_schema import lock_out_replicas
 from schedsup_actors.store.sqlite import SqliteJournal
-from schedsup_actors.store.tables import Connection, write_items
+from schedsup_actors.store.tables import Connection
 from schedsup_actors.system.files import fsync_folder
 
 # A start, a health check or a login leaves items too, but none that anybody would miss.
 _HAS_STATE = """SELECT EXISTS (SELECT 1 FROM records) OR EXISTS (SELECT 1 FROM cursors)
+    OR EXISTS (SELECT 1 FROM definitions)
     OR EXISTS (SELECT 1 FROM items WHERE kind NOT IN ('probe', 'dashboard', 'clock', 'config'))"""
 
 
@@ -41,28 +40,26 @@ def move(project: Project, config: Config) -> None:
         if not locks.try_as_owner():
             raise AlreadyOwned(f"a schedsup is running on {project.state_dir}: stop it first")
         with (
-            closing(SqliteJournal.open_to_read(project.journal_path)) as source,
+            closing(SqliteJournal.open(project.journal_path)) as source,
             closing(open_journal(config.server)) as target,
         ):
             catalog = Catalog(config)
-            resources = _resources(project, catalog, source)
+            _take_in_files(project, catalog, source)
             _end_leftovers(project, catalog, source)
             with target.writing() as db:
                 _claim_empty(db)
                 source.export(db)
-                db.execute("DELETE FROM items WHERE kind = ?", (UNPUBLISHED,))
-                write_items(db, resources)
                 _copy_output(project.output_dir, db)
                 (project.state_dir / MOVED).touch(0o600)  # first, or a crash leaves two states
                 fsync_folder(project.state_dir)
 
 
-def _resources(project: Project, catalog: Catalog, source: SqliteJournal) -> list[Item]:
+def _take_in_files(project: Project, catalog: Catalog, source: SqliteJournal) -> None:
     files = ResourceFiles(project.state_dir)
-    load_resources(catalog, files, int(system_clock()), source, repair=False)
+    load_state(catalog, files, source, repair=False)
     if catalog.problems:
         raise RequestError(f"nothing is copied, because {catalog.problems[0]}")
-    return [Item(RESOURCE, name, msgpack.encode(r)) for name, r in catalog.book.resources.items()]
+    settle_files(catalog, files, source, ())
 
 
 def _end_leftovers(project: Project, catalog: Catalog, source: SqliteJournal) -> None:

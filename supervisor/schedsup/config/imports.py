@@ -60,7 +60,7 @@ class Importer:
         schedule_id = definition["scheduleId"]
         if schedule_id in self._entries:
             raise invalid("scheduleId", "is also the name of an entry: give each its own")
-        if schedule_id in self._book.resources:
+        if schedule_id in self._book.by_id:
             raise invalid("scheduleId", "is also that of an earlier import: give each its own")
         edit = Edit("create", schedule_id, definition)
         self._book.apply(schedule_id, self._book.propose(edit, 0, self._sessions, is_trial=True))

@@ -3,7 +3,6 @@
 import os
 import secrets
 import stat
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,11 +16,15 @@ from schedsup.contract.limits import DEFAULT_LIMITS, ContractLimits
 from schedsup.contract.private_files import is_foreign, is_shared, open_private, refusal
 from schedsup.contract.resource import Resource
 from schedsup_actors.model.errors import RequestError, StoreError
-from schedsup_actors.system.files import fsync, fsync_folder, make_private_folder, private_opener
+from schedsup_actors.system.files import (
+    DRAFT_PREFIX,
+    fsync_folder,
+    make_private_folder,
+    private_opener,
+    write_atomically,
+)
 
 MAX_STRAYS = 10_000  # entries that the folder may hold beyond `max_schedules`
-
-_TEMP_PREFIX = ".tmp-"
 
 
 class Recovery(NamedTuple):
@@ -53,9 +56,9 @@ class ResourceFiles:
                 self._passed_over.discard(path.name)
             if resource is None:
                 path.unlink(missing_ok=True)
+                fsync_folder(self.folder)
             else:
-                _replace(path, envelope.encode(resource))
-            fsync_folder(self.folder)
+                write_atomically(path, envelope.encode(resource))
 
     def recover(self, limits: ContractLimits, *, repair: bool = True) -> Recovery:
         """Load every good file, or raise StoreError if those are more than the limits allow."""
@@ -117,7 +120,7 @@ class ResourceFiles:
         if len(names) > most:
             raise self._over_capacity(f"{most:,} files", "max_schedules")
         for name in names:
-            if repair and name.startswith(_TEMP_PREFIX):
+            if repair and name.startswith(DRAFT_PREFIX):
                 with suppress(OSError):  # it is in nobody's way
                     (self.folder / name).unlink()
         return sorted(n for n in names if n.endswith(envelope.SUFFIX) and not n.startswith("."))
@@ -179,19 +182,6 @@ def _read(path: Path, repair: bool) -> bytes:
     if len(data) > most:
         raise _Corrupt(f"it is larger than {most:,} bytes")
     return data
-
-
-def _replace(path: Path, data: bytes) -> None:
-    descriptor, name = tempfile.mkstemp(prefix=_TEMP_PREFIX, dir=path.parent)
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            fsync(descriptor)
-        Path(name).replace(path)
-    except OSError:
-        Path(name).unlink(missing_ok=True)
-        raise
 
 
 def _quarantine(path: Path) -> str:

@@ -27,7 +27,7 @@ def plan_imports(
     """
     if not (bodies := list(imports)):
         return []
-    trial = ResourceSet(book.limits, book.resources.values())
+    trial = ResourceSet(book.limits, book.by_id.values())
     planned = []
     for body in bodies:
         schedule_id = check_id(body.get("scheduleId"))
@@ -52,7 +52,7 @@ def step_problems(imports: Iterable[Mapping[str, Any]]) -> list[Problem]:
 def _change(
     book: ResourceSet, schedule_id: str, body: object, sessions: SessionCatalog | None, now_ms: int
 ) -> Resource | None:
-    old = book.resources.get(schedule_id)
+    old = book.by_id.get(schedule_id)
     edit = Edit("update" if old else "create", schedule_id, body, old.revision if old else None)
     try:
         new = book.propose(edit, now_ms, sessions)

@@ -20,7 +20,7 @@ from schedsup_actors.timing import format_instant
 class ResourceSet:
     def __init__(self, limits: ContractLimits, resources: Iterable[Resource] = ()) -> None:
         self.limits = limits
-        self.resources: dict[str, Resource] = {}
+        self.by_id: dict[str, Resource] = {}
         self.enabled_count = 0
         self._total_bytes = 0
         self._sorted_ids: dict[str | None, list[str]] = {}  # by session; all are under None
@@ -29,9 +29,9 @@ class ResourceSet:
             self.apply(resource.schedule_id, resource)
 
     def get(self, schedule_id: str) -> Resource:
-        if schedule_id not in self.resources:
+        if schedule_id not in self.by_id:
             raise not_found(schedule_id)
-        return self.resources[schedule_id]
+        return self.by_id[schedule_id]
 
     def page(
         self, session_id: str | None = None, limit: int | None = None, after: str | None = None
@@ -40,7 +40,7 @@ class ResourceSet:
         ids = self._sorted_ids.get(session_id, [])
         start = 0 if after is None else bisect_right(ids, after)
         end = None if limit is None else start + limit
-        return [self.resources[schedule_id] for schedule_id in ids[start:end]]
+        return [self.by_id[schedule_id] for schedule_id in ids[start:end]]
 
     def propose(
         self, edit: Edit, now_ms: int, sessions: SessionCatalog | None, *, is_trial: bool = False
@@ -70,7 +70,9 @@ class ResourceSet:
         return replace(new, revision=old.revision + 1, updated_at=max(now, old.updated_at))
 
     def apply(self, schedule_id: str, resource: Resource | None) -> None:
-        if old := self.resources.pop(schedule_id, None):
+        if self.by_id.get(schedule_id) == resource:
+            return
+        if old := self.by_id.pop(schedule_id, None):
             self._forget(old)
         if resource is not None:
             self._remember(replace(resource, next_trigger_at=None))
@@ -116,7 +118,7 @@ class ResourceSet:
         return definition
 
     def _check_id_is_free(self, schedule_id: str) -> None:
-        if schedule_id in self.resources:
+        if schedule_id in self.by_id:
             raise RequestError(f'schedule "{schedule_id}" exists already', code="schedule_exists")
         # On any disk, so that a state folder can move to one where the two would share a file.
         if schedule_id.lower() in self._folded_ids:
@@ -124,7 +126,7 @@ class ResourceSet:
             raise RequestError(message, code="schedule_exists")
 
     def _check_count(self, added: int) -> None:
-        if len(self.resources) + added > (most := self.limits.max_schedules):
+        if len(self.by_id) + added > (most := self.limits.max_schedules):
             raise _full(f"{most:,} schedules", "max_schedules")
 
     def _check_bytes(self, added: int) -> None:
@@ -141,7 +143,7 @@ class ResourceSet:
             raise _full(f'{most:,} schedules in "{session_id}"', "max_schedules_per_session")
 
     def _remember(self, resource: Resource) -> None:
-        self.resources[resource.schedule_id] = resource
+        self.by_id[resource.schedule_id] = resource
         self.enabled_count += resource.enabled
         self._total_bytes += record_bytes(resource)
         self._folded_ids[resource.schedule_id.lower()] += 1

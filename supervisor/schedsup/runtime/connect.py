@@ -16,12 +16,11 @@ from schedsup.contract.files import ResourceFiles
 from schedsup.entries.problems import Invalid
 from schedsup.entries.text_files import MAX_CONFIG_BYTES, read_bytes
 from schedsup.service.protocol import Service
-from schedsup.service.self_schedules import load_wakes
 from schedsup.service.state_reader import StateReader
 from schedsup.state.catalog import Catalog
 from schedsup.state.project import Project
 from schedsup.state.reading import reading_of
-from schedsup.state.resource_editor import load_resources
+from schedsup.state.resource_files import load_state
 from schedsup.web.address import is_served, read_owner
 from schedsup_actors.clock import system_clock
 from schedsup_actors.model.errors import RequestError, SchedsupError, Unavailable
@@ -90,8 +89,7 @@ def read_catalog(project: Project) -> Catalog:
     catalog = Catalog(config := project.load())
     files = None if config.server.database_url else ResourceFiles(project.state_dir)
     with closing(reading_of(project, config)) as reading:
-        reading.read_now(partial(load_resources, catalog, files, int(system_clock()), repair=False))
-        reading.read_now(partial(load_wakes, catalog))
+        reading.read_now(partial(load_state, catalog, files, repair=False))
     return catalog
 
 

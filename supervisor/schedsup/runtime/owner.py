@@ -13,24 +13,23 @@ from schedsup.alerts.outbox import Outbox
 from schedsup.alerts.sending import send
 from schedsup.cluster.shares import working
 from schedsup.config import Config
-from schedsup.contract.resource import Resource
-from schedsup.contract.schedules import to_schedule
 from schedsup.monitoring.health import Monitor
 from schedsup.monitoring.metrics import Metrics
 from schedsup.runtime.backends import home_of
 from schedsup.runtime.listener import Api
 from schedsup.runtime.reloader import Reloader
-from schedsup.service.self_schedules import SelfSchedules, load_wakes
+from schedsup.service.self_schedules import SelfSchedules
 from schedsup.state.catalog import Catalog
 from schedsup.state.ownership import Ownership, ownership
 from schedsup.state.project import Project
-from schedsup.state.resource_editor import Editor, load_resources
+from schedsup.state.resource_editor import ResourceEditor
 from schedsup.state.tree import real_world
 from schedsup_actors.channels import Bell
 from schedsup_actors.clock import WallClock, system_clock
 from schedsup_actors.log import Log, Sink
 from schedsup_actors.model.errors import Unavailable
 from schedsup_actors.model.run_mode import RunMode
+from schedsup_actors.store.sqlite import SqliteJournal
 from schedsup_actors.supervision import ChildSpec, children, one_error
 
 
@@ -49,7 +48,7 @@ class Owner:
         run_mode: RunMode | None = None,
         wall: WallClock = system_clock,
     ) -> None:
-        self.catalog = catalog = Catalog(config)
+        self.catalog = catalog = Catalog(config, wall)
         self.log = Log(sink, wall)
         run_mode = replace(run_mode or RunMode(), edited_ms=catalog.edited_ms)
         self._home = home = home_of(project, catalog, run_mode, self.log)
@@ -57,7 +56,7 @@ class Owner:
         self.ended = trio.Event()
         self._files = home.files
         self._reading = reading = home.reading
-        self._editor = Editor(catalog, self.tree, self._files, reading, wall)
+        self._editor = ResourceEditor(catalog, self.tree, self._files, reading, wall)
         self._self_schedules = SelfSchedules(catalog, self.tree, reading, wall)
         self._reloader = Reloader(
             project, catalog, self.tree, self._editor, reading, wall, self.log
@@ -167,8 +166,9 @@ class Owner:
         project, catalog = self._project, self.catalog
         async with self._home.opened() as store:
             self._metrics.owner = True
-            async with self._reloader.lock:
-                imports = await self._load_stored() if self._files else []
+            if self._files is not None:
+                assert isinstance(store, SqliteJournal)
+                await self._reloader.load_folder(self._files, store)
             run_socket, wall = self._api.run_socket, self._wall
             world = real_world(
                 project, catalog, store, self.log, wall, run_socket.open, warm=self._daemon
@@ -179,28 +179,16 @@ class Owner:
                 self.monitor.note_armed()
                 armed.ring()
 
-            front = ChildSpec("front", partial(self._front, armed, imports, on_started))
+            front = ChildSpec("front", partial(self._front, armed, on_started))
             with closing(run_socket):
                 lock, outbox = ChildSpec("lock", locks.watch), ChildSpec("outbox", self._outbox.run)
                 async with children([lock, outbox, front]):
                     world = replace(world, on_kept=self._outbox.post)
                     await self.tree.run(world, on_armed, self._outbox.flush)
 
-    async def _load_stored(self) -> list[Resource]:
-        """Add the state's own schedules to the catalog. Returns the imports still to be stored."""
-        catalog, read = self.catalog, self._reading.read
-        await read(partial(load_resources, catalog, self._files, int(self._wall()), repair=True))
-        for problem in catalog.problems:
-            self.log.error("resource.rejected", error=problem)
-        imports = await self._reloader.plan_imports(catalog.config)
-        catalog.apply([to_schedule(resource, catalog.sessions) for resource in imports], ())
-        await read(partial(load_wakes, catalog))
-        return imports
-
     async def _front(
         self,
         armed: Bell,
-        imports: list[Resource],
         on_started: Callable[[], object],
         *,
         task_status: trio.TaskStatus[None],
@@ -208,7 +196,7 @@ class Owner:
         """Opens the API once resources are in order. It stays open while the engine restarts."""
         task_status.started()
         await armed.wait()
-        await self._resume(imports)
+        await self._resume()
         async with trio.open_nursery() as nursery:
             await nursery.start(self._api.run)
             nursery.start_soon(self._self_schedules.keep_clearing)
@@ -217,9 +205,9 @@ class Owner:
             while True:
                 self._say_ready()
                 await armed.wait()
-                await self._resume([])
+                await self._resume()
 
-    async def _resume(self, imports: list[Resource]) -> None:
+    async def _resume(self) -> None:
         """Finish what an earlier engine left undone. Replicas see to that among themselves."""
         if self._files is None:
             with suppress(Unavailable):
@@ -229,8 +217,6 @@ class Owner:
         self._outbox.resume()
         with suppress(Unavailable):  # the next one takes it up again
             await self._editor.finish_publishing()
-            await self._reloader.store_imports(imports)
-            await self._self_schedules.resume()
             await self._self_schedules.clear_finished()
 
     def _say_ready(self) -> None:

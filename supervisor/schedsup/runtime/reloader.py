@@ -6,21 +6,23 @@ from contextlib import suppress
 import trio
 
 from schedsup.config import Config, ConfigError
+from schedsup.contract.files import ResourceFiles
 from schedsup.contract.imports import plan_imports
 from schedsup.contract.resource import Resource
 from schedsup.contract.resource_set import ResourceSet
-from schedsup.contract.schedules import to_schedule
 from schedsup.entries.sessions import SessionCatalog
 from schedsup.runtime.watcher import Digests, Watcher
-from schedsup.state.catalog import Catalog, difference
+from schedsup.state.catalog import Catalog
 from schedsup.state.project import Project
 from schedsup.state.reading import Reading
-from schedsup.state.resource_editor import DISABLED, Editor
+from schedsup.state.resource_editor import DISABLED, ResourceEditor
+from schedsup.state.resource_files import load_state, settle_files
 from schedsup.state.tree import Tree
 from schedsup_actors.clock import WallClock
 from schedsup_actors.log import Log
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.errors import RequestError, SchedsupError
+from schedsup_actors.store.sqlite import SqliteJournal
 from schedsup_actors.system.threads import in_thread
 
 _REJECTED = "the changed config was rejected, and the last good one is in force: see the log"
@@ -32,7 +34,7 @@ class Reloader:
         project: Project,
         catalog: Catalog,
         tree: Tree,
-        editor: Editor,
+        editor: ResourceEditor,
         reading: Reading,
         wall: WallClock,
         log: Log,
@@ -66,7 +68,7 @@ class Reloader:
                 if settled and any(new.files.get(p, seen) != seen for p, seen in settled.items()):
                     self._watcher.judged = old.files  # it is being written again
                     return
-                changed, removed = await in_thread(difference, old, new)
+                changed, removed = await in_thread(_difference, old, new)
                 await self._check(old, new, changed)
                 imports = await self.plan_imports(new) if self._tree.engine else []
                 if self.admit is not None:
@@ -75,7 +77,8 @@ class Reloader:
                 self._log.error("config.rejected", error=str(error))
                 self._catalog.rejection = [_REJECTED]
                 raise
-            await self._apply(old, new, changed, removed)
+            edited = [*removed, *(schedule.name for schedule in changed)]
+            await self._tree.apply(self._catalog.reconfigure(new, edited))
             await self.store_imports(imports)
             self._say_reloaded(old, new, changed, removed)
 
@@ -92,19 +95,8 @@ class Reloader:
         for schedule in changed:
             self._catalog.check_name_is_free(schedule.name, schedule.origin)
         if (new.contract_limits, new.sessions) != (old.contract_limits, old.sessions):
-            resources = list(self._catalog.book.resources.values())
+            resources = list(self._catalog.resources.by_id.values())
             await in_thread(_check_capacity, new, resources)
-
-    async def _apply(
-        self, old: Config, new: Config, changed: list[Schedule], removed: list[str]
-    ) -> None:
-        catalog = self._catalog
-        catalog.adopt(new)
-        rebound: list[Schedule] = []
-        if new.sessions != old.sessions:
-            rebound += (to_schedule(r, catalog.sessions) for r in catalog.book.resources.values())
-            rebound += map(catalog.wake_schedule, catalog.wakes.values())
-        await self._tree.edit([*changed, *rebound], removed)
 
     def _say_reloaded(
         self, old: Config, new: Config, changed: list[Schedule], removed: list[str]
@@ -127,7 +119,7 @@ class Reloader:
         if not config.imports:
             return []
         # The book first, so that a disable which comes in between is in `disabled` or in neither.
-        book = ResourceSet(self._catalog.book.limits, self._catalog.book.resources.values())
+        book = ResourceSet(self._catalog.resources.limits, self._catalog.resources.by_id.values())
         disabled = {item.key for item in await self._reading.read(lambda r: r.items(DISABLED, 0))}
         sessions, now_ms = SessionCatalog(config.sessions.values()), int(self._wall())
         return plan_imports(book, config.imports, disabled, sessions, now_ms)
@@ -139,9 +131,36 @@ class Reloader:
 
     async def _store_import(self, resource: Resource) -> bool:
         if is_stored := await self._editor.store(resource):
-            say = self._log.warning if resource.revision else self._log.info  # it replaced one
-            say("resource.imported", schedule=resource.schedule_id, revision=resource.revision)
+            self._say_imported(resource)
         return is_stored
+
+    def _say_imported(self, resource: Resource) -> None:
+        say = self._log.warning if resource.revision else self._log.info  # it replaced one
+        say("resource.imported", schedule=resource.schedule_id, revision=resource.revision)
+
+    async def load_folder(self, files: ResourceFiles, journal: SqliteJournal) -> None:
+        """Before the engine starts: take in what a state folder holds, and the config's imports."""
+        catalog = self._catalog
+        async with self.lock:
+            await in_thread(load_state, catalog, files, journal, True)
+            for problem in catalog.problems:
+                self._log.error("resource.rejected", error=problem)
+            imports = {r.schedule_id: r for r in await self.plan_imports(catalog.config)}
+            catalog.store(imports)
+            await in_thread(settle_files, catalog, files, journal, imports)
+        for resource in imports.values():
+            self._say_imported(resource)
+
+
+def _difference(old: Config, new: Config) -> tuple[list[Schedule], list[str]]:
+    """What is new or changed, and the names that are gone."""
+    changed = []
+    for name, schedule in new.schedules.items():
+        if (known := old.schedules.get(name)) == schedule:
+            new.schedules[name] = known  # or both copies would stay in memory
+        else:
+            changed.append(schedule)
+    return changed, [name for name in old.schedules if name not in new.schedules]
 
 
 def _fixed_settings(config: Config) -> dict[str, object]:

@@ -27,7 +27,7 @@ from schedsup.service.views import (
 from schedsup.state.catalog import ORIGINS, Catalog
 from schedsup.state.project import Project
 from schedsup.state.reading import Reading
-from schedsup.state.resource_editor import Editor
+from schedsup.state.resource_editor import ResourceEditor
 from schedsup.state.tree import Tree
 from schedsup_actors.clock import WallClock
 from schedsup_actors.model.errors import RequestError
@@ -45,7 +45,7 @@ class LocalService(StateReader):
         reading: Reading,
         wall: WallClock,
         tree: Tree,
-        editor: Editor,
+        editor: ResourceEditor,
         desk: SelfSchedules,
         reload: Callable[[], Awaitable[None]],
         monitor: Monitor,
@@ -83,7 +83,7 @@ class LocalService(StateReader):
         if control == "reset":
             await self._tree.ask(Reset(name))
         elif schedule.origin == "resource":
-            await self.edit(edit_of(self._catalog().book.get(name), control))
+            await self.edit(edit_of(self._catalog().resources.get(name), control))
         elif control == "enable" and not schedule.enabled:
             message = f"{name!r} has enabled = false in its definition: change it there"
             raise RequestError(message, code="schedule_read_only")
@@ -97,7 +97,7 @@ class LocalService(StateReader):
         if (origin := catalog.get(name).origin) == "self":
             await self._self_schedules.remove(name)
         elif origin == "resource":
-            await self.edit(edit_of(catalog.book.get(name), "delete"))
+            await self.edit(edit_of(catalog.resources.get(name), "delete"))
         else:
             message = f"{name!r} is {ORIGINS[origin]}: remove it there"
             raise RequestError(message, code="schedule_read_only")

@@ -155,7 +155,7 @@ class StateReader:
 
     async def capabilities(self) -> dict[str, Any]:
         return {
-            "schedules": capabilities(self._catalog().book.limits, self._has_timers()),
+            "schedules": capabilities(self._catalog().resources.limits, self._has_timers()),
             "timezoneDatabaseVersion": tz_database_version(),
         }
 
@@ -165,12 +165,12 @@ class StateReader:
         await self._refresh()
         catalog = self._catalog()
         session_id = None if session is None else catalog.sessions.resolve(session).id
-        page = catalog.book.page(session_id, min(limit or RESOURCE_PAGE, RESOURCE_PAGE), after)
+        page = catalog.resources.page(session_id, min(limit or RESOURCE_PAGE, RESOURCE_PAGE), after)
         return [replace(resource, prompt=PRIVATE) for resource in await self._present(page)]
 
     async def resource(self, schedule_id: str) -> Resource:
         await self._refresh()
-        return await self._present_one(self._catalog().book.get(schedule_id))
+        return await self._present_one(self._catalog().resources.get(schedule_id))
 
     async def _present_one(self, resource: Resource) -> Resource:
         return (await self._present([resource]))[0]
@@ -190,12 +190,12 @@ class StateReader:
     async def resource_status(self) -> ResourceStatus:
         await self._refresh()
         catalog, now_ms = self._catalog(), int(self._wall())
-        schedules = [s for name in catalog.book.resources if (s := catalog.schedules.get(name))]
+        schedules = [s for name in catalog.resources.by_id if (s := catalog.schedules.get(name))]
         next_ms = await self._read(lambda reader: queries.earliest_ms(reader, schedules, now_ms))
         return ResourceStatus(
             timer_runtime=self._has_timers(),
             external_timers_supported=True,
-            schedule_count=len(catalog.book.resources),
-            enabled_count=catalog.book.enabled_count,
+            schedule_count=len(catalog.resources.by_id),
+            enabled_count=catalog.resources.enabled_count,
             next_wake_at=None if next_ms is None else format_instant(next_ms),
         )

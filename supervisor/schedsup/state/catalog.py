@@ -1,17 +1,25 @@
-"""The definitions in force, from every source. Each start of the engine is given them all."""
+"""The catalog: every source's definitions, and the schedules in force that they compile to."""
 
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from schedsup.config import Config
+from schedsup.contract.resource import Resource
 from schedsup.contract.resource_set import ResourceSet
-from schedsup.entries.self_schedules import SelfSchedule, to_schedule
+from schedsup.contract.schedules import since_ms, to_schedule
+from schedsup.entries import self_schedules
+from schedsup.entries.self_schedules import SelfSchedule
 from schedsup.entries.sessions import SessionCatalog
+from schedsup.state.definitions import Definition
+from schedsup_actors.clock import WallClock, system_clock
 from schedsup_actors.model.definitions import Origin, Schedule
 from schedsup_actors.model.errors import RequestError, unknown_schedule
 from schedsup_actors.timing import parse_instant
+
+T = TypeVar("T")
 
 _MAX_INSERTS = 100  # past this, to sort again is cheaper
 ORIGINS: dict[Origin, str] = {
@@ -23,23 +31,43 @@ ORIGINS: dict[Origin, str] = {
 
 
 class Catalog:
-    def __init__(self, config: Config) -> None:
+    """Where sources share a name, the config comes first, then code, then the state.
+
+    Each method that edits it returns the names whose schedules the engine must be given again.
+    """
+
+    def __init__(self, config: Config, wall: WallClock = system_clock) -> None:
         self.config = config
+        self.declared: dict[str, Schedule] = {}  # in code
+        self.in_state: dict[str, Definition] = {}
         self.schedules = dict(config.schedules)
         self.sessions = SessionCatalog(config.sessions.values())
-        self.book = ResourceSet(config.contract_limits)
-        self.wakes: dict[str, SelfSchedule] = {}
-        self._files_ms = _modified_ms(config.files)  # these two are as they were at the start
-        self._imported = {body["scheduleId"] for body in config.imports}
+        self.resources = ResourceSet(config.contract_limits)  # those that are in force
+        self.self_schedules: dict[str, SelfSchedule] = {}
         self.version = 0  # rises with each change of the config or the schedules
         self.rejection: list[str] = []  # says so while the config on disk is not the one in force
-        self.problems: list[str] = []  # of resource files that could not be loaded
+        self.file_problems: list[str] = []  # of resource files that could not be loaded
+        self._hidden: set[str] = set()  # in the state, under a name that an entry has taken
+        self._wall = wall
+        self._files_ms = _modified_ms(config.files)  # these two are as they were at the start
+        self._imported = {body["scheduleId"] for body in config.imports}
         self._names: list[str] | None = None  # sorted, once somebody pages through them
+
+    @property
+    def problems(self) -> list[str]:
+        hidden = (self._name_taken(name) for name in sorted(self._hidden))
+        return [*self.file_problems, *(f"a stored resource is not loaded: {e}" for e in hidden)]
 
     def get(self, name: str) -> Schedule:
         if name not in self.schedules:
             raise unknown_schedule(name, *self.rejection)
         return self.schedules[name]
+
+    def page(self, limit: int, after: str | None) -> list[Schedule]:
+        if self._names is None:
+            self._names = sorted(self.schedules)
+        start = 0 if after is None else bisect_right(self._names, after)
+        return [self.schedules[name] for name in self._names[start : start + limit]]
 
     def edited_ms(self, name: str, origin: Origin) -> int | None:
         """When a definition was last written. One in code is known only from now."""
@@ -49,51 +77,89 @@ class Catalog:
             return None
         if name in self._imported:
             return max(self._files_ms.values(), default=None)
-        resource = self.book.resources.get(name)
+        resource = self.resources.by_id.get(name)
         return None if resource is None else parse_instant(resource.updated_at)
 
     def check_name_is_free(self, name: str, origin: Origin) -> None:
-        other = self.schedules.get(name)
-        if other is not None and other.origin != origin:
-            message = f"the name {name!r} is taken by {ORIGINS[other.origin]}"
-            raise RequestError(message, code="schedule_exists")
+        if name in self.schedules and self.schedules[name].origin != origin:
+            raise self._name_taken(name)
 
-    def wake_schedule(self, wake: SelfSchedule) -> Schedule:
-        session = self.sessions.by_id.get(wake.session or "")
-        return to_schedule(wake, self.schedules.get(wake.host), session)
+    def _name_taken(self, name: str) -> RequestError:
+        message = f"the name {name!r} is taken by {ORIGINS[self.schedules[name].origin]}"
+        return RequestError(message, code="schedule_exists")
 
-    def edit(self, schedules: Collection[Schedule], removed: Collection[str]) -> list[str]:
-        """Self-schedules follow their hosts. Returns the names of all that was edited."""
-        self.apply(schedules, removed)
-        names = dict.fromkeys([*removed, *(schedule.name for schedule in schedules)])
-        followers = [self.wake_schedule(w) for w in self.wakes.values() if w.host in names]
-        self.apply(followers, ())
-        return [*names | dict.fromkeys(follower.name for follower in followers)]
-
-    def adopt(self, config: Config) -> None:
-        """Take a config's sessions and limits. Its entries are applied as an edit."""
+    def reconfigure(self, config: Config, edited: Iterable[str]) -> list[str]:
+        """Take a config in which these entries are new, changed or gone."""
+        follows = (config.sessions, config.basis.defaults) != (
+            self.config.sessions,
+            self.config.basis.defaults,
+        )
         self.config, self.rejection = config, []
-        self.version += 1
         self.sessions = SessionCatalog(config.sessions.values())
-        self.book.limits = config.contract_limits
+        self.resources.limits = config.contract_limits
+        return self.refresh([*edited, *self.declared, *self.in_state] if follows else edited)
 
-    def apply(self, schedules: Collection[Schedule], removed: Collection[str]) -> None:
+    def declare(self, entries: Mapping[str, Schedule | None]) -> list[str]:
+        """Take entries of the program's code. None removes one."""
+        _update(self.declared, entries)
+        return self.refresh(entries)
+
+    def store(self, definitions: Mapping[str, Definition | None]) -> list[str]:
+        """Take what the state holds under these names."""
+        _update(self.in_state, definitions)
+        return self.refresh(definitions)
+
+    def refresh(self, names: Iterable[str]) -> list[str]:
+        """Compile these again, and then the self-schedules that take after them."""
         self.version += 1
-        if len(schedules) + len(removed) > _MAX_INSERTS:
+        edited = dict.fromkeys(names)
+        if len(edited) > _MAX_INSERTS:
             self._names = None
-        for name in removed:
-            if self.schedules.pop(name, None) is not None and self._names is not None:
-                del self._names[bisect_left(self._names, name)]
-        for schedule in schedules:
-            if schedule.name not in self.schedules and self._names is not None:
-                insort(self._names, schedule.name)
-            self.schedules[schedule.name] = schedule
+        for name in edited:
+            self._put_in_force(name)
+        followers = [own.name for own in self.self_schedules.values() if own.host in edited]
+        for name in followers:
+            self._put_in_force(name)
+        return [*edited | dict.fromkeys(followers)]
 
-    def page(self, limit: int, after: str | None) -> list[Schedule]:
-        if self._names is None:
-            self._names = sorted(self.schedules)
-        start = 0 if after is None else bisect_right(self._names, after)
-        return [self.schedules[name] for name in self._names[start : start + limit]]
+    def _put_in_force(self, name: str) -> None:
+        schedule = self.config.schedules.get(name) or self.declared.get(name)
+        definition = self.in_state.get(name)
+        self._hidden.discard(name)
+        if schedule is not None and definition is not None:
+            self._hidden.add(name)
+            definition = None
+        elif definition is not None:
+            schedule = self.compile(definition)
+        self.release_capacity(name)
+        own = definition if isinstance(definition, SelfSchedule) else None
+        _update(self.self_schedules, {name: own})
+        if self._names is not None and (name in self.schedules) != (schedule is not None):
+            if schedule is None:
+                del self._names[bisect_left(self._names, name)]
+            else:
+                insort(self._names, name)
+        _update(self.schedules, {name: schedule})
+
+    def release_capacity(self, name: str) -> None:
+        """Take back from `resources` an edit that has not been committed."""
+        definition = None if name in self._hidden else self.in_state.get(name)
+        self.resources.apply(name, definition if isinstance(definition, Resource) else None)
+
+    def compile(self, definition: Definition) -> Schedule:
+        """Under the sessions as they are now."""
+        if isinstance(definition, Resource):
+            return to_schedule(definition, self.sessions, since_ms(definition, int(self._wall())))
+        session = self.sessions.by_id.get(definition.session or "")
+        return self_schedules.to_schedule(definition, self.schedules.get(definition.host), session)
+
+
+def _update(known: dict[str, T], changes: Mapping[str, T | None]) -> None:
+    for name, value in changes.items():
+        if value is None:
+            known.pop(name, None)
+        else:
+            known[name] = value
 
 
 def _modified_ms(paths: Iterable[Path]) -> dict[Path, int]:
@@ -102,14 +168,3 @@ def _modified_ms(paths: Iterable[Path]) -> dict[Path, int]:
         with suppress(OSError):
             found[path] = path.stat().st_mtime_ns // 1_000_000
     return found
-
-
-def difference(old: Config, new: Config) -> tuple[list[Schedule], list[str]]:
-    """What is new or changed, and the names that are gone."""
-    changed = []
-    for name, schedule in new.schedules.items():
-        if (known := old.schedules.get(name)) == schedule:
-            new.schedules[name] = known  # or both copies would stay in memory
-        else:
-            changed.append(schedule)
-    return changed, [name for name in old.schedules if name not in new.schedules]

@@ -1,49 +1,36 @@
-"""Edits of resources under a running engine: journalled, then published, then acknowledged."""
+"""Edits of resources: their revisions, their idempotency keys, and the files that follow them."""
 
 import hashlib
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from functools import partial
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 import trio
 from msgspec import Struct, json, msgpack
 
-from schedsup.contract.files import Recovery, ResourceFiles
+from schedsup.contract.files import ResourceFiles
 from schedsup.contract.resource import Edit, Resource
-from schedsup.contract.resource_set import ResourceSet
-from schedsup.contract.schedules import since_ms, to_schedule
 from schedsup.state.catalog import Catalog
+from schedsup.state.definitions import Change
 from schedsup.state.reading import Reading
+from schedsup.state.resource_files import marker, no_marker
 from schedsup.state.tree import Tree
 from schedsup_actors.clock import WallClock
-from schedsup_actors.model.errors import RequestError, SchedsupError
-from schedsup_actors.model.messages import Define, Keep
-from schedsup_actors.model.records import Item
-from schedsup_actors.store import Reader
+from schedsup_actors.model.errors import RequestError
+from schedsup_actors.model.messages import Keep
+from schedsup_actors.model.records import CONVERSATION, Item
 from schedsup_actors.system.threads import in_thread
 
+T = TypeVar("T")
+
 KEY_LIFE_MS = 24 * 3_600_000
-# Kinds of item: an edit whose file may not be in place yet, and the answer to an idempotency key.
-UNPUBLISHED, _ANSWER = "unpublished", "answer"
-RESOURCE = "resource"  # where the journal is their only home, and there are no files
+# Kinds of item.
+_ANSWER = "answer"  # to an idempotency key
 DISABLED = "disabled"  # by an edit, which no import undoes
 
 Present = Callable[[Resource], Awaitable[Resource]]
-
-Stamp = tuple[int, str] | None
-
-
-def _stamp(resource: Resource | None) -> Stamp:
-    return (resource.revision, resource.updated_at) if resource else None
-
-
-class _Unpublished(Struct, array_like=True):
-    before: Stamp
-    after: Resource | None
-
-    def over(self, stored: Resource | None) -> Resource | None:
-        """A FileScheduleStore may have made a later edit since the crash, and that one stands."""
-        return self.after if _stamp(stored) == self.before else stored
 
 
 class _Answer(Struct, array_like=True):
@@ -51,33 +38,7 @@ class _Answer(Struct, array_like=True):
     resource: Resource | None
 
 
-def _unpublished(reader: Reader, schedule_id: str | None = None) -> dict[str, _Unpublished]:
-    items = reader.items(UNPUBLISHED, 0, schedule_id)
-    return {item.key: msgpack.decode(item.body or b"", type=_Unpublished) for item in items}
-
-
-def load_resources(
-    catalog: Catalog, files: ResourceFiles | None, now_ms: int, reader: Reader, *, repair: bool
-) -> None:
-    """Fill the catalog from the files, and from the edits that a crash kept from them."""
-    limits, sessions = catalog.config.contract_limits, catalog.sessions
-    stored = [msgpack.decode(item.body or b"", type=Resource) for item in reader.items(RESOURCE, 0)]
-    recovery = files.recover(limits, repair=repair) if files else Recovery(stored, [])
-    found: dict[str, Resource | None] = {r.schedule_id: r for r in recovery.resources}
-    found |= {name: edit.over(found.get(name)) for name, edit in _unpublished(reader).items()}
-    problems, resources = list(recovery.problems), []
-    for resource in filter(None, found.values()):
-        try:
-            catalog.check_name_is_free(resource.schedule_id, "resource")
-            resources.append(resource)
-        except RequestError as error:
-            problems.append(f"a stored resource is not loaded: {error}")
-    catalog.book, catalog.problems = ResourceSet(limits, resources), problems
-    catalog.book.check_capacity(sessions)
-    catalog.apply([to_schedule(r, sessions, since_ms(r, now_ms)) for r in resources], ())
-
-
-class Editor:
+class ResourceEditor:
     def __init__(
         self,
         catalog: Catalog,
@@ -92,90 +53,78 @@ class Editor:
         self._reading = reading
         self._wall = wall
         self._locks: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
-        self._in_doubt: set[str] = set()  # the journal may hold an edit that memory or file lacks
-
-    def _lock(self, schedule_id: str) -> trio.Lock:
-        return self._locks.setdefault(schedule_id, trio.Lock())
+        self._unpublished: set[str] = set()
 
     async def edit(self, edit: Edit, present: Present) -> Resource | None:
         """`present` fills in the answer before it is stored, so that a replay gives the same."""
-        return await self._tree.exclusively(partial(self._edit, edit, present), edit.schedule_id)
+        async with self._editing(edit.schedule_id):
+            return await self._tree.write(partial(self._check, edit, present), edit.schedule_id)
 
-    async def _edit(self, edit: Edit, present: Present) -> Resource | None:
+    async def _check(self, edit: Edit, present: Present) -> Change[Resource | None]:
         name, catalog = edit.schedule_id, self._catalog
-        async with self._lock(name):
-            with trio.CancelScope(shield=True):  # a client that hangs up leaves nothing half done
-                await self._settle(name)
-                if (first := await self._first_answer(edit)) is not None:
-                    return first.resource
-                if edit.action == "create":
-                    catalog.check_name_is_free(name, "resource")
-                before = catalog.book.resources.get(name)
-                resource = catalog.book.propose(edit, int(self._wall()), catalog.sessions)
-                catalog.book.apply(name, resource)  # at once: it holds its share of the capacity
-                try:
-                    answer = await present(resource) if resource else None
-                    is_disabled = resource is not None and not resource.enabled
-                    mark = Item(DISABLED, name, b"" if is_disabled else None)
-                    await self._journal(name, before, resource, mark, *self._remember(edit, answer))
-                except SchedsupError:
-                    catalog.book.apply(name, before)
-                    raise
-                await self._publish(name, resource)
-        return answer
+        if (first := await self._first_answer(edit)) is not None:
+            return Change(first.resource)
+        catalog.release_capacity(name)
+        if edit.action == "create":
+            catalog.check_name_is_free(name, "resource")
+        before = catalog.resources.by_id.get(name)
+        resource = catalog.resources.propose(edit, int(self._wall()), catalog.sessions)
+        catalog.resources.apply(name, resource)  # at once, to hold its share of the capacity
+        answer = await present(resource) if resource else None
+        is_disabled = resource is not None and not resource.enabled
+        items = [Item(DISABLED, name, b"" if is_disabled else None), *self._remember(edit, answer)]
+        if resource is None:  # its ID may be given to somebody else
+            items.append(Item(CONVERSATION, "/" + name, None))
+        return self._change(answer, name, before, resource, *items)
 
     async def store(self, resource: Resource) -> bool:
         """Store what has been checked already. False if it has been edited since."""
-        return await self._tree.exclusively(partial(self._store, resource))
+        name = resource.schedule_id
 
-    async def _store(self, resource: Resource) -> bool:
-        async with self._lock(name := resource.schedule_id):
-            before = self._catalog.book.resources.get(name)
+        async def check() -> Change[bool]:
+            before = self._catalog.resources.by_id.get(name)
             if resource.revision != (before.revision + 1 if before else 0):
-                return False
-            await self._journal(name, before, resource)
-            await self._publish(name, resource)
-        return True
+                return Change(False)
+            return self._change(True, name, before, resource)
+
+        async with self._editing(name):
+            return await self._tree.write(check)
+
+    def _change(
+        self, answer: T, name: str, before: Resource | None, after: Resource | None, *items: Item
+    ) -> Change[T]:
+        if self._files is not None:
+            self._unpublished.add(name)
+            items = (*items, marker(name, before, after))
+        return Change(answer, {name: after}, items)
+
+    @asynccontextmanager
+    async def _editing(self, name: str) -> AsyncIterator[None]:
+        """One edit of a resource at a time, with its file up to date before and after."""
+        async with self._locks.setdefault(name, trio.Lock()):
+            with trio.CancelScope(shield=True):  # a client that hangs up leaves nothing half done
+                if name in self._unpublished:
+                    await self._tree.ask(Keep(()))  # by its answer, the catalog is in no doubt
+                    await self._publish(name)
+                try:
+                    yield
+                finally:
+                    self._catalog.release_capacity(name)
+                await self._publish(name)
 
     async def finish_publishing(self) -> None:
-        self._in_doubt.update(await self._reading.read(_unpublished))
-        for name in list(self._in_doubt):
-            async with self._lock(name):
-                await self._settle(name)
+        """After a restart of the engine, which may have cut an edit short."""
+        for name in list(self._unpublished):
+            async with self._editing(name):
+                pass
 
-    async def _settle(self, name: str) -> None:
-        if name in self._in_doubt:
-            found = await self._reading.read(lambda reader: _unpublished(reader, name))
-            if name in found:
-                resource = found[name].over(self._catalog.book.resources.get(name))
-                await self._apply(name, resource, ())
-                await self._publish(name, resource)
-            self._in_doubt.discard(name)
-
-    async def _journal(
-        self, name: str, before: Resource | None, after: Resource | None, *items: Item
-    ) -> None:
-        if self._files is None:
-            note = Item(RESOURCE, name, msgpack.encode(after) if after else None)
-        else:
-            self._in_doubt.add(name)
-            note = Item(UNPUBLISHED, name, msgpack.encode(_Unpublished(_stamp(before), after)))
-        await self._apply(name, after, (note, *items))
-
-    async def _apply(self, name: str, resource: Resource | None, items: tuple[Item, ...]) -> None:
-        catalog = self._catalog
-        schedules = (to_schedule(resource, catalog.sessions),) if resource else ()
-        removed = () if resource else (name,)
-        await self._tree.ask(Define(schedules, removed, None, items))
-        catalog.book.apply(name, resource)
-        catalog.apply(schedules, removed)
-
-    async def _publish(self, name: str, resource: Resource | None) -> None:
-        if self._files is None:
-            return
-        await in_thread(self._files.publish, name, resource)
-        await self._tree.ask(Keep((Item(UNPUBLISHED, name, None),)))
-        self._in_doubt.discard(name)
+    async def _publish(self, name: str) -> None:
+        if self._files is not None and name in self._unpublished:
+            resource = self._catalog.in_state.get(name)
+            assert resource is None or isinstance(resource, Resource)
+            await in_thread(self._files.publish, name, resource)
+            await self._tree.ask(Keep((no_marker(name),)))
+            self._unpublished.discard(name)
 
     async def _first_answer(self, edit: Edit) -> _Answer | None:
         if edit.key is None:

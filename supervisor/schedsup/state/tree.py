@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import trio
 
 from schedsup.state.catalog import Catalog
+from schedsup.state.definitions import Check, from_rows, to_rows
 from schedsup.state.project import Project
 from schedsup.state.protection import Protection
 from schedsup_actors.clock import WallClock
@@ -65,6 +66,7 @@ class Tree:
         self._limits = catalog.config.limits
         self._run_mode = run_mode
         self._log = log
+        self._in_doubt: set[str] = set()  # their edits may or may not have been committed
         self._drain_until_s = math.inf
         self._drain = trio.CancelScope()
 
@@ -74,18 +76,38 @@ class Tree:
         self._drain.deadline = self._drain_until_s
         self.stopping.set()
 
-    async def ask(self, request: Request) -> Any:
+    def _require_engine(self) -> Engine:
         if self.engine is None:
             raise Unavailable("the scheduler is not running")
-        return await self.engine.ask(request)
+        return self.engine
 
-    async def exclusively(self, action: Callable[[], Awaitable[T]], *names: str) -> T:
-        """Edit schedules that the state holds, with no other process doing so meanwhile."""
-        return await action()
+    async def ask(self, request: Request) -> Any:
+        return await self._require_engine().ask(request)
 
-    async def edit(self, schedules: Sequence[Schedule], removed: Sequence[str] = ()) -> None:
-        """Once this returns, the old definitions never fire."""
-        names = self._catalog.edit(schedules, removed)
+    async def write(self, check: Check[T], *names: str) -> T:
+        """The one way to edit definitions in the state: check, commit, apply, and then answer.
+
+        `names` are in force by the time of the answer even if the check finds nothing to write.
+        """
+        engine, catalog = self._require_engine(), self._catalog
+        change = await check()
+        if not (edited := change.definitions):
+            return change.answer
+        sent = {name: catalog.compile(d) for name, d in edited.items() if d is not None}
+        removed = tuple(name for name in edited if name not in sent)
+        self._in_doubt.update(edited)
+        with trio.CancelScope(shield=True):  # a client that hangs up leaves nothing half done
+            await engine.ask(
+                Define((*sent.values(),), removed, None, change.items, to_rows(edited))
+            )
+            self._in_doubt.difference_update(edited)
+            # Self-schedules follow their creators, and a reload may have come during the commit.
+            stale = catalog.store(edited)
+            await self.apply([n for n in stale if catalog.schedules.get(n) != sent.get(n)])
+        return change.answer
+
+    async def apply(self, names: Sequence[str]) -> None:
+        """Give the engine what the catalog has under these names. Then no older schedule fires."""
         for start in range(0, len(names), EDIT_SLICE):
             if self.engine is not None:
                 await self.engine.ask(self._as_in_force(names[start : start + EDIT_SLICE]))
@@ -128,6 +150,10 @@ class Tree:
 
     @asynccontextmanager
     async def _started(self, world: World, run_mode: RunMode) -> AsyncIterator[Engine]:
+        if doubted := set(self._in_doubt):
+            rows = await world.offload(world.store.definitions, doubted)
+            self._catalog.store(from_rows(rows, doubted))
+            self._in_doubt -= doubted
         engine = self._new_engine(world, run_mode)
         async with self._running(engine, self._catalog.schedules.values()):
             yield engine
