@@ -2,13 +2,14 @@
 
 import shutil
 import subprocess
+import time
 from contextlib import closing
 
 import pytest
 
 pytest.importorskip("psycopg")
 
-from live import once
+from live import once, until
 from schedsup_actors.store.postgres import PostgresJournal
 
 
@@ -35,3 +36,24 @@ def test_a_replica_that_starts_a_year_ahead_sweeps_no_history(live, journal):
     history = journal.history("job", 10)
     assert history[0].observed_ms - first.observed_ms > 364 * 86_400_000
     assert history[-1] == first
+
+
+def test_a_hand_edit_counts_from_its_file_only_if_no_replica_was_at_work(live, journal):
+    def configure(*names):
+        live.configure(*({"name": name, "when": "@yearly", "command": "true"} for name in names))
+        return live.config.stat().st_mtime_ns // 1_000_000
+
+    def counts_from_ms(name):
+        return until(lambda: journal.cursors().get(name)).anchor_ms
+
+    configure("a")
+    live.start().stop()
+    time.sleep(0.02)  # a file's time is coarser than the clock
+    edited_ms = configure("a", "b")
+    live.start()
+    assert counts_from_ms("b") == edited_ms
+
+    live.config = live.folder / "next.toml"
+    edited_ms = configure("a", "b", "c")
+    live.start("--config", live.config)
+    assert counts_from_ms("c") > edited_ms

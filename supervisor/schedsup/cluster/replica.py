@@ -19,6 +19,7 @@ from schedsup.cluster.keeper import Keeper
 from schedsup.cluster.lifeline import Lifeline
 from schedsup.cluster.mail import Letter, Mail, Moved
 from schedsup.cluster.membership import Membership
+from schedsup.cluster.shares import working
 from schedsup.config import Config
 from schedsup.errors import StoreError, Unavailable
 from schedsup.project import Project
@@ -104,6 +105,9 @@ class Replica(Tree):
     async def _started(self, world: World, stance: Stance) -> AsyncIterator[Engine]:
         config, database = self._catalog.config, self._database
         await self._bury_predecessor(world)
+        if stance.boot and working(await database.persist(database.journal.members)):
+            # Another config has been in force until now, however old this one's file is.
+            stance = replace(stance, edited_ms=lambda name, origin: None)
         seat = Seat(database.journal, self._project.output_dir, config.server.run_lease_ms)
         lifeline = Lifeline(config.server.run_lease_ms, config.shutdown.kill_after_ms)
 
