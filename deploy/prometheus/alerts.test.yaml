@@ -108,6 +108,20 @@ tests:
             exp_annotations:
               summary: "backup has not succeeded for 26 hours"
 
+  - name: a floor is ahead of the clock
+    interval: 1m
+    input_series:
+      - series: 'schedsup_floor_ahead_timestamp_seconds'
+        values: 0x4 31536000x5
+    alert_rule_test:
+      - {alertname: SchedsupFloorAhead, eval_time: 4m}
+      - alertname: SchedsupFloorAhead
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "The clock was ahead, and holds a schedule back. See `schedsup status`"
+
   - name: runs become late
     interval: 1m
     input_series:

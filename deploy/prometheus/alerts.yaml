@@ -48,6 +48,12 @@ groups:
         annotations:
           summary: "{{ $labels.schedule }} has not succeeded for 26 hours"
 
+      - alert: SchedsupFloorAhead
+        expr: schedsup_floor_ahead_timestamp_seconds > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The clock was ahead, and holds a schedule back. See `schedsup status`
+
       - alert: SchedsupRunsLate
         # Waiting for a session counts: raise the bound if your runs queue by design.
         expr: histogram_quantile(0.9, rate(schedsup_lateness_seconds_bucket[15m])) > 5
