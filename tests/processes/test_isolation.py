@@ -99,7 +99,7 @@ def test_stopped_workers_are_passed_over_shown_in_health_and_replaced(live, hook
 
 
 def test_what_a_stopped_launcher_has_not_read_runs_once_and_elsewhere(live):
-    supervisor = live.run({"name": "job", "when": "every 300d", "command": "echo $PPID >> ran"})
+    supervisor = live.run(once("job", first_run="next", command="echo $PPID >> ran"))
     [launcher] = supervisor.workers("launcher")
     launcher.suspend()
     live.cli("schedule", "run", "job")
