@@ -25,8 +25,10 @@ from schedsup_actors.wire import DETACHES_VARIABLE, OWNER_VARIABLE, TICKET_VARIA
 
 POLL_S = 0.01
 RESCAN_S = 0.5
-# Of one scan. A process that forks and exits is gone before a long list has been worked through.
-MAX_LISTINGS = 30
+# A process that forks and exits is gone before a long list has been worked through. So a scan ends
+# with up to this many looks at only the newest few.
+MAX_LAST_LOOKS = 16
+NEWEST = 3
 # psutil derives a start time from the boot time, which is in whole seconds.
 _START_TOLERANCE_MS = 2000
 # Out of descriptors. A scan that cannot look must not pass for one that has found nothing.
@@ -110,18 +112,25 @@ class _Scan:
         self.groups: dict[int, int] = {}  # by process ID
         self._by: defaultdict[tuple[str, object], list[psutil.Process]] = defaultdict(list)
         self._parents: dict[int, int] = {}
-        self._seen = {os.getpid()}
-        for _ in range(MAX_LISTINGS):
-            if not (new := set(psutil.pids()) - self._seen):
+        self._seen = {os.getpid(), *psutil.pids()}
+        self._blank: set[int] = set()  # with no environment, as in the middle of an exec
+        self._index_all(self._seen - {os.getpid()})
+        self._blank.clear()
+        for _ in range(MAX_LAST_LOOKS):
+            if not (new := set(psutil.pids()) - self._seen | self._blank):
                 break
             self._seen |= new
-            for pid in sorted(new, reverse=True):
-                try:
-                    with suppress(psutil.Error):
-                        self._index(psutil.Process(pid))
-                except OSError as error:
-                    if error.errno in _BLIND:
-                        raise
+            self._blank.clear()
+            self._index_all(sorted(new)[-NEWEST:])
+
+    def _index_all(self, pids: Iterable[int]) -> None:
+        for pid in sorted(pids, reverse=True):
+            try:
+                with suppress(psutil.Error):
+                    self._index(psutil.Process(pid))
+            except OSError as error:
+                if error.errno in _BLIND:
+                    raise
 
     def _index(self, process: psutil.Process) -> None:
         with process.oneshot():
@@ -136,8 +145,8 @@ class _Scan:
 
     def _index_environment(self, process: psutil.Process) -> None:
         environment = process.environ()
-        if not environment and self.groups.get(process.pid):  # the kernel's threads have no group
-            self._seen.discard(process.pid)  # it may be in the middle of an exec
+        if not environment:
+            self._blank.add(process.pid)
         for name in (TICKET_VARIABLE, OWNER_VARIABLE):
             if name in environment:
                 self._by[name, environment[name]].append(process)
@@ -239,17 +248,17 @@ def _is_left_behind(pid: int) -> bool:
 
 
 def _look(victims: list[Victim]) -> _Scan:
-    """A group that seems empty but exists has only zombies, or members too brief to be seen.
+    """Groups are stopped for the first scan and the last, so that none of their members is missed.
 
-    It is stopped for the next scan, which can then tell.
+    One that still seems empty then has only zombies.
     """
-    doubtful = [victim for victim in victims if victim._empty_scans]
+    stopped = [victim for victim in victims if not victim._found]
     for victim in victims:
-        victim._signal_groups("SIGSTOP" if victim._empty_scans else None)
+        victim._signal_groups(None if victim._found else "SIGSTOP")
     try:
         return _scan()
     finally:
-        for victim in doubtful:
+        for victim in stopped:
             victim._signal_groups("SIGCONT")
 
 

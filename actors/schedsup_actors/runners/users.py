@@ -17,6 +17,7 @@ UNREADABLE_PYTHON = (
 )
 _MAX_ID = 2**32 - 2  # to the system, one more means "leave it as it is"
 _ERRAND_S = 5.0
+_DONE = "schedsup-errand-done"
 _NOT_ON_WINDOWS = "Windows cannot switch users"
 
 
@@ -60,18 +61,20 @@ class Account(NamedTuple):
         """
         try:
             done: subprocess.CompletedProcess[bytes] = subprocess.run(
-                ["/bin/sh", "-c", script, "sh", *map(str, arguments)],
+                # Not judged by its exit code, which the launcher's loop may have taken first.
+                ["/bin/sh", "-c", f"({script}\n) && printf {_DONE}", "sh", *map(str, arguments)],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 env={"PATH": os.defpath},
                 cwd="/",
                 timeout=_ERRAND_S,
-                check=True,
+                check=False,
                 **self.popen_options,
             )
         except subprocess.SubprocessError:
             return None
-        return done.stdout
+        output, marker, rest = done.stdout.rpartition(_DONE.encode())
+        return output if marker and not rest else None
 
 
 def account_of(user: str) -> Account | None:
