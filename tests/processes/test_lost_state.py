@@ -16,5 +16,6 @@ def test_the_first_supervisor_ends_its_runs_and_leaves_the_second_alone(live):
     assert first.wait() == 1
     assert "has been deleted or replaced" in first.stderr
     assert not is_alive(pid)
+    assert {"api.sock", "owner.json"} <= {path.name for path in live.state_dir.iterdir()}
     assert live.json("status")["pid"] == second.pid
     live.cli("schedule", "run", "slow")

@@ -180,6 +180,20 @@ def test_the_interpreter_starts_under_the_sessions_env_and_a_bad_one_harms_no_ot
     supervisor.stop()
 
 
+def test_an_env_that_no_process_can_have_fails_only_its_own_runs(live):
+    live.write("jobs.py", JOBS)
+    live.write("huge.env", "A=" + "x" * 1_048_000)
+    live.environment |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    bad = {"huge": {"env_file": "huge.env"}}
+    if sys.platform == "linux":  # on macOS the environment is UTF-8 in every locale
+        bad["unspellable"] = {"env": {"A": "caf\xe9"}}
+    entries = (once(name, **do("pass", **keys)) for name, keys in bad.items())
+    supervisor = live.run(*entries, once("good", **do("pass")))
+    assert {live.ended(name)["error_code"] for name in bad} == {"spawn_failed"}
+    assert live.ended("good")["state"] == "completed"
+    assert {event["actor"] for event in supervisor.events("actor.restarted")} == {"python"}
+
+
 class TestUnderAnotherUser:
     @pytest.fixture
     def tmp_path(self, open_tmp_path):

@@ -1,5 +1,6 @@
 """The supervisor's handle on one worker process, and what its pools share."""
 
+import errno
 import math
 import os
 import socket
@@ -56,6 +57,10 @@ def unstartable(run_id: int) -> Finished:
     return Finished(run_id, "failed", "spawn_failed")
 
 
+class BadEnvironment(Exception):
+    """No process can start with a session's `env`. The message quotes none of it."""
+
+
 class Breach(Exception):
     """A worker has said what it cannot have to say, so a job has got at its link."""
 
@@ -92,9 +97,12 @@ class Crew:
         try:
             return start()
         except OSError as error:
-            self.log.error("actor.restarted", actor=kind, error=f"cannot start a worker: {error}")
+            self.note_no_start(kind, error)
             self._no_hiring_until_s[kind] = trio.current_time() + HIRING_PAUSE_S
             return None
+
+    def note_no_start(self, kind: str, error: Exception) -> None:
+        self.log.error("actor.restarted", actor=kind, error=f"cannot start a worker: {error}")
 
     @property
     def problem(self) -> str | None:
@@ -170,8 +178,12 @@ class WorkerProcess:
         argv = [sys.executable, "-P", "-m", f"schedsup_actors.runners.{kind}", *numbers]
         try:
             self._process = system.start_worker(argv, crew.environment | dict(variables), sockets)
-        except BaseException:
+        except BaseException as error:
             self._connection.close()
+            if variables and isinstance(error, UnicodeEncodeError):
+                raise BadEnvironment(f"its env cannot be written in {error.encoding}") from None
+            if variables and isinstance(error, OSError) and error.errno == errno.E2BIG:
+                raise BadEnvironment("its env is too large") from None
             raise
         self._connection.hand_to(self._process)
         self.pid = self._process.pid

@@ -11,7 +11,7 @@ from schedsup_actors.channels import Bell
 from schedsup_actors.jobs import Job, Place, Python
 from schedsup_actors.runners.link import ms_since
 from schedsup_actors.wire import ABORTED, Abort, Finished, Launch, Report, Returned
-from schedsup_actors.workers.process import EXIT_MARGIN_S, Crew, unstartable
+from schedsup_actors.workers.process import EXIT_MARGIN_S, BadEnvironment, Crew, unstartable
 from schedsup_actors.workers.python_worker import Habitat, PythonWorker, habitat
 
 WATCH_S = 0.004
@@ -184,11 +184,17 @@ class PythonPool:
                     worker.hang_up()
 
     def _hire(self, key: Habitat, *, preload: bool) -> bool:
+        """False if the host has no room for another worker."""
         home = self._homes[key]
         functions = tuple(home.preload.values()) if preload else ()
-        worker = self._crew.hire(
-            "python", lambda: PythonWorker(self._crew, key, home.place, functions)
-        )
+        try:
+            worker = self._crew.hire(
+                "python", lambda: PythonWorker(self._crew, key, home.place, functions)
+            )
+        except BadEnvironment as error:
+            self._crew.note_no_start("python", error)
+            self._fail_backlog(home)
+            return True
         if worker is None:
             return False
         self.workers.add(worker)
