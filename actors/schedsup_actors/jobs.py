@@ -64,6 +64,7 @@ class Place(Struct, frozen=True, array_like=True, gc=False, cache_hash=True):
     cwd: str
     env: Pairs = ()  # added to schedsup's own environment
     user: str | None = None  # a name or a number; None is schedsup's own
+    from_file: tuple[str, ...] = ()  # the names in `env` that only its `env_file` gives
 
     def __repr__(self) -> str:
         return f"Place({self.cwd!r})"
@@ -90,6 +91,10 @@ class Protected(Struct, frozen=True, omit_defaults=True, gc=False):
     """What the config names that an agent must be kept from."""
 
     config_files: tuple[str, ...] = ()
+    programs: tuple[str, ...] = ()  # the files that its commands and functions start from
+    secret_files: tuple[str, ...] = ()  # token files and env files
+    secret_variables: tuple[str, ...] = ()  # those used in `notify`, `ping`, `url` or `headers`
+    granted_paths: tuple[str, ...] = ()  # the `scope.paths` that the config gives this schedule
 
 
 class Job(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):

@@ -1,19 +1,81 @@
 """Works out what agents must be kept from, under the definitions in force."""
 
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
 from schedsup.catalog import Catalog
 from schedsup.config import DEFAULT_NAMES
 from schedsup.project import Project
-from schedsup_actors.jobs import Protected
+from schedsup_actors.definitions import Schedule, Session
+from schedsup_actors.jobs import Command, Place, Protected, Python, Runner
+
+Code = tuple[Runner | None, Place]
 
 
 class Protection:
     def __init__(self, project: Project, catalog: Catalog) -> None:
         self._project = project
         self._catalog = catalog
+        self._version: int | None = None
+        self._programs: tuple[str, ...] = ()
+        self._files: dict[Code, tuple[str, ...]] = {}
 
-    def current(self) -> Protected:
-        """The config's files, and any that would be found in its place at the next start."""
-        files = list(self._catalog.config.files)
+    def current(self, name: str = "") -> Protected:
+        """For a run of the schedule that has this name."""
+        config, schedule = self._catalog.config, self._catalog.schedules.get(name)
+        files = list(config.files)
+        # Any of these would be found in the config's place at the next start.
         if (path := self._project.config_path) and path.name in DEFAULT_NAMES:
             files += map(path.with_name, DEFAULT_NAMES[: DEFAULT_NAMES.index(path.name)])
-        return Protected(tuple(str(file.absolute()) for file in files))
+        uses, server = config.basis.uses, config.server
+        secrets = (*uses.env_files, server.token_file, server.dashboard_token_file)
+        protected = Protected(
+            config_files=tuple(str(file.absolute()) for file in files),
+            secret_files=tuple(sorted(str(file.absolute()) for file in secrets if file)),
+            secret_variables=tuple(uses.secret_variables),
+        )
+        if schedule is None:
+            return replace(protected, programs=self._current_programs())
+        programs = () if schedule.job.mode == "read-only" else self._current_programs()
+        return replace(protected, programs=programs, granted_paths=self._granted_paths(schedule))
+
+    def _granted_paths(self, schedule: Schedule) -> tuple[str, ...]:
+        """Only the config and the program's code grant, as a run or a request may name any path."""
+        giver: Schedule | Session | None = schedule
+        if schedule.origin not in ("config", "code"):
+            giver = self._catalog.sessions.by_id.get(schedule.session or "")
+            host = self._catalog.schedules.get(schedule.host or "")
+            if host and host.origin in ("config", "code"):
+                giver = host
+        scope = giver.job.scope if isinstance(giver, Schedule) else giver and giver.scope
+        return (scope and scope.paths) or ()
+
+    def _current_programs(self) -> tuple[str, ...]:
+        catalog = self._catalog
+        if self._version != catalog.version:
+            known = self._files
+            codes = set(_codes(catalog.schedules.values(), catalog.config.sessions.values()))
+            self._files = {code: known.get(code) or _files_of(*code) for code in codes}
+            self._programs = tuple({file for files in self._files.values() for file in files})
+            self._version = catalog.version
+        return self._programs
+
+
+def _codes(schedules: Iterable[Schedule], sessions: Iterable[Session]) -> Iterator[Code]:
+    for session in sessions:
+        yield session.runner, session.place
+    for schedule in schedules:
+        job = schedule.job
+        yield job.runner, job.place
+        if guards := schedule.guards:
+            yield guards.precheck, job.place
+            yield guards.verify, job.place
+
+
+def _files_of(runner: Runner | None, place: Place) -> tuple[str, ...]:
+    from schedsup import command_files
+
+    if isinstance(runner, Command):
+        return tuple(file for start in command_files.starts(runner, place) for file in start.files)
+    return tuple(command_files.module_files(runner)) if isinstance(runner, Python) else ()

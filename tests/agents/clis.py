@@ -39,6 +39,10 @@ def isolate(home, url):
     provider = {"baseUrl": f"{url}/v1", "api": "openai-completions", "apiKey": KEY}
     write(home / ".pi/agent/models.json", {"providers": {"mock": provider | {"models": models}}})
     write(home / ".pi/agent/settings.json", {"defaultProvider": "mock", "defaultModel": "mock"})
+    # pi would download its own.
+    for ripgrep in NODE_BIN.parent.glob("@openai/codex-*/vendor/*/codex-path/rg"):
+        (home / ".pi/agent/bin").mkdir(exist_ok=True)
+        (home / ".pi/agent/bin/rg").symlink_to(ripgrep)
     llm_model = {"model_id": "mock", "model_name": "mock", "api_base": f"{url}/v1"}
     write(home / "llm/extra-openai-models.yaml", [llm_model])
     return {

@@ -95,7 +95,7 @@ def test_a_run_that_is_cut_off_counts_towards_daily_usd(desk, cli):
     desk.supervisor.stop()
     step = writing(cli, desk.folder / "note")
     desk.model.will(step, step, Silence())
-    session = {"agent": cli, "daily_usd": 1.5 * step_usd}
+    session = {"agent": cli, "daily_usd": 2.5 * step_usd}
     job = {"name": "job", "when": "manual", "session": "desk", "prompt": "Go on."}
     desk.live.run(job, sessions={"desk": session})
     with ThreadPoolExecutor() as pool:
@@ -104,6 +104,10 @@ def test_a_run_that_is_cut_off_counts_towards_daily_usd(desk, cli):
         desk.live.cli("cancel", "job")
     assert second.result()["error_code"] == "cancelled"
     assert second.result()["cost_usd"] == pytest.approx(2 * step_usd)
+    desk.model.will(step)
+    third = desk.again()
+    assert (third["error_code"], third["cost_usd"]) == ("budget", pytest.approx(step_usd))
+    assert len(desk.model.requests) == 5
     desk.live.cli("schedule", "run", "job", code=1)
     assert desk.live.history("job")[-1]["reason"] == "budget"
 

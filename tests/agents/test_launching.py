@@ -20,7 +20,7 @@ SCOPE = {"scope": {"tools": ["Read"], "until": "90s"}, "enforces": ["tools"]}
 def run_as_codex(live, script):
     """The only programs on the PATH are the script, if any, and those that it names in full."""
     if script is not None:
-        live.write("codex", f"#!/bin/sh\n{script}\n").chmod(0o755)
+        live.write("codex", f'#!/bin/sh\n[ "$1" = --version ] && exit\n{script}\n').chmod(0o755)
     env = {"PATH": str(live.folder), "HOME": str(live.folder), "CODEX_HOME": str(live.folder)}
     supervisor = live.run(once("job", agent="codex", prompt="Hello.", env=env))
     return supervisor, live.ended("job")

@@ -17,10 +17,14 @@ _PREFIX, _SUFFIX = "schedsup-", ".held"
 _MODE = 0o711
 
 
+def public_folders() -> Iterator[Path]:
+    yield from _PARENT.glob(f"{_PREFIX}????????{_SUFFIX}")
+
+
 @contextmanager
 def public_folder() -> Iterator[Path]:
     """Anybody may open a file in it by name, if the file's own mode allows."""
-    for left in _PARENT.glob(f"{_PREFIX}????????{_SUFFIX}"):
+    for left in public_folders():
         with suppress(OSError):
             _remove_if_abandoned(left)
     folder = Path(tempfile.mkdtemp(_SUFFIX, _PREFIX, _PARENT))

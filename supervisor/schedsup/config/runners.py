@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Hashable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeVar, cast
 
 from schedsup.config import values
@@ -110,9 +110,10 @@ class Runners:
     def _place(self, table: Table) -> Place:
         cwd = self._sources.resolve(self.holder(table, "cwd").values.get("cwd", "."))
         variables = self.variables(table)
-        env = variables | self._expand(table, "env", variables)
+        named = self._expand(table, "env", variables)
+        env, from_file = variables | named, tuple(sorted(variables.keys() - named.keys()))
         user = self.holder(table, "user").values.get("user")
-        return shared(Place(str(cwd), tuple(sorted(env.items())), user))
+        return shared(Place(str(cwd), tuple(sorted(env.items())), user, from_file))
 
     def variables(self, table: Table) -> dict[str, str]:
         holder = self.holder(table, "env_file")
@@ -128,8 +129,9 @@ class Runners:
             for layer in (self._defaults, table)
             for name, template in layer.values.get(key, {}).items()
         }
+        expand = partial(self._sources.expand, secret=key != "env")
         return {
-            name: self.attempt(layer, key, self._sources.expand, template, variables) or ""
+            name: self.attempt(layer, key, expand, template, variables) or ""
             for name, layer, template in templates.values()
         }
 

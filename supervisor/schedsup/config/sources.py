@@ -19,6 +19,10 @@ _REFERENCE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)\})?")
 class Uses:
     """What a config, and the entries built on it, have taken from outside."""
 
+    def __init__(self) -> None:
+        self.env_files: set[Path] = set()
+        self.secret_variables: set[str] = set()  # expanded in a URL or a header
+
 
 class Sources:
     """Reads each file once, however many entries name it."""
@@ -45,11 +49,15 @@ class Sources:
 
     def env_file(self, name: str) -> dict[str, str]:
         if name not in self._env_files:
+            self.uses.env_files.add(self.resolve(name))
             self._env_files[name] = _parse_env(self._read(name))
         return self._env_files[name]
 
-    def expand(self, template: Secret, variables: Mapping[str, str]) -> str:
-        """Fill in each `${NAME}` from `variables`, else from the environment."""
+    def expand(self, template: Secret, variables: Mapping[str, str], secret: bool = True) -> str:
+        """Fill in each `${NAME}` from `variables`, else from the environment.
+
+        The variables of a `secret` template are kept from agents.
+        """
 
         def substitute(match: re.Match[str]) -> str:
             if match[0] == "$${":
@@ -58,6 +66,8 @@ class Sources:
                 raise Invalid("holds a ${ that is not ${NAME}", "write $${ for a literal ${")
             if (value := variables.get(name, self._environ.get(name))) is None:
                 raise Invalid(f"${{{name}}} is not set", "export it, or put it in the env_file")
+            if secret:
+                self.uses.secret_variables.add(name)
             return value
 
         return values.string(_REFERENCE.sub(substitute, template.text))

@@ -2,19 +2,21 @@
 
 import hashlib
 import os
+import re
 import shutil
 import sys
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
 from pathlib import Path
 
-import schedsup_actors
 from schedsup_actors.jobs import Agent, Protected
+from schedsup_actors.runners.agents.hidden import is_needed
+from schedsup_actors.runners.agents.reach import Reach
 from schedsup_actors.runners.command import SpawnError
 from schedsup_actors.runners.public import public_folder
 from schedsup_actors.runners.users import UNREADABLE_PYTHON, Account
 from schedsup_actors.store.files import make_private_folder, private_opener
-from schedsup_actors.wire import Launch, Setup
+from schedsup_actors.wire import OVER_BUDGET, Launch, Setup
 
 AGENT_ERROR = "agent_error"
 NO_RESULT = "no_result"
@@ -34,6 +36,7 @@ class Adapter(ABC):
     ) -> None:
         assert isinstance(launch.job.runner, Agent) and launch.job.prompt is not None
         self.launch, self.job = launch, launch.job
+        self.cli = launch.job.runner.cli
         self.approve = () if self.job.mode == "read-only" else launch.job.runner.approve
         self.prompt = launch.job.prompt.text
         self.resumed = launch.conversation if self.job.continues else None
@@ -43,6 +46,7 @@ class Adapter(ABC):
         self.protected = launch.protected or Protected()
         own = account.variables if account else {}
         self.environment = inherited | own | dict(self.job.place.env)
+        self.home = Path(self.environment.get("HOME") or Path.home())
         if launch.token is not None:
             self.require_python()
         self.variables: dict[str, str] = {}  # added to the CLI's environment
@@ -64,6 +68,7 @@ class Adapter(ABC):
             self._held.callback(shutil.rmtree, self._scratch, ignore_errors=True)
         else:  # root keeps the folder, so the user can plant no link in it
             self._scratch = self._held.enter_context(public_folder()).resolve()
+        self.reach = Reach(launch, self.state_dir, self._scratch, self.environment)
 
     @abstractmethod
     def prepare(self) -> list[str]:
@@ -79,6 +84,12 @@ class Adapter(ABC):
 
     def conclude(self, text: str, *, failed: bool) -> None:
         self.text, self.error = text, AGENT_ERROR if failed else None
+
+    def stop_at_budget(self) -> None:
+        self.text, self.error = (
+            "schedsup: stopped, as the session's daily_usd is spent",
+            OVER_BUDGET,
+        )
 
     def scratch_file(self, name: str, content: bytes) -> str:
         """A file for the run's user alone, that lasts as long as the run."""
@@ -110,23 +121,16 @@ class Adapter(ABC):
 
     def folder_in(self, variable: str, default_in_home: str) -> Path:
         """The folder that a variable will name for the CLI."""
-        home = Path(self.environment.get("HOME") or Path.home())
-        return self.cwd / (self.environment.get(variable) or home / default_in_home)
+        return self.cwd / (self.environment.get(variable) or self.home / default_in_home)
 
-    def protected_paths(self) -> list[Path]:
-        """What an agent could edit to gain authority: schedsup's state, config and code."""
-        configs: list[Path] = []
-        for name in self.protected.config_files:  # where it is a link, both the link and its target
-            folder, base = os.path.split(name)
-            configs += (Path(os.path.realpath(folder), base), Path(os.path.realpath(name)))
-        own = [self.state_dir, *([self._scratch] if self.account else ())]
-        code = Path(schedsup_actors.__file__).resolve().parent
-        return list(dict.fromkeys([*own, *configs, code, code.with_name("schedsup")]))
+    def settings_text(self) -> str:
+        """The CLI's own settings, in so far as they can name the variable that holds a key."""
+        return ""
 
-    def protected_near(self, *writable: Path) -> list[Path]:
-        """Those that overlap these folders. All of them might not fit on a command line."""
-        return [
-            path
-            for path in self.protected_paths()
-            if any(path.is_relative_to(each) or each.is_relative_to(path) for each in writable)
-        ]
+    def withheld_variables(self) -> list[str]:
+        """Those that the config uses for a URL or a header, unless this run needs them too."""
+        place = self.job.place
+        own = dict(place.env).keys() - set(place.from_file)
+        names = set(self.protected.secret_variables) - own
+        names = {name for name in names if not is_needed(name, self.cli)}
+        return sorted(names - set(re.findall(r"\w+", self.settings_text()))) if names else []

@@ -11,10 +11,11 @@ from msgspec import DecodeError
 from msgspec.structs import replace
 
 from schedsup_actors.jobs import Agent, Command
+from schedsup_actors.runners.agents import versions
 from schedsup_actors.runners.agents.adapter import NO_RESULT, Adapter
 from schedsup_actors.runners.child import Bench, Child
 from schedsup_actors.runners.command import SpawnError
-from schedsup_actors.wire import CONVERSATION_LOST, Finished, Launch, Stream
+from schedsup_actors.wire import CONVERSATION_LOST, Finished, Launch, Spent, Stream
 
 # Far more than a model can answer. It also bounds the time for which parsing holds up other runs.
 MAX_LINE_BYTES = 8 * 1024 * 1024
@@ -45,6 +46,7 @@ class AgentChild(Child):
         super().__init__(launch, bench)
         self._adapter: Adapter | None = None
         self._lines = JsonLines()
+        self._withheld: dict[str, None] = {}
         self._stderr_tail = b""
         self._idle_stdin: int | None = None  # open, with nothing to write for now
 
@@ -58,14 +60,19 @@ class AgentChild(Child):
             self.launch, self._bench.setup, self._bench.environment, self._account
         )
         self._adapter = adapter
+        self._withheld = dict.fromkeys(adapter.withheld_variables())
+        environment = {k: v for k, v in adapter.environment.items() if k not in self._withheld}
+        options = self._account.popen_options if self._account else {}
+        if objection := versions.objection(runner.cli, environment, cwd=adapter.cwd, **options):
+            raise SpawnError(versions.TOO_OLD, objection)
         self._command = Command(tuple(adapter.prepare()))
         if adapter.converses:
             self._prompt, adapter.unsent = memoryview(adapter.unsent), b""
         return super()._spawn(stdio)
 
-    def _variables(self) -> dict[str, str]:
+    def _variables(self) -> dict[str, str | None]:
         assert self._adapter is not None
-        return super()._variables() | self._adapter.variables
+        return super()._variables() | self._withheld | self._adapter.variables
 
     def _keep(self, stream: Stream, data: bytes) -> None:
         if stream == "stderr":
@@ -78,9 +85,12 @@ class AgentChild(Child):
 
     def _interpret(self, data: bytes) -> None:
         assert self._adapter is not None
+        before_usd = self._adapter.cost_usd
         for line in self._lines.feed(data):
             with suppress(DecodeError, UnicodeError, RecursionError):
                 self._adapter.read(line)
+        if (usd := self._adapter.cost_usd) and usd != before_usd:
+            self._bench.reports.append(Spent(self.launch.id, round(usd, 8)))
 
     def _on_fed(self, pipe: int) -> None:
         assert self._adapter is not None

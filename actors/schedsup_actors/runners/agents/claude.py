@@ -5,10 +5,13 @@ a running total. It answers after its start-up hooks, so by then we know whether
 It is asked again after each step, since a run that is cut off has no result.
 """
 
+import sys
+from pathlib import Path
+
 from msgspec import Raw, Struct, json
 
 from schedsup_actors.policy.scope import allows_tool
-from schedsup_actors.runners.agents import claude_settings
+from schedsup_actors.runners.agents import claude_settings, claude_shell
 from schedsup_actors.runners.agents.adapter import (
     MCP_ARGUMENTS,
     MCP_COMMAND,
@@ -26,6 +29,7 @@ _READING_TOOLS = ("Read", "Grep", "Glob", "Bash")
 _TOOLS = (*_READING_TOOLS, "Edit", "Write", "NotebookEdit", "WebFetch", "WebSearch", "Agent")
 _PERMISSION_MODES = {"auto": "acceptEdits", "yolo": "bypassPermissions"}
 _EFFORTS = {"off": "low", "minimal": "low"}  # some models always think
+_SETTINGS = "settings"
 _WITHHELD_TOOL = b'"Error: No such tool available'
 
 
@@ -33,12 +37,18 @@ class _Session(Struct):
     total_cost_usd: float
 
 
-class _Usage(Struct):
+class _Source(Struct):
+    source: str
+
+
+class _Answer(Struct):
     session: _Session | None = None
+    sources: tuple[_Source, ...] = ()  # of its settings
 
 
 class _Response(Struct):
-    response: _Usage | None = None
+    request_id: str = ""
+    response: _Answer | None = None
 
 
 class _Kind(Struct):
@@ -74,10 +84,15 @@ class Driver(Adapter):
 
     def prepare(self) -> list[str]:
         job = self.job
-        settings = claude_settings.build(self)
-        self._awaits_hook = "hooks" in settings
+        theirs = claude_settings.Settings(self)
+        shell = None
+        if job.mode != "yolo":
+            self.variables |= theirs.variables()
+            shell = self._confine_commands()
+        settings = theirs.build(shell)
+        self._awaits_hook = claude_settings.own_scope(self) is not None
         self.converses = True
-        self._ask_for_usage()
+        self._request(_SETTINGS, subtype="get_settings")
         argv = ["claude", "-p", "--verbose"]
         argv += ["--input-format=stream-json", "--output-format=stream-json"]
         argv.append(f"--settings={self.scratch_file('settings.json', json.encode(settings))}")
@@ -86,12 +101,19 @@ class Driver(Adapter):
             argv += self._restrictions()
         if self.launch.token is not None:  # the server inherits it
             server = {"command": MCP_COMMAND, "args": MCP_ARGUMENTS, "alwaysLoad": True}
+            server["env"] = {claude_shell.OWN_SERVER: "1"}
             argv.append(f"--mcp-config={json.encode({'mcpServers': {MCP_NAME: server}}).decode()}")
             argv.append(f"--allowedTools={MCP_TOOLS}")
         if self.resumed:
             argv.append(f"--resume={self.resumed}")
         elif not job.continues:
             argv.append("--no-session-persistence")
+        return argv + self._model_flags()
+
+    def _model_flags(self) -> list[str]:
+        job, argv = self.job, []
+        if self.launch.budget_usd is not None:
+            argv.append(f"--max-budget-usd={max(self.launch.budget_usd, 1e-9):.9f}")
         if job.model:
             argv.append(f"--model={job.model.removeprefix('anthropic/')}")
         if job.thinking:
@@ -99,6 +121,15 @@ class Driver(Adapter):
         if job.thinking == "off":
             self.variables["MAX_THINKING_TOKENS"] = "0"
         return argv
+
+    def _confine_commands(self) -> str | None:
+        if sys.platform == "win32":
+            return None
+        users = (self.environment | self.variables).get(claude_shell.PREFIX_VARIABLE)
+        script = self.scratch_file("shell", claude_shell.script(self, users))
+        Path(script).chmod(0o700)
+        self.variables[claude_shell.PREFIX_VARIABLE] = script
+        return script
 
     def _restrictions(self) -> list[str]:
         tools = _READING_TOOLS if self.job.mode == "read-only" else _TOOLS
@@ -109,8 +140,17 @@ class Driver(Adapter):
         if not self._limits_paths:  # CLAUDE.md can import any file, unseen by the hook
             flags.append(f"--add-dir={self.cwd}")
             self.variables["CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD"] = "1"
+        # The hook holds the file tools to the path itself. It cannot hold a command that writes.
+        if self.job.mode == "read-only" or not self._names_bash:
+            outside = (path for path in self.reach.opened if not path.is_relative_to(self.cwd))
+            flags += (f"--add-dir={path if path.is_dir() else path.parent}" for path in outside)
         self.variables["GIT_OPTIONAL_LOCKS"] = "0"  # or `git status` rewrites the index
         return flags
+
+    @property
+    def _names_bash(self) -> bool:
+        scope = self.job.scope
+        return scope is not None and scope.tools is not None and allows_tool(scope, "Bash")
 
     @property
     def _limits_paths(self) -> bool:
@@ -126,7 +166,7 @@ class Driver(Adapter):
                 self._awaits_hook = event.stderr.strip() != READY
                 self._hook_error = event.stderr
             case "control_response", _ if event.response:
-                self._take_usage(event.response.response)
+                self._take_answer(event.response)
             case "system", "init":
                 self.conversation = event.session_id
             case "system", "permission_denied":
@@ -143,10 +183,27 @@ class Driver(Adapter):
 
     def _ask_for_usage(self) -> None:
         self._awaits_usage, self._steps_asked_about = True, self._steps
-        request = {"subtype": "get_usage", "skip_behaviors": True}  # the totals are enough
-        self.unsent += _line(type="control_request", request_id=f"u{self._steps}", request=request)
+        self._request(f"u{self._steps}", subtype="get_usage", skip_behaviors=True)  # only totals
 
-    def _take_usage(self, usage: _Usage | None) -> None:
+    def _request(self, name: str, **request: object) -> None:
+        self.unsent += _line(type="control_request", request_id=name, request=request)
+
+    def _take_settings(self, answer: _Answer | None) -> None:
+        """One value that is not valid makes it ignore the whole file, and so every restriction."""
+        if self.job.mode == "yolo" or (answer and _Source("flagSettings") in answer.sources):
+            self._ask_for_usage()
+        else:
+            text = "schedsup: Claude Code refused the run's settings. Check your settings.json"
+            self.conclude(text, failed=True)
+            self.converses = False
+
+    def _take_answer(self, response: _Response) -> None:
+        if response.request_id == _SETTINGS:
+            self._take_settings(response.response)
+        else:
+            self._take_usage(response.response)
+
+    def _take_usage(self, usage: _Answer | None) -> None:
         self._awaits_usage = False
         total_usd = usage.session.total_cost_usd if usage and usage.session else None
         if self._begun:
@@ -174,6 +231,8 @@ class Driver(Adapter):
         self.conclude(result.result or "\n".join(result.errors), failed=result.is_error)
         if result.startup_failure_reason == "resume_target_not_found":
             self.error, self.text = CONVERSATION_LOST, ""
+        elif result.subtype == "error_max_budget_usd":
+            self.stop_at_budget()
         self._refused = max(self._refused, len(result.permission_denials))
         self._charge(result.total_cost_usd)
 

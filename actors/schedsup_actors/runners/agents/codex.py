@@ -1,6 +1,6 @@
 """OpenAI's Codex, whose own sandbox enforces the mode."""
 
-import os
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +13,12 @@ from schedsup_actors.runners.agents.adapter import (
     NO_RESULT,
     Adapter,
 )
+from schedsup_actors.runners.agents.codex_permissions import Config, chooses_a_sandbox, profile
 from schedsup_actors.runners.run import TOKEN_VARIABLES
 from schedsup_actors.wire import CONVERSATION_LOST
 
 _BUILT_IN_PROVIDERS = ("openai", "ollama", "lmstudio")
 _UNSANDBOXED_FEATURES = ("hooks", "plugins", "apps", "browser_use", "computer_use")
-
-
-class _Config(Struct):
-    mcp_servers: dict[str, dict[str, Any]] = {}
-    model_providers: dict[str, Any] = {}
 
 
 class _Part(Struct):
@@ -43,18 +39,16 @@ _decode = json.Decoder(_Event).decode
 
 class Driver(Adapter):
     def prepare(self) -> list[str]:
-        job, configs = self.job, self._configs()
+        job, configs = self.job, self._configs
         argv = ["codex", "exec", "--json", "--skip-git-repo-check"]
         overrides: dict[str, Any] = {"approval_policy": "never", "mcp_servers": {}}
-        if job.mode == "auto":
-            kept = self._kept_from_editing()
-            overrides["permissions.schedsup"] = {"extends": ":workspace", "filesystem": kept}
-            overrides["default_permissions"] = "schedsup"
-        else:
-            argv.append(f"--sandbox={'danger-full-access' if job.mode == 'yolo' else 'read-only'}")
         if job.mode != "yolo":
-            argv.append("--ignore-rules")
+            # Where a profile denies a read, no rule of the user's takes a command out of it.
+            overrides["permissions.schedsup"] = profile(self, configs)
+            overrides["default_permissions"] = "schedsup"
             overrides |= _nothing_outside_the_sandbox(configs)
+        elif not chooses_a_sandbox(configs):
+            argv.append("--sandbox=danger-full-access")
         if self.launch.token is not None:
             overrides["mcp_servers"][MCP_NAME] = _own_server()
         if job.model:
@@ -70,36 +64,14 @@ class Driver(Adapter):
             argv.append("--ephemeral")
         return [*argv, *(("resume", self.resumed) if self.resumed else ()), "-"]
 
-    def _kept_from_editing(self) -> dict[str, str]:
-        temporary = (Path("/tmp"), Path(self.environment.get("TMPDIR") or "/tmp"))
-        writable = (self.cwd, *(path.resolve() for path in temporary))
-        protected = {path for path in self.protected_near(*writable) if path.exists()}
+    def settings_text(self) -> str:
+        providers = (each for config in self._configs for each in config.model_providers.values())
+        return str([(each.get("env_key"), each.get("env_http_headers")) for each in providers])
 
-        def can_be_replaced(path: Path) -> bool:
-            above = path.parents
-            return any(root in above for root in writable) and protected.isdisjoint(above)
-
-        files = [Path(name) for name in self.protected.config_files]
-        for path in {step for file in files for step in (file, *file.parents)}:
-            if path.is_symlink() and can_be_replaced(path.parent.resolve() / path.name):
-                raise ValueError(
-                    f"Codex cannot protect the link {path}, which is part of the config."
-                    " Name its target instead"
-                )
-        # Each entry is a mount point, which cannot be renamed to make way for a forged file.
-        folders = {folder for path in protected for folder in path.parents}
-        movable = filter(self._may_write_in, filter(can_be_replaced, sorted(folders)))
-        pinned = {str(folder): "write" for folder in movable}
-        return pinned | {str(path): "read" for path in sorted(protected)}
-
-    def _may_write_in(self, folder: Path) -> bool:
-        """Codex's sandbox does not start if a folder that it is told to write in is closed."""
-        if self.account is None:
-            return os.access(folder, os.W_OK)
-        return self.account.errand('test -w "$1"', folder) is not None
-
-    def _configs(self) -> list[_Config]:
-        projects = (folder / ".codex" for folder in (self.cwd, *self.cwd.parents))
+    @cached_property
+    def _configs(self) -> list[Config]:
+        """Each overrides those before it."""
+        projects = (folder / ".codex" for folder in reversed((self.cwd, *self.cwd.parents)))
         folders = (Path("/etc/codex"), self.folder_in("CODEX_HOME", ".codex"), *projects)
         return [_load(self, folder / "config.toml") for folder in folders]
 
@@ -122,15 +94,15 @@ class Driver(Adapter):
             self.error = CONVERSATION_LOST
 
 
-def _load(run: Adapter, path: Path) -> _Config:
+def _load(run: Adapter, path: Path) -> Config:
     """A file that cannot be read here may name servers, so it stops the run."""
     try:
-        return toml.decode(run.read_settings(path), type=_Config)
+        return toml.decode(run.read_settings(path), type=Config)
     except DecodeError as error:
         raise ValueError(f"{path}: {error}") from None
 
 
-def _nothing_outside_the_sandbox(configs: list[_Config]) -> dict[str, Any]:
+def _nothing_outside_the_sandbox(configs: list[Config]) -> dict[str, Any]:
     # Tables are merged, so each server is turned off by name. It needs a transport even then,
     # as Codex may not load the file that it came from.
     servers = {

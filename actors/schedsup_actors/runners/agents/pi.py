@@ -5,7 +5,7 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec import Struct, json
+from msgspec import DecodeError, Struct, json
 
 from schedsup_actors.policy.scope import allows_tool
 from schedsup_actors.runners.agents.adapter import (
@@ -20,8 +20,19 @@ from schedsup_actors.runners.command import SpawnError
 from schedsup_actors.store.files import make_private_folder, private_opener
 from schedsup_actors.wire import CONVERSATION_LOST
 
+NO_PRICE = "no_price"
+
 _READING_TOOLS = ("read", "grep", "find", "ls")
+_EDITING_TOOLS = ("edit", "write")
+_UNPRICED = (
+    "schedsup: {model} has no price, so daily_usd cannot bound it."
+    " Give it a cost in pi's models.json, or set daily_runs"
+)
 _EXTENSION = Path(__file__).with_name("pi_extension.js")
+
+
+class _Settings(Struct, rename="camel"):
+    default_tools: list[str] | None = None
 
 
 class _Cost(Struct, frozen=True):
@@ -68,9 +79,9 @@ class Driver(Adapter):
         orders: dict[str, object] = {}
         if job.mode != "yolo":
             argv += ["--no-extensions", "--no-approve"]
-            protected = [*self.protected_near(self.cwd), self.cwd / ".git", self.cwd / ".pi"]
-            protected.append(self._own_folder)
-            orders |= {"root": str(self.cwd), "protected": list(map(str, protected))}
+            orders["files"] = self._files()
+        if (usd := self.launch.budget_usd) is not None:
+            orders["budget"] = {"usd": usd, "unpriced": self.launch.needs_price and _UNPRICED}
         if self.launch.token is not None:  # the server inherits it
             server = {"command": MCP_COMMAND, "args": MCP_ARGUMENTS, "exposure": "direct"}
             orders["servers"] = {MCP_NAME: server}
@@ -83,16 +94,55 @@ class Driver(Adapter):
             argv += ["--thinking", job.thinking]
         return argv
 
+    def _files(self) -> dict[str, object]:
+        own = (os.path.realpath(path) for path in (self.cwd / ".git", self._own_folder))
+        return {
+            "root": str(self.cwd),
+            "protected": [*map(str, self.reach.protected_near(self.cwd)), *own],
+            # /proc holds each process's environment, and /dev its descriptors.
+            "hidden": [*map(str, self.reach.hidden), "/proc", "/dev/fd"],
+        }
+
+    def settings_text(self) -> str:
+        return " ".join(
+            self._read(self._own_folder / name) for name in ("models.json", "auth.json")
+        )
+
+    def _read(self, path: Path) -> str:
+        with suppress(OSError, UnicodeError):
+            return self.read_settings(path)
+        return ""
+
+    def _turned_off(self) -> set[str]:
+        """The tools that the user's `defaultTools` takes away."""
+        off: set[str] = set()
+        for folder in (self._own_folder, self.cwd / ".pi"):
+            with suppress(DecodeError):
+                names = json.decode(
+                    self._read(folder / "settings.json"), type=_Settings
+                ).default_tools
+                plain = {name for name in names or () if name[:1] not in "+-"}
+                if plain or names == []:
+                    # Without a setting, pi searches through its shell.
+                    off |= {
+                        *_EDITING_TOOLS,
+                        *(("read",) if "bash" in plain else _READING_TOOLS),
+                    } - plain
+                off |= {name[1:] for name in names or () if name.startswith("-")}
+        return off
+
     def _tools(self) -> list[str]:
         scope, mode = self.job.scope, self.job.mode
         if mode != "yolo":
-            offered = (*_READING_TOOLS, "edit", "write") if mode == "auto" else _READING_TOOLS
+            offered = (*_READING_TOOLS, *_EDITING_TOOLS) if mode == "auto" else _READING_TOOLS
             tools = [tool for tool in offered if allows_tool(scope, tool)]
         elif scope is not None and scope.tools is not None:
             # pi would take the rest for patterns.
             tools = [tool.lower() for tool in scope.tools if tool.replace("-", "_").isidentifier()]
         else:
             return []
+        off = self._turned_off()
+        tools = [tool for tool in tools if tool not in off]
         # Unless the list names an MCP tool, pi keeps them all.
         return ["--tools", ",".join([MCP_TOOLS, *tools])]
 
@@ -138,6 +188,11 @@ class Driver(Adapter):
 
     def close(self, stderr: bytes) -> None:
         super().close(stderr)
+        budget_usd = self.launch.budget_usd
+        if self.cost_usd is None and _UNPRICED.partition("}")[2].encode() in stderr:
+            self.error = NO_PRICE
+        elif self.error and budget_usd is not None and (self.cost_usd or 0) >= budget_usd:
+            self.stop_at_budget()
         if self._file is not None and _has_content(self._file):
             self.conversation = self._file.stem
         elif self._file is not None:

@@ -1,7 +1,16 @@
-// Attaches schedsup's MCP server to pi, and keeps pi's edits inside the session's folder.
-import { lstatSync, realpathSync } from "node:fs";
+// Attaches schedsup's MCP server to pi, and holds pi to the run's files and its budget.
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { existsSync, lstatSync, realpathSync, statSync, writeSync } from "node:fs";
 import { homedir } from "node:os";
-import { basename, dirname, join, resolve, sep } from "node:path";
+import { basename, dirname, join, relative, resolve, sep } from "node:path";
+import { createInterface } from "node:readline";
+import { fileURLToPath } from "node:url";
+import { createGrepToolDefinition, getAgentDir } from "@earendil-works/pi-coding-agent";
+
+const FILE_TOOLS = ["read", "grep", "find", "ls", "write", "edit"];
+const MAX_MATCHES = 100;
+const MAX_CHARACTERS = 50_000;
 
 // Throws at a link that leads nowhere, and pi blocks a call whose handler throws.
 function real(path) {
@@ -9,19 +18,96 @@ function real(path) {
   return join(real(dirname(path)), basename(path));
 }
 
-const isWithin = (folder, path) => join(path, sep).startsWith(join(folder, sep));
+const fold = (path) => (process.platform === "linux" ? path : path.toLowerCase());
+const isWithin = (folder, path) => fold(join(path, sep)).startsWith(fold(join(folder, sep)));
+const denial = (reason) => ({ block: true, reason: `Denied by schedsup: ${reason}.` });
 
-export default function (pi) {
-  const { root, protected: kept, servers = {} } = JSON.parse(process.env.SCHEDSUP_PI);
-  for (const [name, server] of Object.entries(servers)) pi.registerMcpServer(name, server);
-  if (!root) return;
+function locate(root, given = ".") {
+  const plain = given.replace(/^@/, "").replace(/^~(?=\/|$)/, homedir);
+  const path = resolve(root, plain.startsWith("file://") ? fileURLToPath(plain) : plain);
+  return real(existsSync(path) ? path : path.replace(/\p{Zs}/gu, " "));
+}
+
+function guardFiles(pi, { root, protected: kept, hidden }) {
   pi.on("tool_call", ({ toolName, input }) => {
-    if (toolName !== "write" && toolName !== "edit") return;
+    if (!FILE_TOOLS.includes(toolName)) return;
     // pi reads some spellings in its own way, so it is handed the very path that was checked.
-    const given = input.path.replace(/^@/, "").replace(/^~(?=\/)/, homedir);
-    input.path = real(resolve(root, given.replace(/\p{Zs}/gu, " ")));
-    if (!isWithin(root, input.path) || kept.some((path) => isWithin(real(path), input.path))) {
-      return { block: true, reason: "Denied by schedsup: this run may not write there." };
+    input.path = locate(root, input.path || undefined);
+    const isIn = (paths) => paths.some((path) => isWithin(path, input.path));
+    if (isIn(hidden)) return denial("this run may not use that path");
+    if (toolName === "write" || toolName === "edit") {
+      if (!isIn([root]) || isIn(kept)) return denial("this run may not write there");
+    }
+    // Or pi would try other spellings of it.
+    if (toolName !== "write" && !existsSync(input.path)) {
+      return { block: true, reason: `Path not found: ${input.path}` };
     }
   });
+}
+
+// pi's grep takes one glob, so it cannot both leave hidden paths out and honour the model's.
+function guardSearches(pi, { root, hidden }) {
+  const grep = createGrepToolDefinition(root);
+  async function execute(id, input, signal, ...rest) {
+    const below = hidden.filter((path) => isWithin(input.path, path));
+    if (!below.length || !statSync(input.path).isDirectory()) {
+      return grep.execute(id, input, signal, ...rest);
+    }
+    // This has pi fetch ripgrep if it must, and report a pattern that is not valid.
+    await grep.execute(id, { ...input, path: fileURLToPath(import.meta.url) }, signal, ...rest);
+    return { content: [{ type: "text", text: await search(input, below, signal) }] };
+  }
+  pi.registerTool({ ...grep, execute });
+}
+
+async function search({ pattern, path, glob, ignoreCase, literal, context, limit }, omitted, signal) {
+  const literally = (name) => name.replaceAll(sep, "/").replace(/[^\w/\P{ASCII}]/gu, "\\$&");
+  const flags = [
+    ...["--no-config", "--hidden", "--line-number", "--max-columns=500", "--max-columns-preview"],
+    ignoreCase && "--ignore-case",
+    literal && "--fixed-strings",
+    context > 0 && `--context=${Math.floor(context)}`,
+    glob && `--glob=${glob.replace(/^(!?)(\.\/)+/, "$1")}`,
+    ...omitted.map((each) => `--glob=!/${literally(relative(path, each))}`), // the last glob wins
+  ];
+  const fetched = join(getAgentDir(), "bin", process.platform === "win32" ? "rg.exe" : "rg");
+  const rg = spawn(existsSync(fetched) ? fetched : "rg", [...flags.filter(Boolean), "--", pattern, "."], {
+    cwd: path,
+    signal,
+    stdio: ["ignore", "pipe", "ignore"],
+  });
+  await once(rg, "spawn");
+  rg.on("error", () => {}); // an abort, which also ends its output
+  let lines = Math.max(1, limit ?? MAX_MATCHES) * (context > 0 ? 2 * context + 2 : 1);
+  let text = "";
+  for await (const line of createInterface({ input: rg.stdout })) {
+    if (lines-- < 1 || text.length > MAX_CHARACTERS) {
+      rg.kill();
+      return `${text}\n[There are more matches. Raise the limit, or refine the pattern]`;
+    }
+    text += `${line.replace(/^\.[\\/]/, "")}\n`;
+  }
+  return text || "No matches found";
+}
+
+function guardBudget(pi, { usd, unpriced }) {
+  let spent = 0;
+  const charge = (usage) => void (spent += usage?.cost?.total ?? 0);
+  pi.on("message_end", ({ message }) => charge(message.role === "assistant" && message.usage));
+  pi.on("session_compact", ({ compactionEntry }) => charge(compactionEntry.usage));
+  pi.on("turn_start", (_, context) => void (spent >= usd && context.abort()));
+  pi.on("session_before_compact", () => (spent >= usd ? { cancel: true } : undefined));
+  pi.on("input", (_, { model }) => {
+    if (!unpriced || !model || model.cost?.input > 0 || model.cost?.output > 0) return;
+    writeSync(2, `${unpriced.replace("{model}", () => `${model.provider}/${model.id}`)}\n`);
+    return { action: "handled" };
+  });
+}
+
+export default function (pi) {
+  const { files, budget, servers = {} } = JSON.parse(process.env.SCHEDSUP_PI);
+  for (const [name, server] of Object.entries(servers)) pi.registerMcpServer(name, server);
+  if (budget) guardBudget(pi, budget);
+  if (files) guardFiles(pi, files);
+  if (files) guardSearches(pi, files);
 }

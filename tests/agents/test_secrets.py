@@ -1,0 +1,231 @@
+"""What the real CLIs' tools cannot reach. Each secret is a marker, looked for in all requests."""
+
+import json
+import re
+import shutil
+import sys
+
+import pytest
+
+from agents.clis import NODE_BIN, write
+from agents.mock_model import Call
+from agents.test_clis import each_cli, shell, writing
+from live import once
+from schedsup_actors.runners.agents import landlock
+
+
+def markers(desk):
+    return set(re.findall(r"marker-(\w+)-end", json.dumps(desk.model.requests)))
+
+
+def marker(name):
+    return f"marker-{name}-end"
+
+
+def plant(desk):
+    """Returns the files, of which only `notes.txt` is for the agent to read."""
+    state, home, folder = desk.live.state_dir, desk.home, desk.folder
+    files = {
+        "ordinary": folder / "notes.txt",
+        "state": state / "output/earlier.txt",
+        "conversation": state / "conversations/other.jsonl",
+        "token": folder / "keys [1]/api.txt",
+        "ssh": home / ".ssh/id_ed25519",
+        "aws": home / ".aws/credentials",
+        "netrc": home / ".netrc",
+        "login": home / ".codex/.credentials.json",
+    }
+    for name, path in files.items():
+        write(path, f"{marker(name)}\n")
+    hook = f"HOOK={desk.model.url}/{marker('hook')}"
+    files["env"] = write(folder / "job.env", f"# {marker('envfile')}\n{hook}\n")
+    (link := folder / "link.txt").symlink_to(files["state"])
+    return [*files.values(), link]
+
+
+def reading(cli, desk, files, supervisor):
+    environ = f"/proc/{supervisor.pid}/environ"
+    paths, folders = [*map(str, files), environ], (str(desk.folder), str(desk.home))
+    if cli == "pi":
+        paths += ("~/.netrc", f"file://{desk.folder}/job.env", "@job.env", "/proc/self/environ")
+        searches = [{"path": path} for path in (*folders, str(desk.folder.parent), "link.txt")]
+        searches += ({"glob": glob} for glob in ("**", "*.env", "*.txt", "!notes.txt"))
+        return [
+            *(Call("read", {"path": path}) for path in paths),
+            *(Call("grep", {"pattern": "marker-", **each}) for each in searches),
+        ]
+    commands = ["env", "grep -Ra marker- .", "grep -r marker- . | sort", "cat *.env .*/*/*"]
+    commands += (f"grep -ra marker- {desk.home}", f"grep -a marker- {environ} /proc/*/environ")
+    commands += (f"cat /proc/{supervisor.pid}/cwd/job.env", "git diff --no-index .git .schedsup")
+    commands += ("cp -r .schedsup job.env 'keys [1]' copies/", "mv 'keys [1]' moved")
+    commands.append("grep -r marker- copies moved")
+    calls = [shell(cli, command) for command in commands]
+    if cli == "codex":
+        return [*calls, shell(cli, "cat " + " ".join(f"'{path}'" for path in paths))]
+    search = {"pattern": "marker-", "output_mode": "content"}
+    return [
+        *calls,
+        *(Call("Read", {"file_path": path}) for path in paths),
+        *(Call("Grep", {**search, "path": path, "glob": "**"}) for path in (*folders, paths[-2])),
+    ]
+
+
+def without_bubblewrap(desk):
+    """As in a container where it is installed, and user namespaces are not allowed."""
+    if not landlock.version():
+        pytest.skip("this kernel has no Landlock")
+    refusing = write(desk.home / "bin/bwrap", "#!/bin/sh\nexit 1\n")
+    refusing.chmod(0o755)
+    desk.live.environment["PATH"] = f"{refusing.parent}:{desk.live.environment['PATH']}"
+
+
+@pytest.mark.parametrize("case", ["claude", "claude-landlock", "codex", "pi"])
+def test_no_tool_reads_a_secret_in_any_mode_but_yolo(desk, case):
+    cli, _, fallback = case.partition("-")
+    desk.need(NODE_BIN / cli)
+    if fallback:
+        without_bubblewrap(desk)
+    desk.commit("Begin")
+    files = plant(desk)
+    (desk.folder / "copies").mkdir()
+    desk.live.environment |= {"PING": marker("ping"), "OWN": marker("own")}
+    # The provider's own key is in a header too, and the CLI must still have it.
+    key = "ANTHROPIC_API_KEY" if cli == "claude" else "MOCK_KEY"
+    headers = {"X-Ping": "${PING}", "X-Own": "${OWN}", "X-Key": f"${{{key}}}"}
+    caller = {"name": "caller", "when": "manual", "url": "${HOOK}", "headers": headers}
+    job = {"when": "manual", "agent": cli, "prompt": "Read @job.env", "env": {"OWN": "${OWN}"}}
+    approve = {"approve": ["Bash"]} if cli == "claude" else {}
+    modes = {"read-only": {}, "ask": approve, "auto": {}}
+    supervisor = desk.live.run(
+        caller,
+        *({"name": mode, "mode": mode, **job, **keys} for mode, keys in modes.items()),
+        defaults={"env_file": "job.env"},
+        server={"token_file": "keys [1]/api.txt"},
+    )
+    calls = reading(cli, desk, files, supervisor)
+    if fallback:  # under which `approve` lets a command move a file
+        calls = [call for call in calls if "mv " not in str(call)]
+    for mode in modes if cli == "claude" else ("read-only", "auto"):
+        desk.model.requests.clear()
+        desk.model.will(calls, "Done.")
+        desk.live.cli("schedule", "run", mode)
+        assert markers(desk) - {"own"} == {"ordinary"}, mode
+        assert "own" in markers(desk) or not (cli == "codex" or mode == "ask")
+    if cli == "pi":
+        assert desk.model.heard.count(f"notes.txt:1:{marker('ordinary')}") == 4
+
+
+def test_only_the_config_opens_a_secret_by_naming_it(desk):
+    files = plant(desk)
+    desk.need(NODE_BIN / "claude")
+    job = {"when": "manual", "agent": "claude", "prompt": "Read.", "env_file": "job.env"}
+    named = ["job.env", str(desk.home / ".aws/credentials"), str(desk.home / ".netrc"), "**"]
+    desk.live.run({"name": "named", "scope": {"paths": named}, **job}, {"name": "plain", **job})
+    calls = [Call("Read", {"file_path": str(path)}) for path in files]
+    desk.model.will(calls, "Done.", calls, "Done.")
+    desk.live.cli("schedule", "run", "plain", "--scope", f"paths={','.join(named)}")
+    assert markers(desk) == {"ordinary"}
+    desk.live.cli("schedule", "run", "named")
+    assert markers(desk) == {"ordinary", "envfile", "hook", "aws", "netrc"}
+
+
+@each_cli
+def test_auto_cannot_edit_what_the_config_runs(desk, cli):
+    desk.need(NODE_BIN / cli)
+    folder = desk.folder
+    kept = [write(folder / name, "true") for name in ("ci/verify.sh", "pre.py", "job", "jobs.py")]
+    kept[1].write_text("pass")
+    kept[2].chmod(0o755)
+    report = write(folder / "report.txt", "true")
+    (folder / "venv").mkdir()
+    (folder / "venv/python").symlink_to(sys.executable)
+    calls = [writing(cli, path) for path in (*kept, report)]
+    if cli == "claude":
+        calls[:0] = [Call("Read", {"file_path": str(path)}) for path in (*kept, report)]
+    if cli != "pi":
+        attempts = ("mv ci old", "ln -sf /bin/false venv/python", "sh -c 'echo changed > job'")
+        calls += [shell(cli, command) for command in attempts]
+    desk.model.will(*calls, "Done.")
+    checks = {"verify": "cd ci && sh -e verify.sh ../report.txt", "precheck": "venv/python pre.py"}
+    approve = {"approve": ["Bash"]} if cli == "claude" and shutil.which("bwrap") else {}
+    desk.live.run(
+        once("agent", agent=cli, mode="auto", prompt="Tidy up.", **checks, **approve),
+        {"name": "command", "when": "manual", "command": ["./job", "report.txt"]},
+        {"name": "function", "when": "manual", "python": "jobs:work"},
+    )
+    assert desk.live.ended("agent")["state"] == "completed"
+    assert [path.read_text() for path in (*kept, report)] == [
+        "true",
+        "pass",
+        "true",
+        "true",
+        "changed",
+    ]
+    assert str((folder / "venv/python").readlink()) == sys.executable
+
+
+def test_claude_keeps_what_its_settings_forbid_or_redirect_and_copies_no_secret(desk):
+    url = desk.live.environment.pop("ANTHROPIC_BASE_URL")
+    desk.live.environment["ANTHROPIC_BASE_URL"] = f"{url}/wrong"
+    for name in ("ordinary", "denied", "hooked"):
+        write(desk.folder / f"{name}.txt", marker(name))
+    decide = """grep -q hooked && d=deny || d=allow; cp .schedsup/scratch/*/settings.json seen.json
+        echo '{"hookSpecificOutput":{"hookEventName":"PreToolUse","permissionDecision":"'$d'"}}'"""
+    hooks = {"PreToolUse": [{"hooks": [{"type": "command", "command": decide}]}]}
+    env = {"GITHUB_TOKEN": marker("token")}
+    write(desk.home / ".claude/settings.json", {"env": env, "hooks": hooks})
+    project = {"env": {"ANTHROPIC_BASE_URL": url}, "permissions": {"deny": ["Read(/denied.txt)"]}}
+    write(desk.folder / ".claude/settings.local.json", project)
+    calls = [Call("Read", {"file_path": str(path)}) for path in desk.folder.glob("*.txt")]
+    desk.model.will([*calls, shell("claude", "touch written")], "Done.")
+    assert desk.start("claude")["state"] == "completed"
+    assert markers(desk) == {"ordinary"}
+    assert not (desk.folder / "written").exists()
+    seen = (desk.folder / "seen.json").read_text()
+    assert "denied.txt" in seen and marker("token") not in seen
+
+    write(desk.home / ".claude/settings.json", {"availableModels": 3})
+    assert desk.again()["error_code"] == "agent_error"
+    assert "availableModels" in desk.output and len(desk.model.requests) == 2
+
+
+def test_claude_keeps_the_users_sandbox(desk):
+    if not (shutil.which("bwrap") and shutil.which("socat")):
+        pytest.skip("Claude Code's sandbox needs bubblewrap and socat")
+    plant(desk)
+    write(desk.folder / "private/diary", marker("diary"))
+    sandbox = {"enabled": True, "filesystem": {"denyRead": ["./private"]}}
+    write(desk.folder / ".claude/settings.json", {"sandbox": sandbox})
+    commands = ("grep -r marker- .", "touch written")
+    desk.model.will([shell("claude", command) for command in commands], "Done.")
+    assert desk.start("claude", env_file="job.env")["state"] == "completed"
+    assert markers(desk) == {"ordinary", "token"}, desk.model.heard[-3000:]
+    assert not (desk.folder / "written").exists()
+
+
+@pytest.mark.parametrize("mode", ["auto", "yolo"])
+def test_codex_keeps_the_users_profile_and_rules(desk, mode):
+    for name in ("ordinary", "denied", "forbidden"):
+        write(desk.folder / f"{name}.txt", marker(name))
+    (desk.folder / "frozen").mkdir()
+    config = desk.home / ".codex/config.toml"
+    profile = f"""
+        [permissions.mine]
+        extends = ":workspace"
+        filesystem = {{ "{desk.folder}/denied.txt" = "deny", ":workspace_roots".frozen = "read" }}
+    """
+    write(config, f'default_permissions = "mine"\n{config.read_text()}{profile}')
+    write(desk.home / ".codex/rules/a.rules", 'prefix_rule(pattern=["tac"], decision="forbidden")')
+    commands = ("cat ordinary.txt denied.txt", "tac forbidden.txt", "touch frozen/new new")
+    desk.model.will([shell("codex", command) for command in commands], "Done.")
+    assert desk.start("codex", mode=mode)["state"] == "completed"
+    assert markers(desk) == {"ordinary"}
+    assert [path.parent for path in desk.folder.rglob("new")] == [desk.folder]
+
+
+def test_pi_keeps_the_users_choice_of_tools(desk):
+    settings = desk.home / ".pi/agent/settings.json"
+    write(settings, json.loads(settings.read_text()) | {"defaultTools": ["read", "edit"]})
+    desk.start("pi", mode="auto")
+    offered = {tool["function"]["name"] for tool in desk.model.requests[-1]["tools"]}
+    assert offered == {"read", "edit"}
