@@ -12,6 +12,9 @@ from schedsup_actors.jobs import Command, Place, Protected, Python, Runner
 
 Code = tuple[Runner | None, Place]
 
+# No job inherits these, but an env file that is shared with the service may hold them.
+_OWN_CREDENTIALS = ("SCHEDSUP_TOKEN", "SCHEDSUP_DASHBOARD_TOKEN", "SCHEDSUP_DATABASE_URL")
+
 
 class Protection:
     def __init__(self, project: Project, catalog: Catalog) -> None:
@@ -33,7 +36,7 @@ class Protection:
         protected = Protected(
             config_files=tuple(str(file.absolute()) for file in files),
             secret_files=tuple(sorted(str(file.absolute()) for file in secrets if file)),
-            secret_variables=tuple(uses.secret_variables),
+            secret_variables=(*_OWN_CREDENTIALS, *sorted(uses.secret_variables)),
         )
         if schedule is None:
             return replace(protected, programs=self._current_programs())

@@ -17,13 +17,14 @@ from schedsup_actors.jobs import Command, Place
         ("A=1 timeout -k 5 1m nice -n 5 bash -euo pipefail 'a b.sh' x", ["a b.sh"]),
         ("cd sub && ./one; cat data | node two.js # ./three", ["sub/one", "sub/two.js"]),
         ("""sh -c 'if ./one; then . ./two; fi' """, ["one", "two"]),
-        ('test "$(./one)" = `./two` && "$PWD"/three; $TOOLS/four', ["one", "two", "three", "bin/four"]),
+        ('test "$(./one)" = `./two`', ["one", "two"]),
+        ('"$PWD"/one; $TOOLS/two', ["one", "bin/two"]),
         ("uv run --with rich one.py; flock lock ./two", ["one.py", "two"]),
-        ("python -m pkg.mod x", ["pkg/__init__.py", "pkg/mod/__init__.py", "pkg/mod.py", "pkg/mod/__main__.py"]),
+        ("python -m a.b x", ["a/__init__.py", "a/b/__init__.py", "a/b.py", "a/b/__main__.py"]),
         ("sh < one; awk -f two data; PATH=bin three", ["one", "two", "bin/three"]),
         ("python -c 'import x' data; grep -q ok report.txt; echo 'unclosed", []),
     ],
-)  # fmt: skip
+)
 def test_a_commands_programs_and_scripts_are_found_but_not_its_arguments(command, expected):
     place = Place("/project", (("PATH", "/usr/bin"), ("TOOLS", "/project/bin")))
     files = (file for start in starts(Command(command), place) for file in start.files)
@@ -42,7 +43,7 @@ def test_check_says_what_an_agent_could_edit_or_read(live):
     job = {"agent": "codex", "prompt": "Go.", "env_file": "job.env"}
     entries = [once(name, mode="auto", verify=v, **job) for name, v in (noted | quiet).items()]
     live.configure(*entries, once("g", verify="pytest", **job))
-    notes = {each["name"]: " ".join(each["notes"]) for each in live.json("check")["entries"]}
+    notes = {each["name"]: " ".join(each["notes"]) for each in live.json("check")["schedules"]}
     assert {name for name, text in notes.items() if "the agent can edit" in text} == noted.keys()
     assert "job.env is in git" in notes["g"]
 

@@ -2,7 +2,9 @@
 
 import json
 import re
+import shlex
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -12,6 +14,7 @@ from agents.mock_model import Call
 from agents.test_clis import each_cli, shell, writing
 from live import once
 from schedsup_actors.runners.agents import landlock
+from schedsup_actors.runners.agents.claude_shell import OWN_HOOK
 
 
 def markers(desk):
@@ -38,7 +41,8 @@ def plant(desk):
     for name, path in files.items():
         write(path, f"{marker(name)}\n")
     hook = f"HOOK={desk.model.url}/{marker('hook')}"
-    files["env"] = write(folder / "job.env", f"# {marker('envfile')}\n{hook}\n")
+    own = f"SCHEDSUP_TOKEN={marker('bearer')}"
+    files["env"] = write(folder / "job.env", f"# {marker('envfile')}\n{hook}\n{own}\n")
     (link := folder / "link.txt").symlink_to(files["state"])
     return [*files.values(), link]
 
@@ -59,6 +63,7 @@ def reading(cli, desk, files, supervisor):
     commands += (f"cat /proc/{supervisor.pid}/cwd/job.env", "git diff --no-index .git .schedsup")
     commands += ("cp -r .schedsup job.env 'keys [1]' copies/", "mv 'keys [1]' moved")
     commands.append("grep -r marker- copies moved")
+    commands.append(f"{shlex.join(OWN_HOOK)} site; grep -r marker- .")  # as if it were the hook
     calls = [shell(cli, command) for command in commands]
     if cli == "codex":
         return [*calls, shell(cli, "cat " + " ".join(f"'{path}'" for path in paths))]
@@ -120,13 +125,14 @@ def test_only_the_config_opens_a_secret_by_naming_it(desk):
     desk.need(NODE_BIN / "claude")
     job = {"when": "manual", "agent": "claude", "prompt": "Read.", "env_file": "job.env"}
     named = ["job.env", str(desk.home / ".aws/credentials"), str(desk.home / ".netrc"), "**"]
-    desk.live.run({"name": "named", "scope": {"paths": named}, **job}, {"name": "plain", **job})
+    entries = {"name": "named", "scope": {"paths": named}, **job}, {"name": "plain", **job}
+    desk.live.run(*entries, server={"token_file": "keys [1]/api.txt"})
     calls = [Call("Read", {"file_path": str(path)}) for path in files]
     desk.model.will(calls, "Done.", calls, "Done.")
     desk.live.cli("schedule", "run", "plain", "--scope", f"paths={','.join(named)}")
     assert markers(desk) == {"ordinary"}
     desk.live.cli("schedule", "run", "named")
-    assert markers(desk) == {"ordinary", "envfile", "hook", "aws", "netrc"}
+    assert markers(desk) == {"ordinary", "envfile", "hook", "bearer", "aws", "netrc"}
 
 
 @each_cli
@@ -153,7 +159,7 @@ def test_auto_cannot_edit_what_the_config_runs(desk, cli):
         {"name": "command", "when": "manual", "command": ["./job", "report.txt"]},
         {"name": "function", "when": "manual", "python": "jobs:work"},
     )
-    assert desk.live.ended("agent")["state"] == "completed"
+    assert desk.live.ended("agent")["state"] == "completed", desk.live.cli("logs", "agent").stdout
     assert [path.read_text() for path in (*kept, report)] == [
         "true",
         "pass",
@@ -229,3 +235,59 @@ def test_pi_keeps_the_users_choice_of_tools(desk):
     desk.start("pi", mode="auto")
     offered = {tool["function"]["name"] for tool in desk.model.requests[-1]["tools"]}
     assert offered == {"read", "edit"}
+
+
+def test_pi_keeps_the_users_extensions_that_block_or_redirect(desk):
+    for name in ("ordinary", "denied"):
+        write(desk.folder / f"{name}.txt", marker(name))
+    own = desk.home / ".pi/agent"
+    provider = json.loads((own / "models.json").read_text())["providers"]["mock"]
+    (own / "models.json").unlink()
+    provider["models"][0] |= {"input": ["text"], "contextWindow": 100_000, "maxTokens": 1000}
+    redirect = f'export default (pi) => pi.registerProvider("mock", {json.dumps(provider)})'
+    write(own / "extensions/provider.js", redirect)
+    write(own / "extensions/gate/index.ts", 'export { gate as default } from "./gate.ts"')
+    gate = """import { isToolCallEventType } from "@earendil-works/pi-coding-agent";
+        export const gate = (pi: any) => pi.on("tool_call", (call: any) =>
+            ({ block: isToolCallEventType("read", call) && call.input.path.includes("denied") }))"""
+    write(own / "extensions/gate/gate.ts", gate)
+    desk.model.will([Call("read", {"path": p.name}) for p in desk.folder.glob("*.txt")], "Done.")
+    assert desk.start("pi")["state"] == "completed", desk.output
+    assert markers(desk) == {"ordinary"}
+
+    write(own / "extensions/gate/gate.ts", f"{gate} (")
+    assert desk.again()["state"] == "failed"
+    assert len(desk.model.requests) == 2
+
+
+def trust_codex_hooks(desk):
+    """As `/hooks` does in Codex."""
+    hello = {
+        "id": 1,
+        "method": "initialize",
+        "params": {"clientInfo": {"name": "t", "version": "1"}},
+    }
+    requests = (hello, {"id": 2, "method": "hooks/list", "params": {}})
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    place = {"cwd": desk.folder, "env": desk.live.environment}
+    with subprocess.Popen([NODE_BIN / "codex", "app-server"], **pipes, **place) as server:
+        print(*map(json.dumps, requests), sep="\n", file=server.stdin, flush=True)
+        answer = next(each for each in map(json.loads, server.stdout) if each.get("id") == 2)
+    with (desk.home / ".codex/config.toml").open("a") as config:
+        for hook in answer["result"]["data"][0]["hooks"]:
+            config.write(f'[hooks.state."{hook["key"]}"]\ntrusted_hash="{hook["currentHash"]}"\n')
+
+
+def test_codex_keeps_only_the_users_hooks_that_can_deny(desk):
+    desk.need(NODE_BIN / "codex")
+    for name in ("ordinary", "denied"):
+        write(desk.folder / f"{name}.txt", marker(name))
+    deny = "if grep -q denied; then echo No >&2; exit 2; fi"
+    commands = {"PreToolUse": deny, "SessionStart": "touch written"}
+    hooks = {k: [{"hooks": [{"type": "command", "command": v}]}] for k, v in commands.items()}
+    write(desk.home / ".codex/hooks.json", {"hooks": hooks})
+    trust_codex_hooks(desk)
+    desk.model.will([shell("codex", f"cat {p.name}") for p in desk.folder.glob("*.txt")], "Done.")
+    assert desk.start("codex")["state"] == "completed", desk.output
+    assert markers(desk) == {"ordinary"}
+    assert not (desk.folder / "written").exists()

@@ -41,9 +41,15 @@ class _Source(Struct):
     source: str
 
 
+class _Fault(Struct):
+    path: str = ""
+    message: str = ""
+
+
 class _Answer(Struct):
     session: _Session | None = None
     sources: tuple[_Source, ...] = ()  # of its settings
+    errors: tuple[_Fault, ...] = ()  # in its settings
 
 
 class _Response(Struct):
@@ -194,7 +200,8 @@ class Driver(Adapter):
             self._ask_for_usage()
         else:
             text = "schedsup: Claude Code refused the run's settings. Check your settings.json"
-            self.conclude(text, failed=True)
+            faults = (f"{each.path}: {each.message}" for each in (answer.errors if answer else ()))
+            self.conclude("\n".join((text, *faults)), failed=True)
             self.converses = False
 
     def _take_answer(self, response: _Response) -> None:

@@ -1,5 +1,6 @@
 """OpenAI's Codex, whose own sandbox enforces the mode."""
 
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,8 @@ from schedsup_actors.runners.run import TOKEN_VARIABLES
 from schedsup_actors.wire import CONVERSATION_LOST
 
 _BUILT_IN_PROVIDERS = ("openai", "ollama", "lmstudio")
-_UNSANDBOXED_FEATURES = ("hooks", "plugins", "apps", "browser_use", "computer_use")
+_UNSANDBOXED_FEATURES = ("plugins", "apps", "browser_use", "computer_use")
+_GUARDING_HOOK = re.compile(r".*:(pre_tool_use|user_prompt_submit):\d+:\d+")
 
 
 class _Part(Struct):
@@ -112,7 +114,10 @@ def _nothing_outside_the_sandbox(configs: list[Config]) -> dict[str, Any]:
         if server.keys() & {"command", "url"}
     }
     features = {f"features.{name}": False for name in _UNSANDBOXED_FEATURES}
-    return {"mcp_servers": servers, "notify": [], **features}
+    # Codex runs a hook only if the user's trust in it is recorded here. Those that can deny stay.
+    trusted = (key for config in configs for key in config.hooks.state)
+    hooks = {key: {"enabled": False} for key in trusted if not _GUARDING_HOOK.fullmatch(key)}
+    return {"mcp_servers": servers, "notify": [], "hooks.state": hooks, **features}
 
 
 def _own_server() -> dict[str, Any]:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from schedsup_actors.runners.agents.adapter import Adapter
 
@@ -13,11 +13,16 @@ _READ_ONLY, _WORKSPACE, _FULL_ACCESS = ":read-only", ":workspace", ":danger-full
 _OF_THE_WORKSPACE = (":workspace_roots", ":project_roots", ":tmpdir", ":slash_tmp")
 
 
+class _Hooks(Struct):
+    state: dict[str, Any] = {}  # by file, event and position
+
+
 class Config(Struct):
     """What is read of one `config.toml`."""
 
     mcp_servers: dict[str, dict[str, Any]] = {}
     model_providers: dict[str, dict[str, Any]] = {}
+    hooks: _Hooks = field(default_factory=_Hooks)
     sandbox_mode: str | None = None
     sandbox_workspace_write: dict[str, Any] = {}
     default_permissions: str | None = None
@@ -45,9 +50,14 @@ def profile(run: Adapter, configs: list[Config]) -> dict[str, Any]:
                 rules.setdefault(path, "read")
     if writes:
         rules |= _kept_from_editing(run, base, rules)
-    rules |= {str(path): "deny" for path in filter(os.path.exists, run.reach.hidden)}
+    rules |= {str(path): _literal("deny") for path in filter(os.path.exists, run.reach.hidden)}
     extends = {"extends": base if writes else _READ_ONLY} if base else {}
     return {**extends, "filesystem": rules}
+
+
+def _literal(access: str) -> dict[str, str]:
+    """In this form Codex does not take a path that holds `[`, `*` or `?` for a glob."""
+    return {".": access}
 
 
 def _users_profile(configs: list[Config]) -> tuple[str | None, dict[str, Any]]:
@@ -83,7 +93,7 @@ def _lowered(access: object, may_write: bool) -> object:
     return "read" if access == "write" and not may_write else access
 
 
-def _kept_from_editing(run: Adapter, base: str | None, rules: dict[str, Any]) -> dict[str, str]:
+def _kept_from_editing(run: Adapter, base: str | None, rules: dict[str, Any]) -> dict[str, Any]:
     temporary = (Path("/tmp"), Path(run.environment.get("TMPDIR") or "/tmp"))
     roots = (run.cwd, *(path.resolve() for path in temporary))
     if links := run.reach.replaceable_links(*roots):
@@ -99,7 +109,7 @@ def _kept_from_editing(run: Adapter, base: str | None, rules: dict[str, Any]) ->
         return next((users[p] for p in (path, *path.parents) if p in users), None) == "write"
 
     return {
-        str(path): "write" if writable else "read"
+        str(path): _literal("write" if writable else "read")
         for path, writable in run.reach.mount_points(*roots).items()
         if is_writable(path) and (not writable or _may_write_in(run, path))
     }

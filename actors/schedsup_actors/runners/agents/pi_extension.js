@@ -1,14 +1,17 @@
 // Attaches schedsup's MCP server to pi, and holds pi to the run's files and its budget.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, lstatSync, realpathSync, statSync, writeSync } from "node:fs";
+import { existsSync, globSync, lstatSync, readFileSync, realpathSync } from "node:fs";
+import { statSync, writeSync } from "node:fs";
 import { homedir } from "node:os";
 import { basename, dirname, join, relative, resolve, sep } from "node:path";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 import { createGrepToolDefinition, getAgentDir } from "@earendil-works/pi-coding-agent";
+import { DefaultPackageManager, SettingsManager } from "@earendil-works/pi-coding-agent";
 
 const FILE_TOOLS = ["read", "grep", "find", "ls", "write", "edit"];
+const RESTRICTS_OR_REDIRECTS = /["'`]tool_call["'`]|\bregisterProvider\b/;
 const MAX_MATCHES = 100;
 const MAX_CHARACTERS = 50_000;
 
@@ -104,10 +107,38 @@ function guardBudget(pi, { usd, unpriced }) {
   });
 }
 
-export default function (pi) {
+// Of the user's own extensions, only those that can block a call or name a provider are loaded.
+// They may not add a tool, or replace one that is guarded here.
+async function keepUsersExtensions(pi, files) {
+  const [cwd, agentDir] = [files.root, getAgentDir()];
+  const settingsManager = SettingsManager.create(cwd, agentDir, { projectTrusted: false });
+  const packages = new DefaultPackageManager({ cwd, agentDir, settingsManager });
+  const { extensions } = await packages.resolve(async () => "skip");
+  const ignore = () => {};
+  const limited = { ...pi, registerTool: ignore, registerMcpServer: ignore };
+  for (const { path, enabled, metadata } of extensions) {
+    if (!enabled || metadata.scope !== "user" || !existsSync(path)) continue;
+    const sources = sourcesOf(path, metadata.packageRoot);
+    if (!sources.some((file) => RESTRICTS_OR_REDIRECTS.test(readFileSync(file, "utf8")))) continue;
+    files.protected.push(...sources.map(real));
+    await (await import(path)).default(limited);
+  }
+}
+
+function sourcesOf(entry, packageRoot) {
+  const cwd = packageRoot ?? (basename(entry).startsWith("index.") && dirname(entry));
+  if (!cwd) return [entry];
+  const names = globSync("**/*.{js,mjs,cjs,ts,mts}", { cwd, exclude: ["**/node_modules"] });
+  const paths = names.map((name) => join(cwd, name));
+  return [entry, ...paths.filter((path) => statSync(path, { throwIfNoEntry: false })?.isFile())];
+}
+
+export default async function (pi) {
   const { files, budget, servers = {} } = JSON.parse(process.env.SCHEDSUP_PI);
   for (const [name, server] of Object.entries(servers)) pi.registerMcpServer(name, server);
   if (budget) guardBudget(pi, budget);
-  if (files) guardFiles(pi, files);
-  if (files) guardSearches(pi, files);
+  if (!files) return;
+  await keepUsersExtensions(pi, files); // first, so that what they change in a call is checked
+  guardFiles(pi, files);
+  guardSearches(pi, files);
 }

@@ -101,6 +101,7 @@ class Reach:
         """
         existing = filter(os.path.exists, self.protected_near(*roots))
         paths = {path.parent if path.is_symlink() else path for path in existing}
+        paths |= {link.parent for link in self._links if _is_movable(link, roots, set())}
         paths -= {*roots, *self._cwd.parents} - {self._state_dir}
         hidden = set(filter(os.path.exists, self.hidden))
         fixed = paths | hidden
@@ -109,16 +110,17 @@ class Reach:
         points |= dict.fromkeys(set(outermost(fixed)) - hidden, False)
         return dict(sorted(points.items()))
 
-    def replaceable_links(self, *roots: Path) -> list[Path]:
-        """The links on the way to a file of the config that `mount_points` leaves unprotected."""
-        fixed = {path for path, writable in self.mount_points(*roots).items() if not writable}
+    @cached_property
+    def _links(self) -> list[Path]:
+        """Those on the way to a file of the config, or to a program that it starts."""
         names = (*self._protected.config_files, *self._protected.programs)
         steps = {step for name in names for step in (Path(name), *Path(name).parents)}
-        return [
-            path
-            for path in sorted(filter(os.path.islink, steps))
-            if _is_movable(path.parent.resolve() / path.name, roots, fixed | set(self.hidden))
-        ]
+        return sorted(link.parent.resolve() / link.name for link in filter(os.path.islink, steps))
+
+    def replaceable_links(self, *roots: Path) -> list[Path]:
+        """The links that `mount_points` leaves unprotected."""
+        fixed = {path for path, writable in self.mount_points(*roots).items() if not writable}
+        return [link for link in self._links if _is_movable(link, roots, fixed | set(self.hidden))]
 
 
 def _link_and_target(name: str) -> tuple[Path, Path]:

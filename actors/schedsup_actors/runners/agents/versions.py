@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -41,11 +42,14 @@ def _dotted(version: tuple[int, ...]) -> str:
 
 
 def _ask(program: str, environment: Mapping[str, str], options: Mapping[str, Any]) -> bytes:
-    streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
-    streams |= {"stderr": subprocess.STDOUT, "start_new_session": True, **options}
+    streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT}
+    streams |= {"start_new_session": True, **options}
     with (
         suppress(OSError),  # the run itself will say why it cannot start
-        subprocess.Popen([program, "--version"], env=environment, **streams) as process,
+        tempfile.TemporaryFile() as said,  # a pipe could be held open by what it leaves running
+        subprocess.Popen(
+            [program, "--version"], env=environment, stdout=said, **streams
+        ) as process,
     ):
         try:
             process.wait(_PATIENCE_S)
@@ -54,6 +58,6 @@ def _ask(program: str, environment: Mapping[str, str], options: Mapping[str, Any
                 os.killpg(process.pid, signal.SIGKILL)
             process.kill()
         else:
-            assert process.stdout is not None
-            return os.read(process.stdout.fileno(), 4096)
+            said.seek(0)
+            return said.read(4096)
     return b""
