@@ -70,8 +70,16 @@ def test_the_prompt_is_withheld_if_hooks_are_off(desk):
 
 def test_a_hook_that_crashes_denies_the_call(desk):
     note = write(desk.folder / "note.txt", "Some words.")
-    desk.model.will(bash("find . -name calls -delete"), read(note), "Done.")
-    record = desk.start("claude", mode="ask", approve=["Bash"], scope={"calls": 5})
+    take = desk.model.take
+
+    def remove_the_hooks_counter(request):
+        for counter in desk.live.state_dir.rglob("calls"):
+            counter.unlink()
+        return take(request)
+
+    desk.model.take = remove_the_hooks_counter
+    desk.model.will(read(note), "Done.")
+    record = desk.start("claude", scope={"calls": 5})
     assert record["denials"] == 1
     assert "FileNotFoundError" in desk.model.heard
     assert "Some words." not in desk.model.heard

@@ -93,8 +93,7 @@ class AgentChild(Child):
             self._bench.reports.append(Spent(self.launch.id, round(usd, 8)))
 
     def _on_fed(self, pipe: int) -> None:
-        assert self._adapter is not None
-        if self._adapter.converses:
+        if self._adapter is not None and self._adapter.converses:  # a failed start may have none
             self._bench.selector.unregister(pipe)
             del self._pipes[pipe]
             self._idle_stdin = pipe
