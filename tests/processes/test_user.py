@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import stat
@@ -143,8 +144,9 @@ def test_a_function_has_no_way_back_to_root_nor_to_the_state(live, nobody):
         """,
         )
         live.configure(once("files", python="files:show", user="nobody"))
-        kinds = {line.partition(":")[0] for line in output(live, "files").splitlines()}
-        assert kinds == {"first", "/dev/null", "pipe", "socket"}
+        kinds = {re.sub(r":\[\d+]", "", line) for line in output(live, "files").splitlines()}
+        # The epoll is the worker's own, and watches only the run's two pipes.
+        assert kinds == {"first", "/dev/null", "pipe", "socket", "anon_inode:[eventpoll]"}
 
 
 @pytest.mark.parametrize("forged", [False, True])
