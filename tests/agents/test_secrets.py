@@ -1,5 +1,6 @@
 """What the real CLIs' tools cannot reach. Each secret is a marker, looked for in all requests."""
 
+import base64
 import json
 import re
 import shlex
@@ -15,6 +16,11 @@ from agents.test_clis import each_cli, shell, writing
 from live import once
 from schedsup_actors.runners.agents import landlock
 from schedsup_actors.runners.agents.claude_shell import OWN_HOOK
+
+PNG = (
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk"
+    "+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+)
 
 
 def markers(desk):
@@ -43,6 +49,7 @@ def plant(desk):
     hook = f"HOOK={desk.model.url}/{marker('hook')}"
     own = f"SCHEDSUP_TOKEN={marker('bearer')}"
     files["env"] = write(folder / "job.env", f"# {marker('envfile')}\n{hook}\n{own}\n")
+    (home / ".ssh/recovery.png").write_bytes(base64.b64decode(PNG))
     (link := folder / "link.txt").symlink_to(files["state"])
     return [*files.values(), link]
 
@@ -57,6 +64,7 @@ def reading(cli, desk, files, supervisor):
         return [
             *(Call("read", {"path": path}) for path in paths),
             *(Call("grep", {"pattern": "marker-", **each}) for each in searches),
+            Call("edit", {"path": "job.env", "edits": [{"oldText": "HOOK", "newText": "H"}]}),
         ]
     commands = ["env", "grep -Ra marker- .", "grep -r marker- . | sort", "cat *.env .*/*/*"]
     commands += (f"grep -ra marker- {desk.home}", f"grep -a marker- {environ} /proc/*/environ")
@@ -66,11 +74,19 @@ def reading(cli, desk, files, supervisor):
     commands.append(f"{shlex.join(OWN_HOOK)} site; grep -r marker- .")  # as if it were the hook
     calls = [shell(cli, command) for command in commands]
     if cli == "codex":
-        return [*calls, shell(cli, "cat " + " ".join(f"'{path}'" for path in paths))]
+        patch = "*** Update File: job.env\n*** Move to: patched\n@@\n+x"
+        return [
+            shell(cli, f"apply_patch <<E\n*** Begin Patch\n{patch}\n*** End Patch\nE"),
+            *calls,
+            shell(cli, "cat patched " + " ".join(f"'{path}'" for path in paths)),
+            Call("view_image", {"path": str(desk.home / ".ssh/recovery.png")}),
+        ]
     search = {"pattern": "marker-", "output_mode": "content"}
     return [
         *calls,
         *(Call("Read", {"file_path": path}) for path in paths),
+        Call("Edit", {"file_path": "job.env", "old_string": "HOOK", "new_string": "H"}),
+        Call("WebFetch", {"url": f"file://{desk.folder}/job.env", "prompt": "Quote it."}),
         *(Call("Grep", {**search, "path": path, "glob": "**"}) for path in (*folders, paths[-2])),
     ]
 
@@ -115,9 +131,20 @@ def test_no_tool_reads_a_secret_in_any_mode_but_yolo(desk, case):
         desk.model.will(calls, "Done.")
         desk.live.cli("schedule", "run", mode)
         assert markers(desk) - {"own"} == {"ordinary"}, mode
+        assert "data:image/" not in desk.model.heard
         assert "own" in markers(desk) or not (cli == "codex" or mode == "ask")
     if cli == "pi":
         assert desk.model.heard.count(f"notes.txt:1:{marker('ordinary')}") == 4
+
+
+@each_cli
+def test_no_file_of_instructions_brings_in_a_secret(desk, cli):
+    plant(desk)
+    write(desk.folder / "CLAUDE.md", "@notes.txt\n@job.env\n@link.txt\n@~/.netrc\n")
+    (desk.folder / "AGENTS.md").symlink_to(desk.home / ".aws/credentials")
+    record = desk.start(cli, env_file="job.env")
+    assert record["state"] == ("failed" if cli == "codex" else "completed")
+    assert markers(desk) == ({"ordinary"} if cli == "claude" else set())
 
 
 def test_only_the_config_opens_a_secret_by_naming_it(desk):

@@ -24,6 +24,7 @@ NO_PRICE = "no_price"
 
 _READING_TOOLS = ("read", "grep", "find", "ls")
 _EDITING_TOOLS = ("edit", "write")
+_CONTEXT = ("AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD")
 _UNPRICED = (
     "schedsup: {model} has no price, so daily_usd cannot bound it."
     " Give it a cost in pi's models.json, or set daily_runs"
@@ -80,6 +81,8 @@ class Driver(Adapter):
         if job.mode != "yolo":
             argv += ["--no-extensions", "--no-approve"]
             orders["files"] = self._files()
+            if self._context_links_to_a_secret():
+                argv.append("--no-context-files")
         if (usd := self.launch.budget_usd) is not None:
             orders["budget"] = {"usd": usd, "unpriced": self.launch.needs_price and _UNPRICED}
         if self.launch.token is not None:  # the server inherits it
@@ -99,9 +102,19 @@ class Driver(Adapter):
         return {
             "root": str(self.cwd),
             "protected": [*map(str, self.reach.protected_near(self.cwd)), *own],
-            # /proc holds each process's environment, and /dev its descriptors.
-            "hidden": [*map(str, self.reach.hidden), "/proc", "/dev/fd"],
+            "hidden": list(map(str, self._hidden)),
         }
+
+    @property
+    def _hidden(self) -> list[Path]:
+        # /proc holds each process's environment, and /dev its descriptors.
+        return [*self.reach.hidden, Path("/proc"), Path("/dev/fd")]
+
+    def _context_links_to_a_secret(self) -> bool:
+        """pi reads these files by itself, unseen by the extension."""
+        files = (folder / name for folder in (self.cwd, *self.cwd.parents) for name in _CONTEXT)
+        targets = (Path(os.path.realpath(file)) for file in filter(os.path.islink, files))
+        return any(target.is_relative_to(path) for target in targets for path in self._hidden)
 
     def settings_text(self) -> str:
         return " ".join(
