@@ -9,7 +9,7 @@ import pytest
 pytest.importorskip("psycopg")
 
 from fleet import LONG, QUICK, mixed_entries
-from live import SCHEDSUP, every_second, having, until
+from live import SCHEDSUP, every_second, having, is_alive, once, until
 
 LEFT = {"command1", "python1"}  # they share the long run's session
 NAMES = {entry["name"] for entry in mixed_entries()}
@@ -57,6 +57,23 @@ def test_a_killed_replicas_busy_session_waits_for_the_run_lease(fleet):
     assert fleet.long_state() == "running"
     await_takeover(fleet, others, began_s)
     fleet.stop_and_audit()
+
+
+@pytest.mark.parametrize("has_list", [True, False])
+def test_the_watchdog_spares_what_an_ended_run_detached_if_it_knows_which_run(fleet, has_list):
+    detach = "setsid -f sh -c 'echo $$ > $SCHEDSUP_SCHEDULE; exec sleep 600' >/dev/null 2>&1"
+    fleet.configure(once("ended", command=detach), once("busy", command=f"{detach}; sleep 600"))
+    [replica] = fleet.start()
+    ended, busy = map(fleet.live.pid_in, ("ended", "busy"))
+    replica.expect("run.finished", schedule="ended")
+    [watchdog] = replica.workers("watchdog")
+    if not has_list:
+        (replica.state_dir / "running").unlink()
+    for worker in replica.workers("launcher"):
+        worker.suspend()  # or it would end its runs itself
+    replica.kill()
+    until(lambda: not is_alive(watchdog.pid))
+    assert (is_alive(ended), is_alive(busy)) == (has_list, False)
 
 
 def test_a_restart_on_the_same_folder_frees_the_busy_session_at_once(fleet):

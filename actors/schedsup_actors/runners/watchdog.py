@@ -1,14 +1,17 @@
 """A replica's dead man's switch: it ends an engine's runs before others take them for ended.
 
 Each line on stdin is a new deadline, on the monotonic clock. It is a process of its own, so that
-it acts even when the supervisor is frozen or killed.
+it acts even when the supervisor is frozen or killed. What runs that have ended left detached is
+spared, if the file of running tickets can be read.
 """
 
+import json
 import os
 import select
 import signal
 import sys
 import time
+from pathlib import Path
 
 assert sys.platform != "win32"
 
@@ -20,6 +23,14 @@ def wait_for_silence(deadline_s: float) -> None:
         deadline_s = float(lines[-1])
 
 
+def running_tickets(path: Path, engine: str) -> list[str] | None:
+    """None if the file is missing, half written or another engine's."""
+    try:
+        return list(json.loads(path.read_bytes())[engine])
+    except (OSError, ValueError, KeyError):
+        return None
+
+
 if __name__ == "__main__":
     engine, grace_s, first_deadline_s = sys.argv[1], float(sys.argv[2]), float(sys.argv[3])
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):  # it must outlast a drain
@@ -28,5 +39,10 @@ if __name__ == "__main__":
 
     from schedsup_actors.processes import Victim, end_all
 
-    end_all([Victim(workers_of=engine), Victim(runs_of=engine)], grace_s)
-    end_all([Victim(runs_of=engine)], 0)  # whatever a dying worker still started
+    tickets = running_tickets(Path(sys.argv[4]), engine)  # nothing is launched from here on
+
+    def runs() -> list[Victim]:
+        return [Victim(runs_of=engine)] if tickets is None else list(map(Victim, tickets))
+
+    end_all([Victim(workers_of=engine), *runs()], grace_s)
+    end_all(runs(), 0)  # whatever a dying worker still started

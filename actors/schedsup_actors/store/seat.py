@@ -7,7 +7,7 @@ which each commit locks and checks. Every method may be called again after an Ou
 
 import socket
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,6 +49,8 @@ class Seat:
         self.engine = ""
         self.held: dict[str, str] = {}  # each schedule's lane
         self.lost: deque[str] = deque()  # for whoever follows `held`
+        # Told the tickets of this engine's runs, before a commit that changes them returns.
+        self.on_running: Callable[[str, Collection[str]], None] = lambda engine, tickets: None
         self._journal = journal
         self._output_dir = output_dir
         self._run_lease_ms = run_lease_ms
@@ -126,11 +128,14 @@ class Seat:
         return [output for output in found if output[2]]
 
     def _follow_runs(self, batch: Batch) -> None:
+        before = set(self._uploaded)
         for record in batch.records:
             if record.state == "running":
                 self._uploaded.setdefault(f"{self.engine}-{record.id}", 0)
             else:
                 self._uploaded.pop(f"{self.engine}-{record.id}", None)
+        if (running := set(self._uploaded)) != before:
+            self.on_running(self.engine, running)
 
     def upload_outputs(self) -> None:
         """Of the runs in progress, for whoever follows them through another replica."""

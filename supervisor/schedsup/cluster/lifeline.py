@@ -1,19 +1,24 @@
 """A replica's runs may go on only while it keeps renewing its run lease."""
 
+import json
 import os
 import subprocess
 import sys
 import time
+from collections.abc import Collection
 from contextlib import suppress
+from pathlib import Path
 
 import trio
 
-from schedsup_actors.errors import CutOff
+from schedsup_actors.errors import CutOff, StoreError
+from schedsup_actors.store.files import private_opener
 from schedsup_actors.threads import in_thread
 
 
 class Lifeline:
-    def __init__(self, run_lease_ms: int, kill_after_ms: int) -> None:
+    def __init__(self, run_lease_ms: int, kill_after_ms: int, tickets_file: Path) -> None:
+        self._tickets_file = tickets_file
         lease_s = run_lease_ms / 1000
         self._grace_s = min(kill_after_ms / 1000, lease_s / 4)
         self._life_s = lease_s - self._grace_s - lease_s / 10  # the last tenth is for the kill
@@ -34,7 +39,7 @@ class Lifeline:
         module = "schedsup_actors.runners.watchdog"
         argv = [sys.executable, "-P", "-m", module, engine, self._grace_s, self._deadline_s]
         watchdog = subprocess.Popen(
-            list(map(str, argv)),
+            list(map(str, [*argv, self._tickets_file])),
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             start_new_session=True,
@@ -42,6 +47,15 @@ class Lifeline:
         assert watchdog.stdin is not None
         os.set_blocking(watchdog.stdin.fileno(), False)
         return watchdog
+
+    def note_running(self, engine: str, tickets: Collection[str]) -> None:
+        """Before any is launched. With no list, the watchdog ends what any run has started."""
+        try:
+            self._tickets_file.unlink(missing_ok=True)
+        except OSError as error:  # an old list would let a new run escape
+            raise StoreError(f"cannot replace {self._tickets_file}: {error.strerror}") from None
+        with suppress(OSError), open(self._tickets_file, "w", opener=private_opener) as file:
+            file.write(json.dumps({engine: list(tickets)}))
 
     def check(self) -> None:
         if time.monotonic() >= self._deadline_s:

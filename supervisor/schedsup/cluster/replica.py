@@ -109,7 +109,9 @@ class Replica(Tree):
             # Another config has been in force until now, however old this one's file is.
             stance = replace(stance, edited_ms=lambda name, origin: None)
         seat = Seat(database.journal, self._project.output_dir, config.server.run_lease_ms)
-        lifeline = Lifeline(config.server.run_lease_ms, config.shutdown.kill_after_ms)
+        tickets_file = self._project.state_dir / "running"
+        lifeline = Lifeline(config.server.run_lease_ms, config.shutdown.kill_after_ms, tickets_file)
+        seat.on_running = lifeline.note_running
 
         async def offload(function: Callable[..., T], /, *args: Any) -> T:
             result = await database.persist(function, *args)
