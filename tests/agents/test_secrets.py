@@ -14,8 +14,8 @@ from agents.clis import NODE_BIN, write
 from agents.mock_model import Call
 from agents.test_clis import each_cli, shell, writing
 from live import once
-from schedsup_actors.runners.agents import landlock
-from schedsup_actors.runners.agents.claude_shell import OWN_HOOK
+from schedsup_actors.agents import landlock
+from schedsup_actors.agents.claude_shell import OWN_HOOK
 
 PNG = (
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk"

@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from schedsup_actors.jobs import Command, Job, Place
-from schedsup_actors.runners import capture
-from schedsup_actors.runners.capture import LINES_PER_S, Capture, Throttle
+from schedsup_actors.model.jobs import Command, Job, Place
+from schedsup_actors.model.wire import Launch, Output, Setup
 from schedsup_actors.store.output import read_output
-from schedsup_actors.wire import Launch, Output, Setup
+from schedsup_actors.worker import capture
+from schedsup_actors.worker.capture import LINES_PER_S, Capture, Throttle
 
 BLOCK = b"line\n" * 1000
 

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from live import is_alive, once, until
-from schedsup_actors.processes import Victim, end_all
+from schedsup_actors.system.processes import Victim, end_all
 
 # Each process lives for a millisecond. The chain ends by itself, or when `go` is removed.
 CHAIN = """
@@ -17,7 +17,7 @@ CHAIN = """
     [ -e go ] && [ "${1:-0}" -lt 60000 ] || exit
     sh "$0" $((${1:-0} + 1)) &
 """
-WATCHDOG = (sys.executable, "-m", "schedsup_actors.runners.watchdog")
+WATCHDOG = (sys.executable, "-m", "schedsup_actors.worker.lease_watchdog")
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,136 @@
+"""What all adapters share."""
+
+import hashlib
+import os
+import re
+import shutil
+import sys
+from abc import ABC, abstractmethod
+from contextlib import ExitStack
+from pathlib import Path
+
+from schedsup_actors.agents.hidden import is_needed
+from schedsup_actors.agents.reach import Reach
+from schedsup_actors.model.jobs import Agent, Protected
+from schedsup_actors.model.wire import OVER_BUDGET, Launch, Setup
+from schedsup_actors.system.exits import SpawnError
+from schedsup_actors.system.files import make_private_folder, private_opener
+from schedsup_actors.system.public_folder import public_folder
+from schedsup_actors.system.users import UNREADABLE_PYTHON, Account
+
+AGENT_ERROR = "agent_error"
+NO_RESULT = "no_result"
+
+MCP_NAME = "schedsup"
+MCP_COMMAND, *MCP_ARGUMENTS = sys.executable, "-P", "-m", "schedsup", "mcp"
+MCP_TOOLS = f"mcp__{MCP_NAME}__*"
+
+_MAX_SETTINGS_BYTES = 8 * 1024 * 1024
+
+
+class Adapter(ABC):
+    """One run of one CLI: how to start it, and what it has said so far."""
+
+    def __init__(
+        self, launch: Launch, setup: Setup, inherited: dict[str, str], account: Account | None
+    ) -> None:
+        assert isinstance(launch.job.runner, Agent) and launch.job.prompt is not None
+        self.launch, self.job = launch, launch.job
+        self.cli = launch.job.runner.cli
+        self.approve = () if self.job.mode == "read-only" else launch.job.runner.approve
+        self.prompt = launch.job.prompt.text
+        self.resumed = launch.conversation if self.job.continues else None
+        self.state_dir = Path(setup.state_dir).resolve()
+        self.cwd = Path(self.job.place.cwd).resolve()
+        self.account = account
+        self.protected = launch.protected or Protected()
+        own = account.variables if account else {}
+        self.environment = inherited | own | dict(self.job.place.env)
+        self.home = Path(self.environment.get("HOME") or Path.home())
+        if launch.token is not None:
+            self.require_python()
+        self.variables: dict[str, str] = {}  # added to the CLI's environment
+        # While it converses, stdin stays open, and gets what is unsent in place of the prompt.
+        self.converses = False
+        self.unsent = b""
+
+        self.error: str | None = NO_RESULT
+        self.text = ""  # the answer, or the error
+        self.conversation: str | None = None
+        self.cost_usd: float | None = None
+        self.denials: int | None = None
+
+        self._held = ExitStack()
+        if account is None:
+            # Named so that what a crash leaves behind is reused, and does not pile up.
+            name = hashlib.sha256(f"{launch.session} {launch.schedule}".encode()).hexdigest()[:32]
+            self._scratch = self.state_dir / "scratch" / name
+            self._held.callback(shutil.rmtree, self._scratch, ignore_errors=True)
+        else:  # root keeps the folder, so the user can plant no link in it
+            self._scratch = self._held.enter_context(public_folder()).resolve()
+        self.reach = Reach(launch, self.state_dir, self._scratch, self.environment)
+
+    @abstractmethod
+    def prepare(self) -> list[str]:
+        """The CLI's argv. Raises SpawnError if there is no point in starting it."""
+
+    @abstractmethod
+    def read(self, line: bytes) -> None:
+        """Take in a line of JSON. A DecodeError means that it is not of interest."""
+
+    def close(self, stderr: bytes) -> None:
+        """The CLI has gone, and this is the end of what it complained of."""
+        self._held.close()
+
+    def conclude(self, text: str, *, failed: bool) -> None:
+        self.text, self.error = text, AGENT_ERROR if failed else None
+
+    def stop_at_budget(self) -> None:
+        self.text, self.error = (
+            "schedsup: stopped, as the session's daily_usd is spent",
+            OVER_BUDGET,
+        )
+
+    def scratch_file(self, name: str, content: bytes) -> str:
+        """A file for the run's user alone, that lasts as long as the run."""
+        make_private_folder(self._scratch)
+        path = str(self._scratch / name)
+        with open(path, "wb", opener=private_opener) as file:
+            file.write(content)
+        if self.account is not None:
+            shutil.chown(path, self.account.uid, self.account.gid)
+        return path
+
+    def read_settings(self, path: Path) -> str:
+        """As the CLI's user would read it. Empty if there is no such file."""
+        if not path.is_file():
+            return ""
+        if self.account is None:
+            return path.read_text("utf-8-sig")
+        data = self.account.errand('exec head -c "$1" < "$2"', _MAX_SETTINGS_BYTES, path)
+        if data is None:
+            raise PermissionError(f"user {self.account.name} cannot read {path}")
+        return data.decode("utf-8-sig")
+
+    def require_python(self) -> None:
+        """The CLI is to start schedsup's hook or MCP server, and may go on without the latter."""
+        account, script = self.account, 'test -x "$1" && test -r "$2" && test -r "$3"'
+        if account and account.errand(script, sys.executable, os.__file__, __file__) is None:
+            message = UNREADABLE_PYTHON.format(user=account.name, python=sys.executable)
+            raise SpawnError("python_unreadable", message)
+
+    def folder_in(self, variable: str, default_in_home: str) -> Path:
+        """The folder that a variable will name for the CLI."""
+        return self.cwd / (self.environment.get(variable) or self.home / default_in_home)
+
+    def settings_text(self) -> str:
+        """The CLI's own settings, in so far as they can name the variable that holds a key."""
+        return ""
+
+    def withheld_variables(self) -> list[str]:
+        """Those that the config uses for a URL or a header, unless this run needs them too."""
+        place = self.job.place
+        own = dict(place.env).keys() - set(place.from_file)
+        names = set(self.protected.secret_variables) - own
+        names = {name for name in names if not is_needed(name, self.cli)}
+        return sorted(names - set(re.findall(r"\w+", self.settings_text()))) if names else []
