@@ -18,6 +18,7 @@ from schedsup.cluster.forwarding import ForwardedCall, Forwarder, Moved
 from schedsup.cluster.lease_watchdog import LeaseWatchdog
 from schedsup.cluster.membership import Membership
 from schedsup.cluster.rebalance import Rebalancer
+from schedsup.cluster.shares import working
 from schedsup.config import Config
 from schedsup.state.catalog import Catalog
 from schedsup.state.definitions import Check
@@ -102,8 +103,15 @@ class Replica(Tree):
     async def _started(self, world: World, run_mode: RunMode) -> AsyncIterator[Engine]:
         config, database = self._catalog.config, self._database
         await self._bury_predecessor(world)
+        if run_mode.boot and working(await database.persist(database.journal.members)):
+            # Another config has been in force until now, however old this one's file is.
+            run_mode = replace(run_mode, edited_ms=lambda name, origin: None)
         seat = LeasedStore(database.journal, self._project.output_dir, config.server.run_lease_ms)
-        lifeline = LeaseWatchdog(config.server.run_lease_ms, config.shutdown.kill_after_ms)
+        tickets_file = self._project.state_dir / "running"
+        lifeline = LeaseWatchdog(
+            config.server.run_lease_ms, config.shutdown.kill_after_ms, tickets_file
+        )
+        seat.on_running = lifeline.note_running
 
         async def offload(function: Callable[..., T], /, *args: Any) -> T:
             result = await database.persist(function, *args)
