@@ -12,7 +12,7 @@ from schedsup.state.project import Project
 COUNT_UP = """
 import sys
 from schedsup import FileScheduleStore
-from schedsup.errors import RequestError
+from schedsup_actors.model.errors import RequestError
 
 store, won = FileScheduleStore(sys.argv[1]), 0
 while won < 10:

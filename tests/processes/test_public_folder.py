@@ -5,7 +5,7 @@ from schedsup_actors.system import public_folder
 
 HOLD = """
 import pathlib, sys, time
-from schedsup_actors.runners import public
+from schedsup_actors.system import public_folder
 
 public_folder._PARENT = pathlib.Path(sys.argv[1])
 with public_folder.public_folder() as folder:

@@ -7,7 +7,7 @@ from live import is_alive
 SHORT_OF_DESCRIPTORS = """
     import os, resource, sys, threading
     from contextlib import suppress
-    from schedsup_actors.processes import Reaper, Victim
+    from schedsup_actors.system.processes import Reaper, Victim
 
     resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
     taken, gone = [], threading.Event()

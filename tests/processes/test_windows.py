@@ -12,7 +12,7 @@ from live import is_alive, once, until
 AS_ON_WINDOWS = """
 import _thread, os, select, socket
 from schedsup_actors import processes
-from schedsup_actors.runners import polling, posix
+from schedsup_actors.worker import polling, posix
 
 pipes = polling.Pipes(lambda pipe: bool(select.select([pipe], [], [], 0)[0]))
 posix.read, posix.readable = pipes.read, pipes.readable
