@@ -24,7 +24,7 @@ class Protection:
         self._programs: tuple[str, ...] = ()
         self._files: dict[Code, tuple[str, ...]] = {}
 
-    def current(self, name: str = "") -> Protected:
+    def current(self, name: str) -> Protected:
         """For a run of the schedule that has this name."""
         config, schedule = self._catalog.config, self._catalog.schedules.get(name)
         files = list(config.files)

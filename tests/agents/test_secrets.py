@@ -224,7 +224,7 @@ def test_claude_keeps_what_its_settings_forbid_or_redirect_and_copies_no_secret(
 
 def test_claude_keeps_the_users_sandbox(desk):
     if not (shutil.which("bwrap") and shutil.which("socat")):
-        pytest.skip("Claude Code's sandbox needs bubblewrap and socat")
+        pytest.skip("bubblewrap or socat is not installed")
     plant(desk)
     write(desk.folder / "private/diary", marker("diary"))
     sandbox = {"enabled": True, "filesystem": {"denyRead": ["./private"]}}

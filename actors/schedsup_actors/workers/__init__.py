@@ -29,7 +29,7 @@ DESCRIPTORS_PER_RUN = 4  # its three streams and its output file
 class Surroundings(NamedTuple):
     """What only the application knows. It is asked at each launch, so a reload shows."""
 
-    protected: Callable[[], Protected]
+    protected: Callable[[str], Protected]  # by schedule
     lobby: Callable[[], str]  # opens it if need be, and may raise OSError
 
 
@@ -150,7 +150,7 @@ class _Pools:
     def _equip_and_launch(self, launch: Launch) -> None:
         kind = type(launch.job.runner)
         if kind is Agent:
-            launch = replace(launch, protected=self._surroundings.protected())
+            launch = replace(launch, protected=self._surroundings.protected(launch.schedule))
         if launch.token is not None and launch.job.place.user is not None and kind is not Url:
             try:
                 launch = replace(launch, lobby=self._surroundings.lobby())
