@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from live import once
-from schedsup.command_files import starts
-from schedsup_actors.jobs import Command, Place
+from schedsup.state.command_files import starts
+from schedsup_actors.model.jobs import Command, Place
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from schedsup_actors.runners.tracebacks import TracebackFinder
+from schedsup_actors.worker.tracebacks import TracebackFinder
 
 CAUGHT = """
 import logging, sys

@@ -8,10 +8,10 @@ from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 
-from schedsup.command_files import SHELLS, Start, starts
 from schedsup.config import Config
-from schedsup_actors.definitions import Schedule
-from schedsup_actors.jobs import Agent, Command, Job, Place
+from schedsup.state.command_files import SHELLS, Start, starts
+from schedsup_actors.model.definitions import Schedule
+from schedsup_actors.model.jobs import Agent, Command, Job, Place
 from schedsup_actors.policy.scope import allows_tool
 
 # The programs that are known to run no code from their folder.
@@ -68,7 +68,7 @@ class AgentNotes:
 
     @cached_property
     def _confinement(self) -> str | None:
-        from schedsup_actors.runners.agents.claude_shell import confinement
+        from schedsup_actors.agents.claude_shell import confinement
 
         return confinement()
 
@@ -80,7 +80,7 @@ class AgentNotes:
 
 
 def _obstacle(cli: str, place: Place) -> str | None:
-    from schedsup_actors.runners.agents.versions import objection
+    from schedsup_actors.agents.versions import objection
 
     environment = {**os.environ, **dict(place.env)}
     if shutil.which(cli, path=environment.get("PATH")) is None:
