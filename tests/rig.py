@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from schedsup.config import build_entry, empty_config
 from schedsup.state.catalog import Catalog
 from schedsup.state.tree import Tree
-from schedsup_actors.engine import World
+from schedsup_actors.engine import Dependencies
 from schedsup_actors.log import Log
 from schedsup_actors.model.definitions import Limits
 from schedsup_actors.model.errors import SchedsupError
@@ -202,7 +202,9 @@ class Rig:
         self.workers = Workers(self, nursery)
         self.edited_ms = {}  # by schedule: when the config's file was changed for it
         self.events = []  # (level, event, fields)
-        self._world = World(self.store, lambda _: self.workers, self.wall, self.disk, capacity)
+        self._world = Dependencies(
+            self.store, lambda _: self.workers, self.wall, self.disk, capacity
+        )
         self._nursery = nursery
         self._log = Log(lambda *line: self.events.append(line), self.wall)
         nursery.start_soon(partial(self._log.run, task_status=trio.TASK_STATUS_IGNORED))

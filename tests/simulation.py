@@ -13,7 +13,7 @@ from schedsup_actors.model.errors import StoreError, Unavailable
 from schedsup_actors.model.jobs import Command
 from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.policy.edits import first_cursor
-from schedsup_actors.policy.missed import series_of
+from schedsup_actors.policy.planning import series_of
 from schedsup_actors.timing import At, parse_instant
 
 # An ordinary morning, and a minute before a gap and a repeat in London.

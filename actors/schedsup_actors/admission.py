@@ -18,19 +18,19 @@ from schedsup_actors.model.messages import (
     Await,
     Barrier,
     Cancel,
-    Decided,
     Define,
     Due,
     Orders,
+    Replans,
     Reports,
     Request,
     Reset,
     Trigger,
 )
 from schedsup_actors.model.records import Item
+from schedsup_actors.policy.due_queue import MAX_LEAD_MS
 from schedsup_actors.policy.gate import Gate
-from schedsup_actors.policy.lead import MAX_LEAD_MS
-from schedsup_actors.policy.ledger import Turn
+from schedsup_actors.policy.turn import Turn
 
 # A turn with this many records is part of a burst, and lesser work stands back for it.
 BURST_RECORDS = 8
@@ -60,7 +60,7 @@ class Admission:
         inbox: trio.MemoryReceiveChannel[Inbound],
         journal: trio.MemorySendChannel[Commit],
         workers: trio.MemorySendChannel[Orders],
-        schedules: trio.MemorySendChannel[Decided | Barrier],
+        schedules: trio.MemorySendChannel[Replans | Barrier],
         on_kept: Callable[[Sequence[Item]], None],
         log: Log,
     ) -> None:
@@ -74,7 +74,7 @@ class Admission:
         self._log = log
         self._answers: list[tuple[Ask, object]] = []
         self._watches: list[_Watch] = []
-        self._travelling: dict[int, _Watch] = {}
+        self._in_flight: dict[int, _Watch] = {}
         self._barrier_ids = count()
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
@@ -91,7 +91,7 @@ class Admission:
 
     async def _receive(self) -> list[Inbound]:
         messages = list(pending(self._inbox))
-        deadline_s = self._gate.pacer.next_turn_s
+        deadline_s = self._gate.due.next_turn_s
         if messages or deadline_s <= trio.current_time():
             await trio.lowlevel.checkpoint()
         else:
@@ -106,7 +106,7 @@ class Admission:
             case Due():
                 self._gate.on_due(message)
             case Barrier(barrier_id):
-                self._watches.append(self._travelling.pop(barrier_id))
+                self._watches.append(self._in_flight.pop(barrier_id))
             case Ask(request, reply):
                 self._answer(request, reply)
 
@@ -121,17 +121,17 @@ class Admission:
 
     async def _act(self, turn: Turn) -> None:
         if len(turn.batch.records) >= BURST_RECORDS:
-            self._log.lull.disturb(BURST_GAP_S + (MAX_LEAD_MS / 1000 if turn.not_before_ms else 0))
-        elif turn.orders and not self._log.lull.in_s:
-            self._log.lull.disturb(LAUNCH_GAP_S)
+            self._log.bursts.extend(BURST_GAP_S + (MAX_LEAD_MS / 1000 if turn.not_before_ms else 0))
+        elif turn.orders and not self._log.bursts.remaining_s:
+            self._log.bursts.extend(LAUNCH_GAP_S)
         while turn.batch and (lost := await self._commit(turn)):
             turn = self._undo(lost, turn)
         while 0 < (ahead_ms := turn.not_before_ms - self._wall()) <= 2 * MAX_LEAD_MS:
             await trio.sleep(ahead_ms / 1000)
         if turn.orders:
             await send(self._workers, Orders(turn.orders))
-        if turn.decided.wakes:
-            await send(self._schedules, turn.decided)
+        if turn.replans.requests:
+            await send(self._schedules, turn.replans)
         if turn.batch.items:
             self._on_kept(turn.batch.items)
         if turn.events:
@@ -153,19 +153,19 @@ class Admission:
         return self._gate.without(lost, turn)
 
     async def _check_watches(self) -> None:
-        """All that is due is decided once a barrier has gone round with no wake behind it."""
+        """All that is due is decided once a barrier has gone round with no replan behind it."""
         gate = self._gate
         watches, self._watches = self._watches, []
         for watch in watches:
             if watch.until == "armed" and watch.generation >= 0:
                 watch.reply.give(None)
-            elif watch.until == "idle" and not gate.pacer.is_idle:
+            elif watch.until == "idle" and not gate.due.is_idle:
                 self._watches.append(watch._replace(generation=-1))
-            elif watch.generation == gate.roster.generation or gate.running.stopping:
+            elif watch.generation == gate.table.generation or gate.running.stopping:
                 watch.reply.give(None)
             else:
                 barrier = Barrier(next(self._barrier_ids))
-                self._travelling[barrier.id] = watch._replace(generation=gate.roster.generation)
+                self._in_flight[barrier.id] = watch._replace(generation=gate.table.generation)
                 await send(self._schedules, barrier)
 
 

@@ -1,4 +1,4 @@
-"""Small pieces that the actors are connected with."""
+"""What actors signal one another with, beside trio's channels: replies, wakeups, bursts."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -35,46 +35,46 @@ class Reply(Generic[T]):
         return self._value
 
 
-class Bell:
-    """SelfScheduleList one task. Unlike an event it can ring again, and it costs 48 bytes."""
+class Wakeup:
+    """Wakes one task. Unlike `trio.Event` it resets itself, and it costs 48 bytes."""
 
-    __slots__ = ("_rung", "_task")
+    __slots__ = ("_is_set", "_task")
 
     def __init__(self) -> None:
-        self._rung = False
+        self._is_set = False
         self._task: trio.lowlevel.Task | None = None
 
-    def ring(self) -> None:
-        self._rung = True
+    def set(self) -> None:
+        self._is_set = True
         if (task := self._task) is not None:
             self._task = None
             trio.lowlevel.reschedule(task)
 
     async def wait(self) -> None:
-        if self._rung:
+        if self._is_set:
             await trio.lowlevel.checkpoint()
         else:
             self._task = trio.lowlevel.current_task()
             await trio.lowlevel.wait_task_rescheduled(self._abort)
-        self._rung = False
+        self._is_set = False
 
     def _abort(self, _: object) -> trio.lowlevel.Abort:
         self._task = None
         return trio.lowlevel.Abort.SUCCEEDED
 
 
-class Lull:
+class BurstTracker:
     """Tells work that can wait (planning, logging, sweeping) whether a burst is under way."""
 
     def __init__(self) -> None:
         self._busy_until_s = 0.0
 
-    def disturb(self, for_s: float) -> None:
+    def extend(self, for_s: float) -> None:
         self._busy_until_s = trio.current_time() + for_s
 
     @property
-    def in_s(self) -> float:
-        """How long until it may be quiet; 0 if it is."""
+    def remaining_s(self) -> float:
+        """How long until the burst may be over; 0 if there is none."""
         return max(0.0, self._busy_until_s - trio.current_time())
 
 

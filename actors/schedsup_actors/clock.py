@@ -9,8 +9,8 @@ import trio
 
 from schedsup_actors.channels import pending
 from schedsup_actors.log import Log
-from schedsup_actors.model.messages import Arm, Barrier, Disarm, Due
-from schedsup_actors.policy.lead import lead_ms
+from schedsup_actors.model.messages import Barrier, Due, NoPlan, Plan
+from schedsup_actors.policy.due_queue import lead_ms
 
 WallClock = Callable[[], float]  # UTC milliseconds
 
@@ -23,45 +23,45 @@ def system_clock() -> float:
     return time.time() * 1000
 
 
-class Alarms:
-    """At most one arm for each schedule, grouped by instant so that a burst pops in one step."""
+class Timers:
+    """At most one plan for each schedule, grouped by instant so that a burst pops in one step."""
 
     def __init__(self) -> None:
-        self._instants: list[int] = []  # a heap; some may have no arms left
-        self._arms: dict[int, dict[str, Arm]] = {}
+        self._instants: list[int] = []  # a heap; some may have no plans left
+        self._plans: dict[int, dict[str, Plan]] = {}
         self._instant_of: dict[str, int] = {}
 
-    def set(self, arm: Arm) -> None:
-        self.clear(arm.name)
-        if (arms := self._arms.get(arm.fire_ms)) is None:
-            arms = self._arms[arm.fire_ms] = {}
-            heapq.heappush(self._instants, arm.fire_ms)
-        arms[arm.name] = arm
-        self._instant_of[arm.name] = arm.fire_ms
-        if len(self._instants) > 2 * len(self._arms) + 1000:
-            self._instants = sorted(self._arms)
+    def set(self, plan: Plan) -> None:
+        self.clear(plan.name)
+        if (plans := self._plans.get(plan.fire_ms)) is None:
+            plans = self._plans[plan.fire_ms] = {}
+            heapq.heappush(self._instants, plan.fire_ms)
+        plans[plan.name] = plan
+        self._instant_of[plan.name] = plan.fire_ms
+        if len(self._instants) > 2 * len(self._plans) + 1000:
+            self._instants = sorted(self._plans)
 
     def clear(self, name: str) -> None:
         fire_ms = self._instant_of.pop(name, 0)
-        if (arms := self._arms.get(fire_ms)) and arms.pop(name, None) and not arms:
-            del self._arms[fire_ms]
+        if (plans := self._plans.get(fire_ms)) and plans.pop(name, None) and not plans:
+            del self._plans[fire_ms]
 
     def next_ms(self) -> int | None:
-        while self._instants and self._instants[0] not in self._arms:
+        while self._instants and self._instants[0] not in self._plans:
             heapq.heappop(self._instants)
         return self._instants[0] if self._instants else None
 
-    def ring_ms(self, *, ahead: bool) -> int | None:
-        """When the next arms go to admission; if `ahead`, a burst goes before its instant."""
+    def send_ms(self, *, ahead: bool) -> int | None:
+        """When the next plans go to admission; if `ahead`, a burst goes before its instant."""
         if (next_ms := self.next_ms()) is None or not ahead:
             return next_ms
-        return next_ms - lead_ms(len(self._arms[next_ms]))
+        return next_ms - lead_ms(len(self._plans[next_ms]))
 
-    def pop_due(self, now_ms: float, *, ahead: bool = False) -> list[Arm]:
-        due: list[Arm] = []
-        while (ring_ms := self.ring_ms(ahead=ahead)) is not None and ring_ms <= now_ms:
-            # Actors arm in any order; by generation, ties go in the order of the config.
-            due += sorted(self._arms.pop(self._instants[0]).values(), key=attrgetter("generation"))
+    def pop_due(self, now_ms: float, *, ahead: bool = False) -> list[Plan]:
+        due: list[Plan] = []
+        while (send_ms := self.send_ms(ahead=ahead)) is not None and send_ms <= now_ms:
+            # Plans arrive in any order; by generation, ties go in the order of the config.
+            due += sorted(self._plans.pop(self._instants[0]).values(), key=attrgetter("generation"))
         return due
 
 
@@ -69,13 +69,13 @@ class Clock:
     def __init__(
         self,
         wall: WallClock,
-        inbox: trio.MemoryReceiveChannel[Arm | Disarm | Barrier],
+        inbox: trio.MemoryReceiveChannel[Plan | NoPlan | Barrier],
         admission: trio.abc.SendChannel[Due | Barrier],
         log: Log,
         *,
         held: bool,
     ) -> None:
-        self.alarms = Alarms()
+        self.timers = Timers()
         self.ticked_s = trio.current_time()
         self._wall = wall
         self._inbox = inbox
@@ -95,16 +95,16 @@ class Clock:
                     self._take(message)
                 self._sleep.deadline = min(self._sleep.deadline, self._deadline_s())
 
-    def _take(self, message: Arm | Disarm | Barrier) -> None:
-        if isinstance(message, Arm):
-            self.alarms.set(message)
-        elif isinstance(message, Disarm):
-            self.alarms.clear(message.name)
+    def _take(self, message: Plan | NoPlan | Barrier) -> None:
+        if isinstance(message, Plan):
+            self.timers.set(message)
+        elif isinstance(message, NoPlan):
+            self.timers.clear(message.name)
         else:
             self._barriers.append(message)
 
     def _deadline_s(self) -> float:
-        next_ms = self.alarms.ring_ms(ahead=not self._held)
+        next_ms = self.timers.send_ms(ahead=not self._held)
         sleep_s = MAX_SLEEP_S
         if self._barriers:
             sleep_s = 0
@@ -127,7 +127,7 @@ class Clock:
                 await self._admission.send(Due([]))  # so that it sees the new time
             barriers, self._barriers = self._barriers, []
             # A timer is a hint: the wall decides.
-            if due := self.alarms.pop_due(now_ms, ahead=not self._held):
+            if due := self.timers.pop_due(now_ms, ahead=not self._held):
                 await self._admission.send(Due(due))
             for barrier in barriers:
                 await self._admission.send(barrier)

@@ -1,4 +1,4 @@
-"""One start of the actors, from recovery to their stop. They live and die together."""
+"""The engine: wires the actors together, for one start. If one of them fails, all stop."""
 
 import math
 import secrets
@@ -19,12 +19,12 @@ from schedsup_actors.model.definitions import Limits, Schedule
 from schedsup_actors.model.errors import Unavailable
 from schedsup_actors.model.jobs import Job
 from schedsup_actors.model.messages import (
-    Arm,
     Barrier,
-    Decided,
-    Disarm,
     Keep,
+    NoPlan,
     Orders,
+    Plan,
+    Replans,
     Reports,
     Request,
 )
@@ -60,8 +60,8 @@ class Workers(Protocol):
         """Get ready for `jobs`, then carry out orders. When cancelled, end every run."""
 
 
-class World(Struct, frozen=True):
-    """All that the engine touches outside itself."""
+class Dependencies(Struct, frozen=True):
+    """The store, workers and clock that an engine is given. Tests give it simulated ones."""
 
     store: Store
     workers: Callable[[str], Workers]  # given the engine's ID
@@ -73,13 +73,15 @@ class World(Struct, frozen=True):
 
 
 class Engine:
-    def __init__(self, world: World, limits: Limits, run_mode: RunMode, log: Log) -> None:
+    def __init__(
+        self, dependencies: Dependencies, limits: Limits, run_mode: RunMode, log: Log
+    ) -> None:
         self.id = secrets.token_hex(4)
-        self._world = world
+        self._dependencies = dependencies
         self._limits = limits
         self._run_mode = run_mode
         self._log = log
-        self._requests, self._inbox = trio.open_memory_channel[Inbound](world.capacity)
+        self._requests, self._inbox = trio.open_memory_channel[Inbound](dependencies.capacity)
         self._unanswered: set[Reply[Any]] = set()
         self._clock: Clock | None = None
         self._journal: Journal | None = None
@@ -89,7 +91,7 @@ class Engine:
 
     @property
     def next_wake_ms(self) -> int | None:
-        return self._clock.alarms.next_ms() if self._clock else None
+        return self._clock.timers.next_ms() if self._clock else None
 
     @property
     def clock_silent_s(self) -> float:
@@ -106,7 +108,9 @@ class Engine:
     @property
     def floor_ahead_ms(self) -> int | None:
         """The latest floor that is far ahead of the clock, and so keeps a schedule from running."""
-        return self._gate.roster.floor_ahead_ms(int(self._world.wall())) if self._gate else None
+        return (
+            self._gate.table.floor_ahead_ms(int(self._dependencies.wall())) if self._gate else None
+        )
 
     def expired_ms(self) -> int:
         """History and output from before this are past their age."""
@@ -116,7 +120,7 @@ class Engine:
         return self._read_clock().believed_ms
 
     def _read_clock(self) -> ClockReadings:
-        now_ms = int(self._world.wall())
+        now_ms = int(self._dependencies.wall())
         self._readings = observe(self._readings, now_ms, self._limits.history_age_ms)
         return self._readings
 
@@ -159,28 +163,28 @@ class Engine:
                 reply.fail(_stopped())
 
     async def _assemble(self, schedules: Collection[Schedule]) -> list[ChildSpec]:
-        world, log, wall = self._world, self._log, self._world.wall
-        snapshot = await world.offload(world.store.claim, self.id)
+        dependencies, log, wall = self._dependencies, self._log, self._dependencies.wall
+        snapshot = await dependencies.offload(dependencies.store.claim, self.id)
         self._readings = stored_readings(snapshot.items)
-        workers = self._workers = world.workers(self.id)
+        workers = self._workers = dependencies.workers(self.id)
         await workers.reap([run for run in snapshot.open_records if run.state == "running"])
 
-        to_journal, commits = trio.open_memory_channel[Commit](world.capacity)
-        to_workers, orders = trio.open_memory_channel[Orders](world.capacity)
-        to_clock, arms = trio.open_memory_channel[Arm | Disarm | Barrier](world.capacity)
-        to_schedules, wakes = trio.open_memory_channel[Decided | Barrier](world.capacity)
+        to_journal, commits = trio.open_memory_channel[Commit](dependencies.capacity)
+        to_workers, orders = trio.open_memory_channel[Orders](dependencies.capacity)
+        to_clock, plans = trio.open_memory_channel[Plan | NoPlan | Barrier](dependencies.capacity)
+        to_schedules, replans = trio.open_memory_channel[Replans | Barrier](dependencies.capacity)
         journal = self._journal = Journal(
-            world.store,
+            dependencies.store,
             self.id,
             commits,
-            world.offload,
+            dependencies.offload,
             self._believed_ms,
             self._limits,
-            log.lull,
-            log.tally.commit,
+            log.bursts,
+            log.counters.commit,
             sweeps=not self._run_mode.clock_held,
         )
-        self._clock = Clock(wall, arms, self._requests, log, held=self._run_mode.clock_held)
+        self._clock = Clock(wall, plans, self._requests, log, held=self._run_mode.clock_held)
         jobs = [schedule.job for schedule in schedules if schedule.enabled]
 
         async def admit(*, task_status: trio.TaskStatus[None]) -> None:
@@ -190,7 +194,14 @@ class Engine:
             gate.set_time(int(wall()), trio.current_time())
             gate.recover(snapshot.open_records, schedules)
             actor = Admission(
-                gate, wall, self._inbox, to_journal, to_workers, to_schedules, world.on_kept, log
+                gate,
+                wall,
+                self._inbox,
+                to_journal,
+                to_workers,
+                to_schedules,
+                dependencies.on_kept,
+                log,
             )
             await actor.run(task_status=task_status)
 
@@ -200,7 +211,7 @@ class Engine:
                 "workers", partial(workers.run, jobs, orders, self._requests, self.expired_ms)
             ),
             ChildSpec("clock", self._clock.run),
-            ChildSpec("schedules", Schedules(wall, wakes, to_clock, log.lull, log).run),
+            ChildSpec("schedules", Schedules(wall, replans, to_clock, log.bursts, log).run),
             ChildSpec("admission", admit),
             ChildSpec("clock", self._keep_readings_often),
         ]

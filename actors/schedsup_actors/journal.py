@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import trio
 
-from schedsup_actors.channels import Lull, Reply
+from schedsup_actors.channels import BurstTracker, Reply
 from schedsup_actors.model.definitions import Limits
 from schedsup_actors.model.records import Batch
 from schedsup_actors.policy.counters import Histogram
@@ -45,7 +45,7 @@ class Journal:
         offload: Offload,
         believed_ms: Callable[[], int],
         limits: Limits,
-        lull: Lull,
+        bursts: BurstTracker,
         commit_times: Histogram,
         *,
         sweeps: bool,
@@ -56,7 +56,7 @@ class Journal:
         self._offload = offload
         self._believed_ms = believed_ms
         self._limits = limits
-        self._lull = lull
+        self._bursts = bursts
         self._commit_times = commit_times
         self._sweeps = sweeps  # not by a held clock, which could age all history at a stroke
         self._debt = 0
@@ -83,7 +83,7 @@ class Journal:
             return self._swept_s + SWEEP_GAP_S
         wait_s = SWEEP_AFTER_WRITE_S if self._debt else SWEEP_WHEN_IDLE_S
         due_s = self._swept_s + (0 if self._debt >= SWEEP_ROWS else wait_s)
-        return max(due_s, trio.current_time() + self._lull.in_s + SWEEP_GAP_S)
+        return max(due_s, trio.current_time() + self._bursts.remaining_s + SWEEP_GAP_S)
 
     async def catch_up(self) -> None:
         """For an owner that does not stay long enough to be idle."""

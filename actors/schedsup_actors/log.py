@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 import trio
 
-from schedsup_actors.channels import Bell, Lull
+from schedsup_actors.channels import BurstTracker, Wakeup
 from schedsup_actors.model.messages import Event
 from schedsup_actors.model.records import Record, view
 from schedsup_actors.policy.counters import Counters
@@ -29,8 +29,8 @@ MAX_DEFERRAL_S = 5.0
 
 class Log:
     def __init__(self, sink: Sink, wall: Callable[[], float]) -> None:
-        self.lull = Lull()
-        self.tally = Counters()
+        self.bursts = BurstTracker()
+        self.counters = Counters()
         self.dropped = 0
         self._sink = sink
         self._wall = wall
@@ -38,7 +38,7 @@ class Log:
         self._waiting: deque[tuple[float, Iterator[Line], int, int]] = deque()
         self._lines = 0
         self._characters = 0
-        self._news = Bell()
+        self._arrived = Wakeup()
 
     def info(self, event: str, **fields: object) -> None:
         self._emit("info", event, fields)
@@ -51,11 +51,11 @@ class Log:
 
     def _emit(self, level: Level, event: str, fields: Fields) -> None:
         if event == "actor.restarted":
-            self.tally.restarts[fields["actor"]] += 1
+            self.counters.restarts[fields["actor"]] += 1
         self._push(iter([(level, event, {"timestamp": self._timestamp(), **fields})]), 1, 0)
 
     def extend(self, events: list[Event]) -> None:
-        self.tally.put_by(events)
+        self.counters.defer(events)
         outputs = [output.lines for _, _, output in events if output is not None]
         lines = len(events) - len(outputs) + sum(map(len, outputs))
         characters = sum(sum(map(len, output)) for output in outputs)
@@ -67,13 +67,14 @@ class Log:
     def _push(self, rendered: Iterator[Line], lines: int, characters: int) -> None:
         if self._is_fuller_than(1.0):
             self.dropped += lines
-            self.tally.lines_dropped += lines
-            self.tally.settle(COUNTED_IN_A_SLICE)  # or it would keep their output in memory
+            self.counters.lines_dropped += lines
+            # Or the counters would keep their output in memory.
+            self.counters.count_deferred(COUNTED_IN_A_SLICE)
             return
         self._waiting.append((trio.current_time(), rendered, lines, characters))
         self._lines += lines
         self._characters += characters
-        self._news.ring()
+        self._arrived.set()
 
     def _is_fuller_than(self, share: float) -> bool:
         return (
@@ -86,25 +87,25 @@ class Log:
         try:
             while True:
                 if not self._waiting:
-                    await self._news.wait()
+                    await self._arrived.wait()
                     continue
-                await trio.sleep(self._patience_s())
-                if not self._patience_s():
+                await trio.sleep(self._deferral_s())
+                if not self._deferral_s():
                     self._write_slice()
         finally:
             while self._waiting:
                 self._write_slice()
 
-    def _patience_s(self) -> float:
+    def _deferral_s(self) -> float:
         overdue = trio.current_time() - self._waiting[0][0] > MAX_DEFERRAL_S
-        return 0.0 if overdue or self._is_fuller_than(0.5) else self.lull.in_s
+        return 0.0 if overdue or self._is_fuller_than(0.5) else self.bursts.remaining_s
 
     def _write_slice(self) -> None:
-        self.tally.settle(COUNTED_IN_A_SLICE)
+        self.counters.count_deferred(COUNTED_IN_A_SLICE)
         for _ in range(SLICE):
             if (line := next(self._waiting[0][1], None)) is not None:
                 if self._sink(*line) is DROPPED:
-                    self.tally.lines_dropped += 1
+                    self.counters.lines_dropped += 1
                 continue
             _, _, lines, characters = self._waiting.popleft()
             self._lines -= lines

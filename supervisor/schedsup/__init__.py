@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from schedsup.library.runtime import SchedulerRuntime as SchedulerRuntime
     from schedsup_actors.model.errors import SchedsupError as SchedsupError
     from schedsup_actors.model.run import Run as Run
-    from schedsup_actors.policy.missed import catch_up as catch_up
+    from schedsup_actors.policy.planning import catch_up as catch_up
     from schedsup_actors.timing import At as At
     from schedsup_actors.timing import Cron as Cron
     from schedsup_actors.timing import Interval as Interval
@@ -27,7 +27,7 @@ _HOMES = {
     "FileScheduleStore": "schedsup.library.file_store",
     "SchedsupError": "schedsup_actors.model.errors",
     "SchedulerRuntime": "schedsup.library.runtime",
-    "catch_up": "schedsup_actors.policy.missed",
+    "catch_up": "schedsup_actors.policy.planning",
     "Run": "schedsup_actors.model.run",
     **dict.fromkeys(
         ("At", "Cron", "Interval", "Manual", "Reboot", "TimingError", "due", "parse_when"),

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from rig import DAY, HOUR, MINUTE, entry, on_a_host_in
-from schedsup_actors.policy.lanes import CATCH_UP_WINDOW
+from schedsup_actors.policy.limits import CATCH_UP_WINDOW
 
 
 @pytest.mark.parametrize("crash", [False, True])

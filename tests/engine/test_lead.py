@@ -1,7 +1,7 @@
 """A burst is committed ahead of its instant, and nothing else about it changes."""
 
 from rig import HOUR, MINUTE, entry, open_rig
-from schedsup_actors.policy.lead import MIN_BURST
+from schedsup_actors.policy.due_queue import MIN_BURST
 
 
 def burst(**keys):

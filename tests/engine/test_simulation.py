@@ -5,9 +5,8 @@ import pytest
 from schedsup_actors.admission import Admission
 from schedsup_actors.model.messages import Orders
 from schedsup_actors.policy import clock_readings, edits
-from schedsup_actors.policy.pacer import Pacer
-from schedsup_actors.policy.run_states import Phase
-from schedsup_actors.policy.running import Running
+from schedsup_actors.policy.due_queue import DueQueue
+from schedsup_actors.policy.runs import ActiveRuns, Phase
 from schedsup_actors.store.tables import Tables
 from simulation import BrokenPromise, simulate
 
@@ -35,20 +34,19 @@ def launch_before_fsync(patch):
 
 
 def no_generation_check(patch):
-    patch.setattr(Pacer, "_is_current", lambda self, arm: arm.name in self._roster.generations)
+    patch.setattr(DueQueue, "_is_current", lambda self, plan: plan.name in self._table.generations)
 
 
 def lane_freed_early(patch):
-    ring, forget = Running.ring, Running.forget
+    fire_alarms = ActiveRuns.fire_alarms
 
     def careless(self):
-        ring(self)
-        self.lanes -= {run.lane for run in self.runs.values() if run.phase is Phase.TIMED_OUT}
+        fire_alarms(self)
+        for run in self.runs.values():
+            if run.phase is Phase.TIMED_OUT and run.slots[0].key == run.lane:
+                self.give_back(run, run.slots[0])
 
-    patch.setattr(Running, "ring", careless)
-    patch.setattr(
-        Running, "forget", lambda self, run: (self.lanes.add(run.lane), forget(self, run))
-    )
+    patch.setattr(ActiveRuns, "fire_alarms", careless)
 
 
 def hosts_zone_is_an_edit(patch):

@@ -115,7 +115,7 @@ async def test_jitter_is_not_lateness(autojump_clock):
     async with open_rig() as rig:
         rig.disk.commit_s = 0.02
         await rig.start(entry("job", "* * * * *", jitter="30s"))
-        tally = rig._log.tally
+        tally = rig._log.counters
         tally.schedules = rig.catalog.schedules
         await rig.until(345)
         assert sum(record.late_ms for record in rig.records()) > 10_000
@@ -129,7 +129,7 @@ async def test_events_are_counted_though_the_log_drops_them(monkeypatch):
     for _ in range(3):
         log.extend([("trigger.skipped", missed, None)])
     await trio.lowlevel.checkpoint()
-    assert (log.tally.decisions, log.tally.lines_dropped) == ({("skipped", "missed"): 30}, 2)
+    assert (log.counters.decisions, log.counters.lines_dropped) == ({("skipped", "missed"): 30}, 2)
 
 
 def test_lines_that_nobody_reads_are_counted_meanwhile(live, port_at):

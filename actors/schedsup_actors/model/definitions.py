@@ -1,4 +1,4 @@
-"""What the engine is asked to keep: sessions and schedules, with every default filled in."""
+"""Definitions as the engine takes them: sessions and schedules, with every default filled in."""
 
 from typing import Literal
 
@@ -26,7 +26,7 @@ class Guards(Struct, frozen=True, gc=False):
 
 
 class Alerts(Struct, frozen=True, gc=False):
-    """Who is told of a schedule's fate."""
+    """A schedule's `notify` and `ping` settings."""
 
     notify: tuple[Secret, ...] = ()  # URLs
     on: frozenset[Topic] = frozenset({"failure", "indeterminate", "missed", "recovery"})
@@ -84,7 +84,7 @@ class Rules(Struct, frozen=True, gc=False):
 
 
 class Schedule(Struct, frozen=True, gc=False):
-    """When, and what."""
+    """A job, its timing and its rules."""
 
     name: str
     when: When

@@ -1,4 +1,4 @@
-"""What actors say to one another. Those that cross to worker processes are in `wire`."""
+"""Messages between actors. Those that cross to worker processes are in `wire`."""
 
 from typing import Literal
 
@@ -17,7 +17,7 @@ class Message(Struct, frozen=True, tag=True, gc=False):
 # Admission to a schedule's actor.
 
 
-class Wake(Message, frozen=True):
+class Replan(Message, frozen=True):
     """Plan the next decision. With no schedule, the actor is not needed any more."""
 
     name: str
@@ -26,16 +26,30 @@ class Wake(Message, frozen=True):
     cursor: Cursor
 
 
-class Decided(Message, frozen=True):
-    wakes: list[Wake]
+class Replans(Message, frozen=True):
+    requests: list[Replan]
     needed_ms: int  # none of these schedules has an occurrence before this
 
 
 # A schedule's actor to the clock, and the clock to admission.
 
 
-class Arm(Message, frozen=True):
-    """A decision worked out ahead of its time."""
+# Why an occurrence is to run. `policy/dispatcher.py` says what each does in a busy session.
+Cause = Literal["timer", "catch_up", "manual"]
+
+
+class Occurrence(Struct, frozen=True, gc=False):
+    """A request for one run. Whatever its cause, `Dispatcher.admit` decides it."""
+
+    schedule: Schedule
+    instant_ms: int
+    cause: Cause
+    count: int | None = None  # it stands for this many in a row, of a long catch-up
+    narrowed: Narrowing | None = None
+
+
+class Plan(Message, frozen=True):
+    """A schedule's next decision, worked out ahead of its time."""
 
     name: str
     generation: int
@@ -43,20 +57,20 @@ class Arm(Message, frozen=True):
     stale_ms: int  # from here on it is out of date, and must be planned again
     floor_ms: int  # the cursor's floor once it is decided
     next_ms: int  # the schedule has no later occurrence before this
-    instants: tuple[int, ...]  # to run, oldest first
-    catching_up: bool = False  # they wait as one unit, and do not meet the overlap policy
-    dropped_ms: int = 0  # the first of the dropped instants
+    occurrences: tuple[Occurrence, ...]  # to run, oldest first
+    dropped_ms: int = 0  # the first of the missed instants that do not run
     dropped: int = 0
     is_plain: bool = False  # it is the next occurrence of the series, and nothing else
-    stretch: int | None = None  # the first of `instants` stands for this many in a row
 
 
-class Disarm(Message, frozen=True):
+class NoPlan(Message, frozen=True):
+    """The schedule has nothing more to decide: clear its timer."""
+
     name: str
 
 
 class Due(Message, frozen=True):
-    arms: list[Arm]
+    plans: list[Plan]
 
 
 class Barrier(Message, frozen=True):

@@ -1,4 +1,4 @@
-"""What a job is told about its run."""
+"""`Run`, and the `SCHEDSUP_*` variables: what a job is told about its run."""
 
 from datetime import datetime
 from typing import Any

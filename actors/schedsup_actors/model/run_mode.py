@@ -1,4 +1,4 @@
-"""How the daemon, a tick and a command with no supervisor differ: they are one runtime."""
+"""`RunMode`: whether an engine runs as the daemon, as a tick, or for one command."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""What follows from a turn's events: streaks, pauses, and notices for the outbox.
+"""Alert rules: from a turn's events to failure streaks, pauses, and notices for the outbox.
 
 A notice is committed with the record that it tells of, so a crash loses neither without the other.
 """
@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from schedsup_actors.model.definitions import Alerts, Schedule, Topic
 from schedsup_actors.model.jobs import Secret
 from schedsup_actors.model.records import Item, Record
-from schedsup_actors.policy.ledger import Ledger
-from schedsup_actors.policy.roster import Roster
+from schedsup_actors.policy.schedule_table import ScheduleTable
+from schedsup_actors.policy.turn import TurnBuilder
 
 OUTBOX = "outbox"
 
@@ -58,19 +58,21 @@ def topic_of_end(record: Record, failures_before: int, alerts: Alerts) -> Topic:
 
 
 class AlertRules:
-    def __init__(self, ledger: Ledger, roster: Roster, schedules: Mapping[str, Schedule]) -> None:
-        self._ledger = ledger
-        self._roster = roster
+    def __init__(
+        self, turn: TurnBuilder, table: ScheduleTable, schedules: Mapping[str, Schedule]
+    ) -> None:
+        self._turn = turn
+        self._table = table
         self._schedules = schedules
         self._notices = 0
 
     def follow(self) -> None:
-        ledger, schedules = self._ledger, self._schedules
-        while self._roster.newly_held_back:
-            self._on_held_back(self._roster.newly_held_back.pop())
-        while ledger.followed < len(ledger.events):  # a pause adds events of its own
-            events, ledger.followed = ledger.events[ledger.followed :], len(ledger.events)
-            for event, record, _ in events if self._roster.any_watched else ():
+        turn, schedules = self._turn, self._schedules
+        while self._table.newly_held_back:
+            self._on_held_back(self._table.newly_held_back.pop())
+        while turn.followed < len(turn.events):  # a pause adds events of its own
+            events, turn.followed = turn.events[turn.followed :], len(turn.events)
+            for event, record, _ in events if self._table.any_alerts_or_guards else ():
                 schedule = schedules.get(record.schedule)
                 if schedule is not None and (schedule.alerts or schedule.guards):
                     self._follow(event, record, schedule, schedule.alerts or _NO_ALERTS)
@@ -88,7 +90,7 @@ class AlertRules:
 
     def _on_held_back(self, schedule: Schedule) -> None:
         """No occurrence is concerned, so the notice has a record that is not in the history."""
-        cursor = self._ledger.cursors[schedule.name]
+        cursor = self._turn.cursors[schedule.name]
         record = Record(
             cursor.last_id,
             0,
@@ -104,21 +106,21 @@ class AlertRules:
         self._notify(schedule.alerts or _NO_ALERTS, "clock", record)
 
     def _set_missing(self, record: Record, missing: bool) -> bool:
-        cursor = self._ledger.cursors[record.schedule]
+        cursor = self._turn.cursors[record.schedule]
         if cursor.missing != missing:
-            self._ledger.move(replace(cursor, missing=missing))
+            self._turn.move_cursor(replace(cursor, missing=missing))
         return cursor.missing != missing
 
     def _on_end(self, record: Record, schedule: Schedule, alerts: Alerts) -> None:
-        cursor = self._ledger.cursors[schedule.name]
+        cursor = self._turn.cursors[schedule.name]
         self._notify(alerts, topic_of_end(record, cursor.failures, alerts), record)
         self._ping(alerts, "success" if record.state == "completed" else "fail", record)
         if (failures := failures_after(cursor.failures, record)) != cursor.failures:
-            self._ledger.move(replace(cursor, failures=failures))
+            self._turn.move_cursor(replace(cursor, failures=failures))
         limit = schedule.guards.pause_after_failures if schedule.guards else None
         if limit is not None and failures >= limit and not cursor.paused:
-            self._roster.pause(schedule, True)
-            self._ledger.events.append(("schedule.paused", record, None))
+            self._table.pause(schedule, True)
+            self._turn.events.append(("schedule.paused", record, None))
             self._notify(alerts, "paused", record)
 
     def _notify(self, alerts: Alerts, event: Topic | Always, record: Record) -> None:
@@ -131,14 +133,14 @@ class AlertRules:
 
     @property
     def _now_ms(self) -> int:
-        return self._ledger.now_ms
+        return self._turn.now_ms
 
     def _key(self) -> str:
         self._notices += 1
-        return f"{self._now_ms:015}-{self._ledger.owner}-{self._notices:012}"
+        return f"{self._now_ms:015}-{self._turn.owner}-{self._notices:012}"
 
     def _post(self, notice: Notice) -> None:
-        self._ledger.keep(notice.as_item())
+        self._turn.put_item(notice.as_item())
 
 
 def engine_of(notice: Item) -> str:

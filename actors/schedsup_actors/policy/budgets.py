@@ -1,4 +1,4 @@
-"""What each session that has a budget has used in the last 24 hours."""
+"""Budgets: the runs and dollars that each session has used in the last 24 hours."""
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Container, Iterable
@@ -7,7 +7,7 @@ from msgspec import Struct, msgpack
 
 from schedsup_actors.model.definitions import Guards
 from schedsup_actors.model.records import SPEND, Item
-from schedsup_actors.policy.ledger import Ledger
+from schedsup_actors.policy.turn import TurnBuilder
 
 DAY_MS = 86_400_000
 
@@ -21,8 +21,8 @@ class _Spend(Struct, array_like=True, gc=False):
 class Budgets:
     """A run is charged in the commit that admits it, so a crash gives nothing back."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, turn: TurnBuilder) -> None:
+        self._turn = turn
         self._lanes: defaultdict[str, OrderedDict[int, _Spend]] = defaultdict(OrderedDict)
 
     def load(self, items: Iterable[Item], lanes: Container[str] | None = None) -> None:
@@ -41,11 +41,11 @@ class Budgets:
         if (spends := self._lanes.get(lane)) is None:
             return False
         for record_id in reversed(spends):  # those charged by a clock that was ahead
-            if spends[record_id].at_ms <= self._ledger.now_ms + DAY_MS:
+            if spends[record_id].at_ms <= self._turn.now_ms + DAY_MS:
                 break
-            spends[record_id].at_ms = self._ledger.now_ms
+            spends[record_id].at_ms = self._turn.now_ms
             self._keep(record_id, spends[record_id])
-        while spends and next(iter(spends.values())).at_ms + DAY_MS <= self._ledger.now_ms:
+        while spends and next(iter(spends.values())).at_ms + DAY_MS <= self._turn.now_ms:
             spends.popitem(last=False)
         if guards.daily_runs is not None and len(spends) >= guards.daily_runs:
             return True
@@ -68,7 +68,7 @@ class Budgets:
 
     def refund(self, lane: str, record_id: int) -> None:
         if self.forget(lane, record_id):
-            self._ledger.keep(Item(SPEND, str(record_id), None))
+            self._turn.put_item(Item(SPEND, str(record_id), None))
 
     def forget(self, lane: str, record_id: int) -> bool:
         """In memory only. Returns whether the run had been charged."""
@@ -76,4 +76,6 @@ class Budgets:
 
     def _keep(self, record_id: int, spend: _Spend) -> None:
         self._lanes[spend.lane][record_id] = spend
-        self._ledger.keep(Item(SPEND, str(record_id), msgpack.encode(spend), spend.at_ms + DAY_MS))
+        self._turn.put_item(
+            Item(SPEND, str(record_id), msgpack.encode(spend), spend.at_ms + DAY_MS)
+        )

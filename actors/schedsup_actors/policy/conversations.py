@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 from schedsup_actors.model.jobs import Agent, Job
 from schedsup_actors.model.records import CONVERSATION, Item
-from schedsup_actors.policy.ledger import Ledger
+from schedsup_actors.policy.turn import TurnBuilder
 
 
 class Conversations:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, turn: TurnBuilder) -> None:
+        self._turn = turn
         self._known: dict[str, bytes | None] = {}
 
     def load(self, items: Iterable[Item], lanes: Iterable[str] | None = None) -> None:
@@ -34,4 +34,4 @@ class Conversations:
     def _keep(self, lane: str, body: bytes | None) -> None:
         if self._known.get(lane) != body:
             self._known[lane] = body
-            self._ledger.keep(Item(CONVERSATION, lane, body))
+            self._turn.put_item(Item(CONVERSATION, lane, body))

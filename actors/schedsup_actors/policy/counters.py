@@ -1,4 +1,4 @@
-"""The counts behind the metrics. A turn's events are put by, and counted when there is time."""
+"""The counts behind the metrics. A turn's events are deferred, and counted when there is time."""
 
 import math
 from bisect import bisect_left
@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.messages import Event
 from schedsup_actors.model.records import Record
-from schedsup_actors.policy.missed import fire_ms
+from schedsup_actors.policy.planning import fire_ms
 
 _LATENESS_MS = (1, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 60_000, 300_000)
 _DURATION_MS = (10, 100, 1000, 5000, 15_000, 60_000, 300_000, 900_000, 3_600_000, 14_400_000)
@@ -44,10 +44,10 @@ class Counters:
         self.success_ms: dict[str, int | None] = {}  # kept only for the names put here
         self._started: set[int] = set()
         self._uncounted: deque[list[Event]] = deque()
-        self.put_by = self._uncounted.append
+        self.defer = self._uncounted.append
 
-    def settle(self, events: float = math.inf) -> None:
-        """Count what was put by, or about this many events of it."""
+    def count_deferred(self, events: float = math.inf) -> None:
+        """Count what was deferred, or about this many events of it."""
         while self._uncounted and events > 0:
             turn = self._uncounted.popleft()
             events -= len(turn)

@@ -9,9 +9,9 @@ from schedsup_actors.model.messages import Due
 from schedsup_actors.model.records import Record, Snapshot
 from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.policy.clock_readings import observe, stored_readings
+from schedsup_actors.policy.due_queue import FLOWING_S
 from schedsup_actors.policy.gate import Gate
-from schedsup_actors.policy.missed import plan
-from schedsup_actors.policy.pacer import FLOWING_S
+from schedsup_actors.policy.planning import plan
 
 
 def first_decisions(
@@ -29,14 +29,15 @@ def first_decisions(
     gate.recover([r for r in snapshot.open_records if r.disposition == "queued"], schedules)
     records: dict[int, Record] = {}
     while True:
-        gate.running.starting_catch_ups.clear()
+        for run in gate.running.runs.values():  # as if it had been reported as started
+            gate.running.give_back(run, gate.limiter.catch_up)
         gate.advance()
         turn = gate.take()
         records |= {record.id: record for record in turn.batch.records}
-        if not (turn.batch or turn.decided.wakes or gate.pacer.undecided):
+        if not (turn.batch or turn.replans.requests or gate.due.undecided):
             return [replace(records[key], owner=None, state=None) for key in sorted(records)]
-        wakes = turn.decided.wakes
-        arms = (plan(w.schedule, w.cursor, w.generation, now_ms) for w in wakes if w.schedule)
-        due = [arm for arm in arms if arm and arm.fire_ms <= now_ms]
-        gate.on_due(Due(sorted(due, key=lambda arm: arm.fire_ms)))
-        gate.set_time(now_ms, gate.ledger.monotonic_s + FLOWING_S)
+        requests = turn.replans.requests
+        plans = (plan(w.schedule, w.cursor, w.generation, now_ms) for w in requests if w.schedule)
+        due = [each for each in plans if each and each.fire_ms <= now_ms]
+        gate.on_due(Due(sorted(due, key=lambda plan: plan.fire_ms)))
+        gate.set_time(now_ms, gate.turn.monotonic_s + FLOWING_S)

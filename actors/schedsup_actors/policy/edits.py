@@ -1,4 +1,4 @@
-"""What a new, changed or removed definition does to a schedule's cursor."""
+"""Edit rules: what a new, changed or removed definition does to a schedule's cursor."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.records import Cursor
-from schedsup_actors.policy.missed import deadline_ms, series_of
+from schedsup_actors.policy.planning import deadline_ms, series_of
 from schedsup_actors.timing import (
     At,
     Cron,
@@ -29,7 +29,7 @@ class Dropped(NamedTuple):
     instants: int
 
 
-def breach(cursor: Cursor, schedule: Schedule | None) -> str | None:
+def drop_reason(cursor: Cursor, schedule: Schedule | None) -> str | None:
     """Why what waits under this cursor may not run under this definition, if it may not."""
     if schedule is None or _is_anothers(cursor, schedule):
         return "removed"
@@ -107,7 +107,7 @@ def reconcile(cursor: Cursor, schedule: Schedule, edited_ms: int) -> Cursor:
         was_removed, cursor = True, replace(cursor, active=False, paused=False, failures=0)
     if was_removed or cursor.origin != schedule.origin:
         cursor = replace(cursor, absent_ms=None, origin=schedule.origin)
-    reason = breach(cursor, schedule)
+    reason = drop_reason(cursor, schedule)
     if reason == "disabled":
         return replace(cursor, active=False, extra_ms=None)
     if reason is None and cursor.zone_is_hosts != schedule.zone_is_hosts:
@@ -167,7 +167,7 @@ def lapsed_at(
     schedule: Schedule, before: Cursor | None, after: Cursor, now_ms: int
 ) -> Dropped | None:
     """An `at` that was already too late when it was first seen."""
-    if before is not None and breach(before, schedule) != "rescheduled":
+    if before is not None and drop_reason(before, schedule) != "rescheduled":
         return None
     instant_ms = _past_at_ms(schedule, after, 0, now_ms)
     if instant_ms is None or instant_ms > after.floor_ms:

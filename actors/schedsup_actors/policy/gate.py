@@ -1,4 +1,24 @@
-"""Admission as a state machine: messages and the time go in, a turn's effects come out."""
+"""The gate: the state machine that decides what runs. It does no I/O and reads no clock.
+
+A scheduler must never start an occurrence twice, and never lose one, wherever it crashes. So
+deciding is kept apart from acting. The admission actor tells the gate the time, and what has
+happened: plans that are due, workers' reports, users' requests. The gate changes only its own
+memory, and `take` returns a `Turn`: a batch of writes, and the launches, log events and requests
+for new plans that follow from them. The actor commits the batch, and only then does the rest.
+Nothing is seen that is not on disk, and any history can be replayed with a made-up clock.
+
+One occurrence passes through the parts in this order:
+
+    planning         works out a schedule's next `Plan`, which the clock holds until it is due
+    due_queue        takes the due plans a slice at a time, and drops those that an edit outdated
+    dispatcher       starts, queues or drops each `Occurrence`; a manual run enters here
+    limits, queues   hold it until its lane, `max_running` and its pool each have a slot
+    runs             follows its run through checks, timeouts and retries to its end
+    alert_rules      turns what became of it into notices and pauses
+
+A lane is what runs exclude one another in: a session, or a schedule's own copy of one. Edits go
+through `schedule_table`, by the rules in `edits`. Every part writes to the one `TurnBuilder`.
+"""
 
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
@@ -17,6 +37,7 @@ from schedsup_actors.model.messages import (
     Identify,
     Instruction,
     Keep,
+    Occurrence,
     Release,
     Reports,
     Reset,
@@ -33,11 +54,12 @@ from schedsup_actors.policy.alert_rules import AlertRules
 from schedsup_actors.policy.budgets import Budgets
 from schedsup_actors.policy.clock_readings import ClockReadings, stored_readings
 from schedsup_actors.policy.conversations import Conversations
-from schedsup_actors.policy.lanes import Lanes
-from schedsup_actors.policy.ledger import Ledger, Turn
-from schedsup_actors.policy.pacer import Pacer
-from schedsup_actors.policy.roster import Roster
-from schedsup_actors.policy.running import Running
+from schedsup_actors.policy.dispatcher import Dispatcher
+from schedsup_actors.policy.due_queue import DueQueue
+from schedsup_actors.policy.limits import Limiter
+from schedsup_actors.policy.runs import ActiveRuns
+from schedsup_actors.policy.schedule_table import ScheduleTable
+from schedsup_actors.policy.turn import Turn, TurnBuilder
 
 
 class Gate:
@@ -51,21 +73,21 @@ class Gate:
         secret: bytes = b"",
     ) -> None:
         self._schedules: dict[str, Schedule] = {}
-        self.ledger = Ledger(snapshot, owner)
-        budgets = Budgets(self.ledger)
+        self.turn = TurnBuilder(snapshot, owner)
+        budgets = Budgets(self.turn)
         budgets.load(snapshot.items)
-        self._conversations = Conversations(self.ledger)
+        self._conversations = Conversations(self.turn)
         self._conversations.load(snapshot.items)
-        self.running = Running(
-            self.ledger, budgets, self._conversations, secret, clock_held=run_mode.clock_held
+        turn, schedules, source = self.turn, self._schedules, run_mode.source
+        self.limiter = limiter = Limiter(limits)
+        self.running = running = ActiveRuns(
+            turn, limiter, budgets, self._conversations, secret, clock_held=run_mode.clock_held
         )
-        self.lanes = Lanes(self.ledger, self.running, self._schedules, limits)
-        self.lanes.only = None if run_mode.timers else set()
-        self.roster = Roster(self.ledger, self.lanes, self._schedules, run_mode)
-        self._alert_rules = AlertRules(self.ledger, self.roster, self._schedules)
-        self.pacer = Pacer(
-            self.ledger, self.running, self.lanes, self.roster, self._schedules, run_mode.source
-        )
+        self._dispatcher = dispatcher = Dispatcher(turn, running, limiter, schedules, source)
+        dispatcher.only = None if run_mode.timers else set()
+        self.table = ScheduleTable(turn, dispatcher, schedules, run_mode)
+        self._alert_rules = AlertRules(turn, self.table, schedules)
+        self.due = DueQueue(turn, running, dispatcher, self.table, limiter.total, schedules, source)
         self._expired_ms = expired_ms  # history from before then is past its age
         self._readings = stored_readings(snapshot.items)
         self._run_mode = run_mode
@@ -74,45 +96,45 @@ class Gate:
             Output: self.running.on_output,
             Spent: self.running.on_spent,
             Finished: self.running.on_finished,
-            Returned: self.lanes.on_returned,
+            Returned: dispatcher.on_returned,
         }
 
     def set_time(self, now_ms: int, monotonic_s: float) -> None:
-        self.ledger.now_ms, self.ledger.monotonic_s = now_ms, monotonic_s
+        self.turn.now_ms, self.turn.monotonic_s = now_ms, monotonic_s
 
     def advance(self) -> None:
         """Do one slice of what has become possible."""
-        self.running.ring()
-        self.roster.watch_clock()
+        self.running.fire_alarms()
+        self.table.watch_clock()
         self._alert_rules.follow()  # a pause comes before the schedule's next start
-        self.pacer.advance()
+        self.due.advance()
 
     def take(self) -> Turn:
         self._alert_rules.follow()
-        return self.ledger.take()
+        return self.turn.take()
 
     def recover(self, open_records: Iterable[Record], schedules: Collection[Schedule]) -> None:
         """Start from what an earlier engine left. Its processes must be gone by now."""
         is_new = self._readings is None
-        absent = self.ledger.cursors.keys() - {schedule.name for schedule in schedules}
-        self._take_up(open_records, schedules, absent, boot=self._run_mode.boot, at_start=True)
+        absent = self.turn.cursors.keys() - {schedule.name for schedule in schedules}
+        self._restore(open_records, schedules, absent, boot=self._run_mode.boot, at_start=True)
         if is_new:
-            self.ledger.keep(ClockReadings(self.ledger.now_ms, self.ledger.now_ms).as_item())
+            self.turn.put_item(ClockReadings(self.turn.now_ms, self.turn.now_ms).as_item())
 
     def _adopt(self, request: Adopt) -> None:
         snapshot, schedules = request.snapshot, request.schedules
-        lanes = {schedule.lane for schedule in schedules} - self.running.lanes
-        self.ledger.cursors.update(snapshot.cursors)
+        lanes = {s.lane for s in schedules if not self.limiter.if_held(s.lane)}
+        self.turn.cursors.update(snapshot.cursors)
         self.running.budgets.load(snapshot.items, lanes)
         self._conversations.load(snapshot.items, lanes - request.held_lanes)
         boot = request.boot
-        self._take_up(snapshot.open_records, schedules, request.absent, boot=boot, at_start=boot)
-        self.ledger.orders.append(Warm([s.job for s in schedules if s.enabled]))
+        self._restore(snapshot.open_records, schedules, request.absent, boot=boot, at_start=boot)
+        self.turn.orders.append(Warm([s.job for s in schedules if s.enabled]))
 
     def without(self, lost: Collection[str], turn: Turn) -> Turn:
-        return handover.without(lost, turn, self.roster, self.running)
+        return handover.without(lost, turn, self.table, self.running)
 
-    def _take_up(
+    def _restore(
         self,
         open_records: Iterable[Record],
         schedules: Collection[Schedule],
@@ -124,15 +146,15 @@ class Gate:
         seen_ms = self._readings.latest_ms if at_start and self._readings else None
         for record in open_records:
             if record.state == "running":
-                self.ledger.end(orphaned(record))
+                self.turn.end(orphaned(record))
             else:
-                self.roster.hold(record)
-        self.roster.define(schedules, boot=boot, seen_ms=seen_ms)
-        self.roster.note_absences(absent, self._expired_ms(), seen_ms)
+                self.table.hold(record)
+        self.table.define(schedules, boot=boot, seen_ms=seen_ms)
+        self.table.note_absences(absent, self._expired_ms(), seen_ms)
 
     def on_due(self, message: Due) -> None:
         if self._run_mode.timers:
-            self.pacer.undecided.extend(message.arms)
+            self.due.undecided.extend(message.plans)
 
     def on_reports(self, message: Reports) -> None:
         handlers = self._on_report
@@ -154,7 +176,7 @@ class Gate:
                 return self._stop(cancel=runs == "cancel")
             case Release():
                 self._alert_rules.follow()
-                return handover.release(request, self.roster, self.running)
+                return handover.release(request, self.table, self.running)
         self._apply(request)
         return None
 
@@ -172,22 +194,22 @@ class Gate:
                 self._start_timers()
 
     def _define(self, edit: Define) -> None:
-        self.roster.forget_removed(self._expired_ms())
+        self.table.forget_removed(self._expired_ms())
         for name in edit.removed:
             if name in self._schedules and self._schedules[name].origin == "resource":
                 self._conversations.forget("/" + name)  # its ID may be given to somebody else
-            self.roster.remove(name)
-        self.roster.leaving.difference_update(schedule.name for schedule in edit.schedules)
-        self.roster.define(edit.schedules, boot=False)
+            self.table.remove(name)
+        self.table.draining.difference_update(schedule.name for schedule in edit.schedules)
+        self.table.define(edit.schedules, boot=False)
         for schedule in edit.schedules if edit.paused is not None else ():
-            self.roster.pause(schedule, bool(edit.paused))
+            self.table.pause(schedule, bool(edit.paused))
         self._keep(edit.items)
-        self.ledger.definitions.update((row.name, row) for row in edit.definitions)
-        self.ledger.orders.append(Warm([s.job for s in edit.schedules if s.enabled]))
+        self.turn.definitions.update((row.name, row) for row in edit.definitions)
+        self.turn.orders.append(Warm([s.job for s in edit.schedules if s.enabled]))
 
     def _keep(self, items: Iterable[Item]) -> None:
         for item in items:
-            self.ledger.keep(item)
+            self.turn.put_item(item)
 
     def _defined(self, name: str) -> Schedule:
         if name not in self._schedules:
@@ -202,10 +224,9 @@ class Gate:
         self._check_not_stopping()
         if not self._run_mode.timers:
             self._run_mode = replace(self._run_mode, timers=True)
-            self.lanes.only = None
-            self.lanes.ready.extend(self.lanes.queues.lines)
+            self._dispatcher.allow_all_lanes()
             for name in self._schedules:
-                self.roster.wake(name)
+                self.table.replan(name)
 
     def _identify(self, token: str) -> Schedule:
         if (run := self.running.holder_of(token)) is None:
@@ -215,27 +236,28 @@ class Gate:
     def _trigger(self, name: str, narrowed: Narrowing | None) -> Record:
         schedule = self._defined(name)
         self._check_not_stopping()
-        if not self.ledger.cursors[name].active:
+        if not self.turn.cursors[name].active:
             raise RequestError(f"{name!r} is disabled: enable it first", code="schedule_disabled")
-        if self.lanes.only is not None:
-            self.lanes.only.add(schedule.lane)
-            self.lanes.ready.append(schedule.lane)
-        self.lanes.release(len(self.lanes.ready))
-        return self.lanes.admit(schedule, self.ledger.now_ms, "manual", narrowed=narrowed)
+        self._dispatcher.allow_lane(schedule.lane)
+        self._dispatcher.start_waiting(len(self.limiter.total.waiting))
+        occurrence = Occurrence(schedule, self.turn.now_ms, "manual", narrowed=narrowed)
+        return self._dispatcher.admit(occurrence)
 
     def _reset(self, name: str) -> None:
         self._defined(name)
-        cursor, now_ms = self.ledger.cursors[name], self.ledger.now_ms
+        cursor, now_ms = self.turn.cursors[name], self.turn.now_ms
         extra_ms = cursor.extra_ms and min(cursor.extra_ms, now_ms)
-        self.ledger.move(replace(cursor, floor_ms=min(cursor.floor_ms, now_ms), extra_ms=extra_ms))
-        self.roster.wake(name)
+        self.turn.move_cursor(
+            replace(cursor, floor_ms=min(cursor.floor_ms, now_ms), extra_ms=extra_ms)
+        )
+        self.table.replan(name)
 
     def _cancel(self, record_id: int) -> Record:
         if (run := self.running.runs.get(record_id)) is not None:
             self.running.cancel(run, "cancelled")
             return run.record
-        if (record := self.roster.take_one_waiting(record_id)) is not None:
-            return self.ledger.skip(record, "cancelled")
+        if (record := self.table.take_one_waiting(record_id)) is not None:
+            return self.turn.skip(record, "cancelled")
         raise RequestError("that run has already ended", code="run_ended")
 
     def _stop(self, *, cancel: bool) -> list[Record]:

@@ -1,34 +1,35 @@
-"""Schedules that come from, or go to, another engine on the same journal."""
+"""Hands schedules over to another replica: on request, or because their lease was lost."""
 
 from collections.abc import Collection
 
 from msgspec import msgpack
 
-from schedsup_actors.model.messages import Decided, Release
+from schedsup_actors.model.messages import Release, Replans
 from schedsup_actors.model.records import RECEIPT, SPEND, Batch, Item, Record
 from schedsup_actors.model.wire import Launch
 from schedsup_actors.policy.alert_rules import OUTBOX, Notice
-from schedsup_actors.policy.ledger import Turn
-from schedsup_actors.policy.roster import Roster
-from schedsup_actors.policy.running import Running
+from schedsup_actors.policy.runs import ActiveRuns
+from schedsup_actors.policy.schedule_table import ScheduleTable
+from schedsup_actors.policy.turn import Turn
 
 
-def release(request: Release, roster: Roster, running: Running) -> list[str]:
+def release(request: Release, table: ScheduleTable, running: ActiveRuns) -> list[str]:
     """Returns those that are let go. What they have waiting stays queued in the journal."""
     has_run = {run.record.schedule for run in running.runs.values()}
+    busy_lanes = {run.lane for run in running.runs.values()}
     released = []
     for name in request.names:
-        if request.only_idle and (name in has_run or roster.lane_of(name) in running.lanes):
+        if request.only_idle and (name in has_run or table.lane_of(name) in busy_lanes):
             continue
         if name in has_run:
-            roster.wind_down(name)
+            table.drain(name)
         else:
-            roster.let_go(name)
+            table.forget(name)
             released.append(name)
     return released
 
 
-def without(lost: Collection[str], turn: Turn, roster: Roster, running: Running) -> Turn:
+def without(lost: Collection[str], turn: Turn, table: ScheduleTable, running: ActiveRuns) -> Turn:
     """Undo a turn's part in schedules that were taken away before it could be committed.
 
     None of them has a run that was launched, since a lane with such a run is not taken away.
@@ -37,7 +38,7 @@ def without(lost: Collection[str], turn: Turn, roster: Roster, running: Running)
         running.budgets.forget(run.lane, run.record.id)  # the new holder may have charged it
         running.forget(run)
     for name in lost:
-        roster.let_go(name)
+        table.forget(name)
     batch = turn.batch
     undone = {str(record.id) for record in batch.records if record.schedule in lost}
 
@@ -55,7 +56,7 @@ def without(lost: Collection[str], turn: Turn, roster: Roster, running: Running)
             list(filter(stands, batch.items)),
         ),
         [o for o in turn.orders if not (isinstance(o, Launch) and o.schedule in lost)],
-        Decided([w for w in turn.decided.wakes if w.name not in lost], turn.decided.needed_ms),
+        Replans([w for w in turn.replans.requests if w.name not in lost], turn.replans.needed_ms),
         [event for event in turn.events if event[1].schedule not in lost],
         turn.not_before_ms,
     )

@@ -1,13 +1,13 @@
-"""The occurrences that wait, in one line for each lane."""
+"""The records of the occurrences that wait, in one queue for each lane."""
 
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
 
 from schedsup_actors.model.records import Record
-from schedsup_actors.policy.overlap import WAIT_FOR_TURN
+from schedsup_actors.policy.limits import CATCH_UP
 
 
-class Queues:
+class LaneQueues:
     """A schedule has one place in its lane's line, and one more for each record of a catch-up."""
 
     def __init__(self) -> None:
@@ -66,4 +66,4 @@ def in_waiting_order(records: list[Record]) -> list[Record]:
 
 
 def _key(record: Record) -> str | int:
-    return record.id if record.reason == WAIT_FOR_TURN.reason else record.schedule
+    return record.id if record.reason == CATCH_UP else record.schedule

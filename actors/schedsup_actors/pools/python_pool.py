@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import trio
 
-from schedsup_actors.channels import Bell
+from schedsup_actors.channels import Wakeup
 from schedsup_actors.model.jobs import Job, Place, Python
 from schedsup_actors.model.wire import ABORTED, Abort, Finished, Launch, Report, Returned
 from schedsup_actors.pools.python_worker import Habitat, PythonWorker, habitat
@@ -47,7 +47,7 @@ class PythonPool:
         self._max_workers = max_workers
         self._homes: dict[Habitat, _Home] = {}
         self._waiting: dict[Habitat, None] = {}  # homes with a backlog, in order
-        self._busy = Bell()
+        self._busy = Wakeup()
 
     def _home(self, job: Job) -> tuple[Habitat, _Home]:
         key = habitat(job)
@@ -105,7 +105,7 @@ class PythonPool:
             if not backlog:
                 home.stuck_since_s = None
                 del self._waiting[key]
-            self._busy.ring()
+            self._busy.set()
 
     def _put_back(self, worker: PythonWorker, launches: Iterable[Launch]) -> None:
         self._homes[worker.habitat].backlog.extendleft(reversed(list(launches)))
@@ -256,7 +256,7 @@ class PythonPool:
                 self._fail_backlog(home)
         elif not home.workers and (worker.last is not None or not expected):
             self._hire(worker.habitat, preload=True)
-        self._busy.ring()
+        self._busy.set()
 
 
 def _lost(launch: Launch) -> Finished:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 import trio
 from msgspec import DecodeError
 
-from schedsup_actors.channels import Bell
+from schedsup_actors.channels import Wakeup
 from schedsup_actors.log import Log
 from schedsup_actors.model.errors import SchedsupError
 from schedsup_actors.model.messages import Reports
@@ -164,10 +164,10 @@ class WorkerProcess:
         self.breached = False
         self._crew = crew
         self._outgoing = bytearray()
-        self._unsent = Bell()
+        self._unsent = Wakeup()
         self.silent_s = 0.0  # for how long it has owed an answer
         self._owes_answer = False
-        self._asked = Bell()
+        self._asked = Wakeup()
         self._listening = False
         self._heard = 0
         self._connection = system.Connection()
@@ -194,7 +194,7 @@ class WorkerProcess:
         self._outgoing += frame(orders)
         self._flush()
         if self._outgoing:
-            self._unsent.ring()
+            self._unsent.set()
 
     def _flush(self) -> None:
         try:
@@ -214,7 +214,7 @@ class WorkerProcess:
     def expect_answer(self) -> None:
         """If it reports nothing from now on, it is killed, and `converse` returns."""
         self._owes_answer = True
-        self._asked.ring()
+        self._asked.set()
 
     async def _keep_watch(self, when_late: Callable[[], None]) -> None:
         """Silence is counted in steps, so a pause of the whole machine counts for one."""

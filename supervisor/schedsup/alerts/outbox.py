@@ -15,7 +15,7 @@ from schedsup.alerts.formats import is_needless
 from schedsup.alerts.sending import TIMEOUT_S
 from schedsup.state.reading import Reading
 from schedsup.state.tree import Tree
-from schedsup_actors.channels import Bell
+from schedsup_actors.channels import Wakeup
 from schedsup_actors.clock import WallClock
 from schedsup_actors.engine import Engine
 from schedsup_actors.log import Log
@@ -24,7 +24,7 @@ from schedsup_actors.model.messages import Keep
 from schedsup_actors.model.records import DELIVERY, Delivery, Fate, Item
 from schedsup_actors.policy.alert_rules import OUTBOX, Notice
 from schedsup_actors.policy.budgets import DAY_MS
-from schedsup_actors.policy.run_states import backoff_s
+from schedsup_actors.policy.runs import backoff_s
 from schedsup_actors.system.http_client import MAX_RETRY_AFTER_MS
 from schedsup_actors.system.threads import in_thread
 
@@ -43,7 +43,7 @@ class _Line:
         self.notices: deque[Notice] = deque()
         self.resting = False
         self.sending = False  # its first notice
-        self.news = Bell()
+        self.news = Wakeup()
 
 
 class _Receiver:
@@ -81,7 +81,7 @@ class Outbox:
         self._lines: dict[tuple[str, str], _Line] = {}
         self._engines: dict[str, Engine | None] = {}  # that each notice was posted under
         self._arrivals: deque[Notice] = deque()
-        self._news = Bell()
+        self._news = Wakeup()
         self._senders = trio.CapacityLimiter(MAX_SENDERS)
         self._threads = trio.CapacityLimiter(math.inf)  # apart from the journal's
         self._receivers: defaultdict[str, _Receiver] = defaultdict(_Receiver)
@@ -93,7 +93,7 @@ class Outbox:
             if item.kind == OUTBOX and item.body is not None:
                 if item.key not in self._engines:
                     self._arrivals.append(msgpack.decode(item.body, type=Notice))
-                    self._news.ring()
+                    self._news.set()
                 self._engines[item.key] = self._tree.engine
 
     def _is_ours(self, notice: Notice) -> bool:
@@ -145,7 +145,7 @@ class Outbox:
             self._drop(line.notices[oldest], nursery)
             del line.notices[oldest]
         line.resting = False
-        line.news.ring()
+        line.news.set()
 
     def _drop(self, notice: Notice, nursery: trio.Nursery) -> None:
         """In a task of its own, so that many share one commit."""

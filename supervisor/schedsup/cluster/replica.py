@@ -24,7 +24,7 @@ from schedsup.state.catalog import Catalog
 from schedsup.state.definitions import Check
 from schedsup.state.project import Project
 from schedsup.state.tree import EDIT_SLICE, Tree
-from schedsup_actors.engine import Engine, Workers, World
+from schedsup_actors.engine import Dependencies, Engine, Workers
 from schedsup_actors.log import Log
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.errors import CutOff, Outage, StoreError, Unavailable
@@ -86,7 +86,7 @@ class Replica(Tree):
 
     async def run(
         self,
-        world: World,
+        world: Dependencies,
         on_ready: Callable[[], object],
         on_drained: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint,
     ) -> None:
@@ -100,7 +100,7 @@ class Replica(Tree):
                 self._run_mode = self._run_mode.restarted()
 
     @asynccontextmanager
-    async def _started(self, world: World, run_mode: RunMode) -> AsyncIterator[Engine]:
+    async def _started(self, world: Dependencies, run_mode: RunMode) -> AsyncIterator[Engine]:
         config, database = self._catalog.config, self._database
         await self._bury_predecessor(world)
         if run_mode.boot and working(await database.persist(database.journal.members)):
@@ -170,7 +170,7 @@ class Replica(Tree):
         """A copy of the folder, or one mounted elsewhere, names an engine that may still live."""
         return f"{socket.gethostname()} {self._project.state_dir.stat().st_ino}"
 
-    async def _bury_predecessor(self, world: World) -> None:
+    async def _bury_predecessor(self, world: Dependencies) -> None:
         """What last ran from this folder ran on this machine, so it need not be waited out."""
         text = self._engine_file.read_text() if self._engine_file.exists() else ""
         engine, _, place = text.partition(" ")

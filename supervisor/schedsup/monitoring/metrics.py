@@ -81,7 +81,7 @@ class Metrics:
 
     def _figures(self, backlog: Backlog, named: bool) -> Figures:
         tally, schedules = self._tally, len(self._catalog.schedules)
-        tally.settle()
+        tally.count_deferred()
         return Figures(
             dict(tally.decisions),
             dict(tally.runs),

@@ -24,7 +24,7 @@ from schedsup.state.ownership import Ownership, ownership
 from schedsup.state.project import Project
 from schedsup.state.resource_editor import ResourceEditor
 from schedsup.state.tree import real_world
-from schedsup_actors.channels import Bell
+from schedsup_actors.channels import Wakeup
 from schedsup_actors.clock import WallClock, system_clock
 from schedsup_actors.log import Log, Sink
 from schedsup_actors.model.errors import Unavailable
@@ -65,7 +65,7 @@ class Owner:
         sender, keep_ms = partial(send, reading), config.limits.history_age_ms
         self._outbox = Outbox(self.tree, reading, sender, wall, keep_ms, self.log)
         self.monitor = Monitor(self.tree)
-        self._metrics = Metrics(catalog, self.log.tally, reading, self.monitor)
+        self._metrics = Metrics(catalog, self.log.counters, reading, self.monitor)
         self.service = home.service(
             project,
             catalog,
@@ -173,11 +173,11 @@ class Owner:
             world = real_world(
                 project, catalog, store, self.log, wall, run_socket.open, warm=self._daemon
             )
-            armed = Bell()
+            armed = Wakeup()
 
             def on_armed() -> None:
                 self.monitor.note_armed()
-                armed.ring()
+                armed.set()
 
             front = ChildSpec("front", partial(self._front, armed, on_started))
             with closing(run_socket):
@@ -188,7 +188,7 @@ class Owner:
 
     async def _front(
         self,
-        armed: Bell,
+        armed: Wakeup,
         on_started: Callable[[], object],
         *,
         task_status: trio.TaskStatus[None],

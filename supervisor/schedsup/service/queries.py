@@ -12,7 +12,7 @@ from schedsup_actors.model.errors import RequestError
 from schedsup_actors.model.jobs import NoRunner, Runner
 from schedsup_actors.model.records import Cursor, Member, Record, record_id, view
 from schedsup_actors.policy import edits
-from schedsup_actors.policy.missed import series_of
+from schedsup_actors.policy.planning import series_of
 from schedsup_actors.store import Reader
 from schedsup_actors.timing import Interval, describe, format_instant
 
@@ -64,7 +64,9 @@ def _schedule(
         source=schedule.origin,
         when=schedule.when.text,
         description=_describe(schedule.when),
-        timezone=(cursor if cursor and not edits.breach(cursor, schedule) else schedule).timezone,
+        timezone=(
+            cursor if cursor and not edits.drop_reason(cursor, schedule) else schedule
+        ).timezone,
         enabled=schedule.enabled and not (cursor and cursor.paused),
         session=schedule.session or schedule.name,
         runner=runner_kind(schedule.job.runner),

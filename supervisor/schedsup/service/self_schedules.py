@@ -20,7 +20,7 @@ from schedsup_actors.model.jobs import Secret
 from schedsup_actors.model.messages import Identify
 from schedsup_actors.model.records import Item
 from schedsup_actors.policy.budgets import DAY_MS
-from schedsup_actors.policy.missed import series_of
+from schedsup_actors.policy.planning import series_of
 from schedsup_actors.store import Reader
 
 T = TypeVar("T")

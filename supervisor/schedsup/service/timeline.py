@@ -12,7 +12,7 @@ from schedsup.service.board_views import Coming, Timeline, TimelineLane, Timelin
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.records import Cursor, Record, view
 from schedsup_actors.policy.edits import reconcile
-from schedsup_actors.policy.missed import fire_ms, series_of
+from schedsup_actors.policy.planning import fire_ms, series_of
 from schedsup_actors.store import Reader
 
 MAX_MARKS = 300  # of the past, and of what is coming, in one lane

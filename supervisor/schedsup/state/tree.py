@@ -19,7 +19,7 @@ from schedsup.state.definitions import Check, from_rows, to_rows
 from schedsup.state.project import Project
 from schedsup.state.protection import Protection
 from schedsup_actors.clock import WallClock
-from schedsup_actors.engine import Engine, World
+from schedsup_actors.engine import Dependencies, Engine
 from schedsup_actors.log import Log
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.errors import ActorCrashed, Unavailable
@@ -45,7 +45,7 @@ def real_world(
     run_socket: Callable[[], str],
     *,
     warm: bool,
-) -> World:
+) -> Dependencies:
     workers = partial(
         ProcessWorkers,
         output_dir=project.output_dir,
@@ -55,7 +55,7 @@ def real_world(
         warm=warm,
         surroundings=Surroundings(Protection(project, catalog).current, run_socket),
     )
-    return World(store, workers, wall)
+    return Dependencies(store, workers, wall)
 
 
 class Tree:
@@ -122,7 +122,7 @@ class Tree:
 
     async def run(
         self,
-        world: World,
+        world: Dependencies,
         on_ready: Callable[[], object],
         on_drained: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint,
     ) -> None:
@@ -149,7 +149,7 @@ class Tree:
                 self.engine = None
 
     @asynccontextmanager
-    async def _started(self, world: World, run_mode: RunMode) -> AsyncIterator[Engine]:
+    async def _started(self, world: Dependencies, run_mode: RunMode) -> AsyncIterator[Engine]:
         if doubted := set(self._in_doubt):
             rows = await world.offload(world.store.definitions, doubted)
             self._catalog.store(from_rows(rows, doubted))
@@ -158,7 +158,7 @@ class Tree:
         async with self._running(engine, self._catalog.schedules.values()):
             yield engine
 
-    def _new_engine(self, world: World, run_mode: RunMode) -> Engine:
+    def _new_engine(self, world: Dependencies, run_mode: RunMode) -> Engine:
         self.engine = Engine(world, self._limits, run_mode, self._log)
         return self.engine
 

@@ -1,4 +1,4 @@
-"""The steps of one attempt: its precheck, the job itself, and its verify."""
+"""`precheck` and `verify`: the steps of one attempt, before and after the job itself."""
 
 from enum import IntEnum, auto
 

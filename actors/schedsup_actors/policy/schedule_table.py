@@ -6,46 +6,49 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from schedsup_actors.model.definitions import Origin, Schedule
-from schedsup_actors.model.messages import Wake
+from schedsup_actors.model.messages import Replan
 from schedsup_actors.model.records import Cursor, Record
 from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.policy import edits
-from schedsup_actors.policy.lanes import Lanes
-from schedsup_actors.policy.ledger import Ledger, Undefined
-from schedsup_actors.policy.overlap import Verdict
+from schedsup_actors.policy.dispatcher import Dispatcher
 from schedsup_actors.policy.queues import in_waiting_order
+from schedsup_actors.policy.turn import TurnBuilder, Undefined, Verdict
 
 
-class Roster:
+class ScheduleTable:
     def __init__(
-        self, ledger: Ledger, lanes: Lanes, schedules: dict[str, Schedule], run_mode: RunMode
+        self,
+        turn: TurnBuilder,
+        dispatcher: Dispatcher,
+        schedules: dict[str, Schedule],
+        run_mode: RunMode,
     ) -> None:
         self.generations: dict[str, int] = {}
         self.generation = 0  # the latest of any schedule
-        self.leaving: set[str] = set()  # they are defined only until their runs have ended
-        self.any_watched = False  # some schedule has had alerts or guards
+        self.draining: set[str] = set()  # they are defined only until their runs have ended
+        self.any_alerts_or_guards = False  # in any schedule, ever
         self.newly_held_back: list[Schedule] = []  # by a floor ahead of the clock
         self._held_back: set[str] = set()
         self._highest_ms = 0  # that the clock has shown since the floors were last looked at
         self._self_schedules: set[str] = set()
         self._schedules = schedules
-        self._unclaimed: dict[str, list[Record]] = {}  # what waits for a definition
+        self._awaiting_definition: dict[str, list[Record]] = {}  # queued, by schedule
         self._removed: deque[tuple[int, str]] = deque()  # when, and which
-        self._ledger = ledger
-        self._lanes = lanes
+        self._turn = turn
+        self._dispatcher = dispatcher
         self._run_mode = run_mode
 
-    def wake(self, name: str, needed_ms: int = 0) -> None:
-        """Have the schedule planned again. Whatever it has armed is void from here on."""
+    def replan(self, name: str, needed_ms: int = 0) -> None:
+        """Have the schedule planned again. Its earlier plan is void from here on."""
         self.generation += 1
         self.generations[name] = self.generation
-        schedule = None if name in self.leaving else self._schedules.get(name)
-        wake = Wake(name, self.generation, schedule, self._ledger.cursors[name])
-        self._ledger.wake(wake, needed_ms)
+        schedule = None if name in self.draining else self._schedules.get(name)
+        request = Replan(name, self.generation, schedule, self._turn.cursors[name])
+        self._turn.replan(request, needed_ms)
 
     def hold(self, record: Record) -> None:
         """Take a queued record from an earlier start."""
-        self._unclaimed.setdefault(record.schedule, []).append(record)
+        self._awaiting_definition.setdefault(record.schedule, []).append(record)
 
     def define(
         self, schedules: Iterable[Schedule], *, boot: bool, seen_ms: int | None = None
@@ -59,7 +62,7 @@ class Roster:
         for schedule in self._created_by(defined):
             waiting += self._define(schedule, False, seen_ms)
         for record in in_waiting_order(waiting):
-            self._lanes.enqueue(self._schedules[record.schedule].lane, record)
+            self._dispatcher.enqueue(self._schedules[record.schedule].lane, record)
 
     def _created_by(self, names: set[str]) -> list[Schedule]:
         found = (self._schedules[name] for name in sorted(self._self_schedules))
@@ -67,42 +70,42 @@ class Roster:
 
     def _counts_from_ms(self, name: str, origin: Origin, seen_ms: int | None) -> int:
         edited_ms = None if seen_ms is None else self._run_mode.edited_ms(name, origin)
-        return edits.counts_from_ms(edited_ms, seen_ms, self._ledger.now_ms)
+        return edits.counts_from_ms(edited_ms, seen_ms, self._turn.now_ms)
 
     def _define(self, schedule: Schedule, boot: bool, seen_ms: int | None) -> list[Record]:
         """Returns the records that need a place in the schedule's lane."""
-        ledger, name = self._ledger, schedule.name
-        before, old = ledger.cursors.get(name), self._schedules.get(name)
+        turn, name = self._turn, schedule.name
+        before, old = turn.cursors.get(name), self._schedules.get(name)
         edited_ms = self._counts_from_ms(name, schedule.origin, seen_ms)
-        cursor = self._edited_cursor(edits.as_in_force(schedule, ledger.cursors), edited_ms)
-        is_moving = old is None or old.lane != schedule.lane or name in self._unclaimed
-        moved = self._take_waiting(name) if is_moving and name not in self.leaving else []
+        cursor = self._edited_cursor(edits.as_in_force(schedule, turn.cursors), edited_ms)
+        is_moving = old is None or old.lane != schedule.lane or name in self._awaiting_definition
+        moved = self._take_waiting(name) if is_moving and name not in self.draining else []
         # A command may have any TZ, and a stretch that waits was counted in the old zone.
         if self._run_mode.timers and old is None and not any(record.count for record in moved):
             cursor = edits.in_hosts_zone(schedule, cursor, min(seen_ms or edited_ms, edited_ms))
         if boot and old is None:
-            cursor = edits.on_boot(schedule, cursor, ledger.now_ms)
-        known = ledger.cursors.get(name)
+            cursor = edits.on_boot(schedule, cursor, turn.now_ms)
+        known = turn.cursors.get(name)
         if cursor != known:
-            ledger.move(cursor)
+            turn.move_cursor(cursor)
         if old is None and known is not None and cursor.extra_ms != known.extra_ms:
             self._drop(schedule, edits.unfired_extra(known), "missed")
         self._drop(schedule, edits.lapsed_at(schedule, before, cursor, edited_ms), "missed")
         self._schedules[name] = schedule
         if schedule.creators:
             self._self_schedules.add(name)
-        self.any_watched |= bool(schedule.alerts or schedule.guards)
+        self.any_alerts_or_guards |= bool(schedule.alerts or schedule.guards)
         self._check_floor(schedule)
-        self.wake(name)
+        self.replan(name)
         return moved
 
     def _edited_cursor(self, schedule: Schedule, edited_ms: int) -> Cursor:
-        ledger = self._ledger
-        if (before := ledger.cursors.get(schedule.name)) is None:
-            cursor = edits.first_cursor(schedule, ledger.now_ms, edited_ms)
+        turn = self._turn
+        if (before := turn.cursors.get(schedule.name)) is None:
+            cursor = edits.first_cursor(schedule, turn.now_ms, edited_ms)
         else:
-            self._close_if_breached(before, schedule, edited_ms)
-            cursor = edits.reconcile(ledger.cursors[schedule.name], schedule, edited_ms)
+            self._drop_if_outdated(before, schedule, edited_ms)
+            cursor = edits.reconcile(turn.cursors[schedule.name], schedule, edited_ms)
         is_new_grid = before is None or before.anchor_ms != cursor.anchor_ms
         if is_new_grid and self._run_mode.source == "tick" and not self._run_mode.clock_held:
             return edits.on_the_minute(schedule, cursor)
@@ -110,56 +113,56 @@ class Roster:
 
     def watch_clock(self) -> None:
         """Look at the floors again once the clock has gone far back."""
-        now_ms = self._ledger.now_ms
+        now_ms = self._turn.now_ms
         if now_ms < self._highest_ms - edits.FLOOR_AHEAD_MS:
             self._highest_ms = now_ms
             for schedule in self._schedules.values():
                 if self._check_floor(schedule):
-                    self.wake(schedule.name)
+                    self.replan(schedule.name)
         self._highest_ms = max(self._highest_ms, now_ms)
 
     def _check_floor(self, schedule: Schedule) -> bool:
-        ledger, cursor = self._ledger, self._ledger.cursors[schedule.name]
-        if self._run_mode.clock_held or not edits.is_held_back(schedule, cursor, ledger.now_ms):
+        turn, cursor = self._turn, self._turn.cursors[schedule.name]
+        if self._run_mode.clock_held or not edits.is_held_back(schedule, cursor, turn.now_ms):
             return False
         self._held_back.add(schedule.name)
         if cursor.reported_floor_ms != cursor.floor_ms:
-            ledger.move(replace(cursor, reported_floor_ms=cursor.floor_ms))
+            turn.move_cursor(replace(cursor, reported_floor_ms=cursor.floor_ms))
             self.newly_held_back.append(schedule)
         return True
 
     def floor_ahead_ms(self, now_ms: int) -> int | None:
-        cursors, schedules = self._ledger.cursors, self._schedules
+        cursors, schedules = self._turn.cursors, self._schedules
         floors = {name: cursors[name] for name in self._held_back if name in schedules}
         limit_ms = now_ms + edits.FLOOR_AHEAD_MS
         self._held_back = {name for name, c in floors.items() if c.active and c.floor_ms > limit_ms}
         return max((floors[name].floor_ms for name in self._held_back), default=None)
 
     def pause(self, schedule: Schedule, paused: bool) -> None:
-        cursor = self._ledger.cursors[schedule.name]
+        cursor = self._turn.cursors[schedule.name]
         if cursor.paused != paused:
-            self._ledger.move(replace(cursor, paused=paused, failures=0))
+            self._turn.move_cursor(replace(cursor, paused=paused, failures=0))
             self.define([schedule], boot=False)
 
     def remove(self, name: str, seen_ms: int | None = None) -> None:
-        if (cursor := self._ledger.cursors.get(name)) is None:
+        if (cursor := self._turn.cursors.get(name)) is None:
             return
-        self._close_if_breached(cursor, None, self._counts_from_ms(name, cursor.origin, seen_ms))
-        cursor = self._ledger.cursors[name]
-        absent_ms = self._ledger.now_ms
-        self._ledger.move(replace(cursor, active=False, extra_ms=None, absent_ms=absent_ms))
+        self._drop_if_outdated(cursor, None, self._counts_from_ms(name, cursor.origin, seen_ms))
+        cursor = self._turn.cursors[name]
+        absent_ms = self._turn.now_ms
+        self._turn.move_cursor(replace(cursor, active=False, extra_ms=None, absent_ms=absent_ms))
         self._removed.append((absent_ms, name))
         self._undefine(name)
 
     def _undefine(self, name: str) -> None:
         if self._schedules.pop(name, None) is not None:
-            self.wake(name)
+            self.replan(name)
             del self.generations[name]
             self._self_schedules.discard(name)
 
     def forget_removed(self, before_ms: int) -> None:
         """As the journal does, or names that come and go would fill the memory."""
-        cursors = self._ledger.cursors
+        cursors = self._turn.cursors
         while self._removed and self._removed[0][0] < before_ms:
             absent_ms, name = self._removed.popleft()
             if name in cursors and cursors[name].absent_ms == absent_ms:
@@ -171,42 +174,46 @@ class Roster:
         Those of a `complete` origin were removed. The others may yet be declared, and then catch
         up, unless they have been absent since before `give_up_ms`.
         """
-        for cursor in filter(None, map(self._ledger.cursors.get, sorted(names))):
+        for cursor in filter(None, map(self._turn.cursors.get, sorted(names))):
             expired = cursor.absent_ms is not None and cursor.absent_ms < give_up_ms
             if cursor.origin in self._run_mode.complete or expired:
-                if cursor.active or cursor.absent_ms is None or cursor.name in self._unclaimed:
+                if (
+                    cursor.active
+                    or cursor.absent_ms is None
+                    or cursor.name in self._awaiting_definition
+                ):
                     self.remove(cursor.name, seen_ms)
             elif cursor.absent_ms is None:
-                self._ledger.move(replace(cursor, absent_ms=self._ledger.now_ms))
+                self._turn.move_cursor(replace(cursor, absent_ms=self._turn.now_ms))
 
-    def _close_if_breached(self, cursor: Cursor, new: Schedule | None, edited_ms: int) -> None:
+    def _drop_if_outdated(self, cursor: Cursor, new: Schedule | None, edited_ms: int) -> None:
         """Give a record to each occurrence of the old definition that will now never run."""
-        ledger, name = self._ledger, cursor.name
-        if (reason := edits.breach(cursor, new)) is None:
+        turn, name = self._turn, cursor.name
+        if (reason := edits.drop_reason(cursor, new)) is None:
             return
         for record in self._take_waiting(name):
-            ledger.skip(record, reason)
+            turn.skip(record, reason)
         old = self._schedules.get(name)
         # One that has yet to be defined may be a self-schedule, whose cursor does not show its end.
         known = old or (new if cursor.origin == "self" else None)
         if overtaken := edits.undecided(known, cursor, edited_ms):
             self._drop(old or new or Undefined(name), overtaken, reason)
             floor_ms = max(cursor.floor_ms, edited_ms)
-            ledger.move(replace(ledger.cursors[name], floor_ms=floor_ms, extra_ms=None))
+            turn.move_cursor(replace(turn.cursors[name], floor_ms=floor_ms, extra_ms=None))
 
     def _take_waiting(self, name: str) -> list[Record]:
-        waiting = self._unclaimed.pop(name, [])
+        waiting = self._awaiting_definition.pop(name, [])
         if (schedule := self._schedules.get(name)) is not None:
-            waiting += self._lanes.queues.remove_schedule(schedule.lane, name)
+            waiting += self._dispatcher.queues.remove_schedule(schedule.lane, name)
         return waiting
 
     def take_one_waiting(self, record_id: int) -> Record | None:
         """Out of its line, or out of those that wait for a definition."""
-        queues = self._lanes.queues
+        queues = self._dispatcher.queues
         for lane, record in queues:
             if record.id == record_id:
                 return queues.remove(lane, record)
-        for waiting in self._unclaimed.values():
+        for waiting in self._awaiting_definition.values():
             for place, record in enumerate(waiting):
                 if record.id == record_id:
                     return waiting.pop(place)
@@ -215,24 +222,24 @@ class Roster:
     def lane_of(self, name: str) -> str | None:
         return self._schedules[name].lane if name in self._schedules else None
 
-    def wind_down(self, name: str) -> None:
-        if name in self._schedules and name not in self.leaving:
-            self._unclaimed[name] = self._take_waiting(name)
-            self.leaving.add(name)
-            self.wake(name)
+    def drain(self, name: str) -> None:
+        if name in self._schedules and name not in self.draining:
+            self._awaiting_definition[name] = self._take_waiting(name)
+            self.draining.add(name)
+            self.replan(name)
 
-    def let_go(self, name: str) -> None:
+    def forget(self, name: str) -> None:
         """Forget it, and leave its cursor and what it has waiting as the journal has them."""
         self._take_waiting(name)
-        self.leaving.discard(name)
+        self.draining.discard(name)
         self._undefine(name)
-        self._ledger.cursors.pop(name, None)
+        self._turn.cursors.pop(name, None)
 
     def _drop(
         self, schedule: Schedule | Undefined, dropped: edits.Dropped | None, reason: str
     ) -> None:
         if dropped is not None:
             verdict = Verdict("skipped", reason)
-            self._ledger.add(
+            self._turn.open_record(
                 schedule, dropped.first_ms, self._run_mode.source, verdict, dropped.instants
             )

@@ -1,14 +1,14 @@
-"""The runs in progress: their steps, attempts, timeouts and ends."""
+"""The runs in progress, each a state machine: its checks, attempts, timeout and end."""
 
 import hmac
 import math
-from collections import deque
+from enum import IntEnum, auto
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from schedsup_actors.model.definitions import Schedule
-from schedsup_actors.model.jobs import Job, Python, Secret
+from schedsup_actors.model.jobs import Job, Secret
 from schedsup_actors.model.records import Record, record_id
 from schedsup_actors.model.wire import (
     ABORTED,
@@ -20,16 +20,50 @@ from schedsup_actors.model.wire import (
     Spent,
     Started,
 )
-from schedsup_actors.policy import steps
+from schedsup_actors.policy import checks
 from schedsup_actors.policy.authority import narrow
 from schedsup_actors.policy.budgets import Budgets
+from schedsup_actors.policy.checks import Step
 from schedsup_actors.policy.conversations import Conversations
-from schedsup_actors.policy.ledger import Ledger
-from schedsup_actors.policy.run_states import TRANSITIONS, Cause, Phase, backoff_s, may_retry
-from schedsup_actors.policy.steps import Step
+from schedsup_actors.policy.limits import Limit, Limiter
+from schedsup_actors.policy.turn import TurnBuilder
 from schedsup_actors.timing import format_instant
 
 _JOB = Step.JOB
+FIRST_BACKOFF_S = 1.0
+MAX_BACKOFF_S = 300.0
+
+
+class Phase(IntEnum):
+    ACTIVE = auto()  # a worker has it
+    TIMED_OUT = auto()  # its processes are being ended; it may be tried again
+    CANCELLED = auto()  # its processes are being ended, for good
+    BACKOFF = auto()  # between two attempts, holding its session
+    ENDED = auto()
+
+
+class RunEvent(IntEnum):
+    ALARM = auto()  # its timeout, or its backoff, is over
+    CANCEL = auto()
+    STOP = auto()
+    RETRYABLE = auto()  # the attempt failed, and another is allowed
+    FINISHED = auto()
+
+
+TRANSITIONS: dict[tuple[Phase, RunEvent], Phase] = {
+    (Phase.ACTIVE, RunEvent.ALARM): Phase.TIMED_OUT,
+    (Phase.ACTIVE, RunEvent.CANCEL): Phase.CANCELLED,
+    (Phase.ACTIVE, RunEvent.RETRYABLE): Phase.BACKOFF,
+    (Phase.ACTIVE, RunEvent.FINISHED): Phase.ENDED,
+    (Phase.TIMED_OUT, RunEvent.CANCEL): Phase.CANCELLED,
+    (Phase.TIMED_OUT, RunEvent.RETRYABLE): Phase.BACKOFF,
+    (Phase.TIMED_OUT, RunEvent.FINISHED): Phase.ENDED,
+    (Phase.CANCELLED, RunEvent.RETRYABLE): Phase.ENDED,
+    (Phase.CANCELLED, RunEvent.FINISHED): Phase.ENDED,
+    (Phase.BACKOFF, RunEvent.ALARM): Phase.ACTIVE,
+    (Phase.BACKOFF, RunEvent.CANCEL): Phase.ENDED,
+    (Phase.BACKOFF, RunEvent.STOP): Phase.ENDED,
+}
 
 
 class Run(Struct, gc=False):
@@ -37,6 +71,7 @@ class Run(Struct, gc=False):
     schedule: Schedule  # as it was when the run was admitted
     job: Job  # the schedule's, or less
     lane: str
+    slots: tuple[Limit, ...]  # it holds one of each
     phase: Phase = Phase.ACTIVE
     step: Step = _JOB
     attempts: int = 1
@@ -48,10 +83,11 @@ class Run(Struct, gc=False):
     charged_usd: float = 0.0  # for the step in progress
 
 
-class Running:
+class ActiveRuns:
     def __init__(
         self,
-        ledger: Ledger,
+        turn: TurnBuilder,
+        limiter: Limiter,
         budgets: Budgets,
         conversations: Conversations,
         secret: bytes,
@@ -59,40 +95,37 @@ class Running:
         clock_held: bool,
     ) -> None:
         self.runs: dict[int, Run] = {}
-        self.lanes: set[str] = set()
-        self.freed: deque[str] = deque()  # lanes whose run has ended
-        self.python_runs = 0
-        self.starting_catch_ups: set[int] = set()  # launched, and not yet reported as started
         self.stopping = False
-        self.alarm_s = math.inf  # no alarm rings before this
+        self.alarm_s = math.inf  # no timeout or backoff is over before this
         self.budgets = budgets
         self._conversations = conversations
         self._alarms: dict[int, float] = {}
-        self._ledger = ledger
+        self._turn = turn
+        self._limiter = limiter
         self._secret = secret
         self._clock_held = clock_held
 
-    def start(self, record: Record, schedule: Schedule, lane: str) -> None:
+    def start(self, record: Record, schedule: Schedule, limits: tuple[Limit, ...]) -> None:
+        lane = limits[0].key
         job = schedule.job if record.narrowed is None else narrow(schedule.job, record.narrowed)
-        run = self.runs[record.id] = Run(record, schedule, job, lane)
+        run = self.runs[record.id] = Run(record, schedule, job, lane, limits)
         if (guards := schedule.guards) is not None:
             # Charged to when it was due, or lateness would push a daily run out of its budget.
-            due_ms = max(record.scheduled_ms, self._ledger.now_ms - schedule.rules.max_delay_ms)
+            due_ms = max(record.scheduled_ms, self._turn.now_ms - schedule.rules.max_delay_ms)
             self.budgets.charge_run(lane, guards, record.id, due_ms)
             run.step = Step.PRECHECK if guards.precheck else _JOB
-        self.lanes.add(lane)
-        self.python_runs += type(job.runner) is Python
+        self._limiter.take(limits)
         self.launch(run)
 
     def launch(self, run: Run) -> None:
         record, job, conversation, token = run.record, run.job, None, None
         if run.step is not _JOB:
-            job = steps.job_for(run.step, job, run.schedule.guards)
+            job = checks.job_for(run.step, job, run.schedule.guards)
         elif job.continues or job.schedule_self:
             conversation = self._conversations.get(run.lane, job)
             token = Secret(self._token(record)) if job.schedule_self else None
         if job.prompt is not None and not record.private:
-            run.record = self._ledger.write(replace(record, private=True))
+            run.record = self._turn.write(replace(record, private=True))
         due = format_instant(record.scheduled_ms)
         ticket = record.ticket or ""
         launch = Launch(
@@ -102,7 +135,7 @@ class Running:
         if guards is not None and guards.daily_usd is not None and run.step is _JOB:
             left_usd = guards.daily_usd - self.budgets.spent_usd(run.lane)
             launch = replace(launch, budget_usd=left_usd, needs_price=guards.daily_runs is None)
-        self._ledger.orders.append(launch)
+        self._turn.orders.append(launch)
 
     def _token(self, record: Record) -> str:
         proof = hmac.digest(self._secret, str(record.id).encode(), "sha256")
@@ -118,22 +151,26 @@ class Running:
 
     def forget(self, run: Run) -> None:
         del self.runs[run.record.id]
-        self.lanes.remove(run.lane)
-        self.freed.append(run.lane)
-        self.starting_catch_ups.discard(run.record.id)
-        self.python_runs -= type(run.job.runner) is Python
+        self._limiter.give_back(run.slots)
+
+    def give_back(self, run: Run, limit: Limit) -> None:
+        """One of its slots, if it holds it. It keeps the others."""
+        if limit in run.slots:
+            run.slots = tuple(held for held in run.slots if held is not limit)
+            self._limiter.give_back((limit,))
 
     def on_started(self, report: Started) -> None:
-        run, ledger = self.runs[report.id], self._ledger
-        self.starting_catch_ups.discard(report.id)
+        run, turn = self.runs[report.id], self._turn
+        if self._limiter.catch_up.held:
+            self.give_back(run, self._limiter.catch_up)
         late_ms = run.record.late_ms
         if late_ms is None:
-            at_ms = ledger.now_ms if self._clock_held else report.at_ms
+            at_ms = turn.now_ms if self._clock_held else report.at_ms
             late_ms = at_ms - run.record.scheduled_ms
         record = replace(run.record, late_ms=late_ms, pid=report.pid, pid_ms=report.pid_ms)
         is_news = run.step is _JOB and not run.announced
         run.announced |= is_news
-        run.record = ledger.write(record, "run.started" if is_news else None)
+        run.record = turn.write(record, "run.started" if is_news else None)
         if run.phase is Phase.ACTIVE and report.id not in self._alarms:
             self._set_timeout(run)
 
@@ -146,7 +183,7 @@ class Running:
             self._set_alarm(run, timeout_ms / 1000)
 
     def on_output(self, report: Output) -> None:
-        self._ledger.events.append(("run.output", self.runs[report.id].record, report))
+        self._turn.events.append(("run.output", self.runs[report.id].record, report))
 
     def on_spent(self, report: Spent) -> None:
         self._charge(self.runs[report.id], report.usd)
@@ -157,7 +194,7 @@ class Running:
         run.charged_usd += usd
         self.budgets.charge_usd(run.lane, run.record.id, usd)
         cost_usd = round((run.record.cost_usd or 0) + usd, 9)
-        run.record = self._ledger.write(replace(run.record, cost_usd=cost_usd))
+        run.record = self._turn.write(replace(run.record, cost_usd=cost_usd))
 
     def on_finished(self, report: Finished) -> None:
         run = self.runs[report.id]
@@ -170,10 +207,13 @@ class Running:
         if report.error_code == ABORTED:
             report = replace(report, error_code=run.aborted_for)
         run.result = report
-        self._advance(run, Cause.RETRYABLE if self._may_retry(run, report) else Cause.FINISHED)
+        self._advance(
+            run, RunEvent.RETRYABLE if self._may_retry(run, report) else RunEvent.FINISHED
+        )
 
     def _may_retry(self, run: Run, report: Finished) -> bool:
-        if not may_retry(report.state, run.attempts, run.schedule.rules.retries, self.stopping):
+        """Never after `indeterminate`: the attempt may have done its work."""
+        if report.state != "failed" or run.attempts > run.schedule.rules.retries or self.stopping:
             return False
         guards, left_ms = run.schedule.guards, _time_left_ms(run)
         if guards is not None and self.budgets.is_out_of_money(run.lane, guards):
@@ -183,20 +223,20 @@ class Running:
     def _conclude_step(self, run: Run, report: Finished) -> Finished | None:
         """The attempt's result, or None if it goes on or was no run after all."""
         step = run.step
-        if steps.finds_nothing_to_do(step, report):
+        if checks.finds_nothing_to_do(step, report):
             self._alarms.pop(report.id, None)
             owner = run.record.owner  # so that it keeps the ticket of its output
             self.withdraw(run, "skipped", "precheck", "trigger.skipped", owner)
             return None
         if report.error_code == CONVERSATION_LOST and run.record.conversation != "restarted":
             self._conversations.forget(run.lane)
-            run.record = self._ledger.write(replace(run.record, conversation="restarted"))
+            run.record = self._turn.write(replace(run.record, conversation="restarted"))
             return self._go_on(run, step)
         self._note_agent(run, report)
-        if report.state == "completed" and (then := steps.following(step, run.schedule.guards)):
+        if report.state == "completed" and (then := checks.following(step, run.schedule.guards)):
             return self._go_on(run, then)
         run.step = min(step, _JOB)  # where another attempt would start
-        return steps.blame(step, report)
+        return checks.blame(step, report)
 
     def _go_on(self, run: Run, step: Step) -> Finished | None:
         if run.phase is not Phase.ACTIVE:
@@ -218,7 +258,7 @@ class Running:
         if report.denials is not None:
             record = replace(record, denials=(record.denials or 0) + report.denials)
         if record is not run.record:
-            run.record = self._ledger.write(record)
+            run.record = self._turn.write(record)
 
     def withdraw(
         self, run: Run, disposition: str, reason: str | None, event: str, owner: str | None = None
@@ -234,42 +274,42 @@ class Running:
             owner=owner,
             late_ms=None,
         )
-        return self._ledger.write(record, event)
+        return self._turn.write(record, event)
 
     def cancel(self, run: Run, reason: str) -> None:
         if run.phase is Phase.BACKOFF:
             run.result = Finished(run.record.id, "failed", reason, duration_ms=0)
         if run.phase is not Phase.CANCELLED:
             run.aborted_for = reason
-        self._advance(run, Cause.CANCEL)
+        self._advance(run, RunEvent.CANCEL)
 
     def stop(self) -> None:
         self.stopping = True
         for run in list(self.runs.values()):
-            self._advance(run, Cause.STOP)
+            self._advance(run, RunEvent.STOP)
 
-    def ring(self) -> None:
-        now_s = self._ledger.monotonic_s
+    def fire_alarms(self) -> None:
+        now_s = self._turn.monotonic_s
         if now_s < self.alarm_s:
             return
         for run_id in [run_id for run_id, at_s in self._alarms.items() if at_s <= now_s]:
             del self._alarms[run_id]
-            self._advance(self.runs[run_id], Cause.ALARM)
+            self._advance(self.runs[run_id], RunEvent.ALARM)
         self.alarm_s = min(self._alarms.values(), default=math.inf)
 
     def _set_alarm(self, run: Run, after_s: float) -> None:
-        at_s = self._alarms[run.record.id] = self._ledger.monotonic_s + after_s
+        at_s = self._alarms[run.record.id] = self._turn.monotonic_s + after_s
         self.alarm_s = min(self.alarm_s, at_s)
 
-    def _advance(self, run: Run, cause: Cause) -> None:
-        phase = TRANSITIONS.get((run.phase, cause))
+    def _advance(self, run: Run, event: RunEvent) -> None:
+        phase = TRANSITIONS.get((run.phase, event))
         if phase is not None:
             run.phase = phase
             _ON_ENTRY[phase](self, run)
 
     def _retry(self, run: Run) -> None:
         run.attempts += 1
-        run.record = self._ledger.write(replace(run.record, attempts=run.attempts))
+        run.record = self._turn.write(replace(run.record, attempts=run.attempts))
         self.launch(run)
 
     def _time_out(self, run: Run) -> None:
@@ -277,25 +317,25 @@ class Running:
         self._abort(run)
 
     def _abort(self, run: Run) -> None:
-        self._ledger.orders.append(Abort(run.record.id))
+        self._turn.orders.append(Abort(run.record.id))
 
     def _back_off(self, run: Run) -> None:
-        self._ledger.events.append(("run.retrying", _with_result(run), None))
+        self._turn.events.append(("run.retrying", _with_result(run), None))
         run.waited_ms += _wait_ms(run)
         self._set_alarm(run, _wait_ms(run) / 1000)
 
     def _end(self, run: Run) -> None:
         self._alarms.pop(run.record.id, None)
-        run.record = self._ledger.end(_with_result(run))
+        run.record = self._turn.end(_with_result(run))
         self.forget(run)
 
 
 _ON_ENTRY = {
-    Phase.ACTIVE: Running._retry,
-    Phase.TIMED_OUT: Running._time_out,
-    Phase.CANCELLED: Running._abort,
-    Phase.BACKOFF: Running._back_off,
-    Phase.ENDED: Running._end,
+    Phase.ACTIVE: ActiveRuns._retry,
+    Phase.TIMED_OUT: ActiveRuns._time_out,
+    Phase.CANCELLED: ActiveRuns._abort,
+    Phase.BACKOFF: ActiveRuns._back_off,
+    Phase.ENDED: ActiveRuns._end,
 }
 
 
@@ -304,6 +344,10 @@ def _time_left_ms(run: Run) -> int | None:
     if scope is None or scope.until_ms is None:
         return None
     return scope.until_ms - run.spent_ms - run.waited_ms
+
+
+def backoff_s(attempts: int) -> float:
+    return min(FIRST_BACKOFF_S * 2.0 ** min(attempts - 1, 32), MAX_BACKOFF_S)
 
 
 def _wait_ms(run: Run) -> int:

@@ -7,11 +7,21 @@ from rig import entry
 from schedsup import catch_up
 from schedsup_actors.model.definitions import Rules
 from schedsup_actors.policy.edits import first_cursor
-from schedsup_actors.policy.missed import plan, series_of
+from schedsup_actors.policy.planning import plan, series_of
 from schedsup_actors.timing import parse_instant
 
 ZERO_MS = parse_instant("2027-10-31T00:00:00Z")  # an hour before London's clocks go back
 MINUTE_MS = 60_000
+
+
+def instants_of(planned, series):
+    """Those that it runs, with each stretch spelt out."""
+    instants = []
+    for occurrence in planned.occurrences:
+        instants.append(occurrence.instant_ms)
+        for _ in range((occurrence.count or 1) - 1):
+            instants.append(series.after(instants[-1]))
+    return instants
 
 
 @pytest.mark.parametrize(
@@ -47,8 +57,9 @@ def test_missed_means_past_max_delay_or_overtaken(when, late_ms, missed):
     schedule = entry("a", when, catch_up="skip")
     cursor = first_cursor(schedule, ZERO_MS)
     instant_ms = ZERO_MS + schedule.when.period_ms
-    arm = plan(schedule, cursor, 1, instant_ms + late_ms)
-    assert (instant_ms not in arm.instants, arm.dropped) == (missed, missed)
+    planned = plan(schedule, cursor, 1, instant_ms + late_ms)
+    run = instants_of(planned, series_of(schedule, cursor))
+    assert (instant_ms not in run, planned.dropped) == (missed, missed)
 
 
 SCHEDULES = [
@@ -78,17 +89,22 @@ def test_every_instant_is_accounted_for_exactly_once(schedule, rules, sleeps_ms)
     series = series_of(schedule, cursor)
     for sleep_ms in sleeps_ms:
         now_ms += sleep_ms
-        while (arm := plan(schedule, cursor, 1, now_ms)) and arm.fire_ms <= now_ms:
+        while (planned := plan(schedule, cursor, 1, now_ms)) and planned.fire_ms <= now_ms:
             covered, at_ms = [cursor.extra_ms] if cursor.extra_ms else [], cursor.floor_ms
-            while (at_ms := series.after(at_ms)) and at_ms <= arm.floor_ms:
+            while (at_ms := series.after(at_ms)) and at_ms <= planned.floor_ms:
                 covered.append(at_ms)
-            dropped = [ms for ms in covered if ms not in arm.instants]
+            run = instants_of(planned, series)
+            dropped = [ms for ms in covered if ms not in run]
             assert covered
-            assert cursor.floor_ms <= arm.floor_ms <= now_ms < arm.stale_ms
-            assert list(arm.instants) == [ms for ms in covered if ms in arm.instants]
-            assert arm.dropped == len(dropped)
-            assert not dropped or arm.dropped_ms == dropped[0]
-            assert at_ms is None or arm.next_ms <= at_ms
-            cursor = replace(cursor, floor_ms=arm.floor_ms, extra_ms=None)
+            assert cursor.floor_ms <= planned.floor_ms <= now_ms < planned.stale_ms
+            assert run == [ms for ms in covered if ms in run]
+            assert planned.dropped == len(dropped)
+            assert not dropped or planned.dropped_ms == dropped[0]
+            assert at_ms is None or planned.next_ms <= at_ms
+            cursor = replace(cursor, floor_ms=planned.floor_ms, extra_ms=None)
         # Only jitter may leave a due instant undecided, and then not for long.
-        assert arm is None or arm.fire_ms <= now_ms + rules.jitter_ms or arm.floor_ms > now_ms
+        assert (
+            planned is None
+            or planned.fire_ms <= now_ms + rules.jitter_ms
+            or planned.floor_ms > now_ms
+        )

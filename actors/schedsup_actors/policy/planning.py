@@ -1,4 +1,4 @@
-"""What a schedule does next: which occurrences are on time, and what becomes of missed ones."""
+"""Plans a schedule's next decision: the occurrence that is on time, and catch-up of missed ones."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from schedsup_actors.model.definitions import CatchUp, Rules, Schedule
-from schedsup_actors.model.messages import Arm
+from schedsup_actors.model.messages import Cause, Occurrence, Plan
 from schedsup_actors.model.records import Cursor
 from schedsup_actors.timing import Series, jitter_ms, series
 
@@ -95,7 +95,7 @@ class _LedBy:
         return later + (after_ms < self.first_ms <= until_ms)
 
 
-def plan(schedule: Schedule, cursor: Cursor, generation: int, now_ms: int) -> Arm | None:
+def plan(schedule: Schedule, cursor: Cursor, generation: int, now_ms: int) -> Plan | None:
     """The schedule's next decision, or None if it has no more."""
     if not cursor.active:
         return None
@@ -103,17 +103,17 @@ def plan(schedule: Schedule, cursor: Cursor, generation: int, now_ms: int) -> Ar
     if (extra_ms := cursor.extra_ms) is None:
         return _plan(schedule, instants, floor_ms, generation, now_ms)
     # A first run or @reboot can be missed like any other occurrence, but it never moves the floor.
-    arm = _plan(schedule, _LedBy(extra_ms, instants, floor_ms), extra_ms - 1, generation, now_ms)
-    if arm is None:
+    led = _plan(schedule, _LedBy(extra_ms, instants, floor_ms), extra_ms - 1, generation, now_ms)
+    if led is None:
         return None
     return replace(
-        arm, floor_ms=floor_ms if arm.floor_ms == extra_ms else arm.floor_ms, is_plain=False
+        led, floor_ms=floor_ms if led.floor_ms == extra_ms else led.floor_ms, is_plain=False
     )
 
 
 def _plan(
     schedule: Schedule, instants: Series, floor_ms: int, generation: int, now_ms: int
-) -> Arm | None:
+) -> Plan | None:
     name, rules = schedule.name, schedule.rules
     first_ms = instants.after(floor_ms)
     if first_ms is None:
@@ -123,21 +123,21 @@ def _plan(
     stale_ms = min(next_ms + _jitter_limit_ms(rules), deadline_ms(rules, first_ms) + 1)
     if now_ms >= stale_ms:
         return _plan_catch_up(schedule, instants, floor_ms, generation, now_ms)
-    return Arm(
+    return Plan(
         name,
         generation,
         fire_ms(schedule, first_ms),
         stale_ms,
         first_ms,
         next_ms,
-        (first_ms,),
+        (Occurrence(schedule, first_ms, "timer"),),
         is_plain=True,
     )
 
 
 def _plan_catch_up(
     schedule: Schedule, instants: Series, floor_ms: int, generation: int, now_ms: int
-) -> Arm:
+) -> Plan:
     rules = schedule.rules
     missed_until_ms = _missed_until_ms(rules, instants, now_ms)
     follower_ms = _after(instants, missed_until_ms)
@@ -149,7 +149,12 @@ def _plan_catch_up(
         dropped_ms = _nth_after(instants, floor_ms, count + 1, missed_until_ms)
     at_ms = max([now_ms, *(fire_ms(schedule, ms) for ms in follower)])
     new_floor_ms = follower_ms if follower else instants.before(missed_until_ms) or floor_ms
-    return Arm(
+    # One that is on time behind missed ones waits with them, or it would overlap them.
+    cause: Cause = "catch_up" if chosen else "timer"
+    stretch = count if count > len(chosen) else None
+    occurrences = [Occurrence(schedule, ms, cause, stretch) for ms in chosen]
+    occurrences += [Occurrence(schedule, ms, cause) for ms in follower]
+    return Plan(
         schedule.name,
         generation,
         at_ms,
@@ -157,11 +162,9 @@ def _plan_catch_up(
         stale_ms=deadline_ms(rules, at_ms) + 1,
         floor_ms=new_floor_ms,
         next_ms=_after(instants, new_floor_ms),
-        instants=(*chosen, *follower),
-        catching_up=bool(chosen),
+        occurrences=tuple(occurrences),
         dropped_ms=dropped_ms if dropped else 0,
         dropped=dropped,
-        stretch=count if count > len(chosen) else None,
     )
 
 

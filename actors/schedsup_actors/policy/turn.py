@@ -1,26 +1,27 @@
-"""The books of one turn of admission: what to write, and what may follow once it is written."""
+"""The effects of one turn of admission: what to commit, and what may follow the commit."""
 
 from collections.abc import Iterator
 from itertools import count
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from schedsup_actors.model.definitions import Schedule
-from schedsup_actors.model.messages import Decided, Event, Wake, Warm
+from schedsup_actors.model.messages import Event, Replan, Replans, Warm
 from schedsup_actors.model.records import (
     ID_SLOTS,
     Batch,
     Cursor,
     DefinitionRow,
+    Disposition,
     Item,
     Record,
     Snapshot,
     Source,
 )
 from schedsup_actors.model.wire import Abort, Launch
-from schedsup_actors.policy.missed import NEVER_MS
-from schedsup_actors.policy.overlap import START, Verdict
+from schedsup_actors.policy.planning import NEVER_MS
 
 _ID_EPOCH_MS = 1_767_225_600_000  # 2026
 _IDS_PER_MS = 1024 * ID_SLOTS
@@ -31,12 +32,23 @@ _EVENTS = {
 }
 
 
+class Verdict(NamedTuple):
+    """What becomes of an occurrence, as its record will say."""
+
+    disposition: Disposition
+    reason: str | None = None
+
+
+START = Verdict("admitted")
+MISSED = Verdict("skipped", "missed")
+
+
 class Turn(Struct, frozen=True):
-    """Nothing else in it may be acted on before its batch is durable."""
+    """A batch to commit, and its effects. None may be acted on before its batch is durable."""
 
     batch: Batch
     orders: list[Launch | Abort | Warm]
-    decided: Decided
+    replans: Replans
     events: list[Event]
     not_before_ms: int = 0  # nor before this instant
 
@@ -50,7 +62,9 @@ class Undefined(Struct, frozen=True):
     guards: None = None
 
 
-class Ledger:
+class TurnBuilder:
+    """Collects the turn in progress, and holds the time and the cursors that it starts from."""
+
     def __init__(self, snapshot: Snapshot, owner: str) -> None:
         self.cursors = snapshot.cursors
         self.owner = owner
@@ -58,7 +72,7 @@ class Ledger:
         self.monotonic_s = 0.0
         slot, next_id = snapshot.slot, snapshot.next_id
         self._ids = count(next_id) if slot is None else self._shared_ids(next_id, slot)
-        self._turn_page()
+        self._reset()
 
     def _shared_ids(self, least: int, slot: int) -> Iterator[int]:
         """IDs that no other engine gives, and that sort by time among theirs."""
@@ -68,7 +82,7 @@ class Ledger:
             yield least
             least += 1
 
-    def _turn_page(self) -> None:
+    def _reset(self) -> None:
         self.orders: list[Launch | Abort | Warm] = []
         self.events: list[Event] = []
         self.followed = 0  # how many of the events have had their consequences
@@ -76,7 +90,7 @@ class Ledger:
         self._cursors: dict[str, Cursor] = {}
         self._items: dict[tuple[str, str], Item] = {}
         self.definitions: dict[str, DefinitionRow] = {}
-        self._wakes: list[Wake] = []
+        self._replans: list[Replan] = []
         self._needed_ms = NEVER_MS
         self.not_before_ms = 0
 
@@ -90,25 +104,25 @@ class Ledger:
         turn = Turn(
             batch,
             self.orders,
-            Decided(self._wakes, self._needed_ms),
+            Replans(self._replans, self._needed_ms),
             self.events,
             self.not_before_ms,
         )
-        self._turn_page()
+        self._reset()
         return turn
 
-    def move(self, cursor: Cursor) -> None:
+    def move_cursor(self, cursor: Cursor) -> None:
         self.cursors[cursor.name] = self._cursors[cursor.name] = cursor
 
-    def keep(self, item: Item) -> None:
+    def put_item(self, item: Item) -> None:
         self._items[item.kind, item.key] = item
 
-    def wake(self, wake: Wake, needed_ms: int) -> None:
-        self._wakes.append(wake)
+    def replan(self, request: Replan, needed_ms: int) -> None:
+        self._replans.append(request)
         if needed_ms < self._needed_ms:
             self._needed_ms = needed_ms
 
-    def add(
+    def open_record(
         self,
         schedule: Schedule | Undefined,
         scheduled_ms: int,
@@ -157,9 +171,9 @@ class Ledger:
         """Close a run's record, which is its schedule's latest."""
         if (cursor := self.cursors.get(run.schedule)) is not None:
             if run.state != "completed" and run.error_code != "cancelled":
-                self.move(replace(cursor, run_id=run.id, failure_id=run.id))
+                self.move_cursor(replace(cursor, run_id=run.id, failure_id=run.id))
             elif cursor.run_id != run.id:
-                self.move(replace(cursor, run_id=run.id))
+                self.move_cursor(replace(cursor, run_id=run.id))
         self.records[run.id] = run
         self.events.append(("run.finished", run, None))
         return run

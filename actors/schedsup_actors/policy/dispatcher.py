@@ -1,0 +1,203 @@
+"""Starts, queues or drops each occurrence, and starts what has waited once its limits allow."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from schedsup_actors.model.definitions import Overlap, Rules, Schedule
+from schedsup_actors.model.messages import Cause, Occurrence
+from schedsup_actors.model.records import Disposition, Record, Source
+from schedsup_actors.model.runners import RUNNERS
+from schedsup_actors.model.wire import ABORTED, Finished, Returned
+from schedsup_actors.policy.limits import CATCH_UP, OVERLAP, WORKERS, Limit, Limiter, first_full
+from schedsup_actors.policy.planning import MAX_CATCH_UP, deadline_ms, series_of
+from schedsup_actors.policy.queues import LaneQueues
+from schedsup_actors.policy.runs import ActiveRuns, Phase
+from schedsup_actors.policy.turn import MISSED, START, TurnBuilder, Verdict
+
+_WAIT_IN_ORDER = Verdict("queued", CATCH_UP)
+_NO_SESSION = Verdict("rejected", "session_unavailable")
+_OVER_BUDGET = Verdict("skipped", "budget")
+
+_IN_A_BUSY_SESSION: dict[Overlap, Disposition] = {
+    "skip": "skipped",
+    "reject": "rejected",
+    "queue-one": "queued",
+}
+
+
+def overlap_verdict(cause: Cause, overlap: Overlap, reason: str) -> Verdict:
+    """For an occurrence that cannot start now. `reason` is that of the limit in its way."""
+    if cause == "catch_up":
+        return _WAIT_IN_ORDER
+    return Verdict(_IN_A_BUSY_SESSION[overlap] if reason == OVERLAP else "queued", reason)
+
+
+def _waited_too_long(rules: Rules, record: Record, now_ms: int) -> bool:
+    return (
+        rules.catch_up == "skip"
+        and record.source != "manual"
+        and now_ms > deadline_ms(rules, record.scheduled_ms)
+    )
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        turn: TurnBuilder,
+        running: ActiveRuns,
+        limiter: Limiter,
+        schedules: Mapping[str, Schedule],
+        source: Source,
+    ) -> None:
+        self.queues = LaneQueues()
+        self.only: set[str] | None = None  # while timers are off: the lanes that may move
+        self._turn = turn
+        self._running = running
+        self._limiter = limiter
+        self._schedules = schedules
+        self._source = source
+
+    @property
+    def any_waiting(self) -> bool:
+        lines = self.queues.lines
+        return bool(lines) if self.only is None else any(lane in lines for lane in self.only)
+
+    @property
+    def may_catch_up(self) -> bool:
+        window, total = self._limiter.catch_up, self._limiter.total
+        return bool(window.waiting) and window.free > 0 and not total.waiting and total.free > 0
+
+    def admit(self, occurrence: Occurrence, floor_ms: int | None = None) -> Record:
+        """Start, queue or drop an occurrence. The cursor's floor moves with it, if one is given."""
+        schedule, turn = occurrence.schedule, self._turn
+        limits = self._limiter.needed_by(schedule)
+        verdict = self._judge(occurrence, limits)
+        source = "manual" if occurrence.cause == "manual" else self._source
+        record = turn.open_record(
+            schedule, occurrence.instant_ms, source, verdict, occurrence.count, floor_ms
+        )
+        if occurrence.narrowed is not None:
+            record = turn.write(replace(record, narrowed=occurrence.narrowed))
+        if verdict is START:
+            self._running.start(record, schedule, limits)
+        elif verdict.disposition == "queued":
+            self.enqueue(schedule.lane, record)
+        return record
+
+    def would_start(self, occurrence: Occurrence) -> bool:
+        return self._judge(occurrence, self._limiter.needed_by(occurrence.schedule)) is START
+
+    def _judge(self, occurrence: Occurrence, limits: tuple[Limit, ...]) -> Verdict:
+        schedule, lane, total = occurrence.schedule, limits[0].key, self._limiter.total
+        if RUNNERS[type(schedule.job.runner)].pool is None:
+            return _NO_SESSION
+        if (limit := first_full(limits)) is None:
+            if not (total.waiting or lane in self.queues.lines or occurrence.count):
+                return START if schedule.guards is None else self._refusal(schedule) or START
+            limit = total  # it goes behind those that wait already
+        verdict = overlap_verdict(occurrence.cause, schedule.rules.overlap, limit.reason)
+        if verdict is _WAIT_IN_ORDER and self.queues.catching_up[schedule.name] > MAX_CATCH_UP:
+            return MISSED
+        return verdict
+
+    def _refusal(self, schedule: Schedule) -> Verdict | None:
+        """Why it may not start although it has its slots. Nothing waits for a budget."""
+        if RUNNERS[type(schedule.job.runner)].pool is None:
+            return _NO_SESSION
+        guards = schedule.guards
+        if guards is not None and self._running.budgets.is_spent(schedule.lane, guards):
+            return _OVER_BUDGET
+        return None
+
+    def enqueue(self, lane: str, record: Record, *, front: bool = False) -> None:
+        if lane not in self.queues.lines:
+            self._limiter.wait(lane, self._limiter.if_held(lane) or self._limiter.total)
+        if (older := self.queues.push(lane, record, front=front)) is not None:
+            self._turn.skip(older, "coalesced")
+
+    def allow_lane(self, lane: str) -> None:
+        """Let what waits in it start, although timers are off."""
+        if self.only is not None:
+            self.only.add(lane)
+            self._limiter.wait(lane, self._limiter.total)
+
+    def allow_all_lanes(self) -> None:
+        self.only = None
+        for lane in self.queues.lines:
+            self._limiter.wait(lane, self._limiter.total)
+
+    def start_waiting(self, most: int, due: int = 0) -> None:
+        """Start what waits, oldest first. Catch-ups come last, and leave room for what is `due`."""
+        total, window = self._limiter.total, self._limiter.catch_up
+        for _ in range(most):
+            if not total.waiting or total.free <= 0:
+                break
+            self._serve(next(iter(total.waiting)), total)
+        for _ in range(most):
+            if not self.may_catch_up or total.free <= due:
+                break
+            self._serve(next(iter(window.waiting)), window)
+        self._limiter.relax_pools()
+
+    def _serve(self, lane: str, served: Limit) -> None:
+        """Start or drop the first in the lane's queue, until one has to wait or none is left."""
+        limiter, queues = self._limiter, self.queues
+        while lane in queues.lines and (self.only is None or lane in self.only):
+            if busy := limiter.if_held(lane):
+                return limiter.wait(lane, busy)
+            record = queues.first(lane)
+            schedule = self._schedules[record.schedule]
+            limits = limiter.needed_by(schedule)
+            if record.reason == CATCH_UP:
+                limits += (limiter.catch_up,)
+            if _waited_too_long(schedule.rules, record, self._turn.now_ms):
+                self._turn.drop(queues.remove(lane, record), MISSED)
+            elif refusal := self._refusal(schedule):
+                self._turn.drop(queues.remove(lane, record), refusal)
+            elif record.reason == CATCH_UP and served is not limiter.catch_up:
+                return limiter.wait(lane, limiter.catch_up)
+            elif full := first_full(limits):
+                return limiter.wait(lane, full)
+            else:
+                self._start(queues.remove(lane, record), schedule, limits)
+        return limiter.stop_waiting(lane)
+
+    def _start(self, record: Record, schedule: Schedule, limits: tuple[Limit, ...]) -> None:
+        if record.count is not None and record.count > 1:
+            self._queue_rest(record, schedule, record.count - 1)
+        record = replace(
+            record,
+            count=None,
+            session=schedule.session_name,
+            disposition="admitted",
+            state="running",
+            owner=self._turn.owner,
+            reason=None,
+        )
+        self._running.start(self._turn.write(record), schedule, limits)
+
+    def _queue_rest(self, stretch: Record, schedule: Schedule, count: int) -> None:
+        """Of a stretch whose first occurrence starts."""
+        instants = series_of(schedule, self._turn.cursors[schedule.name])
+        if (next_ms := instants.after(stretch.scheduled_ms)) is not None:
+            rest = self._turn.open_record(schedule, next_ms, stretch.source, _WAIT_IN_ORDER, count)
+            self._turn.events.pop()  # it has been logged as queued already
+            self.queues.push(schedule.lane, rest, front=True)
+
+    def on_returned(self, report: Returned) -> None:
+        """A full pool has handed a run back unstarted."""
+        run = self._running.runs[report.id]
+        self._limiter.enforce_pool(run.job.runner)
+        if run.phase is not Phase.ACTIVE:
+            self._running.on_finished(Finished(report.id, "failed", ABORTED))
+        elif (
+            run.record.late_ms is not None
+            or self._schedules.get(run.record.schedule) is not run.schedule
+        ):
+            self._running.launch(run)  # it cannot go back to being an occurrence that waits
+        else:
+            # Where others of its schedule wait behind it, it must not coalesce with them.
+            reason = CATCH_UP if run.lane in self.queues.lines else WORKERS
+            record = self._running.withdraw(run, "queued", reason, "trigger.queued")
+            self.enqueue(run.lane, record, front=True)
