@@ -15,7 +15,7 @@ import trio
 import trio.testing
 from msgspec.structs import replace
 
-from schedsup.config import build_entry, empty_config
+from schedsup.config import declare_entry, empty_config
 from schedsup.state.catalog import Catalog
 from schedsup.state.tree import Tree
 from schedsup_actors.engine import Dependencies
@@ -35,7 +35,7 @@ CONFIG = empty_config(Path("/"), {"TZ": "UTC"})
 
 def entry(name, when, *, session=None, per_schedule=False, **keys):
     """A schedule with a config entry's defaults, but that a first run is only on request."""
-    schedule = build_entry(CONFIG, name, when, {"command": "true", **keys}, origin="config")
+    schedule = declare_entry(CONFIG, name, when, {"command": "true", **keys}, "config").schedule
     rules = replace(schedule.rules, first_run=keys.get("first_run", "next"))
     return replace(schedule, rules=rules, session=session, per_schedule=per_schedule)
 

@@ -8,6 +8,7 @@ import sys
 import time
 import tomllib
 
+import click
 import pytest
 from click.testing import CliRunner
 from hypothesis import given, settings
@@ -18,7 +19,7 @@ from schedsup.cli import main
 from schedsup.cli.entries import add as add_command
 from schedsup.config import editing, load_config
 from schedsup.config.splicing import with_entry, without_entry
-from schedsup.entries.keys import ENTRY_KEYS
+from schedsup.entries.spec import ENTRY_READERS
 from schedsup_actors.model.errors import StoreError
 from schedsup_actors.timing import parse_instant
 
@@ -55,7 +56,8 @@ def entries(config):
 
 
 def test_each_entry_key_has_a_flag():
-    assert ENTRY_KEYS.keys() <= {parameter.name for parameter in add_command.params}
+    parameters = add_command.get_params(click.Context(add_command))
+    assert ENTRY_READERS.keys() <= {parameter.name for parameter in parameters}
 
 
 def test_a_missing_config_is_made_owner_only_and_the_schedule_is_put_in_words(add, config):

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
-from schedsup.config import build_entry, empty_config
+from schedsup.config import declare_entry, empty_config
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def test_an_entry_in_code_equals_the_same_entry_in_the_file(load):
     """)
     keys = {"session": "db", "timeout": timedelta(seconds=90), "args": (1,), "prompt": None}
     expected = replace(config.schedules["a"], origin="code")
-    assert build_entry(config, "a", "every 1h", keys) == expected
+    assert declare_entry(config, "a", "every 1h", keys).schedule == expected
 
 
 def test_settings_apply_without_a_file(tmp_path, refusal):
@@ -45,7 +45,7 @@ def test_a_function_is_named_with_the_path_that_imports_it(config, tmp_path, mon
     (tmp_path / "lib/chores_for_config.py").write_text("def sweep(): pass")
     monkeypatch.syspath_prepend(tmp_path / "lib")
     function = __import__("chores_for_config").sweep
-    runner = build_entry(config, "a", "manual", {"python": function}).job.runner
+    runner = declare_entry(config, "a", "manual", {"python": function}).schedule.job.runner
     assert (runner.target, runner.path[0]) == ("chores_for_config:sweep", str(tmp_path / "lib"))
 
 
@@ -53,7 +53,7 @@ def test_a_function_of_the_main_script_is_named_by_its_file(tmp_path):
     (tmp_path / "app.py").write_text(
         "import pathlib, schedsup.config as c\ndef job(): pass\n"
         "config = c.empty_config(pathlib.Path(), {'TZ': 'UTC'})\n"
-        "print(c.build_entry(config, 'a', 'manual', {'python': job}).job.runner.target)"
+        "print(c.declare_entry(config, 'a', 'manual', {'python': job}).schedule.job.runner.target)"
     )
     printed = subprocess.check_output([sys.executable, "app.py"], cwd=tmp_path, text=True)
     assert printed == f"{tmp_path}/app.py:job\n"
@@ -63,9 +63,9 @@ def test_a_function_of_the_main_script_is_named_by_its_file(tmp_path):
     "function", [lambda: None, functools.partial(print), json.JSONEncoder().encode]
 )
 def test_a_function_that_cannot_be_imported_is_refused(config, refusal, function):
-    assert "top level" in str(refusal(build_entry, config, "a", "manual", {"python": function}))
+    assert "top level" in str(refusal(declare_entry, config, "a", "manual", {"python": function}))
 
 
 def test_arguments_that_cannot_be_pickled_are_refused(config, refusal):
     keys = {"python": json.dumps, "args": [threading.Lock()]}
-    assert "args: cannot be pickled" in str(refusal(build_entry, config, "a", "manual", keys))
+    assert "args: cannot be pickled" in str(refusal(declare_entry, config, "a", "manual", keys))

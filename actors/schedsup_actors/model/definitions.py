@@ -54,22 +54,6 @@ class Session(Struct, frozen=True, gc=False):
     retries: int = 0  # these two are for its resources
     alerts: Alerts | None = None
 
-    def job(self, prompt: Secret) -> Job:
-        """A prompt for its own runner, with all of its authority."""
-        return Job(
-            self.runner or NoRunner(),
-            self.place,
-            prompt,
-            self.timeout_ms,
-            self.mode,
-            self.model,
-            self.thinking,
-            self.scope,
-            self.enforces,
-            self.continues,
-            self.schedule_self,
-        )
-
 
 class Rules(Struct, frozen=True, gc=False):
     """How a schedule's occurrences are decided. Schedules with equal rules share one object."""

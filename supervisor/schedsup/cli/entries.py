@@ -4,17 +4,19 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from schedsup.cli.options import Callback, complete_names, json_option, project_options, read_prompt
+from schedsup.cli.options import complete_names, json_option, project_options, read_prompt
 from schedsup.cli.output import print_json, say
 from schedsup.cli.times import now_ms
 from schedsup_actors.model.errors import RequestError
 
 if TYPE_CHECKING:
+    from schedsup.entries.keys import Key
     from schedsup.state.project import Project
 
 
@@ -67,86 +69,59 @@ def _scope(texts: tuple[str, ...]) -> dict[str, int | str]:
     return {key: _count(text) if key == "calls" else text for key, text in found.items()}
 
 
-class Flag(NamedTuple):
-    metavar: str
-    help: str
-    read: Callable[[Any], object] = str
-    repeats: bool = False
-
-
-# By entry key, in the order in which they are written. The config's readers judge the values.
-FLAGS = {
-    "when": Flag("WHEN", 'As in "30 9 * * mon-fri", "every 15m" or "in 8m".', _when),
-    "timezone": Flag("ZONE", "An IANA zone; by default the host's."),
-    "session": Flag("NAME", "A session of the config to run in."),
-    "prompt": Flag("TEXT", "The prompt. - reads it from stdin, out of sight of `ps`.", _prompt),
-    "prompt_file": Flag("FILE", "A file that holds the prompt.", _path),
-    "agent": Flag("CLI", "The agent that gets the prompt: claude, codex or pi."),
-    "command": Flag("LINE", "A shell command. A prompt arrives on its stdin."),
-    "python": Flag("MODULE:FUNCTION", "A function to call."),
-    "args": Flag("JSON", "The function's arguments, as a list.", _json),
-    "kwargs": Flag("JSON", "Its keyword arguments, as an object.", _json),
-    "url": Flag("URL", "An address to POST to."),
-    "headers": Flag("NAME=VALUE", "A header for --url. May be repeated.", _pairs, repeats=True),
-    "cwd": Flag("FOLDER", "Where it runs; by default the config's folder.", _path),
-    "env": Flag("NAME=VALUE", "A variable. May be repeated.", _pairs, repeats=True),
-    "env_file": Flag("FILE", "A file of variables.", _path),
-    "user": Flag("USER", "Who it runs as, if schedsup runs as root."),
-    "mode": Flag("MODE", "read-only, ask, auto or yolo."),
-    "scope": Flag(
-        "KEY=VALUE", "Limit tools, paths, hosts, calls or until. May be repeated.", _scope, True
-    ),
-    "allowlist": Flag("TOOLS", "The only tools that it may use, with commas."),
-    "approve": Flag("RULES", 'What claude may do without asking, as in "Bash(npm *)".'),
-    "enforces": Flag("KEYS", "The scope keys that a command, function or URL honours."),
-    "context": Flag("continue|fresh", "Whether an agent goes on with its conversation."),
-    "model": Flag("NAME", "The model to ask for."),
-    "thinking": Flag("LEVEL", "From off to max."),
-    "overlap": Flag("POLICY", "If its session is busy: skip, reject or queue-one."),
-    "catch_up": Flag("POLICY", "For missed runs: skip, once, all or a number.", _count),
-    "catch_up_within": Flag("DURATION", "Drop missed runs that are older."),
-    "first_run": Flag("now|next", "Whether it runs as soon as it is seen."),
-    "dst": Flag("literal|once", "The rule for times that DST drops or repeats."),
-    "jitter": Flag("DURATION", "Delay each run by up to this much."),
-    "max_delay": Flag("DURATION", "A run that is later counts as missed."),
-    "timeout": Flag("DURATION", "Stop a run that takes longer."),
-    "retries": Flag("N", "Repeat a failed run up to N times.", _count),
-    "precheck": Flag("LINE", "A command whose exit 1 skips the run."),
-    "verify": Flag("LINE", "A command that must succeed after the run."),
-    "notify": Flag("URL", "Where alerts go; ${NAME} is expanded. May be repeated.", list, True),
-    "notify_on": Flag("TOPICS", "Of success, failure, indeterminate, missed and recovery."),
-    "ping": Flag("URL", "A Healthchecks-style URL, told of each start and end."),
-    "pause_after_failures": Flag("N", "Disable it after N failures in a row.", _count),
-    "daily_runs": Flag("N", "The most runs in any 24 hours.", _count),
-    "daily_usd": Flag("AMOUNT", "Skip runs once this was spent in 24 hours.", _amount),
+# What is written to the config for a flag's text, by the key's metavar. Its reader judges that.
+_TO_TOML: dict[str, Callable[[Any], object]] = {
+    "WHEN": _when,
+    "TEXT": _prompt,
+    "FILE": _path,
+    "FOLDER": _path,
+    "JSON": _json,
+    "NAME=VALUE": _pairs,
+    "KEY=VALUE": _scope,
+    "N": _count,
+    "POLICY": _count,
+    "AMOUNT": _amount,
 }
 
 
-def _read_flag(ctx: click.Context, option: click.Parameter, given: object) -> object:
-    return None if given in (None, ()) else FLAGS[option.name or ""].read(given)
+def _to_toml(ctx: click.Context, option: click.Parameter, given: object) -> object:
+    if given in (None, ()):
+        return None
+    return _TO_TOML.get(option.metavar or "", list if option.multiple else str)(given)
 
 
-def _entry_options(function: Callback) -> Callback:
-    for key, flag in reversed(FLAGS.items()):
-        function = click.option(
-            f"--{key.replace('_', '-')}",
-            metavar=flag.metavar,
-            help=flag.help,
-            multiple=flag.repeats,
-            callback=_read_flag,
-        )(function)
-    return function
+def _option(name: str, key: "Key") -> click.Option:
+    flag = name.replace("_", "-")
+    if not key.metavar:
+        opposite = "disabled" if name == "enabled" else f"no-{flag}"
+        return click.Option([f"--{flag}/--{opposite}"], default=None, help=key.help)
+    return click.Option(
+        [f"--{flag}"],
+        metavar=key.metavar,
+        help=key.help + " May be repeated." * key.repeats,
+        multiple=key.repeats,
+        callback=_to_toml,
+    )
+
+
+@cache
+def _entry_options() -> dict[str, click.Option]:
+    from schedsup.entries.keys import KEYS, Use, readers
+
+    return {name: _option(name, KEYS[name]) for name in readers(Use.ENTRY) if name != "name"}
+
+
+class _WithEntryOptions(click.Command):
+    """Has a flag for each entry key. The table is loaded on use, to keep other commands quick."""
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        name, *others = super().get_params(ctx)
+        return [name, *_entry_options().values(), *others]
 
 
 # click's own complaint about extra words would quote them, and they may be a prompt's.
-@click.command(context_settings={"allow_extra_args": True})
+@click.command(cls=_WithEntryOptions, context_settings={"allow_extra_args": True})
 @click.argument("name")
-@_entry_options
-@click.option(
-    "--schedule-self/--no-schedule-self", default=None, help="Let its runs schedule further runs."
-)
-@click.option("--notify-output/--no-notify-output", default=None, help="Add output to alerts.")
-@click.option("--enabled/--disabled", default=None, help="Whether it runs; by default it does.")
 @json_option
 @project_options
 def add(
@@ -169,8 +144,7 @@ def add(
         raise click.UsageError("there are words left over: put a value with spaces in quotes")
     path = config_or_default(config)
     project, name = Project.at(path, state_dir), name.strip()
-    switches = ("schedule_self", "notify_output", "enabled")
-    given = (key for key in (*FLAGS, *switches) if flags[key] is not None)
+    given = (key for key in _entry_options() if flags[key] is not None)
     keys = {key: _seen_from(path.parent, flags[key]) for key in given}
     _check_owner(project)
 

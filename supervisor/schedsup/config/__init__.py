@@ -1,9 +1,9 @@
 """Turns a config file, or an entry declared in code, into the engine's definitions."""
 
+from schedsup.config.code import declare_entry
 from schedsup.config.loader import (
     DEFAULT_NAMES,
     Config,
-    build_entry,
     config_or_default,
     empty_config,
     find_config,
@@ -20,8 +20,8 @@ __all__ = [
     "ConfigError",
     "Problem",
     "Server",
-    "build_entry",
     "config_or_default",
+    "declare_entry",
     "empty_config",
     "find_config",
     "is_crontab",

@@ -7,7 +7,8 @@ from typing import Any, NoReturn
 
 import tomli
 
-from schedsup.config.loader import build_entry, is_crontab, load_config, parse_config
+from schedsup.config.code import declare_entry
+from schedsup.config.loader import is_crontab, load_config, parse_config
 from schedsup.config.rewriting import replace_file, sole_writer
 from schedsup.config.splicing import with_entry, without_entry
 from schedsup.entries.problems import ConfigError, Invalid, Problem
@@ -24,7 +25,7 @@ def add_entry(path: Path, entry: Mapping[str, Any], check: Callable[[str], None]
             message = f"{path} already has an entry {name!r}: remove it, or choose another name"
             raise RequestError(message, code="schedule_exists")
         # On its own first, so that its faults are not given lines that the file does not have.
-        build_entry(config, name, entry.get("when"), entry, origin="config")
+        declare_entry(config, name, entry.get("when"), entry)
         after = with_entry(before.decode(), entry).encode()
         if len(after) > MAX_CONFIG_BYTES:
             raise Invalid("would be too large to read")

@@ -1,7 +1,7 @@
 """Finds and loads a config."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +14,15 @@ from schedsup.config.crontab.reader import Crontab, Line
 from schedsup.config.pasted_text import explain_slip
 from schedsup.config.settings import Server, Settings
 from schedsup.contract.limits import ContractLimits
-from schedsup.entries import keys, values
-from schedsup.entries.compile import Basis, Builder
-from schedsup.entries.external import Sources, Uses
-from schedsup.entries.keys import read_table
+from schedsup.entries import values
+from schedsup.entries.compile import CompiledSession, Compiler
+from schedsup.entries.inputs import Inputs
+from schedsup.entries.keys import Use, readers
 from schedsup.entries.problems import Invalid, Lines, Report
+from schedsup.entries.spec import read_entry
+from schedsup.entries.tables import Table, read_table
 from schedsup.entries.text_files import MAX_CONFIG_BYTES, read_text, recording
-from schedsup_actors.model.definitions import Limits, Origin, Schedule, Session, Shutdown
-from schedsup_actors.timing import When
+from schedsup_actors.model.definitions import Limits, Schedule, Session, Shutdown
 
 DEFAULT_NAMES = ("schedules.toml", "schedsup.yaml")
 
@@ -43,7 +44,9 @@ class Config(Struct, frozen=True):
     limits: Limits
     shutdown: Shutdown
     files: dict[Path, bytes]  # every file that was read, with the digest of what was parsed
-    basis: Basis
+    defaults: Table
+    compiled_sessions: dict[str, CompiledSession]  # by name
+    inputs: Inputs
     server: Server
     contract_limits: ContractLimits
     imports: tuple[Mapping[str, Any], ...] = ()  # valid bodies, in the contract's keys
@@ -85,7 +88,7 @@ def load_config(
     """Read a file, or `text` in its place, or raise ConfigError with all that is wrong with it."""
     path = path.absolute()  # not resolved: a ConfigMap's link leads to a folder that is replaced
     report = Report(path)
-    lines: Sequence[Line] = ()
+    crontab = None
     with recording() as report.files:
         try:
             if not values.is_unicode(str(path)):  # the state and the API could not name it
@@ -96,7 +99,6 @@ def load_config(
                 raise _too_many(limit)
             if is_crontab(path):
                 crontab = Crontab(text, system_crontab, report)
-                lines = crontab.lines
                 parsed: Parsed = crontab.document, crontab.find_lines
             else:
                 parsed = parse_config(path, text)
@@ -104,7 +106,7 @@ def load_config(
             report.add((), None, None, fault)
             parsed = None, dict
         document, find_lines = parsed
-        config = _build(document, path, path.parent, environ, report, lines)
+        config = _build(document, path, path.parent, environ, report, crontab)
     # Raised out here, the error has no parser's exception, and so no text, as its context.
     report.check(find_lines)
     return config
@@ -117,29 +119,6 @@ def empty_config(folder: Path, environ: Mapping[str, str] = os.environ) -> Confi
         config = _build(None, None, folder.absolute(), environ, report)
     report.check()
     return config
-
-
-def build_entry(
-    config: Config,
-    name: str,
-    when: str | When | None,
-    keys: Mapping[str, object],
-    *,
-    origin: Origin = "code",
-) -> Schedule:
-    """An entry that is not in the file, under the file's defaults and sessions.
-
-    A key that is None counts as absent, but `timeout=None` means no timeout.
-    """
-    report = Report()
-    raw = {key: value for key, value in keys.items() if value is not None}
-    if "timeout" in keys:
-        raw.setdefault("timeout", "none")
-    raw |= {"name": name} if when is None else {"name": name, "when": when}
-    schedule = Builder(config.basis, report).entry(raw, (), origin)
-    report.check()
-    assert schedule is not None
-    return schedule
 
 
 def parse_config(path: Path, text: str) -> Parsed:
@@ -159,24 +138,34 @@ def _build(
     folder: Path,
     environ: Mapping[str, str],
     report: Report,
-    lines: Sequence[Line] = (),
+    crontab: Crontab | None = None,
 ) -> Config:
     sections = read_table(document, _SECTIONS, (), None, report).values
     limits, contract_limits = _limits(sections, environ, report)
     shutdown = Shutdown(**_settings(sections, "shutdown", settings.SHUTDOWN, environ, report))
     raw_defaults = sections.get("defaults")
-    defaults = read_table(raw_defaults, keys.DEFAULT_KEYS, ("defaults",), "[defaults]", report)
-    basis = Basis(folder, dict(environ), defaults, {}, Uses())
-    builder = Builder(basis, report)
-    sessions = _sessions(sections.get("sessions"), builder, report)
-    schedules = _schedules(sections.get("entries"), limits.max_entries, lines, builder, report)
-    files = report.files  # the imports are yet to join them
-    server = _server(sections, builder.sources, environ, report)
+    defaults = read_table(raw_defaults, readers(Use.DEFAULTS), ("defaults",), "[defaults]", report)
+    inputs = Inputs(folder, dict(environ))
+    compiler = Compiler(defaults, inputs, report)
+    sessions = _sessions(sections.get("sessions"), compiler, report)
+    entries = _entries(sections.get("entries"), limits.max_entries, report)
+    schedules = _schedules(entries, crontab, sessions, compiler, report)
     config = Config(
-        path, folder, schedules, sessions, limits, shutdown, files, basis, server, contract_limits
+        path=path,
+        folder=folder,
+        schedules=schedules,
+        sessions={name: compiled.session for name, compiled in sessions.items()},
+        limits=limits,
+        shutdown=shutdown,
+        files=report.files,  # the imports are yet to join them
+        defaults=defaults,
+        compiled_sessions=sessions,
+        inputs=inputs,
+        server=_server(sections, inputs, environ, report),
+        contract_limits=contract_limits,
+        crontab_lines=dict(zip(schedules, crontab.lines, strict=False)) if crontab else {},
     )
-    config = replace(config, crontab_lines=dict(zip(schedules, lines, strict=False)))
-    return _with_imports(config, sections, builder.sources, report)
+    return _with_imports(config, sections, inputs, report)
 
 
 def _limits(
@@ -190,29 +179,27 @@ def _limits(
 
 
 def _server(
-    sections: Mapping[str, object], sources: Sources, environ: Mapping[str, str], report: Report
+    sections: Mapping[str, object], inputs: Inputs, environ: Mapping[str, str], report: Report
 ) -> Server:
     found = _settings(sections, "server", settings.SERVER, environ, report)
-    found |= {key: sources.resolve(name) for key, name in found.items() if key.endswith("_file")}
+    found |= {key: inputs.resolve(name) for key, name in found.items() if key.endswith("_file")}
     return Server(**found)
 
 
 def _with_imports(
-    config: Config, sections: Mapping[str, object], sources: Sources, report: Report
+    config: Config, sections: Mapping[str, object], inputs: Inputs, report: Report
 ) -> Config:
     if isinstance(sections.get("schedules"), list):
         fault = Invalid("holds only defaults and imports", 'did you mean "entries"?')
         report.add(("schedules",), None, "schedules", fault)
         return config
-    if not (
-        found := _settings(sections, "schedules", settings.SCHEDULES, config.basis.environ, report)
-    ):
+    if not (found := _settings(sections, "schedules", settings.SCHEDULES, inputs.environ, report)):
         return config
     from schedsup.config.imports import Importer
 
     importer = Importer(config.contract_limits, config.sessions.values(), config.schedules, report)
     importer.set_defaults(found.get("defaults", {}))
-    for path in dict.fromkeys(map(sources.resolve, found.get("imports", ()))):
+    for path in dict.fromkeys(map(inputs.resolve, found.get("imports", ()))):
         importer.read(path)
     return replace(config, imports=tuple(importer.definitions))
 
@@ -225,9 +212,9 @@ def _settings(
     report: Report,
 ) -> dict[str, Any]:
     """A section's values by field name. SCHEDSUP_<KEY> wins over the file."""
-    readers = {key: read for key, (_, read) in known.items()}
-    found = read_table(sections.get(section), readers, (section,), f"[{section}]", report).values
-    for key, read in readers.items():
+    by_key = {key: read for key, (_, read) in known.items()}
+    found = read_table(sections.get(section), by_key, (section,), f"[{section}]", report).values
+    for key, read in by_key.items():
         variable = f"SCHEDSUP_{key.upper()}"
         try:
             if environ.get(variable):
@@ -237,30 +224,36 @@ def _settings(
     return {known[key][0]: value for key, value in found.items()}
 
 
-def _sessions(raw: object, builder: Builder, report: Report) -> dict[str, Session]:
+def _sessions(raw: object, compiler: Compiler, report: Report) -> dict[str, CompiledSession]:
     if raw is not None and not isinstance(raw, dict):
         fault = values.wrong_type(raw, "a table of sessions", "start each with [sessions.NAME]")
         report.add(("sessions",), None, "sessions", fault)
         return {}
-    by_id: dict[str, Session] = {}
-    for name, table in (raw or {}).items():
-        session = builder.declare_session(name, table)
-        if (first := by_id.setdefault(session.id, session)) is not session:
-            fault = Invalid(f'is also the ID of session "{first.name}"', "give each its own id")
+    sessions = {name: compiler.compile_session(name, table) for name, table in (raw or {}).items()}
+    names_by_id: dict[str, str] = {}
+    for name, compiled in sessions.items():
+        if (first := names_by_id.setdefault(compiled.session.id, name)) != name:
+            fault = Invalid(f'is also the ID of session "{first}"', "give each its own id")
             report.add(("sessions", name, "id"), f'session "{name}"', "id", fault)
-    return {session.name: session for session in by_id.values()}
+    return sessions
 
 
 def _schedules(
-    raw: object, limit: int, lines: Sequence[Line], builder: Builder, report: Report
+    entries: list[object],
+    crontab: Crontab | None,
+    sessions: Mapping[str, CompiledSession],
+    compiler: Compiler,
+    report: Report,
 ) -> dict[str, Schedule]:
     schedules: dict[str, Schedule] = {}
     seen: set[str] = set()
-    for index, entry in enumerate(_entries(raw, limit, report)):
-        line = lines[index] if lines else None
-        if schedule := builder.entry(entry, ("entries", index), "config", line):
+    for index, entry in enumerate(entries):
+        spec = crontab.spec(index) if crontab else read_entry(entry, ("entries", index), report)
+        if schedule := compiler.compile(spec, compiler.find_session(spec, sessions)):
             schedules[schedule.name] = schedule
-        if name := values.valid_name(entry.get("name") if isinstance(entry, dict) else None):
+            if crontab:
+                crontab.check_command(index, spec, schedule)
+        if name := spec.values.get("name"):
             if name in seen:
                 fault = Invalid("is also the name of an earlier entry", "give each its own name")
                 report.add(("entries", index, "name"), f'entry "{name}"', "name", fault)

@@ -1,60 +1,44 @@
 """A resource as the engine's schedule, and the journal's knowledge as the resource's fields."""
 
-from functools import lru_cache
-
 from msgspec.structs import replace
 
 from schedsup.contract.resource import Execution, LastTrigger, Resource, TerminalTicket
+from schedsup.entries.compile import compile_in_session
 from schedsup.entries.sessions import SessionCatalog
-from schedsup_actors.model.definitions import CatchUp, Rules, Schedule, Session
-from schedsup_actors.model.jobs import Job, Place, Secret
+from schedsup.entries.spec import EntrySpec
+from schedsup_actors.model.definitions import Schedule, Session
+from schedsup_actors.model.jobs import Place, Secret
 from schedsup_actors.model.records import Record
+from schedsup_actors.policy.authority import MODES
 from schedsup_actors.timing import check_zone, format_instant, parse_instant, parse_when
-
-_GONE = Session("", "", Place("/"))
-_shared_rules = lru_cache(maxsize=1024)(Rules)
 
 
 def to_schedule(resource: Resource, sessions: SessionCatalog, since: int | None = None) -> Schedule:
-    session = sessions.by_id.get(resource.session_ref, _GONE)
-    rules = _shared_rules(
-        overlap=resource.overlap_policy,
-        catch_up=_catch_up(resource),
-        jitter_ms=resource.jitter_ms,
-        max_delay_ms=resource.max_admission_delay_ms,
-        retries=session.retries,
-    )
-    return Schedule(
-        resource.schedule_id,
-        parse_when(resource.cron, dialect="posix"),
-        check_zone(resource.timezone),
-        "literal",
-        rules,
-        _job(resource, session),
-        session=resource.session_ref,
-        per_schedule=session.per_schedule,
-        enabled=resource.enabled,
-        origin="resource",
-        since_ms=since,
-        guards=session.guards,
-        alerts=session.alerts,
-    )
+    reference = resource.session_ref
+    session = sessions.by_id.get(reference) or Session(reference, reference, Place("/"))
+    return compile_in_session(_to_spec(resource, since), session)
 
 
-def _catch_up(resource: Resource) -> CatchUp:
-    policy = resource.missed_wake_policy
-    return policy.max_runs or ("once" if policy.mode == "run-once" else "skip")
-
-
-def _job(resource: Resource, session: Session) -> Job:
-    execution = resource.execution or Execution()
-    model = execution.model
-    job = session.job(Secret(resource.prompt))
-    return replace(
-        job,
-        model=f"{model.provider}/{model.id}" if model else job.model,
-        thinking=execution.thinking_level or job.thinking,
-    )
+def _to_spec(resource: Resource, since: int | None) -> EntrySpec:
+    missed, execution = resource.missed_wake_policy, resource.execution or Execution()
+    keys = {
+        "name": resource.schedule_id,
+        "when": parse_when(resource.cron, dialect="posix"),
+        "timezone": check_zone(resource.timezone),
+        "enabled": resource.enabled,
+        "prompt": Secret(resource.prompt),
+        "mode": MODES[-1],  # all that its session allows
+        "overlap": resource.overlap_policy,
+        "catch_up": missed.max_runs or ("once" if missed.mode == "run-once" else "skip"),
+        "first_run": "next",
+        "jitter": resource.jitter_ms,
+        "max_delay": resource.max_admission_delay_ms,
+    }
+    if model := execution.model:
+        keys["model"] = f"{model.provider}/{model.id}"
+    if execution.thinking_level:
+        keys["thinking"] = execution.thinking_level
+    return EntrySpec((), None, keys, origin="resource", lenient=True, since_ms=since)
 
 
 def since_ms(resource: Resource, now_ms: int) -> int | None:

@@ -7,16 +7,18 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from schedsup.entries.keys import Table
+from schedsup.entries.keys import in_group
 from schedsup.entries.problems import Invalid, Report
 from schedsup.entries.runners import shared
 from schedsup.entries.scopes import caveats_of, to_scope
+from schedsup.entries.spec import EntrySpec
+from schedsup.entries.tables import Table
 from schedsup_actors.model.definitions import Guards, Session
 from schedsup_actors.model.jobs import Agent, Command, Job, Narrowing, NoRunner, Runner
 from schedsup_actors.policy.authority import ENFORCED, cuts, narrow, unenforceable, withheld_tools
 
 _REPORTS_COST = ("claude", "pi")
-_GUARD_KEYS = ("precheck", "verify", "pause_after_failures", "daily_runs", "daily_usd")
+_GUARD_KEYS = in_group("guard")
 _NO_GUARDS = Guards()
 
 
@@ -51,22 +53,22 @@ class Grants:
             self._check_scope(job, table)
         return job
 
-    def within(self, job: Job, table: Table, session: Session, above: Table, own: bool) -> Job:
+    def within(self, job: Job, table: EntrySpec, session: Session, above: Table, own: bool) -> Job:
         """An entry's job in a shared session. `own` says that it brings its runner."""
-        declared = caveats_of(above.values)
         held = replace(job, mode=session.mode, schedule_self=session.schedule_self)
         if own:
             held = self._with_enforces(held, table, *([] if session.runner else [above]))
             defaults = self._default_caveats(held, job.prompt is not None)
-            held = replace(held, scope=to_scope(defaults | declared))
-        else:
+            held = replace(held, scope=to_scope(defaults | caveats_of(above.values)))
+        elif session.scope or session.enforces:
             held = replace(held, scope=session.scope, enforces=session.enforces)
         asked = Narrowing(job.mode, to_scope(caveats_of(table.values)))
-        granted = narrow(held, asked)
-        if not above.bad:
+        is_same = asked.scope is None and asked.mode == held.mode
+        granted = held if is_same else narrow(held, asked)
+        if not (is_same or above.bad or table.lenient):
             self._check_narrower(asked, granted, table, session.name)
         if own or asked.scope:
-            self._check_scope(granted, table)
+            self._check_scope(granted, table, table.lenient)
         return granted
 
     def budget(self, runner: Runner | None, table: Table, prompted: bool) -> Guards | None:
@@ -80,7 +82,7 @@ class Grants:
     def guards(
         self, job: Job, table: Table, keys: Mapping[str, Any], session: Session | None
     ) -> Guards | None:
-        if session is None and keys.keys().isdisjoint(_GUARD_KEYS):
+        if not (session and session.guards) and keys.keys().isdisjoint(_GUARD_KEYS):
             return None
         prompted = job.prompt is not None
         found = session.guards if session else self.budget(job.runner, table, prompted)
@@ -117,13 +119,13 @@ class Grants:
             fault = Invalid(message, f"narrow it, or widen the scope of [sessions.{name}]")
             table.fault(self._report, _scope_key(table), fault)
 
-    def _check_scope(self, job: Job, table: Table) -> None:
+    def _check_scope(self, job: Job, table: Table, lenient: bool = False) -> None:
         # The entries of a session that has no runner are each checked with their own.
         if job.scope is None or isinstance(job.runner, NoRunner):
             return
         if "enforces" not in (*table.bad, *self._defaults.bad) and (fault := _scope_fault(job)):
             table.fault(self._report, _scope_key(table), fault)
-        if not table.bad and (fault := _idle_fault(job, caveats_of(table.values))):
+        if not (table.bad or lenient) and (fault := _idle_fault(job, caveats_of(table.values))):
             table.fault(self._report, _scope_key(table), fault)
 
     def _check_cost(self, runner: Runner | None, daily_usd: float | None, table: Table) -> None:

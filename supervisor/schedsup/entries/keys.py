@@ -1,159 +1,252 @@
-"""The schema: for each kind of table, its keys and the reader of each."""
+"""The table of entry and session keys.
 
-import re
-from collections.abc import Mapping
-from typing import Any, get_args
+A key is one row: its type as a Python program gives it, and a `Key`. The readers of each kind of
+table, the defaults, the flags of `schedule add` and the rules of a crontab's comments all follow
+from the rows. They are the fields of a TypedDict, so that a type checker can read them too.
+"""
 
-from msgspec import Struct
+from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
+from enum import Flag, auto
+from functools import cache
+from os import PathLike
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict, get_args
+from zoneinfo import ZoneInfo
 
 from schedsup.entries import alerts, functions, scopes, values
-from schedsup.entries.problems import Address, Invalid, Report, nearest
-from schedsup.entries.values import Reader
-from schedsup_actors.model.definitions import Overlap
+from schedsup.entries.values import Reader, choice, integer, or_none
+from schedsup_actors.model.definitions import Alerts, CatchUp, Overlap, Topic
+from schedsup_actors.model.jobs import Agent, Mode, Python, Runner, Url
 from schedsup_actors.policy.authority import ENFORCED, MODES
+from schedsup_actors.timing import Dst, When
 
-# These stand on a session, or on an entry that has a private one.
-PLACE_KEYS: dict[str, Reader] = {
-    "cwd": values.path,
-    "env": values.pairs(r"[A-Za-z_][A-Za-z0-9_.-]*", '{ NAME = "value" }'),
-    "env_file": values.path,
-    "user": values.user,
+
+class Use(Flag):
+    """Who may set a key, and what a session's value means for its entries."""
+
+    ENTRY = auto()
+    DEFAULTS = auto()
+    SESSION = auto()
+    CRONTAB = auto()  # a `# schedsup:` comment
+    REQUEST = auto()  # a manual run, or a run that schedules itself
+    INHERITED = auto()  # the session's value stands for an entry that sets none
+    SESSION_DECIDES = auto()  # an entry may set it only if its session is private
+
+
+_ENTRY = Use.ENTRY | Use.DEFAULTS | Use.CRONTAB
+_BOTH = _ENTRY | Use.SESSION
+_INHERITED = _BOTH | Use.INHERITED
+_SESSIONS = _BOTH | Use.SESSION_DECIDES
+
+Group = Literal["runner", "prompt", "place", "guard", "alert"]
+Case = Literal["prompt", "session", "shared session"]
+
+
+class Runners(NamedTuple):
+    """The runners that a key applies to."""
+
+    description: str
+    include: Callable[[Runner | None], bool]
+
+
+_PYTHON = Runners("a python runner", lambda runner: isinstance(runner, Python))
+_URL = Runners("a url runner", lambda runner: isinstance(runner, Url))
+_AGENT = Runners("an agent", lambda runner: isinstance(runner, Agent))
+_CLAUDE = Runners("claude", lambda runner: isinstance(runner, Agent) and runner.cli == "claude")
+_NO_AGENT = Runners("a command, python or url runner", lambda runner: not isinstance(runner, Agent))
+_ANY = Runners("a session that has a runner", lambda runner: runner is not None)
+
+
+class Key(NamedTuple):
+    """A row of the table."""
+
+    read: Reader
+    metavar: str  # what a flag's value is called; empty for a switch
+    help: str
+    use: Use = _ENTRY
+    default: object = None  # as `read` would return it
+    default_with: Mapping[Case, object] = {}  # for an entry that has one of these
+    group: Group | None = None
+    only_for: Runners | None = None
+    repeats: bool = False  # as a flag, or in a crontab's comments
+
+
+Duration = str | timedelta
+FilePath = str | PathLike[str]
+CommandLine = str | Sequence[FilePath | int]
+Names = str | Sequence[str]
+Lifted = Literal["none"]
+Context = Literal["continue", "fresh"]
+FirstRun = Literal["now", "next"]
+Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+_read_env = values.pairs(r"[A-Za-z_][A-Za-z0-9_.-]*", '{ NAME = "value" }')
+_read_headers = values.pairs(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", '{ Authorization = "Bearer ${KEY}" }')
+
+
+# fmt: off
+class _Required(TypedDict):
+    """The keys that the library takes by position."""
+
+    name: Annotated[str, Key(
+        values.name, "NAME", "What its history is kept under.", Use.ENTRY | Use.CRONTAB)]
+    when: Annotated[str | When, Key(
+        values.when, "WHEN", 'As in "30 9 * * mon-fri", "every 15m" or "in 8m".',
+        _ENTRY & ~Use.CRONTAB)]
+
+
+class EntryKeys(TypedDict, total=False):
+    """In the order in which `schedule add` lists and writes them."""
+
+    timezone: Annotated[str | ZoneInfo, Key(
+        values.zone, "ZONE", "An IANA zone; by default the host's.")]
+    session: Annotated[str, Key(values.word, "NAME", "A session of the config to run in.")]
+    prompt: Annotated[str, Key(
+        values.prompt, "TEXT", "The prompt. - reads it from stdin, out of sight of `ps`.",
+        group="prompt")]
+    prompt_file: Annotated[FilePath, Key(
+        values.path, "FILE", "A file that holds the prompt.", group="prompt")]
+
+    command: Annotated[CommandLine, Key(
+        values.command, "LINE", "A shell command. A prompt arrives on its stdin.",
+        _BOTH & ~Use.CRONTAB, group="runner")]
+    python: Annotated[str | Callable[..., object], Key(
+        functions.function, "MODULE:FUNCTION", "A function to call.",
+        _BOTH & ~Use.CRONTAB, group="runner")]
+    args: Annotated[Sequence[object], Key(
+        functions.args, "JSON", "The function's arguments, as a list.", only_for=_PYTHON)]
+    kwargs: Annotated[Mapping[str, object], Key(
+        functions.kwargs, "JSON", "Its keyword arguments, as an object.", only_for=_PYTHON)]
+    url: Annotated[str, Key(
+        values.secret, "URL", "An address to POST to.", _SESSIONS & ~Use.CRONTAB, group="runner")]
+    headers: Annotated[Mapping[str, str], Key(
+        _read_headers, "NAME=VALUE", "A header for --url.", _SESSIONS,
+        only_for=_URL, repeats=True)]
+    agent: Annotated[Literal["claude", "codex", "pi"], Key(
+        choice(*ENFORCED), "CLI", "The agent that gets the prompt: claude, codex or pi.",
+        _SESSIONS & ~Use.CRONTAB, group="runner")]
+
+    cwd: Annotated[FilePath, Key(
+        values.path, "FOLDER", "Where it runs; by default the config's folder.", _SESSIONS,
+        group="place")]
+    env: Annotated[Mapping[str, FilePath | int], Key(
+        _read_env, "NAME=VALUE", "A variable.", _SESSIONS & ~Use.CRONTAB,
+        group="place", repeats=True)]
+    env_file: Annotated[FilePath, Key(
+        values.path, "FILE", "A file of variables.", _SESSIONS, group="place")]
+    user: Annotated[str | int, Key(
+        values.user, "USER", "Who it runs as, if schedsup runs as root.", _SESSIONS,
+        group="place")]
+
+    mode: Annotated[Mode, Key(
+        choice(*MODES), "MODE", "read-only, ask, auto or yolo.", _BOTH | Use.REQUEST,
+        default="read-only")]
+    scope: Annotated[Mapping[str, object] | Names, Key(
+        scopes.scope, "KEY=VALUE", "Limit tools, paths, hosts, calls or until.",
+        _BOTH | Use.REQUEST, repeats=True)]
+    allowlist: Annotated[Names, Key(
+        scopes.tools, "TOOLS", "The only tools that it may use, with commas.",
+        _BOTH | Use.REQUEST)]
+    approve: Annotated[Names, Key(
+        scopes.approve, "RULES", 'What claude may do without asking, as in "Bash(npm *)".',
+        _SESSIONS, only_for=_CLAUDE)]
+    enforces: Annotated[Names, Key(
+        scopes.enforces, "KEYS", "The scope keys that a command, function or URL honours.", _BOTH,
+        only_for=_NO_AGENT)]
+    context: Annotated[Context, Key(
+        choice(*get_args(Context)), "continue|fresh",
+        "Whether an agent goes on with its conversation.", _INHERITED,
+        default="fresh", default_with={"session": "continue"}, only_for=_AGENT)]
+    model: Annotated[str, Key(values.word, "NAME", "The model to ask for.", _INHERITED)]
+    thinking: Annotated[Thinking, Key(
+        choice(*get_args(Thinking)), "LEVEL", "From off to max.", _INHERITED)]
+
+    overlap: Annotated[Overlap, Key(
+        choice(*get_args(Overlap)), "POLICY", "If its session is busy: skip, reject or queue-one.",
+        default="skip", default_with={"prompt": "queue-one", "shared session": "queue-one"})]
+    catch_up: Annotated[CatchUp, Key(
+        values.catch_up, "POLICY", "For missed runs: skip, once, all or a number.",
+        _ENTRY | Use.REQUEST, default="once")]
+    catch_up_within: Annotated[Duration, Key(
+        or_none(values.positive_duration), "DURATION", "Drop missed runs that are older.")]
+    first_run: Annotated[FirstRun, Key(
+        choice(*get_args(FirstRun)), "now|next", "Whether it runs as soon as it is seen.")]
+    dst: Annotated[Dst, Key(
+        choice("literal", "once"), "literal|once", "The rule for times that DST drops or repeats.",
+        default="once", default_with={"prompt": "literal"})]
+    jitter: Annotated[Duration, Key(
+        values.duration, "DURATION", "Delay each run by up to this much.", default=0)]
+    max_delay: Annotated[Duration, Key(
+        values.duration, "DURATION", "A run that is later counts as missed.")]
+    timeout: Annotated[Duration | None, Key(
+        or_none(values.positive_duration), "DURATION", "Stop a run that takes longer.", _INHERITED,
+        default_with={"prompt": 3_600_000})]
+    retries: Annotated[int, Key(
+        integer(0, 100), "N", "Repeat a failed run up to N times.", _INHERITED, default=0)]
+
+    precheck: Annotated[CommandLine, Key(
+        or_none(values.command), "LINE", "A command whose exit 1 skips the run.", group="guard")]
+    verify: Annotated[CommandLine, Key(
+        or_none(values.command), "LINE", "A command that must succeed after the run.",
+        group="guard")]
+    notify: Annotated[Names, Key(
+        alerts.urls, "URL", "Where alerts go; ${NAME} is expanded.", _INHERITED,
+        group="alert", repeats=True)]
+    notify_on: Annotated[str | Sequence[Topic], Key(
+        alerts.topics, "TOPICS", "Of success, failure, indeterminate, missed and recovery.",
+        _INHERITED, default=Alerts().on, group="alert")]
+    ping: Annotated[str, Key(
+        or_none(values.secret), "URL", "A Healthchecks-style URL, told of each start and end.",
+        group="alert")]
+    pause_after_failures: Annotated[int | Lifted, Key(
+        or_none(integer(1)), "N", "Disable it after N failures in a row.", group="guard")]
+    daily_runs: Annotated[int | Lifted, Key(
+        or_none(integer(1)), "N", "The most runs in any 24 hours.", _SESSIONS, group="guard")]
+    daily_usd: Annotated[float | Lifted, Key(
+        or_none(values.dollars), "AMOUNT", "Skip runs once this was spent in 24 hours.", _SESSIONS,
+        group="guard")]
+
+    schedule_self: Annotated[bool, Key(
+        values.flag, "", "Let its runs schedule further runs.", _SESSIONS, only_for=_ANY)]
+    notify_output: Annotated[bool, Key(
+        values.flag, "", "Add output to alerts.", _INHERITED, default=False, group="alert")]
+    enabled: Annotated[bool, Key(
+        values.flag, "", "Whether it runs; by default it does.", default=True)]
+
+
+class _SessionOnly(TypedDict, total=False):
+    id: Annotated[str, Key(
+        values.name, "ID", "What its state is bound to; by default its name.", Use.SESSION)]
+    per_schedule: Annotated[bool, Key(
+        values.flag, "", "Give each schedule its own copy of it.", Use.SESSION, default=False)]
+# fmt: on
+
+
+KEYS: dict[str, Key] = {
+    name: row.__metadata__[0]
+    for rows in (_Required, EntryKeys, _SessionOnly)
+    for name, row in rows.__annotations__.items()
 }
-RUNNER_KEYS: dict[str, Reader] = {
-    "command": values.command,
-    "python": functions.function,
-    "url": values.secret,
-    "agent": values.choice(*ENFORCED),
-}
-GRANT_KEYS: dict[str, Reader] = {
-    "approve": scopes.approve,
-    "schedule_self": values.flag,
-    "daily_runs": values.or_none(values.integer(1)),
-    "daily_usd": values.or_none(values.dollars),
-}
-# A session has these for its resources, and for its entries that set none.
-INHERITED_KEYS: dict[str, Reader] = {
-    "timeout": values.or_none(values.positive_duration),
-    "retries": values.integer(0, 100),
-    "notify": alerts.urls,
-    "notify_on": alerts.topics,
-    "notify_output": values.flag,
-    "context": values.choice("continue", "fresh"),
-    "model": values.word,
-    "thinking": values.choice("off", "minimal", "low", "medium", "high", "xhigh", "max"),
-}
-_COMMON_KEYS: dict[str, Reader] = {
-    **PLACE_KEYS,
-    **RUNNER_KEYS,
-    **GRANT_KEYS,
-    **INHERITED_KEYS,
-    "headers": values.pairs(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", '{ Authorization = "Bearer ${KEY}" }'),
-    "mode": values.choice(*MODES),
-    "scope": scopes.scope,
-    "allowlist": scopes.tools,
-    "enforces": scopes.enforces,
-}
-SESSION_KEYS: dict[str, Reader] = {"id": values.name, "per_schedule": values.flag, **_COMMON_KEYS}
-DEFAULT_KEYS: dict[str, Reader] = {
-    "when": values.when,
-    "timezone": values.zone,
-    "enabled": values.flag,
-    "session": values.word,
-    "prompt": values.prompt,
-    "prompt_file": values.path,
-    "overlap": values.choice(*get_args(Overlap)),
-    "catch_up": values.catch_up,
-    "catch_up_within": values.or_none(values.positive_duration),
-    "first_run": values.choice("now", "next"),
-    "dst": values.choice("literal", "once"),
-    "jitter": values.duration,
-    "max_delay": values.duration,
-    "precheck": values.or_none(values.command),
-    "verify": values.or_none(values.command),
-    "pause_after_failures": values.or_none(values.integer(1)),
-    "ping": values.or_none(values.secret),
-    "args": functions.args,
-    "kwargs": functions.kwargs,
-    **_COMMON_KEYS,
-}
-ENTRY_KEYS: dict[str, Reader] = {"name": values.name, **DEFAULT_KEYS}
-# A crontab's time comes parsed, since it has forms that `when` refuses.
-CRONTAB_KEYS: dict[str, Reader] = {**ENTRY_KEYS, "when": lambda when: when}
-
-_ALTERNATIVES = (tuple(RUNNER_KEYS), ("prompt", "prompt_file"))
-
-# What other schedulers call our keys, where no spelling is near.
-_SYNONYMS = {
-    "cron": "when",
-    "schedule": "when",
-    "tz": "timezone",
-    "cmd": "command",
-    "run": "command",
-    "environment": "env",
-    "jobs": "entries",
-    "tools": "allowlist",
-    "allowed_tools": "allowlist",
-    "budget": "daily_usd",
-}
 
 
-class Table(Struct, gc=False):
-    """The values of one table that could be read, and its place, for messages."""
-
-    address: Address
-    label: str | None
-    values: dict[str, Any]
-    bad: tuple[str, ...] = ()  # keys at fault; what depends on them is not reported as well
-
-    def __repr__(self) -> str:
-        return f"Table({self.label!r})"
-
-    def sets(self, *keys: str) -> bool:
-        if not self.values.keys().isdisjoint(keys):
-            return True
-        return bool(self.bad) and any(key in self.bad for key in keys)
-
-    def fault(self, report: Report, key: str | None, fault: Invalid) -> None:
-        report.add((*self.address, key or ""), self.label, key, fault)
+@cache
+def readers(use: Use) -> Mapping[str, Reader]:
+    return {name: key.read for name, key in KEYS.items() if use in key.use}
 
 
-def read_table(
-    raw: object, readers: Mapping[str, Reader], address: Address, label: str | None, report: Report
-) -> Table:
-    table = Table(address, label, {})
-    if raw is not None and not isinstance(raw, Mapping):
-        table.fault(report, None, values.wrong_type(raw, "a table of keys"))
-        table.bad = tuple(readers)
-        return table
-    for key, value in (raw or {}).items():
-        if key not in readers:
-            _report_unknown(table, str(key), value, tuple(readers), report)
-            continue
-        try:
-            table.values[key] = readers[key](value)
-        except Invalid as fault:
-            table.fault(report, key, fault)
-            table.bad += (key,)
-    _check_alternatives(table, report)
-    return table
+def in_group(group: Group) -> tuple[str, ...]:
+    return tuple(name for name, key in KEYS.items() if key.group == group)
 
 
-def _report_unknown(
-    table: Table, key: str, value: object, known: tuple[str, ...], report: Report
-) -> None:
-    guess = _SYNONYMS[key] if _SYNONYMS.get(key) in known else nearest(key, known)
-    # A badly quoted or indented prompt falls apart into keys, which must not be shown.
-    shape = r"[A-Za-z0-9_-]{1,32}" if guess else r"[a-z0-9_-]{1,32}"
-    shown = key if value is not None and re.fullmatch(shape, key) else None
-    fix = f'did you mean "{guess}"?' if guess else f"the keys here are {', '.join(sorted(known))}"
-    report.add((*table.address, key), table.label, shown, Invalid("unknown key", fix))
-    if guess:
-        table.bad += (guess,)
+@cache
+def built_in_defaults(*cases: Case) -> dict[str, Any]:
+    """The values of the keys that nobody sets. Not to be changed: callers share the result."""
+    found = {name: key.default for name, key in KEYS.items() if key.default is not None}
+    for case in cases:
+        found |= {name: k.default_with[case] for name, k in KEYS.items() if case in k.default_with}
+    return found
 
 
-def _check_alternatives(table: Table, report: Report) -> None:
-    for group in _ALTERNATIVES:
-        if len(table.values.keys() & group) > 1:
-            given = [key for key in group if key in table.values]
-            fault = Invalid(f"cannot stand beside {given[0]}", f"keep one of {', '.join(given)}")
-            table.fault(report, given[1], fault)
+RUNNER_KEYS = in_group("runner")
+PROMPT_KEYS = in_group("prompt")
+PLACE_KEYS = in_group("place")

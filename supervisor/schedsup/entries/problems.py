@@ -57,6 +57,10 @@ class Report:
         self.files: dict[Path, bytes] = {}
         self._found: dict[tuple[Address, Problem], None] = {}  # an ordered set
 
+    @property
+    def has_faults(self) -> bool:
+        return bool(self._found)
+
     def add(self, address: Address, entry: str | None, field: str | None, fault: Invalid) -> None:
         problem = Problem(
             file=self._file,

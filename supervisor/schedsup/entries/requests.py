@@ -3,12 +3,29 @@
 from collections.abc import Mapping
 from typing import Any, cast
 
-from schedsup.entries.keys import ENTRY_KEYS
+from msgspec import Struct
+
+from schedsup.entries.keys import Use, readers
 from schedsup.entries.problems import Invalid
 from schedsup.entries.scopes import caveats_of, to_scope
 from schedsup_actors.model.definitions import CatchUp
 from schedsup_actors.model.errors import RequestError
 from schedsup_actors.model.jobs import Narrowing
+
+
+class SelfScheduleRequest(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The arguments of `schedule_self`, as the run wrote them."""
+
+    name: str
+    when: str
+    prompt: str
+    mode: str | None = None
+    scope: dict[str, Any] | list[str] | None = None
+    allowlist: list[str] | str | None = None
+    catch_up: str | int | None = None
+
+    def __repr__(self) -> str:
+        return "SelfScheduleRequest()"
 
 
 def read_narrowing(mode: object, scope: object, allowlist: object) -> Narrowing:
@@ -26,7 +43,7 @@ def read_catch_up(value: object) -> CatchUp:
 
 def _read(key: str, value: object) -> Any:
     try:
-        return ENTRY_KEYS[key](value)
+        return readers(Use.REQUEST)[key](value)
     except Invalid as fault:
         message = f"{key}: {fault.message}" + (f" ({fault.fix})" if fault.fix else "")
         raise RequestError(message, code="invalid_schedule") from None

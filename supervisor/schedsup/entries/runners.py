@@ -1,21 +1,24 @@
 """Builds what runs and where, from a session's or an entry's table laid over the defaults."""
 
 import pickle
+from collections import ChainMap
 from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache, partial
 from typing import Any, TypeVar, cast
 
+from msgspec.structs import replace
+
 from schedsup.entries import values
 from schedsup.entries.alerts import check_notify_url
-from schedsup.entries.external import Sources
-from schedsup.entries.keys import PLACE_KEYS, RUNNER_KEYS, Table
+from schedsup.entries.inputs import Inputs
+from schedsup.entries.keys import PLACE_KEYS, RUNNER_KEYS
 from schedsup.entries.problems import Invalid, Report
+from schedsup.entries.spec import EntrySpec, ShellEnvironment
+from schedsup.entries.tables import Table
 from schedsup_actors.model.definitions import Alerts
 from schedsup_actors.model.jobs import Agent, Command, Place, Python, Runner, Secret, Url
 
 T = TypeVar("T")
-
-_USUAL_TOPICS = Alerts().on
 
 
 def shared(value: T) -> T:
@@ -31,11 +34,12 @@ def _first_seen(value: Hashable) -> Hashable:
 class Runners:
     """A fault is reported against the table that holds it, and leaves a gap in the result."""
 
-    def __init__(self, defaults: Table, sources: Sources, report: Report) -> None:
+    def __init__(self, defaults: Table, inputs: Inputs, report: Report) -> None:
         self._defaults = defaults
-        self._sources = sources
+        self._inputs = inputs
         self._report = report
         self._default_place: Place | None = None
+        self._places_under: dict[tuple[ShellEnvironment, Place], Place] = {}
 
     def attempt(
         self, table: Table, key: str | None, make: Callable[..., T], *args: Any
@@ -56,12 +60,20 @@ class Runners:
         self._default_place = self._default_place or self._place(table)
         return self._default_place
 
+    def place_under(self, environment: ShellEnvironment, place: Place) -> Place:
+        """The place, with its variables laid over the shell's."""
+        if (key := (environment, place)) not in self._places_under:
+            pairs = environment.pairs
+            pairs = tuple(dict(pairs + place.env).items()) if place.env else pairs
+            self._places_under[key] = replace(place, env=pairs)
+        return self._places_under[key]
+
     def runner(self, table: Table) -> Runner | None:
         holder = self.holder(table, *RUNNER_KEYS)
         if "command" in holder.values:
             return shared(Command(holder.values["command"]))
         if function := holder.values.get("python"):
-            path = dict.fromkeys((*function.path, str(self._sources.folder)))
+            path = dict.fromkeys((*function.path, str(self._inputs.folder)))
             return shared(Python(function.target, shared(tuple(path))))
         if "url" in holder.values:
             return self._url(table, holder)
@@ -70,7 +82,9 @@ class Runners:
             return shared(Agent(cli, approve if cli == "claude" else ()))
         return None
 
-    def with_arguments(self, runner: Python, table: Table) -> Python:
+    def with_arguments(self, runner: Python, table: EntrySpec) -> Python:
+        if table.arguments:
+            return shared(Python(runner.target, runner.path, table.arguments))
         args = self.holder(table, "args").values.get("args", ())
         kwargs = self._defaults.values.get("kwargs", {}) | table.values.get("kwargs", {})
         if not args and not kwargs:
@@ -80,21 +94,24 @@ class Runners:
 
     def alerts(
         self,
-        tables: list[Table],
         keys: Mapping[str, Any],
-        variables: Callable[[], Mapping[str, str]],
+        table: Table,
+        session: Table,
+        environment: ShellEnvironment | None = None,
     ) -> Alerts | None:
+        """`session` is the table of a shared session, else `table` again."""
         if not keys.get("notify") and not keys.get("ping"):
             return None
-        known = variables()
+        own = self.variables(table if environment else session)
+        known = ChainMap(own, _variables_of(environment)) if environment else own
 
         def url(key: str, template: Secret, check: Callable[[str], None], which: str) -> Secret:
             text = ""
             try:
-                check(text := self._sources.expand(template, known).strip())
+                check(text := self._inputs.expand(template, known).strip())
             except Invalid as fault:
                 fault = Invalid(which + fault.message, fault.fix)
-                holder = next((table for table in tables if table.sets(key)), self._defaults)
+                holder = table if table.sets(key) else self.holder(session, key)
                 holder.fault(self._report, key, fault)
             return Secret(text)
 
@@ -104,11 +121,10 @@ class Runners:
             for number, template in enumerate(templates, 1)
         )
         ping = keys.get("ping") and url("ping", keys["ping"], values.check_http_url, "")
-        topics, output = keys.get("notify_on", _USUAL_TOPICS), keys.get("notify_output", False)
-        return shared(Alerts(tuple(notify), topics, output, ping))
+        return shared(Alerts(tuple(notify), keys["notify_on"], keys["notify_output"], ping))
 
     def _place(self, table: Table) -> Place:
-        cwd = self._sources.resolve(self.holder(table, "cwd").values.get("cwd", "."))
+        cwd = self._inputs.resolve(self.holder(table, "cwd").values.get("cwd", "."))
         variables = self.variables(table)
         named = self._expand(table, "env", variables)
         env, from_file = variables | named, tuple(sorted(variables.keys() - named.keys()))
@@ -118,7 +134,7 @@ class Runners:
     def variables(self, table: Table) -> dict[str, str]:
         holder = self.holder(table, "env_file")
         if name := holder.values.get("env_file"):
-            return self.attempt(holder, "env_file", self._sources.env_file, name) or {}
+            return self.attempt(holder, "env_file", self._inputs.env_file, name) or {}
         return {}
 
     def _expand(self, table: Table, key: str, variables: Mapping[str, str]) -> dict[str, str]:
@@ -129,7 +145,7 @@ class Runners:
             for layer in (self._defaults, table)
             for name, template in layer.values.get(key, {}).items()
         }
-        expand = partial(self._sources.expand, secret=key != "env")
+        expand = partial(self._inputs.expand, secret=key != "env")
         return {
             name: self.attempt(layer, key, expand, template, variables) or ""
             for name, layer, template in templates.values()
@@ -137,13 +153,18 @@ class Runners:
 
     def _url(self, table: Table, holder: Table) -> Url:
         variables = self.variables(table)
-        url = self.attempt(holder, "url", self._sources.expand, holder.values["url"], variables)
+        url = self.attempt(holder, "url", self._inputs.expand, holder.values["url"], variables)
         if url is not None:
             self.attempt(holder, "url", values.check_http_url, url)
         headers = {k: v.strip() for k, v in self._expand(table, "headers", variables).items()}
         self.attempt(self.holder(table, "headers"), "headers", _check_headers, headers)
         pairs = tuple((name, Secret(value)) for name, value in sorted(headers.items()))
         return shared(Url(Secret(url or ""), shared(pairs)))
+
+
+@lru_cache(maxsize=1)
+def _variables_of(environment: ShellEnvironment) -> dict[str, str]:
+    return dict(environment.pairs)
 
 
 def _pickle(args: tuple[object, ...], kwargs: dict[str, object]) -> bytes:

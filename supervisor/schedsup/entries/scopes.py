@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from msgspec.structs import astuple
+
 from schedsup.entries import values
 from schedsup.entries.problems import Invalid, nearest
 from schedsup_actors.model.jobs import Job, Narrowing, NoRunner, Place, Scope
@@ -140,3 +142,8 @@ def caveats_of(keys: Mapping[str, Any]) -> dict[str, Any]:
 
 def to_scope(caveats: Mapping[str, Any]) -> Scope | None:
     return Scope(*map(caveats.get, _SCOPE_KEYS)) if caveats else None
+
+
+def from_scope(scope: Scope | None) -> dict[str, Any]:
+    """The value of a `scope` key that asks for just this."""
+    return dict(zip(_SCOPE_KEYS, astuple(scope), strict=True)) if scope else {}

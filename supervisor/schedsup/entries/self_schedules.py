@@ -1,4 +1,4 @@
-"""What a run may schedule for itself, and the schedule that this then is. All pure."""
+"""Self-schedules: the limits on what a run may schedule, and the `EntrySpec` of one. Pure."""
 
 import re
 from collections.abc import Collection
@@ -7,12 +7,14 @@ from itertools import pairwise
 from msgspec import Struct
 from msgspec.structs import replace
 
-from schedsup.config import read_catch_up, read_narrowing
-from schedsup.service.views import SelfScheduleRequest
+from schedsup.entries.compile import compile_in_session, without_runner
+from schedsup.entries.requests import SelfScheduleRequest, read_catch_up, read_narrowing
+from schedsup.entries.scopes import from_scope
+from schedsup.entries.spec import EntrySpec
 from schedsup_actors import timing
-from schedsup_actors.model.definitions import CatchUp, Guards, Rules, Schedule, Session
+from schedsup_actors.model.definitions import CatchUp, Guards, Schedule, Session
 from schedsup_actors.model.errors import RequestError
-from schedsup_actors.model.jobs import Job, Narrowing, NoRunner, Place, Secret
+from schedsup_actors.model.jobs import Job, Narrowing, Place, Secret
 from schedsup_actors.policy.authority import cuts, narrow, unenforceable
 from schedsup_actors.policy.budgets import DAY_MS
 
@@ -25,6 +27,7 @@ MAX_PROMPT_BYTES = 64 * 1024
 TIMEOUT_MS = 3_600_000
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+_JOB_AND_SESSION_FIELDS = {*Job.__struct_fields__} & {*Session.__struct_fields__}
 
 
 class SelfSchedule(Struct, frozen=True):
@@ -61,15 +64,15 @@ def _prefix(caller: Schedule) -> str:
 
 
 def grant(
-    wish: SelfScheduleRequest, caller: Schedule, now_ms: int
+    request: SelfScheduleRequest, caller: Schedule, now_ms: int
 ) -> tuple[SelfSchedule, list[str]]:
     """`caller` is the calling run's schedule, as admitted. Also returns what was narrowed."""
     if caller.depth >= MAX_DEPTH:
         raise _capped(f"self-schedules may be nested only {MAX_DEPTH} deep")
-    asked = read_narrowing(wish.mode, wish.scope, wish.allowlist)
+    asked = read_narrowing(request.mode, request.scope, request.allowlist)
     job = check_enforceable(narrow(caller.job, asked))
-    when, until_ms = _timing(wish.when, caller.timezone, now_ms)
-    name = full_name(caller, wish.name)
+    when, until_ms = _timing(request.when, caller.timezone, now_ms)
+    name = full_name(caller, request.name)
     stored = SelfSchedule(
         name=name,
         session=caller.session,
@@ -78,9 +81,9 @@ def grant(
         depth=caller.depth + 1,
         when=when.text,
         timezone=caller.timezone,
-        prompt=_prompt(wish.prompt),
+        prompt=_prompt(request.prompt),
         granted=Narrowing(job.mode, job.scope),
-        catch_up="once" if wish.catch_up is None else read_catch_up(wish.catch_up),
+        catch_up="once" if request.catch_up is None else read_catch_up(request.catch_up),
         until_ms=until_ms,
         creators=tuple(n for n in (*caller.creators, caller.name)[1:] if n != name),
         guards=caller.guards,
@@ -131,39 +134,52 @@ def _timing(text: str, zone: str, now_ms: int) -> tuple[timing.When, int | None]
 
 def to_schedule(stored: SelfSchedule, host: Schedule | None, session: Session | None) -> Schedule:
     """It never has more than it was granted, nor more than its session has now."""
-    job, guards = _basis(stored, host, session)
-    job = narrow(replace(job, prompt=stored.prompt), stored.granted)
-    if not job.schedule_self or unenforceable(job):
-        job = replace(job, runner=NoRunner())
-    return Schedule(
-        stored.name,
-        timing.parse_when(stored.when),
-        stored.timezone,
-        "literal",
-        Rules(overlap="queue-one", catch_up=stored.catch_up),
-        replace(job, timeout_ms=job.timeout_ms or TIMEOUT_MS),
-        session=stored.session,
-        per_schedule=session is not None and session.per_schedule,
+    held = _held_by_creator(stored, host, session)
+    guards = held.guards or Guards()
+    keys = {
+        "name": stored.name,
+        "when": timing.parse_when(stored.when),
+        "timezone": stored.timezone,
+        "prompt": stored.prompt,
+        "mode": stored.granted.mode or held.mode,
+        "scope": from_scope(stored.granted.scope),
+        "catch_up": stored.catch_up,
+        "first_run": "next",
+        "timeout": held.timeout_ms or TIMEOUT_MS,
+        "retries": 0,
+        "verify": guards.verify and guards.verify.command,
+        "pause_after_failures": guards.pause_after_failures,
+    }
+    spec = EntrySpec(
+        (),
+        None,
+        keys,
         origin="self",
+        lenient=True,
         until_ms=stored.until_ms,
-        host=stored.host,
-        depth=stored.depth,
-        alerts=replace(host.alerts, ping=None) if host and host.alerts else None,
-        guards=guards and replace(guards, precheck=None),
         creators=(stored.host, *stored.creators),
+        depth=stored.depth,
     )
+    schedule = compile_in_session(spec, held)
+    may_run = held.schedule_self and not unenforceable(schedule.job)
+    return schedule if may_run else without_runner(schedule)
 
 
-def _basis(
+def _held_by_creator(
     stored: SelfSchedule, host: Schedule | None, session: Session | None
-) -> tuple[Job, Guards | None]:
+) -> Session:
+    """Its host's job and guards in the form of a session; once the host is gone, its session."""
+    alerts = replace(host.alerts, ping=None) if host and host.alerts else None
+    session_id = stored.session or ""  # empty for a private one
     if host is not None and host.session == stored.session:
-        return host.job, host.guards
+        job = {field: getattr(host.job, field) for field in _JOB_AND_SESSION_FIELDS}
+        held = Session(session_id, host.session_name, **job, guards=host.guards, alerts=alerts)
+        return replace(held, per_schedule=session is not None and session.per_schedule)
     if session is not None:
         budget, own = session.guards or Guards(), stored.guards or Guards()
         guards = replace(own, daily_runs=budget.daily_runs, daily_usd=budget.daily_usd)
-        return session.job(stored.prompt), guards
-    return Job(NoRunner(), Place("/")), None
+        return replace(session, guards=guards, alerts=alerts)
+    return Session(session_id, session_id, Place("/"), alerts=alerts)
 
 
 def _refusal(message: str) -> RequestError:

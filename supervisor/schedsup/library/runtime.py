@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import trio
 
-from schedsup.config import build_entry
+from schedsup.config import declare_entry
 from schedsup.runtime.logs import library_sink
 from schedsup.runtime.owner import Owner
 from schedsup.service.views import RecordView, ScheduleView, StatusView
@@ -94,7 +94,7 @@ class SchedulerRuntime:
     async def add(self, name: str, when: str | When, **entry_keys: object) -> None:
         """Declare an entry, or replace one. Its cursor and history persist by its name."""
         catalog = self._owner.catalog
-        schedule = build_entry(catalog.config, name, when, entry_keys)
+        schedule = declare_entry(catalog.config, name, when, entry_keys)
         catalog.check_name_is_free(name, schedule.origin)
         await self._owner.tree.apply(catalog.declare({name: schedule}))
 

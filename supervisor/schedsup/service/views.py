@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from schedsup.entries.requests import SelfScheduleRequest
 from schedsup_actors.model.definitions import CatchUp, Origin, Overlap
 from schedsup_actors.model.jobs import Mode
 from schedsup_actors.model.records import RecordView
@@ -94,21 +95,6 @@ class Limitation(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
     mode: str | None = None
     scope: dict[str, Any] | list[str] | None = None
     allowlist: list[str] | str | None = None
-
-
-class SelfScheduleRequest(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """The arguments of `schedule_self`, as the run wrote them."""
-
-    name: str
-    when: str
-    prompt: str
-    mode: str | None = None
-    scope: dict[str, Any] | list[str] | None = None
-    allowlist: list[str] | str | None = None
-    catch_up: str | int | None = None
-
-    def __repr__(self) -> str:
-        return "SelfScheduleRequest()"
 
 
 class SelfScheduleView(Struct, frozen=True, omit_defaults=True):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from schedsup.config import Config
+from schedsup.config.code import CodeEntry, recompile
 from schedsup.contract.resource import Resource
 from schedsup.contract.resource_set import ResourceSet
 from schedsup.contract.schedules import since_ms, to_schedule
@@ -38,7 +39,7 @@ class Catalog:
 
     def __init__(self, config: Config, wall: WallClock = system_clock) -> None:
         self.config = config
-        self.declared: dict[str, Schedule] = {}  # in code
+        self.declared: dict[str, CodeEntry] = {}
         self.in_state: dict[str, Definition] = {}
         self.schedules = dict(config.schedules)
         self.sessions = SessionCatalog(config.sessions.values())
@@ -48,6 +49,7 @@ class Catalog:
         self.rejection: list[str] = []  # says so while the config on disk is not the one in force
         self.file_problems: list[str] = []  # of resource files that could not be loaded
         self._hidden: set[str] = set()  # in the state, under a name that an entry has taken
+        self._faults: dict[str, str] = {}  # of entries in code that a reload has made invalid
         self._wall = wall
         self._files_ms = _modified_ms(config.files)  # these two are as they were at the start
         self._imported = {body["scheduleId"] for body in config.imports}
@@ -56,7 +58,11 @@ class Catalog:
     @property
     def problems(self) -> list[str]:
         hidden = (self._name_taken(name) for name in sorted(self._hidden))
-        return [*self.file_problems, *(f"a stored resource is not loaded: {e}" for e in hidden)]
+        return [
+            *self.file_problems,
+            *(f"a stored resource is not loaded: {error}" for error in hidden),
+            *(f"an entry declared in code cannot run: {fault}" for fault in self._faults.values()),
+        ]
 
     def get(self, name: str) -> Schedule:
         if name not in self.schedules:
@@ -90,16 +96,16 @@ class Catalog:
 
     def reconfigure(self, config: Config, edited: Iterable[str]) -> list[str]:
         """Take a config in which these entries are new, changed or gone."""
-        follows = (config.sessions, config.basis.defaults) != (
-            self.config.sessions,
-            self.config.basis.defaults,
-        )
+        follows = self.in_state if config.sessions != self.config.sessions else ()
         self.config, self.rejection = config, []
         self.sessions = SessionCatalog(config.sessions.values())
         self.resources.limits = config.contract_limits
-        return self.refresh([*edited, *self.declared, *self.in_state] if follows else edited)
+        entries = {name: recompile(entry, config) for name, entry in self.declared.items()}
+        changed = [name for name, entry in entries.items() if entry != self.declared[name]]
+        self.declared = entries
+        return self.refresh([*edited, *changed, *follows])
 
-    def declare(self, entries: Mapping[str, Schedule | None]) -> list[str]:
+    def declare(self, entries: Mapping[str, CodeEntry | None]) -> list[str]:
         """Take entries of the program's code. None removes one."""
         _update(self.declared, entries)
         return self.refresh(entries)
@@ -123,7 +129,9 @@ class Catalog:
         return [*edited | dict.fromkeys(followers)]
 
     def _put_in_force(self, name: str) -> None:
-        schedule = self.config.schedules.get(name) or self.declared.get(name)
+        entry = self.declared.get(name)
+        _update(self._faults, {name: entry.fault if entry else None})
+        schedule = self.config.schedules.get(name) or (entry.schedule if entry else None)
         definition = self.in_state.get(name)
         self._hidden.discard(name)
         if schedule is not None and definition is not None:

@@ -4,18 +4,16 @@ from dataclasses import dataclass
 
 from schedsup.entries import values
 from schedsup.entries.problems import Invalid
-from schedsup_actors.model.jobs import Pairs
+from schedsup.entries.spec import ShellEnvironment
 
 # Each job holds its whole environment, so every change between two jobs costs a copy.
 MAX_COPIED_VARIABLES = 5_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
-class Environment:
+class Environment(ShellEnvironment):
     """Lines with no change between them share one, which compares by identity."""
 
-    pairs: Pairs
-    shell: str
     timezone: str | None
     home: str | None
 

@@ -11,10 +11,14 @@ from schedsup.config.crontab import lines
 from schedsup.config.crontab.environment import Environment, Variables
 from schedsup.config.crontab.lines import JobLine
 from schedsup.config.crontab.names import name_of
+from schedsup.config.crontab.user_column import UserColumn
 from schedsup.config.pasted_text import explain_slip
 from schedsup.config.shell import ends_in_background
-from schedsup.entries import keys, values
+from schedsup.entries import values
+from schedsup.entries.keys import KEYS, Use
 from schedsup.entries.problems import Address, Invalid, Lines, Report, nearest
+from schedsup.entries.spec import ENTRY_READERS, EntrySpec, read_entry
+from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.timing import Manual
 
 _AS_CRON_DOES = {
@@ -23,8 +27,8 @@ _AS_CRON_DOES = {
     "dst": "once",
     "timeout": "none",
 }
-_SAID_BY_THE_LINE = ("when", "env", *keys.RUNNER_KEYS)
-_REPEATABLE = ("notify", "scope")
+# A line's time comes parsed, since it has forms that `when` refuses.
+_READERS = {**ENTRY_READERS, "when": lambda when: when}
 _SETTINGS = {
     f"SCHEDSUP_{key.upper()}": (section, key, read)
     for section, known in (
@@ -60,6 +64,7 @@ class Crontab:
         self._has_users = has_users
         self._is_own = cache(users.is_own)
         self._report = report
+        self._user_column = UserColumn()
         self._variables = Variables()
         self._names: Counter[str] = Counter()
         self._keys: list[tuple[str, str, int]] = []  # that wait for their job, with their lines
@@ -77,6 +82,21 @@ class Crontab:
             self._fault(self._keys[0][2], None, stray)
         if self.lines and self._variables.changed:
             self.lines[-1] = self.lines[-1]._replace(variables_follow=True)
+
+    def spec(self, index: int) -> EntrySpec:
+        line = self.lines[index]
+        spec = read_entry(
+            self.document["entries"][index], ("entries", index), self._report, _READERS
+        )
+        spec.environment, spec.detaches = line.environment, line.detaches
+        return spec
+
+    def check_command(self, index: int, spec: EntrySpec, schedule: Schedule) -> None:
+        """This needs the job's folder and PATH, so it comes after the compiler."""
+        try:
+            self._user_column.refuse(self.lines[index].job, schedule.job.place)
+        except Invalid as fault:
+            spec.fault(self._report, None, fault)
 
     def find_lines(self) -> Lines:
         return self._places | {("entries", i): line.number for i, line in enumerate(self.lines)}
@@ -143,10 +163,10 @@ class Crontab:
         own: dict[str, Any] = {}
         for key, value, number in given:
             self._places["entries", len(self.lines), key] = number
-            if key in _SAID_BY_THE_LINE:
+            if key in ENTRY_READERS and Use.CRONTAB not in KEYS[key].use:
                 fix = "a crontab gives a time, a command and NAME=value lines; TOML has the rest"
                 self._fault(number, key, Invalid("cannot be set here", fix))
-            elif key in _REPEATABLE:
+            elif key in KEYS and KEYS[key].repeats:
                 own.setdefault(key, []).append(value)
             elif key in own:
                 self._fault(number, None, Invalid("a key is given twice for one job", "keep one"))
@@ -175,7 +195,7 @@ def _refuse_other_formats(text: str) -> None:
 
 def _unknown_setting(name: str) -> Invalid:
     key = name.removeprefix("SCHEDSUP_").lower()
-    if key in keys.ENTRY_KEYS:
+    if key in ENTRY_READERS:
         fix = f"write `# schedsup: {key}=...` above each job"
     elif guess := nearest(key, tuple(key for _, key, _ in _SETTINGS.values())):
         fix = f"did you mean SCHEDSUP_{guess.upper()}?"

@@ -1,10 +1,10 @@
-"""What a config takes from outside itself: other files, and the environment."""
+"""`Inputs`: the files, variables and time zone that the compiler reads."""
 
 import io
 import os
 import re
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cache, partial
 from pathlib import Path
 
 from schedsup.entries import values
@@ -24,19 +24,22 @@ class Uses:
         self.secret_variables: set[str] = set()  # expanded in a URL or a header
 
 
-class Sources:
+class Inputs:
     """Reads each file once, however many entries name it."""
 
-    def __init__(self, folder: Path, environ: Mapping[str, str], uses: Uses) -> None:
+    def __init__(self, folder: Path, environ: Mapping[str, str]) -> None:
         self.folder = folder
-        self.uses = uses
-        self._environ = environ
+        self.environ = environ
+        self.uses = Uses()
+        self.host_zone = cache(partial(host_zone, environ))
         self._prompts: dict[str, Secret] = {}
         self._env_files: dict[str, dict[str, str]] = {}
 
-    @cached_property
-    def zone(self) -> str:
-        return host_zone(self._environ)
+    def afresh(self) -> "Inputs":
+        """A copy that reads each file again."""
+        other = object.__new__(Inputs)  # copy.copy would take a tenth of an entry's compilation
+        other.__dict__ = self.__dict__ | {"_prompts": {}, "_env_files": {}}
+        return other
 
     def resolve(self, name: str) -> Path:
         # Path.expanduser raises for an unknown user; this leaves a path that is not found.
@@ -64,7 +67,7 @@ class Sources:
                 return "${"
             if not (name := match[1]):
                 raise Invalid("holds a ${ that is not ${NAME}", "write $${ for a literal ${")
-            if (value := variables.get(name, self._environ.get(name))) is None:
+            if (value := variables.get(name, self.environ.get(name))) is None:
                 raise Invalid(f"${{{name}}} is not set", "export it, or put it in the env_file")
             if secret:
                 self.uses.secret_variables.add(name)

@@ -1,0 +1,78 @@
+"""Entries declared in code, which take the config's defaults and sessions."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from schedsup.config.loader import Config
+from schedsup.entries.compile import CompiledSession, Compiler, without_runner
+from schedsup.entries.problems import ConfigError, Report
+from schedsup.entries.spec import EntrySpec, read_entry
+from schedsup_actors.model.definitions import Origin, Schedule
+from schedsup_actors.model.jobs import Python
+from schedsup_actors.timing import When
+
+_NO_ARGUMENTS: dict[str, object] = {"args": (), "kwargs": {}}
+
+
+class CodeEntry(Struct, frozen=True, gc=False):
+    """An entry that was valid when it was declared, and follows the config from then on."""
+
+    spec: EntrySpec
+    schedule: Schedule
+    fault: str | None = None  # why it no longer compiles
+
+
+def declare_entry(
+    config: Config,
+    name: str,
+    when: str | When | None,
+    keys: Mapping[str, object],
+    origin: Origin = "code",
+) -> CodeEntry:
+    """Raises ConfigError. A key that is None counts as absent, but `timeout=None` is no timeout."""
+    report = Report()
+    raw = {key: value for key, value in keys.items() if value is not None}
+    if "timeout" in keys:
+        raw.setdefault("timeout", "none")
+    raw |= {"name": name} if when is None else {"name": name, "when": when}
+    spec = read_entry(raw, (), report)
+    spec.origin = origin
+    compiler = Compiler(config.defaults, config.inputs.afresh(), report)
+    schedule = compiler.compile(spec, compiler.find_session(spec, config.compiled_sessions))
+    report.check()
+    assert schedule is not None
+    return CodeEntry(_to_keep(spec, schedule), schedule)
+
+
+def _to_keep(spec: EntrySpec, schedule: Schedule) -> EntrySpec:
+    """The program may change its arguments, or delete its prompt file, once they are handed in."""
+    spec.lenient = True
+    if spec.values.pop("prompt_file", None):
+        spec.values["prompt"] = schedule.job.prompt
+    if isinstance(runner := schedule.job.runner, Python) and spec.sets(*_NO_ARGUMENTS):
+        spec.arguments = runner.arguments
+        spec.values |= _NO_ARGUMENTS
+    return spec
+
+
+def recompile(entry: CodeEntry, config: Config) -> CodeEntry:
+    """Under a later config. It is narrowed to its session, or gets `NoRunner` if it is invalid."""
+    spec, report = entry.spec, Report()
+    compiler = Compiler(config.defaults, config.inputs, report)
+    parent = _renamed_session(entry, config) or compiler.find_session(spec, config.compiled_sessions)
+    schedule = compiler.compile(spec, parent)
+    try:
+        report.check()
+    except ConfigError as error:
+        return CodeEntry(spec, without_runner(entry.schedule), str(error))
+    assert schedule is not None
+    return CodeEntry(spec, schedule)
+
+
+def _renamed_session(entry: CodeEntry, config: Config) -> CompiledSession | None:
+    name, sessions = entry.spec.values.get("session"), config.compiled_sessions
+    if name is None or name in sessions:
+        return None
+    return next((s for s in sessions.values() if s.session.id == entry.schedule.session), None)
