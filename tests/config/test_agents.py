@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from schedsup import Manual
+from schedsup.config import load_config, read_catch_up, read_narrowing
 from schedsup.entries.compile import compile_in_session
 from schedsup.entries.spec import EntrySpec
-from schedsup.config import load_config, read_catch_up, read_narrowing
 from schedsup_actors.model.definitions import Guards
 from schedsup_actors.model.errors import RequestError
 from schedsup_actors.model.jobs import Agent, Command, Narrowing, Scope, Secret
@@ -46,7 +46,13 @@ def test_an_entry_narrows_its_session_and_carries_its_budget(entry):
 
 def test_a_session_gives_its_whole_authority_to_a_prompt_from_elsewhere(load):
     session = load(SESSION + 'context = "fresh"').sessions["s"]
-    keys = {"name": "a", "when": Manual(), "timezone": "UTC", "prompt": Secret("Hi"), "mode": "yolo"}
+    keys = {
+        "name": "a",
+        "when": Manual(),
+        "timezone": "UTC",
+        "prompt": Secret("Hi"),
+        "mode": "yolo",
+    }
     job = compile_in_session(EntrySpec((), None, keys, lenient=True), session).job
     assert (job.mode, job.scope.calls, job.continues, job.schedule_self) == ("auto", 9, False, True)
     assert session.guards == Guards(daily_runs=4, daily_usd=1.5)

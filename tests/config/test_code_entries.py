@@ -9,6 +9,8 @@ import pytest
 from msgspec.structs import replace
 
 from schedsup.config import declare_entry, empty_config
+from schedsup.config.code import recompile
+from schedsup_actors.model.jobs import NoRunner
 
 
 @pytest.fixture
@@ -69,3 +71,17 @@ def test_a_function_that_cannot_be_imported_is_refused(config, refusal, function
 def test_arguments_that_cannot_be_pickled_are_refused(config, refusal):
     keys = {"python": json.dumps, "args": [threading.Lock()]}
     assert "args: cannot be pickled" in str(refusal(declare_entry, config, "a", "manual", keys))
+
+
+def test_a_reload_keeps_the_arguments_and_the_prompt_that_were_handed_in(load, tmp_path):
+    (tmp_path / "ask.txt").write_text("Hi")
+    keys = {"session": "s", "args": [items := [1]], "prompt_file": "ask.txt"}
+    entry = declare_entry(load('[sessions.s]\npython = "a:old"'), "a", "manual", keys)
+    items.append(2)
+    (tmp_path / "ask.txt").unlink()
+    job = recompile(entry, load('[sessions.s]\npython = "a:new"')).schedule.job
+    assert (job.runner.target, job.prompt.text) == ("a:new", "Hi")
+    assert job.runner.arguments == entry.schedule.job.runner.arguments
+    invalid = recompile(entry, load('[sessions.s]\ncommand = "true"'))
+    assert (invalid.schedule.job.runner, invalid.schedule.session) == (NoRunner(), "s")
+    assert "args: applies only to a python runner" in invalid.fault

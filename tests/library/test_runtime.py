@@ -57,6 +57,45 @@ async def test_a_cursor_persists_by_name(make):
     assert len(await runtime.history("weekly")) == 1
 
 
+async def test_entries_in_code_follow_their_session_at_a_reload(live, make):
+    def configure(name, word, mode):
+        command = f"echo {word} $SCHEDSUP_MODE >> said"
+        live.configure(sessions={name: {"id": "kept", "command": command, "mode": mode}})
+
+    async def until(found):
+        with trio.fail_after(PATIENCE_S):
+            while not await found():
+                await trio.sleep(0.02)
+
+    def said(line):
+        async def found():
+            path = live.folder / "said"
+            return path.exists() and line in path.read_text().splitlines()
+
+        return found
+
+    async def is_rejected():
+        return any(record.disposition == "rejected" for record in await runtime.history("coded"))
+
+    configure("first", "old", "yolo")
+    async with make() as runtime:
+        await runtime.add("coded", "every 1s", session="first", prompt="Hi", mode="auto")
+        await until(said("old auto"))
+        configure("renamed", "new", "ask")
+        await runtime.reload()
+        await until(said("new ask"))
+        assert not await is_rejected()
+        live.configure()
+        await runtime.reload()
+        await until(is_rejected)
+        [problem] = (await runtime.status()).problems
+        assert 'entry "coded": session: there is no session "first"' in problem
+        configure("first", "back", "yolo")
+        await runtime.reload()
+        await until(said("back auto"))
+        assert not (await runtime.status()).problems
+
+
 async def test_reload_and_remove_each_touch_only_their_own_entries(live, make):
     async with make() as runtime:
         await runtime.add("coded", "manual", command="true")

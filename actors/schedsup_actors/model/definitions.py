@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from schedsup_actors.model.jobs import Command, Job, Mode, NoRunner, Place, Runner, Scope, Secret
+from schedsup_actors.model.jobs import Command, Job, Mode, Place, Runner, Scope, Secret
 from schedsup_actors.timing import Dst, When
 
 Origin = Literal["config", "code", "resource", "self"]

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from schedsup.config.loader import Config
 from schedsup.entries.compile import CompiledSession, Compiler, without_runner
@@ -53,7 +52,7 @@ def _to_keep(spec: EntrySpec, schedule: Schedule) -> EntrySpec:
         spec.values["prompt"] = schedule.job.prompt
     if isinstance(runner := schedule.job.runner, Python) and spec.sets(*_NO_ARGUMENTS):
         spec.arguments = runner.arguments
-        spec.values |= _NO_ARGUMENTS
+        spec.values |= {key: empty for key, empty in _NO_ARGUMENTS.items() if key in spec.values}
     return spec
 
 
@@ -61,7 +60,9 @@ def recompile(entry: CodeEntry, config: Config) -> CodeEntry:
     """Under a later config. It is narrowed to its session, or gets `NoRunner` if it is invalid."""
     spec, report = entry.spec, Report()
     compiler = Compiler(config.defaults, config.inputs, report)
-    parent = _renamed_session(entry, config) or compiler.find_session(spec, config.compiled_sessions)
+    parent = _renamed_session(entry, config) or compiler.find_session(
+        spec, config.compiled_sessions
+    )
     schedule = compiler.compile(spec, parent)
     try:
         report.check()
