@@ -31,7 +31,7 @@ class Protection:
         # Any of these would be found in the config's place at the next start.
         if (path := self._project.config_path) and path.name in DEFAULT_NAMES:
             files += map(path.with_name, DEFAULT_NAMES[: DEFAULT_NAMES.index(path.name)])
-        uses, server = config.basis.uses, config.server
+        uses, server = config.inputs.uses, config.server
         secrets = (*uses.env_files, server.token_file, server.dashboard_token_file)
         protected = Protected(
             config_files=tuple(str(file.absolute()) for file in files),
