@@ -10,7 +10,7 @@ import trio
 
 from live import PATIENCE_S, SCHEDSUP, once, until
 from schedsup import SchedulerRuntime
-from schedsup.service.views import SelfScheduleRequest
+from schedsup.entries.requests import SelfScheduleRequest
 from schedsup.state.project import Project
 from schedsup.web.client import over_socket
 from schedsup_actors.model.errors import RequestError

@@ -7,7 +7,6 @@ import trio
 
 from schedsup.contract.resource import Edit
 from schedsup.state.project import Project
-from schedsup.web import wire
 from schedsup.web.address import read_owner
 from schedsup.web.client import over_socket, over_url
 from schedsup_actors.model.errors import RequestError, SchedsupError, Unavailable
@@ -68,7 +67,7 @@ async def test_a_long_list_is_fetched_in_pages(client, monkeypatch):
             await service.trigger("hello")
         names = [view.name for view in await service.timetable()]
         ids = [record.id for record in await service.history("hello")]
-        monkeypatch.setattr(wire, "MAX_PAGE", 2)
+        monkeypatch.setattr("schedsup.web.client.MAX_PAGE", 2)
         assert [view.name for view in await service.timetable(5000)] == names
         assert [record.id for record in await service.history("hello", 3, ids[0])] == ids[1:4]
 

@@ -11,7 +11,7 @@ pytest.importorskip("psycopg")
 from live import SCHEDSUP, every_second, until
 from schedsup import BackgroundScheduler
 from schedsup.cluster.config_in_force import Outline
-from schedsup.cluster.shares import working
+from schedsup.state.members import working
 from schedsup_actors.model.errors import RequestError
 from schedsup_actors.store.postgres import PostgresJournal
 

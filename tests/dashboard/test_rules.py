@@ -2,9 +2,15 @@
 
 import pytest
 
-from schedsup.dashboard.logins import LIFE_S, MAX_CLIENTS, MAX_FAILURES, Logins, Throttle
-from schedsup.dashboard.memory import MemoryStore
-from schedsup.dashboard.showing import shown_output
+from schedsup.dashboard.logins import (
+    LIFE_S,
+    MAX_CLIENTS,
+    MAX_FAILURES,
+    Logins,
+    MemoryStore,
+    Throttle,
+)
+from schedsup.dashboard.redaction import redact_output
 from schedsup.dashboard.site import Site
 from schedsup.service.views import OutputChunk
 
@@ -53,5 +59,5 @@ def test_which_hosts_are_its_own(site, own, foreign):
 
 
 def test_a_character_that_is_half_written_is_left_for_the_next_read():
-    output = shown_output(OutputChunk("aé".encode()[:2], 2, False, False), shows_private=False)
+    output = redact_output(OutputChunk("aé".encode()[:2], 2, False, False), shows_private=False)
     assert (output.text, output.offset) == ("a", 1)

@@ -1,13 +1,11 @@
 """The overview and the timeline, drawn from a journal that a real engine has written."""
 
 from rig import HOUR, MINUTE, entry, open_rig
-from schedsup.service.board import Boards
-from schedsup.service.board_views import BoardQuery, TimelineQuery
-from schedsup.service.timeline import MAX_SCHEDULES, timeline
+from schedsup.service.overview import MAX_SCHEDULES, BoardQuery, Ranker, TimelineQuery, timeline
 
 
 def board(rig, **query):
-    return Boards().board(rig.store, rig.catalog.schedules, BoardQuery(**query), int(rig.wall()))
+    return Ranker().board(rig.store, rig.catalog.schedules, BoardQuery(**query), int(rig.wall()))
 
 
 def lanes(rig, from_s, until_s, **query):

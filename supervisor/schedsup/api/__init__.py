@@ -1,1 +1,1 @@
-"""The HTTP API and its client. Importing this, `address` or `listener` loads no HTTP library."""
+"""The HTTP API. Importing this or `run_socket` loads no HTTP library."""

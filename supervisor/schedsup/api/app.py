@@ -6,31 +6,27 @@ from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
 
 from schedsup.api import openapi
-from schedsup.service.protocol import Service
-from schedsup.web.front import (
-    HEADERS,
-    Front,
-    Router,
-    as_json,
-    closing,
-    etag_header,
-    path_of,
-    read_query,
-    wrong_method,
-)
-from schedsup.web.routes import ROUTES, RUN_ROUTES, Route
+from schedsup.service.core import Service
+from schedsup.web.app import HEADERS, JsonApp, as_json, closing, path_of, wrong_method
+from schedsup.web.handlers import Call, Endpoint, Router, endpoint_of, read_query
+from schedsup.web.routes import ROUTES, RUN_ROUTES
 from schedsup.web.tokens import is_same
 from schedsup_actors.log import Log
 from schedsup_actors.model.errors import RequestError, SchedsupError, Unavailable
 
-_DOCUMENT = Route("getOpenApi", "GET", openapi.PATH, "", openapi.serve, dict)
-_ROUTER = Router((*ROUTES, _DOCUMENT))
+
+async def _document(call: Call) -> openapi.Json:
+    return openapi.document()
+
+
+_DOCUMENT = Endpoint("GET", "/v1/openapi.json", _document)
+_ROUTER = Router([*map(endpoint_of, ROUTES), _DOCUMENT])
 _PUBLIC = ("/healthz", "/readyz", "/metrics")
 _PUBLIC_METHODS = ["GET", "HEAD"]
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
-class BearerApi(Front):
+class BearerApi(JsonApp):
     """`tokens` is empty until this process serves the state, and is filled in then."""
 
     def __init__(self, service: Service, tokens: Sequence[str], instance_id: str, log: Log) -> None:
@@ -40,22 +36,20 @@ class BearerApi(Front):
 
     async def _answer(self, request: HTTPConnection) -> Response:
         if isinstance(request, Request) and path_of(request) in _PUBLIC:
-            return await self._answer_anybody(request)
+            return await self._answer_public(request)
         if not self._tokens:
             raise Unavailable("this supervisor is starting, or standing by")
         return await self._answer_bearer(request)
 
     async def _answer_bearer(self, request: HTTPConnection) -> Response:
         token = await self._authenticate(request)
-        route, call = await _ROUTER.read(request, self._service, token)
-        data = await route.handle(call)
-        if route is _DOCUMENT:
+        endpoint, call = await _ROUTER.read(request, self._service, token)
+        data = await endpoint.handle(call)
+        if endpoint is _DOCUMENT:
             return as_json(200, data, {})
-        response = self._succeed(request, data, route.status)
-        response.headers.update(etag_header(data))
-        return response
+        return self._succeed(request, data, endpoint.status)
 
-    async def _answer_anybody(self, request: Request) -> Response:
+    async def _answer_public(self, request: Request) -> Response:
         if request.method not in _PUBLIC_METHODS:
             raise wrong_method(_PUBLIC_METHODS)
         read_query(request)

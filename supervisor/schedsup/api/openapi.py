@@ -9,18 +9,12 @@ from starlette.routing import compile_path
 
 from schedsup.contract.resource import Resource
 from schedsup.web import wire
-from schedsup.web.routes import ROUTES, Call, Route
-
-PATH = "/v1/openapi.json"
+from schedsup.web.routes import ROUTES, Route
 
 Json = dict[str, Any]
 
 _REFERENCE = "#/components/schemas/{name}"
 _EXAMPLE = {"sessionRef": "review", "cron": "30 9 * * 1-5", "prompt": "Review the open work."}
-
-
-async def serve(call: Call) -> Json:
-    return document()
 
 
 @cache
@@ -85,8 +79,8 @@ def _operation(route: Route, data: Json, failure: Json) -> Json:
     if route.action in ("create", "update"):
         body = {"$ref": _REFERENCE.format(name="ResourceInput")}
         operation["requestBody"] = {"required": True, "content": _content(body, example=_EXAMPLE)}
-    if route.body is not None:
-        schema = _without_nulls(msgspec.json.schema(route.body)["$defs"][route.body.__name__])
+    if struct := route.parameter_in("body"):
+        schema = _without_nulls(msgspec.json.schema(struct.kind)["$defs"][struct.kind.__name__])
         operation["requestBody"] = {
             "required": bool(schema["required"]),
             "content": _content(schema),
@@ -103,7 +97,7 @@ def _parameters(route: Route) -> list[Json]:
     query = msgspec.json.schema(route.query)["$defs"][route.query.__name__]["properties"]
     found = [(name, "path", True, text) for name in compile_path(route.path)[2]]
     found += [(name, "query", False, _not_null(field)) for name, field in query.items()]
-    if route.action or route.name == "runSchedule":
+    if route.action or route.parameter_in("key"):
         key = text | {"pattern": wire.KEY_PATTERN}
         found.append(("Idempotency-Key", "header", bool(route.action), key))
     if route.action not in (None, "create"):

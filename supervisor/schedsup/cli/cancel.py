@@ -9,7 +9,7 @@ from schedsup.cli.output import print_json, say
 
 if TYPE_CHECKING:
     from schedsup.runtime.connect import Target
-    from schedsup.service.protocol import Service
+    from schedsup.service.core import Service
     from schedsup.service.views import RecordView
 
 _POLL_S = 0.05

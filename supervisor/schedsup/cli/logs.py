@@ -12,7 +12,7 @@ from schedsup.cli.output import print_json
 
 if TYPE_CHECKING:
     from schedsup.runtime.connect import Target
-    from schedsup.service.protocol import Service
+    from schedsup.service.core import Service
 
 _POLL_S = 0.1
 # Every control character but tabs, line ends and the escapes that set a colour.

@@ -10,8 +10,8 @@ from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
 from schedsup.cli.run_token import as_this_run
-from schedsup.service.views import SelfScheduleRequest
-from schedsup.web.client import HttpService
+from schedsup.entries.requests import SelfScheduleRequest
+from schedsup.service.core import Service
 from schedsup_actors.model.errors import SchedsupError
 
 # Silent, since the SDK would log the arguments of a call that fails: a prompt among them.
@@ -19,7 +19,7 @@ server = MCPServer("schedsup", log_level="CRITICAL")
 
 
 @asynccontextmanager
-async def _service() -> AsyncIterator[tuple[HttpService, str]]:
+async def _service() -> AsyncIterator[tuple[Service, str]]:
     try:
         async with as_this_run() as access:
             yield access

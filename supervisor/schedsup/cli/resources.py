@@ -11,7 +11,7 @@ from schedsup.cli.output import print_json, say
 if TYPE_CHECKING:
     from schedsup.contract.resource import Resource, ResourceStatus
     from schedsup.runtime.connect import Target
-    from schedsup.service.protocol import Service
+    from schedsup.service.core import Service
 
 _FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 

@@ -7,13 +7,14 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from schedsup.service.core import Service
 from schedsup.state.project import Project
-from schedsup.web.client import HttpService, over_socket
+from schedsup.web.client import over_socket
 from schedsup_actors.model.errors import RequestError
 
 
 @asynccontextmanager
-async def as_this_run() -> AsyncIterator[tuple[HttpService, str]]:
+async def as_this_run() -> AsyncIterator[tuple[Service, str]]:
     """The service, and the token to give it."""
     token, state_dir = os.environ.get("SCHEDSUP_RUN_TOKEN"), os.environ.get("SCHEDSUP_STATE_DIR")
     if not token or not state_dir:

@@ -21,8 +21,8 @@ from schedsup_actors.model.errors import RequestError
 
 if TYPE_CHECKING:
     from schedsup.runtime.connect import Target
-    from schedsup.service.protocol import Control, Service
-    from schedsup.service.views import RecordView
+    from schedsup.service.core import Service
+    from schedsup.service.views import Control, RecordView
 
 _ALL = 10**9
 _name = click.argument("name", shell_complete=complete_names)
@@ -131,10 +131,10 @@ def run(
     Its overlap policy applies. Its own occurrences are not moved.
     """
     from schedsup.runtime.connect import call
-    from schedsup.service.views import Limitation
+    from schedsup.service.views import RunRequest
 
     async def follow(service: "Service") -> "RecordView":
-        record = await service.trigger(name, Limitation(mode, list(scope) or None, allowlist))
+        record = await service.trigger(name, RunRequest(mode, list(scope) or None, allowlist))
         if not as_json:
             with suppress(BrokenPipeError):
                 await copy_output(service, record.id, True, write_output)

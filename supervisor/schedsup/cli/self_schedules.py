@@ -39,7 +39,7 @@ def self_(
     import trio
 
     from schedsup.cli.run_token import as_this_run
-    from schedsup.service.views import SelfScheduleRequest
+    from schedsup.entries.requests import SelfScheduleRequest
 
     prompt = read_prompt(prompt_file) if prompt_file else None
 

@@ -9,7 +9,7 @@ from schedsup.cli.output import print_json
 
 if TYPE_CHECKING:
     from schedsup.runtime.connect import Target
-    from schedsup.service.protocol import Service
+    from schedsup.service.core import Service
 
 _SCHEDULES_SHOWN = 40
 

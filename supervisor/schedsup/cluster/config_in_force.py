@@ -7,8 +7,9 @@ from collections.abc import Iterable
 
 from msgspec import Struct, msgpack
 
-from schedsup.cluster.shares import config_digest, working
+from schedsup.cluster.shares import config_digest
 from schedsup.config import Config
+from schedsup.state.members import working
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.errors import RequestError
 from schedsup_actors.model.records import Item

@@ -13,7 +13,7 @@ from schedsup_actors.model.errors import SchedsupError, Unavailable
 from schedsup_actors.store.postgres import ring
 
 LOOK_S = 0.25
-COLLECT_S = 1.0  # a letter that has lain this long is taken back
+COLLECT_S = 1.0  # a call that has lain this long is taken back
 ANSWER_S = 15.0
 
 
@@ -49,16 +49,16 @@ class Forwarder:
 
         return await self._database.for_request(on_a_thread)
 
-    async def send(self, addressee: str, letter: ForwardedCall) -> Raw:
+    async def send(self, addressee: str, call: ForwardedCall) -> Raw:
         key, sent_s = secrets.token_hex(16), trio.current_time()
         sql = "INSERT INTO mail VALUES (?, ?, ?, NULL, now_ms()) RETURNING id"
-        await self._execute(sql, key, addressee, msgpack.encode(letter), rings=True)
+        await self._execute(sql, key, addressee, msgpack.encode(call), rings=True)
         while (waited_s := trio.current_time() - sent_s) < ANSWER_S:
             rang = self._database.rang
             sql = """DELETE FROM mail WHERE id = ? AND (answer IS NOT NULL
                 OR ? AND addressee IS NOT NULL) RETURNING answer"""
             if found := await self._execute(sql, key, waited_s > COLLECT_S):
-                return _open(found[0][0])
+                return _read_answer(found[0][0])
             await self._database.wait_for_news(rang, LOOK_S)
         raise Unavailable("the replica that holds the schedule has not answered")
 
@@ -69,7 +69,7 @@ class Forwarder:
         *,
         task_status: trio.TaskStatus[None],
     ) -> None:
-        """A letter is taken before it is carried out, so it never is twice."""
+        """A call is taken before it is carried out, so it never is twice."""
         async with trio.open_nursery() as nursery:
             task_status.started()
             while True:
@@ -94,7 +94,7 @@ class Forwarder:
             await self._execute(sql, answer, key, rings=True)
 
 
-def _open(body: bytes | None) -> Raw:
+def _read_answer(body: bytes | None) -> Raw:
     answer = None if body is None else msgpack.decode(body, type=_Answer)
     if answer is None or (answer.error and answer.error[1].code == Moved.code):
         raise Moved("the schedule is moving between replicas")

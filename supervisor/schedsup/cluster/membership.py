@@ -12,8 +12,9 @@ from schedsup.cluster.database import Database, outlasting_outages
 from schedsup.cluster.edits import Edits
 from schedsup.cluster.lease_watchdog import LeaseWatchdog
 from schedsup.cluster.rebalance import Rebalancer
-from schedsup.cluster.shares import Share, config_digest, has_entries, working
+from schedsup.cluster.shares import Share, config_digest
 from schedsup.state.catalog import Catalog
+from schedsup.state.members import has_entries, working
 from schedsup_actors.engine import Engine
 from schedsup_actors.model.errors import Outage, Unavailable
 from schedsup_actors.model.messages import Keep

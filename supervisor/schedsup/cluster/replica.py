@@ -18,10 +18,10 @@ from schedsup.cluster.forwarding import ForwardedCall, Forwarder, Moved
 from schedsup.cluster.lease_watchdog import LeaseWatchdog
 from schedsup.cluster.membership import Membership
 from schedsup.cluster.rebalance import Rebalancer
-from schedsup.cluster.shares import working
 from schedsup.config import Config
 from schedsup.state.catalog import Catalog
 from schedsup.state.definitions import Check
+from schedsup.state.members import working
 from schedsup.state.project import Project
 from schedsup.state.tree import EDIT_SLICE, Tree
 from schedsup_actors.engine import Dependencies, Engine, Workers

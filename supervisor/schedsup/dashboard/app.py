@@ -1,39 +1,44 @@
 """The dashboard's ASGI app: check who asks, then serve a file or call the service."""
 
+import hashlib
+import re
 from collections.abc import Callable
+from importlib.resources import files
 
 import trio
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from schedsup.dashboard.assets import asset
-from schedsup.dashboard.logins import LIFE_S, Logins, Throttle, csrf_token
-from schedsup.dashboard.memory import ExpiringStore, MemoryStore
-from schedsup.dashboard.routes import PREFIX, routes
-from schedsup.dashboard.showing import shown
+from schedsup.dashboard.logins import LIFE_S, Logins, MemoryStore, Throttle, csrf_token
+from schedsup.dashboard.redaction import redact
+from schedsup.dashboard.routes import PREFIX, endpoints
 from schedsup.dashboard.site import ROOT, Credential, Origin, Site
-from schedsup.service.protocol import Service
+from schedsup.service.backend import ExpiringStore
+from schedsup.service.core import Service
 from schedsup.web import wire
-from schedsup.web.bodies import decode_json, read_body
-from schedsup.web.front import (
-    Front,
-    Refusal,
-    Router,
+from schedsup.web.app import (
+    HttpError,
+    JsonApp,
     closing,
     etag_header,
     no_route,
     path_of,
-    read_query,
     wrong_method,
 )
+from schedsup.web.bodies import decode_json, read_body
+from schedsup.web.handlers import Router, read_query
 from schedsup.web.tokens import is_same
 from schedsup_actors.clock import WallClock, system_clock
 from schedsup_actors.log import Log
 from schedsup_actors.model.errors import RequestError, SchedsupError, Unavailable
+from schedsup_actors.system.threads import in_thread
 
 _STATIC = f"{ROOT}static/"
 _READS = ("GET", "HEAD")
+# Not from `mimetypes`, which asks the host, and on Windows may call a script plain text.
+_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
+_FILE_NAME = re.compile(rf"(?:[\w-]+/)*[\w-]+\.({'|'.join(_TYPES)})", re.ASCII)
 _SECURITY = {
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -55,7 +60,7 @@ _WRONG_ORIGIN = (
 )
 
 
-class Dashboard(Front):
+class Dashboard(JsonApp):
     """`credential` gives None until this process serves the state."""
 
     def __init__(
@@ -76,8 +81,8 @@ class Dashboard(Front):
         self._store = logins or MemoryStore()
         self._wall = wall
         self._throttle = Throttle()
-        self._router = Router(routes(wall, shows_output=site.shows_output))
-        self._doors = {
+        self._router = Router(endpoints(wall, shows_output=site.shows_output))
+        self._login_routes = {
             f"{PREFIX}/session": ("GET", self._describe_login),
             f"{PREFIX}/login": ("POST", self._log_in),
             f"{PREFIX}/logout": ("POST", self._log_out),
@@ -89,8 +94,8 @@ class Dashboard(Front):
         async def either(scope: Scope, receive: Receive, send: Send) -> None:
             request = HTTPConnection(scope)
             path = path_of(request)
-            strayed = path == "/" and "text/html" in request.headers.get("accept", "")
-            await (self if strayed or f"{path}/".startswith(ROOT) else api)(scope, receive, send)
+            is_browser = path == "/" and "text/html" in request.headers.get("accept", "")
+            await (self if is_browser or f"{path}/".startswith(ROOT) else api)(scope, receive, send)
 
         return either
 
@@ -100,12 +105,12 @@ class Dashboard(Front):
         origin, path = self._check_origin(request), path_of(request)
         if not path.startswith(f"{PREFIX}/"):
             response = await _page(request)
-        elif path in self._doors:
-            method, door = self._doors[path]
+        elif path in self._login_routes:
+            method, handle = self._login_routes[path]
             if request.method != method:
                 raise wrong_method([method])
             read_query(request)
-            response = await door(request, origin, await read_body(request))
+            response = await handle(request, origin, await read_body(request))
         else:
             response = await self._call(request, origin)
         response.headers.update(_SECURITY)
@@ -118,18 +123,18 @@ class Dashboard(Front):
 
     def _check_origin(self, request: Request) -> Origin:
         if (origin := self._site.origin_for(request.headers.get("host", ""))) is None:
-            raise Refusal(403, "host_forbidden", _WRONG_HOST)
+            raise HttpError(403, "host_forbidden", _WRONG_HOST)
         given = request.headers.get("origin")
         is_plain_read = given is None and request.method in _READS
         if not is_plain_read and Origin.parse(given or "") != origin:
-            raise Refusal(403, "origin_forbidden", _WRONG_ORIGIN)
+            raise HttpError(403, "origin_forbidden", _WRONG_ORIGIN)
         return origin
 
     async def _call(self, request: Request, origin: Origin) -> Response:
         await self._authenticate(request, origin)
-        route, call = await self._router.read(request, self._service, "")
-        data = await route.handle(call)
-        response = self._succeed(request, shown(data), route.status)
+        endpoint, call = await self._router.read(request, self._service, "")
+        data = await endpoint.handle(call)
+        response = self._succeed(request, redact(data), endpoint.status)
         response.headers.update(etag_header(data))
         return response
 
@@ -148,7 +153,7 @@ class Dashboard(Front):
             raise RequestError("log in to the dashboard", code="unauthorized")
         given = request.headers.get("x-csrf-token", "")
         if request.method not in _READS and not is_same(given, csrf_token(cookie)):
-            raise Refusal(
+            raise HttpError(
                 403, "csrf_forbidden", "X-CSRF-Token is missing or wrong: reload the page"
             )
         return cookie
@@ -173,7 +178,7 @@ class Dashboard(Front):
         now_s = trio.current_time()
         if wait_s := self._throttle.wait_s(address, now_s):
             message = f"too many wrong credentials: try again in {wait_s} s"
-            raise Refusal(429, "too_many_attempts", message, {"retry-after": str(wait_s)})
+            raise HttpError(429, "too_many_attempts", message, {"retry-after": str(wait_s)})
         match decode_json(body):
             case {"credential": str(given)}:
                 if not is_same(given.strip(), self._secret):
@@ -196,7 +201,7 @@ async def _page(request: Request) -> Response:
     if request.method not in _READS:
         raise wrong_method(_READS)
     if path.startswith(ROOT):
-        response = await asset("index.html" if path == ROOT else path.removeprefix(_STATIC), known)
+        response = await _asset("index.html" if path == ROOT else path.removeprefix(_STATIC), known)
     else:
         response = RedirectResponse(ROOT, 302)
     response.headers.update(closing(request))
@@ -223,3 +228,17 @@ def _with_cookie(response: Response, origin: Origin, cookie: str, life_s: int) -
         samesite="Strict",  # type: ignore[arg-type]
     )
     return response
+
+
+async def _asset(name: str, if_none_match: str) -> Response:
+    if not (found := _FILE_NAME.fullmatch(name)):
+        raise no_route()
+    try:
+        content = await in_thread((files(__package__) / "static" / name).read_bytes)
+    except OSError:
+        raise no_route() from None
+    etag = f'"{hashlib.sha256(content).hexdigest()[:32]}"'
+    headers = {"etag": etag, "cache-control": "no-cache"}
+    if etag in if_none_match:  # in a list, or weakened by a proxy
+        return Response(None, 304, headers)
+    return Response(content, 200, headers, _TYPES[found[1]])

@@ -1,10 +1,10 @@
-"""Browsers that have logged in, and the limit on guessing the credential."""
+"""Logins and failed-login counts."""
 
 import hmac
 import math
 from ipaddress import IPv6Address, ip_address, ip_network
 
-from schedsup.dashboard.memory import ExpiringStore
+from schedsup.service.backend import ExpiringStore
 from schedsup.web.tokens import new_token
 from schedsup_actors.clock import WallClock
 
@@ -12,6 +12,27 @@ LIFE_S = 12 * 3600
 MAX_FAILURES = 10  # of one client, in one window
 WINDOW_S = 60
 MAX_CLIENTS = 1024
+
+
+class MemoryStore:
+    """An `ExpiringStore` in this process alone."""
+
+    def __init__(self, capacity: int = 1024) -> None:
+        self._capacity = capacity
+        self._items: dict[str, tuple[bytes, int]] = {}  # oldest first
+
+    async def put(self, key: str, value: bytes, expires_ms: int) -> None:
+        self._items.pop(key, None)
+        self._items[key] = value, expires_ms
+        if len(self._items) > self._capacity:
+            del self._items[next(iter(self._items))]
+
+    async def get(self, key: str, now_ms: int) -> bytes | None:
+        value, expires_ms = self._items.get(key, (None, 0))
+        return value if now_ms < expires_ms else None
+
+    async def delete(self, key: str) -> None:
+        self._items.pop(key, None)
 
 
 class Logins:

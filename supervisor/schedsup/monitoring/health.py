@@ -7,7 +7,7 @@ from typing import Literal
 import trio
 from msgspec.structs import replace
 
-from schedsup.service.health import NO_SUPERVISOR, Health, State, judge
+from schedsup.service.views import NO_SUPERVISOR, Health, State, judge
 from schedsup.state.tree import Tree
 from schedsup_actors.engine import Engine
 from schedsup_actors.model.errors import Unavailable

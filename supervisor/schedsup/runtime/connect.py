@@ -15,13 +15,14 @@ from schedsup.config.loader import parse_config
 from schedsup.contract.files import ResourceFiles
 from schedsup.entries.problems import Invalid
 from schedsup.entries.text_files import MAX_CONFIG_BYTES, read_bytes
-from schedsup.service.protocol import Service
-from schedsup.service.state_reader import StateReader
+from schedsup.service.backend import Backend
+from schedsup.service.core import Service
 from schedsup.state.catalog import Catalog
 from schedsup.state.project import Project
 from schedsup.state.reading import reading_of
 from schedsup.state.resource_files import load_state
 from schedsup.web.address import is_served, read_owner
+from schedsup.web.routes import routes_of
 from schedsup_actors.clock import system_clock
 from schedsup_actors.model.errors import RequestError, SchedsupError, Unavailable
 from schedsup_actors.model.messages import Await
@@ -141,16 +142,17 @@ class _Local:
         self._through: Service | None = None
 
     @cached_property
-    def _reader(self) -> StateReader:
+    def _reader(self) -> Service:
         project = self._project
         reading = self._stack.enter_context(closing(reading_of(project, config_if_shared(project))))
-        return StateReader(project, cache(partial(read_catalog, project)), reading, system_clock)
+        catalog = cache(partial(read_catalog, project))
+        return Service(Backend(project, catalog, reading, system_clock))
 
     def __getattr__(self, method: str) -> Callable[..., Awaitable[Any]]:
         return partial(self._call, method)
 
     async def _call(self, method: str, *args: object, **kwargs: object) -> Any:
-        reads = hasattr(StateReader, method)
+        reads = all(route.method == "GET" for route in routes_of(method))  # `health` has none
         deadline_s = trio.current_time() + MAX_WAIT_S
         while trio.current_time() < deadline_s:
             self._through = self._through or await owners_service(self._project, self._stack)

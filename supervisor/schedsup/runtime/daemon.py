@@ -4,20 +4,16 @@ import gc
 import sys
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
-from importlib import import_module
-from typing import TYPE_CHECKING
 
 import trio
 
 from schedsup.monitoring.systemd import notifying_systemd
+from schedsup.runtime.logs import LogFormat, stream_sink
 from schedsup.runtime.owner import Owner
 from schedsup.runtime.signals import hold_reloads, obeying_signals
 from schedsup.state.ownership import AlreadyOwned
 from schedsup.state.project import Project
 from schedsup_actors.model.run_mode import RunMode
-
-if TYPE_CHECKING:
-    from schedsup.runtime.logs import LogFormat
 
 MAX_REPLICAS_HERE = 64
 
@@ -29,41 +25,29 @@ def serve(
     drain_ms: int | None,
     standby: bool,
     replace: bool,
-    log_format: "LogFormat | None",
+    log_format: LogFormat | None,
 ) -> None:
     hold_reloads()
     gc.disable()  # loading makes much, and none of it is garbage
     # The journal's thread gets the interpreter back this soon after each statement.
     sys.setswitchinterval(0.001)
     config = project.require_config().load()
-    _import_structlog_without_rich()
-    from schedsup.runtime.logs import stream_sink
-
     with stream_sink(sys.stdout.fileno(), log_format) as sink:
-        for home in _homes(project):
+        for folder in _state_folders(project):
             with suppress(AlreadyOwned) if config.server.database_url else nullcontext():
                 run_mode = RunMode(replaces=replace)
-                owner = Owner(home, config, sink, standby=standby, listen=listen, run_mode=run_mode)
+                owner = Owner(
+                    folder, config, sink, standby=standby, listen=listen, run_mode=run_mode
+                )
                 return trio.run(_supervise, owner, drain_ms)
     raise AlreadyOwned(f"{MAX_REPLICAS_HERE} replicas run from {project.state_dir} already")
 
 
-def _homes(project: Project) -> Iterator[Project]:
+def _state_folders(project: Project) -> Iterator[Project]:
     """Each further replica that is started on one state folder gets a folder inside it."""
     yield project
     for number in range(2, MAX_REPLICAS_HERE + 1):
         yield project._replace(state_dir=project.state_dir / f"replica-{number}")
-
-
-def _import_structlog_without_rich() -> None:
-    """It loads rich if it can, for tracebacks that show locals, which are never used here."""
-    if "rich" in sys.modules:
-        return
-    sys.modules["rich"] = None  # type: ignore[assignment]
-    try:
-        import_module("structlog")
-    finally:
-        del sys.modules["rich"]
 
 
 def _settle_memory() -> None:

@@ -14,9 +14,9 @@ import msgspec
 import trio
 
 from schedsup.api.run_socket import RunSocket
-from schedsup.dashboard.memory import ExpiringStore
 from schedsup.dashboard.site import Credential, Site, find_credential
-from schedsup.service.protocol import Service
+from schedsup.service.backend import ExpiringStore
+from schedsup.service.core import Service
 from schedsup.state.project import Project
 from schedsup.web.address import OwnerInfo, owner_path, short_name, socket_path
 from schedsup.web.tokens import bearer, new_token, write_secret
@@ -35,7 +35,7 @@ BACKLOG = 1024
 OWNERS_HEAD_START_S = 0.5  # started together, a standby must not get to the port first
 HANDOVER_S = 2.0
 
-Doors = dict[trio.SocketListener, list[str]]  # each listener, and the bearers that it accepts
+Listeners = dict[trio.SocketListener, list[str]]  # each listener, and the bearers that it accepts
 
 
 class PortTaken(SchedsupError):
@@ -50,7 +50,7 @@ class Api:
         service: Service,
         log: Log,
         listen: tuple[str, int] | None,
-        memory: ExpiringStore | None = None,
+        logins: ExpiringStore | None = None,
     ) -> None:
         self.address: str | None = None
         self.run_socket = RunSocket()
@@ -59,13 +59,13 @@ class Api:
         self._service = service
         self._log = log
         self._listen = listen
-        self._memory = memory
+        self._logins = logins
         self._server: Server | None = None
         self._instance_id = secrets.token_hex(16)
         self._site: Site | None = None
         self._credential: Credential | None = None
         self._tcp = ExitStack()
-        self._tcp_doors: Doors = {}
+        self._tcp_listeners: Listeners = {}
         self._tcp_tokens: list[str] = []
         self._listening = trio.Event()
         self._accepting_tcp = trio.CancelScope()
@@ -83,7 +83,7 @@ class Api:
             try:
                 await self._listening.wait()
                 with self._accepting_tcp:
-                    await self._supervise(self._tcp_doors, connections)
+                    await self._supervise(self._tcp_listeners, connections)
                 await trio.sleep_forever()
             finally:
                 await self._close()
@@ -112,18 +112,18 @@ class Api:
             self._site = Site(
                 self._listen[0], ip, port, settings.public_origin, settings.dashboard_shows_output
             )
-            self._tcp_doors[listening(tcp, self._tcp)] = self._tcp_tokens
+            self._tcp_listeners[listening(tcp, self._tcp)] = self._tcp_tokens
             await self._load()
             self._listening.set()
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
         """Serve the state: on the socket, and on TCP if that is open."""
         with ExitStack() as held:
-            doors = self._open(held)
+            listeners = self._open(held)
             task_status.started()
             async with trio.open_nursery() as connections:
                 try:
-                    await self._supervise(doors, connections, self.run_socket)
+                    await self._supervise(listeners, connections, self.run_socket)
                 finally:
                     held.close()
                     await self._close()
@@ -134,8 +134,8 @@ class Api:
         if self._server:
             await self._server.drain()
 
-    def _open(self, held: ExitStack) -> Doors:
-        doors: Doors = {}
+    def _open(self, held: ExitStack) -> Listeners:
+        listeners: Listeners = {}
         try:
             token = bearer(self._project, self._settings.token_file)
             if self._site:
@@ -144,11 +144,11 @@ class Api:
             local_token = held.enter_context(_announced(self._project))
             if sys.platform != "win32":
                 unix = held.enter_context(_bound_unix(self._project))
-                doors[listening(unix, held)] = [token, local_token]
+                listeners[listening(unix, held)] = [token, local_token]
         except OSError as error:
             raise self._project.unusable(error) from None
         self._tcp_tokens.append(token)
-        return doors
+        return listeners
 
     async def _load(self) -> "Server":
         def on_a_thread() -> "Server":
@@ -164,13 +164,13 @@ class Api:
         return self._server
 
     async def _supervise(
-        self, doors: Doors, connections: trio.Nursery, run_socket: RunSocket | None = None
+        self, listeners: Listeners, connections: trio.Nursery, run_socket: RunSocket | None = None
     ) -> None:
         intensity = RestartIntensity(restarts=5, period_s=60)
         while True:
             try:
                 async with trio.open_nursery() as nursery:
-                    for listener, tokens in doors.items():
+                    for listener, tokens in listeners.items():
                         nursery.start_soon(self._serve, listener, tokens, connections)
                     if run_socket is not None:
                         await self._serve(await run_socket.listener(), None, connections)
@@ -197,12 +197,12 @@ class Api:
         if tokens is None:
             return RunApi(service, (), instance_id, log)
         api = BearerApi(service, tokens, instance_id, log)
-        if self._site is None or listener not in self._tcp_doors:
+        if self._site is None or listener not in self._tcp_listeners:
             return api
         from schedsup.dashboard.app import Dashboard
 
         return Dashboard(
-            service, self._site, lambda: self._credential, instance_id, log, logins=self._memory
+            service, self._site, lambda: self._credential, instance_id, log, logins=self._logins
         ).beside(api)
 
 

@@ -11,15 +11,16 @@ from msgspec.structs import replace
 
 from schedsup.alerts.outbox import Outbox
 from schedsup.alerts.sending import send
-from schedsup.cluster.shares import working
 from schedsup.config import Config
 from schedsup.monitoring.health import Monitor
 from schedsup.monitoring.metrics import Metrics
-from schedsup.runtime.backends import home_of
 from schedsup.runtime.listener import Api
 from schedsup.runtime.reloader import Reloader
+from schedsup.service.backend import FolderBackend, OwnedBackend, Supervisor
+from schedsup.service.core import Service
 from schedsup.service.self_schedules import SelfSchedules
 from schedsup.state.catalog import Catalog
+from schedsup.state.members import working
 from schedsup.state.ownership import Ownership, ownership
 from schedsup.state.project import Project
 from schedsup.state.resource_editor import ResourceEditor
@@ -31,6 +32,14 @@ from schedsup_actors.model.errors import Unavailable
 from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.store.sqlite import SqliteJournal
 from schedsup_actors.supervision import ChildSpec, children, one_error
+
+
+def _backend_type(config: Config) -> Callable[..., OwnedBackend]:
+    if config.server.database_url is None:
+        return FolderBackend
+    from schedsup.cluster.backend import PostgresBackend
+
+    return PostgresBackend
 
 
 class Owner:
@@ -51,36 +60,32 @@ class Owner:
         self.catalog = catalog = Catalog(config, wall)
         self.log = Log(sink, wall)
         run_mode = replace(run_mode or RunMode(), edited_ms=catalog.edited_ms)
-        self._home = home = home_of(project, catalog, run_mode, self.log)
-        self.tree = home.tree
+        self._backend = backend = _backend_type(config)(project, catalog, run_mode, self.log, wall)
+        self.tree = tree = backend.tree
+        self.service = Service(backend)
         self.ended = trio.Event()
-        self._files = home.files
-        self._reading = reading = home.reading
-        self._editor = ResourceEditor(catalog, self.tree, self._files, reading, wall)
-        self._self_schedules = SelfSchedules(catalog, self.tree, reading, wall)
-        self._reloader = Reloader(
-            project, catalog, self.tree, self._editor, reading, wall, self.log
-        )
+        self._files = backend.files
+        self._reading = reading = backend.reading
+        self._editor = ResourceEditor(catalog, tree, self._files, reading, wall)
+        self._self_schedules = SelfSchedules(catalog, tree, reading, wall)
+        self._reloader = Reloader(project, catalog, tree, self._editor, reading, wall, self.log)
+        self._reloader.admit = backend.admit_reload
         self.reload = self._reloader.reload
         sender, keep_ms = partial(send, reading), config.limits.history_age_ms
-        self._outbox = Outbox(self.tree, reading, sender, wall, keep_ms, self.log)
-        self.monitor = Monitor(self.tree)
+        self._outbox = Outbox(tree, reading, sender, wall, keep_ms, self.log)
+        self.monitor = Monitor(tree)
         self._metrics = Metrics(catalog, self.log.counters, reading, self.monitor)
-        self.service = home.service(
-            project,
-            catalog,
-            reading,
-            wall,
-            self.tree,
+        backend.supervisor = Supervisor(
+            tree,
             self._editor,
             self._self_schedules,
             self.reload,
-            self.monitor,
-            self._metrics,
+            self.monitor.health,
+            self._metrics.scrape,
         )
-        home.connect(self.service, self._reloader)
+        backend.attach(self.service, self._reloader.import_again)
         listen = (listen or config.server.listen) if daemon else None
-        self._api = Api(project, config.server, self.service, self.log, listen, home.memory)
+        self._api = Api(project, config.server, self.service, self.log, listen, backend.logins)
         self._project = project
         self._daemon = daemon
         self._standby = standby
@@ -156,7 +161,7 @@ class Owner:
     async def _stand_by(self, locks: Ownership, on_started: Callable[[], object]) -> None:
         await self._api.listen_if_free()
         self.monitor.enter("standby")
-        self.log.info("standby", **self._whereabouts())
+        self.log.info("standby", **self._log_fields())
         on_started()
         await locks.wait_as_daemon()
         self.monitor.enter("starting")
@@ -164,7 +169,7 @@ class Owner:
 
     async def _serve(self, locks: Ownership, on_started: Callable[[], object]) -> None:
         project, catalog = self._project, self.catalog
-        async with self._home.opened() as store:
+        async with self._backend.opened() as store:
             self._metrics.owner = True
             if self._files is not None:
                 assert isinstance(store, SqliteJournal)
@@ -179,14 +184,14 @@ class Owner:
                 self.monitor.note_armed()
                 armed.set()
 
-            front = ChildSpec("front", partial(self._front, armed, on_started))
+            api = ChildSpec("front", partial(self._run_api, armed, on_started))
             with closing(run_socket):
                 lock, outbox = ChildSpec("lock", locks.watch), ChildSpec("outbox", self._outbox.run)
-                async with children([lock, outbox, front]):
+                async with children([lock, outbox, api]):
                     world = replace(world, on_kept=self._outbox.post)
                     await self.tree.run(world, on_armed, self._outbox.flush)
 
-    async def _front(
+    async def _run_api(
         self,
         armed: Wakeup,
         on_started: Callable[[], object],
@@ -203,7 +208,7 @@ class Owner:
             self.monitor.enter("running")
             on_started()
             while True:
-                self._say_ready()
+                self._log_ready()
                 await armed.wait()
                 await self._resume()
 
@@ -219,13 +224,13 @@ class Owner:
             await self._editor.finish_publishing()
             await self._self_schedules.clear_finished()
 
-    def _say_ready(self) -> None:
+    def _log_ready(self) -> None:
         self.log.info(
             "ready",
             schedules=len(self.catalog.schedules),
             pid=os.getpid(),
-            **self._whereabouts(),
+            **self._log_fields(),
         )
 
-    def _whereabouts(self) -> dict[str, str]:
+    def _log_fields(self) -> dict[str, str]:
         return {"state_dir": str(self._project.state_dir), **self._api.log_fields()}

@@ -12,8 +12,8 @@ from schedsup.dashboard.app import Dashboard
 from schedsup.dashboard.site import Credential, Site
 from schedsup.runtime.listener import bind_tcp, host_and_port, listening
 from schedsup.runtime.signals import STOP_SIGNALS
-from schedsup.web.client import HttpService
-from schedsup.web.front import Refusal
+from schedsup.web.app import HttpError
+from schedsup.web.client import over
 from schedsup.web.server import Server
 from schedsup.web.transports import Exchange, by_url
 from schedsup_actors.clock import system_clock
@@ -30,7 +30,7 @@ class Upstream:
 
     def __init__(self, exchange: Exchange, token: str) -> None:
         self._exchange = exchange
-        self._probe = HttpService(self._send, token)
+        self._probe = over(self._send, token)
         self._trusted_until_s = -math.inf
 
     async def __call__(
@@ -45,7 +45,7 @@ class Upstream:
         with trio.move_on_after(PROBE_S):
             if (await self._probe.capabilities()).get("schedules"):
                 return
-            raise Refusal(501, "schedules_unavailable", "the supervisor does not have schedules")
+            raise HttpError(501, "schedules_unavailable", "the supervisor does not have schedules")
         message = f"cannot reach the supervisor: it did not answer within {PROBE_S:g} s"
         raise Unavailable(message, code="unreachable")
 
@@ -55,7 +55,7 @@ class Upstream:
         status, answer = await self._exchange(method, target, headers, body)
         if status == 401:  # passed on, it would send the browser to a login that cannot help
             message = "the supervisor refuses the dashboard's bearer: check its --token-file"
-            raise Refusal(502, "bearer_refused", message)
+            raise HttpError(502, "bearer_refused", message)
         return status, answer
 
 
@@ -76,7 +76,7 @@ async def serve(
             site = Site(
                 listen[0], ip, port, settings.public_origin, settings.dashboard_shows_output
             )
-            service = HttpService(Upstream(exchange, token), token)
+            service = over(Upstream(exchange, token), token)
             app = Dashboard(service, site, lambda: credential, secrets.token_hex(16), log)
             server = Server(log)
             async with trio.open_nursery() as connections:

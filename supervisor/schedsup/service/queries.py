@@ -1,23 +1,17 @@
-"""Answers drawn from the definitions and the committed journal, whether or not an engine runs."""
+"""Reads of the journal that several topics share: next instants, and views of schedules."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
-from msgspec.structs import replace
-
-from schedsup.cluster.shares import working
-from schedsup.service.views import RecordView, ReplicaState, ReplicaView, ScheduleView
+from schedsup.service.views import ScheduleView
 from schedsup_actors.model.definitions import Schedule
-from schedsup_actors.model.errors import RequestError
 from schedsup_actors.model.jobs import NoRunner, Runner
-from schedsup_actors.model.records import Cursor, Member, Record, record_id, view
+from schedsup_actors.model.records import Cursor, Record, view
 from schedsup_actors.policy import edits
 from schedsup_actors.policy.planning import series_of
 from schedsup_actors.store import Reader
 from schedsup_actors.timing import Interval, describe, format_instant
 
-MAX_LOOK_BACK = 1000  # records, for a schedule's latest run
-MAX_PROBLEMS = 20
 MAX_NAMED = 2000  # schedules in one query
 
 _describe = lru_cache(maxsize=4096)(describe)
@@ -36,12 +30,14 @@ def next_ms(schedule: Schedule, cursor: Cursor | None, now_ms: int) -> int | Non
 
 
 def timetable(reader: Reader, schedules: Sequence[Schedule], now_ms: int) -> list[ScheduleView]:
-    cursors, last = standing(reader, [n for s in schedules for n in (s.name, *s.creators)])
+    cursors, last = cursors_and_last(reader, [n for s in schedules for n in (s.name, *s.creators)])
     schedules = [edits.as_in_force(schedule, cursors) for schedule in schedules]
     return [_schedule(s, cursors.get(s.name), last.get(s.name), now_ms) for s in schedules]
 
 
-def standing(reader: Reader, names: list[str]) -> tuple[dict[str, Cursor], dict[str, Record]]:
+def cursors_and_last(
+    reader: Reader, names: list[str]
+) -> tuple[dict[str, Cursor], dict[str, Record]]:
     """These schedules' cursors, and their latest records."""
     cursors = reader.cursors(names)
     latest = reader.records([cursor.last_id for cursor in cursors.values()])
@@ -89,66 +85,3 @@ def _schedule(
 
 def runner_kind(runner: Runner) -> str:
     return "none" if isinstance(runner, NoRunner) else type(runner).__name__.lower()
-
-
-def by_ticket(reader: Reader, reference: str) -> Record | None:
-    """Or by ID, which an occurrence that waits has before it has a ticket."""
-    number = record_id(reference)
-    found = [] if number is None else reader.records([number])
-    return next((r for r in found if reference in (r.ticket, str(r.id))), None)
-
-
-def find_run(reader: Reader, reference: str, is_defined: Callable[[str], bool]) -> Record:
-    cursor = reader.cursors([reference]).get(reference)
-    if cursor is None and (record := by_ticket(reader, reference)):
-        return record
-    if record := next(_runs(reader, reference, cursor), None):
-        return record
-    if cursor is not None or is_defined(reference):
-        raise RequestError(f"{reference!r} has no run on record", code="run_not_found")
-    raise RequestError(f"there is no schedule or ticket {reference!r}", code="run_not_found")
-
-
-def _runs(reader: Reader, name: str, cursor: Cursor | None) -> Iterator[Record]:
-    """What a schedule's name may stand for, best first. The last is a precheck that skipped."""
-    yield from (record for record in reader.open_records(name) if record.state)
-    yield from (r for r in reader.records([cursor.run_id] if cursor else []) if r.state)
-    history = reader.history(name, MAX_LOOK_BACK)
-    yield from (record for record in history if record.state)
-    yield from (record for record in history if record.ticket)
-
-
-def problems(reader: Reader, now_ms: int) -> list[str]:
-    return [
-        edits.explain_floor(cursor)
-        for cursor in reader.ahead(now_ms + edits.FLOOR_AHEAD_MS, MAX_PROBLEMS)
-    ]
-
-
-def find_open(reader: Reader, reference: str, is_defined: Callable[[str], bool]) -> Record:
-    """What `cancel` means: a run, or a schedule's run, or else what that schedule has waiting."""
-    if not (is_defined(reference) or reader.cursors([reference])):
-        return find_run(reader, reference, is_defined)
-    if records := reader.open_records(reference):
-        return next((record for record in records if record.ticket), records[0])
-    raise RequestError(f"nothing of {reference!r} runs or waits", code="run_ended")
-
-
-def with_deliveries(reader: Reader, records: Sequence[Record]) -> list[RecordView]:
-    found = reader.deliveries([record.id for record in records])
-    return [replace(view(r), deliveries=tuple(found.get(r.id, ()))) for r in records]
-
-
-def replicas(members: Sequence[Member]) -> list[ReplicaView]:
-    at_work = working(members)
-
-    def state(member: Member) -> ReplicaState:
-        if not member.is_live:
-            return "silent"
-        if member.role == "draining":
-            return "draining"
-        return "working" if member.engine in at_work else "outdated"
-
-    return [
-        ReplicaView(m.engine, m.host, state(m), m.config, m.schedules, m.silent_ms) for m in members
-    ]

@@ -8,7 +8,7 @@ from typing import TypeVar
 import trio
 
 from schedsup.entries import self_schedules
-from schedsup.service.views import SelfScheduleRequest
+from schedsup.entries.requests import SelfScheduleRequest
 from schedsup.state.catalog import Catalog
 from schedsup.state.definitions import Change, Check
 from schedsup.state.reading import Reading

@@ -1,25 +1,18 @@
 """What the service is asked and answers with. No answer holds a prompt, a command or a URL."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from schedsup.entries.requests import SelfScheduleRequest
 from schedsup_actors.model.definitions import CatchUp, Origin, Overlap
 from schedsup_actors.model.jobs import Mode
-from schedsup_actors.model.records import RecordView
+from schedsup_actors.model.records import RecordView as RecordView
 from schedsup_actors.timing import Dst
 
-__all__ = [
-    "Limitation",
-    "OutputChunk",
-    "RecordView",
-    "ScheduleView",
-    "SelfScheduleRequest",
-    "SelfScheduleView",
-    "SessionView",
-    "StatusView",
-]
+MAX_PAGE = 1000
+# The bound holds over HTTP, where the client asks for as many pages as it takes.
+PageSize = Annotated[int, Meta(ge=1, le=MAX_PAGE)]
+Control = Literal["enable", "disable", "reset"]
 
 
 class OutputChunk(Struct, frozen=True):
@@ -89,7 +82,7 @@ class StatusView(Struct, frozen=True):
     replicas: list[ReplicaView]
 
 
-class Limitation(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+class RunRequest(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """Less authority for one manual run, as its user wrote it."""
 
     mode: str | None = None
@@ -106,3 +99,24 @@ class SelfScheduleView(Struct, frozen=True, omit_defaults=True):
     next_utc: str | None = None  # absent if its one occurrence is due and waits
     next_local: str | None = None
     narrowed: tuple[str, ...] = ()  # what was asked for and not granted
+
+
+State = Literal["starting", "standby", "running", "stopping", "absent"]
+
+
+class Health(Struct, frozen=True, omit_defaults=True):
+    """The answer to a health check. It is public, so it names no schedule and no path."""
+
+    state: State
+    healthy: bool
+    ready: bool
+    problem: str | None = None
+    warning: str | None = None  # of what a restart would not mend
+
+
+def judge(state: State, problem: str | None = None) -> Health:
+    healthy = problem is None
+    return Health(state, healthy, healthy and state in ("running", "standby"), problem)
+
+
+NO_SUPERVISOR = judge("absent", "no supervisor is running")

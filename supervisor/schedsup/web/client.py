@@ -1,32 +1,23 @@
-"""The service, over HTTP."""
+"""The service's HTTP client. Its methods follow from the route table."""
 
+import re
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from urllib.parse import quote, urlencode
 
 import msgspec
 import trio
 
-from schedsup.contract.resource import Edit, Resource, ResourceStatus
+from schedsup.contract.resource import Edit
 from schedsup.contract.validation import check_id
-from schedsup.service.board_views import Board, BoardQuery, Timeline, TimelineQuery
-from schedsup.service.health import Health, judge
-from schedsup.service.protocol import Control
-from schedsup.service.views import (
-    Limitation,
-    OutputChunk,
-    RecordView,
-    ScheduleView,
-    SelfScheduleRequest,
-    SelfScheduleView,
-    SessionView,
-    StatusView,
-)
+from schedsup.service.core import Service
+from schedsup.service.views import MAX_PAGE, Health, judge
 from schedsup.state.project import Project
 from schedsup.web import wire
+from schedsup.web.routes import Place, Route, routes_of
 from schedsup.web.tokens import clean_token
 from schedsup.web.transports import Exchange, by_socket, by_url, unanswered
 from schedsup_actors.model.errors import RequestError, SchedsupError, Unavailable
@@ -36,52 +27,58 @@ T = TypeVar("T")
 ANSWER_S = 120.0
 HEALTH_S = 8.0  # longer than the supervisor gives its probe
 
-_JSON = {"content-type": "application/json"}
-_EDITS = {
-    "create": ("POST", ""),
-    "update": ("PUT", ""),
-    "delete": ("DELETE", ""),
-    "enable": ("POST", "/enable"),
-    "disable": ("POST", "/disable"),
-}
+
+@asynccontextmanager
+async def over_socket(project: Project, token: str) -> AsyncIterator[Service]:
+    yield over(partial(by_socket, project), token)
 
 
 @asynccontextmanager
-async def over_socket(project: Project, token: str) -> AsyncIterator["HttpService"]:
-    yield HttpService(partial(by_socket, project), token)
-
-
-@asynccontextmanager
-async def over_url(url: str, token: str) -> AsyncIterator["HttpService"]:
+async def over_url(url: str, token: str) -> AsyncIterator[Service]:
     async with by_url(url) as exchange:
-        yield HttpService(exchange, token)
+        yield over(exchange, token)
 
 
-class HttpService:
+def over(exchange: Exchange, token: str) -> Service:
+    return cast(Service, _Client(exchange, token))
+
+
+class _Client:
     def __init__(self, exchange: Exchange, token: str) -> None:
         self._exchange = exchange
         self._headers = _bearer(token) if token else {}
 
-    async def _call(
-        self,
-        kind: type[T],
-        method: str,
-        target: str,
-        headers: dict[str, str] | None = None,
-        body: bytes = b"",
-    ) -> T:
-        headers = self._headers | (headers or {})
+    def __getattr__(self, operation: str) -> Callable[..., Awaitable[Any]]:
+        if not (routes := routes_of(operation)):
+            raise AttributeError(operation)
+        return partial(self._call, routes)
+
+    async def _call(self, routes: list[Route], /, *args: object, **kwargs: object) -> Any:
+        bound = routes[0].signature.bind(self, *args, **kwargs)
+        bound.apply_defaults()
+        route = next(route for route in routes if _takes(route, bound.arguments))
+        return await (self._send_pages if route.next_page else self._send)(route, bound.arguments)
+
+    async def _send_pages(self, route: Route, arguments: dict[str, Any]) -> list[Any]:
+        assert route.next_page is not None
+        (marker, field), limit = route.next_page, arguments["limit"]
+        items: list[Any] = []
+        while (size := min(limit - len(items), MAX_PAGE)) > 0:
+            items += (page := await self._send(route, arguments | {"limit": size}))
+            if len(page) < size:
+                break
+            arguments[marker] = getattr(page[-1], field)
+        return items
+
+    async def _send(self, route: Route, arguments: dict[str, Any]) -> Any:
+        request = _Request(route, arguments)
+        headers = self._headers | request.headers
         with trio.move_on_after(ANSWER_S):
-            return _unwrap(kind, *await self._exchange(method, target, headers, body))
+            answer = await self._exchange(route.method, request.target, headers, request.body)
+            return route.unwrap(_unwrap(route.data, *answer))
         raise unanswered()
 
-    async def _get(self, kind: type[T], path: str, **query: str | int | None) -> T:
-        given = {name: value for name, value in query.items() if value is not None}
-        target = f"{path}?{urlencode(given, errors='replace')}" if given else path
-        return await self._call(kind, "GET", target)
-
-    async def status(self) -> StatusView:
-        return await self._get(StatusView, "/v1/status")
+    # These two are outside the table: they need no bearer, and have no envelope.
 
     async def health(self) -> Health:
         try:
@@ -102,120 +99,71 @@ class HttpService:
             return body if status == 200 else _unwrap(bytes, status, body)
         raise unanswered()
 
-    async def sessions(self) -> list[SessionView]:
-        return (await self._get(wire.Sessions, "/v1/session")).sessions
 
-    async def timetable(self, limit: int = 100, after: str | None = None) -> list[ScheduleView]:
-        async def page(size: int, last: ScheduleView | None) -> list[ScheduleView]:
-            start = last.name if last else after
-            found = await self._get(wire.Timetable, "/v1/timetable", limit=size, after=start)
-            return found.schedules
+def _takes(route: Route, arguments: dict[str, Any]) -> bool:
+    """Of the several routes that one operation may have."""
+    if route.action is not None:
+        return bool(route.action == arguments["edit"].action)
+    return all(arguments[name] == value for name, value in route.fixed.items())
 
-        return await _paged(page, limit)
 
-    async def schedule(self, name: str) -> ScheduleView:
-        return await self._get(ScheduleView, _schedule_path(name))
+class _Request:
+    """An operation's arguments, each in the place that its route has for it."""
 
-    async def board(self, query: BoardQuery) -> Board:
-        return await self._get(Board, "/v1/board", **msgspec.structs.asdict(query))
+    def __init__(self, route: Route, arguments: dict[str, Any]) -> None:
+        self.headers: dict[str, str] = {}
+        self.body = b""
+        self._path = route.path
+        self._query: dict[str, object] = {}
+        for name, place, _, _ in route.parameters:
+            if (value := arguments[name]) is not None:
+                self._put(name, place, value)
 
-    async def timeline(self, query: TimelineQuery) -> Timeline:
-        return await self._get(Timeline, "/v1/timeline", **msgspec.structs.asdict(query))
+    @property
+    def target(self) -> str:
+        given = {name: value for name, value in self._query.items() if value is not None}
+        return f"{self._path}?{urlencode(given, errors='replace')}" if given else self._path
 
-    async def control(self, name: str, control: Control) -> ScheduleView:
-        return await self._call(ScheduleView, "POST", f"{_schedule_path(name)}/{control}")
+    def _put(self, name: str, place: Place, value: Any) -> None:
+        match place:
+            case "edit":
+                self._put_edit(value)
+            case "path":
+                self._put_subject(value)
+            case "query":
+                self._query[name] = value
+            case "whole query":
+                self._query = msgspec.structs.asdict(value)
+            case "bearer":
+                self.headers |= _bearer(value)
+            case "key":
+                self.headers["idempotency-key"] = wire.check_key(value)
+            case "body":
+                self._put_body(value)
 
-    async def remove(self, name: str) -> None:
-        await self._call(wire.Deleted, "DELETE", _schedule_path(name))
+    def _put_subject(self, subject: str) -> None:
+        if self._path.startswith("/v1/schedule/"):
+            check_id(subject)  # `status` would reach another route
+        self._path = re.sub("{.*}", _segment(subject), self._path)
 
-    async def reload(self) -> None:
-        await self._call(wire.Done, "POST", "/v1/reload")
+    def _put_body(self, body: object) -> None:
+        self.headers["content-type"] = "application/json"
+        try:
+            self.body = msgspec.json.encode(body)
+        except (TypeError, ValueError, RecursionError):
+            raise RequestError("the schedule is not JSON data", code="invalid_schedule") from None
 
-    async def tick(self) -> None:
-        await self._call(wire.Done, "POST", "/v1/tick")
-
-    async def trigger(
-        self, name: str, limitation: Limitation | None = None, key: str | None = None
-    ) -> RecordView:
-        body = _encode(limitation or Limitation())
-        headers = _JSON if key is None else _JSON | {"idempotency-key": wire.check_key(key)}
-        return await self._call(RecordView, "POST", f"{_schedule_path(name)}/run", headers, body)
-
-    async def schedule_self(self, token: str, wish: SelfScheduleRequest) -> SelfScheduleView:
-        return await self._call(
-            SelfScheduleView, "POST", "/v1/self", _bearer(token) | _JSON, _encode(wish)
-        )
-
-    async def self_schedules(self, token: str) -> list[SelfScheduleView]:
-        return (
-            await self._call(wire.SelfScheduleList, "GET", "/v1/self", _bearer(token))
-        ).schedules
-
-    async def cancel_self(self, token: str, name: str) -> None:
-        await self._call(wire.Deleted, "DELETE", f"/v1/self/{_segment(name)}", _bearer(token))
-
-    async def history(
-        self, name: str | None = None, limit: int = 50, before: str | None = None
-    ) -> list[RecordView]:
-        async def page(size: int, last: RecordView | None) -> list[RecordView]:
-            start = last.id if last else before
-            found = await self._get(wire.Runs, "/v1/runs", schedule=name, limit=size, before=start)
-            return found.runs
-
-        return await _paged(page, limit)
-
-    async def run(self, reference: str) -> RecordView:
-        return await self._get(RecordView, _run_path(reference))
-
-    async def cancel(self, reference: str) -> RecordView:
-        return await self._call(RecordView, "POST", f"{_run_path(reference)}/cancel")
-
-    async def output(self, ticket: str, offset: int = 0) -> OutputChunk:
-        return await self._get(OutputChunk, f"{_run_path(ticket)}/output", offset=offset)
-
-    async def capabilities(self) -> dict[str, Any]:
-        return await self._get(dict[str, Any], "/v1/capabilities")
-
-    async def resources(
-        self, session: str | None = None, limit: int | None = None, after: str | None = None
-    ) -> list[Resource]:
-        found = await self._get(
-            wire.Resources, "/v1/schedule", session=session, limit=limit, after=after
-        )
-        return found.schedules
-
-    async def resource(self, schedule_id: str) -> Resource:
-        return await self._get(Resource, _resource_path(schedule_id))
-
-    async def resource_status(self) -> ResourceStatus:
-        return await self._get(ResourceStatus, "/v1/schedule/status")
-
-    async def edit(self, edit: Edit) -> Resource | None:
-        method, suffix = _EDITS[edit.action]
-        target = _resource_path(edit.schedule_id) + suffix
+    def _put_edit(self, edit: Edit) -> None:
+        self._put_subject(edit.schedule_id)
+        self._put("key", "key", secrets.token_hex(16) if edit.key is None else edit.key)
         if edit.keeps_prompt:
-            target += "?keep_prompt=true"
-        key = secrets.token_hex(16) if edit.key is None else wire.check_key(edit.key)
-        headers, body = {"idempotency-key": key}, b""
+            self._query["keep_prompt"] = "true"
         if edit.revision is not None:
-            headers["if-match"] = wire.etag(edit.schedule_id, edit.revision)
+            self.headers["if-match"] = wire.etag(edit.schedule_id, edit.revision)
         if edit.created_at is not None:
-            headers[wire.CREATED_AT] = edit.created_at
-        if edit.action == "delete":
-            await self._call(wire.Deleted, method, target, headers)
-            return None
+            self.headers[wire.CREATED_AT] = edit.created_at
         if edit.action in ("create", "update"):
-            headers, body = headers | _JSON, _encode(edit.body)
-        return await self._call(Resource, method, target, headers, body)
-
-
-async def _paged(page: Callable[[int, T | None], Awaitable[list[T]]], limit: int) -> list[T]:
-    items: list[T] = []
-    while (size := min(limit - len(items), wire.MAX_PAGE)) > 0:
-        items += (found := await page(size, items[-1] if items else None))
-        if len(found) < size:
-            break
-    return items
+            self._put_body(edit.body)
 
 
 def _bearer(token: str) -> dict[str, str]:
@@ -225,26 +173,6 @@ def _bearer(token: str) -> dict[str, str]:
 def _segment(text: str) -> str:
     """No path can hold an empty segment, or `..` as it is. A blank names nothing either."""
     return quote(text or " ", safe="", errors="replace").replace(".", "%2E")
-
-
-def _schedule_path(name: str) -> str:
-    return f"/v1/timetable/{_segment(name)}"
-
-
-def _run_path(reference: str) -> str:
-    return f"/v1/runs/{_segment(reference)}"
-
-
-def _resource_path(schedule_id: str) -> str:
-    check_id(schedule_id)  # `status` would reach another route
-    return f"/v1/schedule/{_segment(schedule_id)}"
-
-
-def _encode(body: object) -> bytes:
-    try:
-        return msgspec.json.encode(body)
-    except (TypeError, ValueError, RecursionError):
-        raise RequestError("the schedule is not JSON data", code="invalid_schedule") from None
 
 
 # The local service is given a schedule, not a body.

@@ -1,285 +1,217 @@
-"""The route table. The app and the OpenAPI document are both made from it."""
+"""The route table: where each operation of the service is found over HTTP.
 
-from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
-from typing import Annotated, Any, NamedTuple, TypeVar
+The server's handlers, the client, the OpenAPI document and the dashboard's routes all follow from
+a row and its method's signature. A parameter travels by the first of these rules that fits it:
 
-from msgspec import Meta, Struct, ValidationError, convert
+    one that the row fixes          nowhere
+    an `Edit`                       as the resource contract says: path, headers and body
+    `token`                         as the bearer
+    `key`                           as the Idempotency-Key
+    a struct                        as the query of a GET, and otherwise as the JSON body
+    the first of the rest           in the path, if that has a place for one
+    any other                       in the query, within the bounds of its annotation
+"""
 
-from schedsup.contract.resource import Action, Edit, Resource, ResourceStatus
-from schedsup.contract.validation import check_id
-from schedsup.service.board_views import Board, BoardQuery, Timeline, TimelineQuery
-from schedsup.service.protocol import Control, Service
-from schedsup.service.views import (
-    Limitation,
-    OutputChunk,
-    RecordView,
-    ScheduleView,
-    SelfScheduleRequest,
-    SelfScheduleView,
-    StatusView,
-)
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, get_args
+
+from msgspec import NODEFAULT, Struct, defstruct
+
+from schedsup.contract.resource import Action, Edit, Resource
+from schedsup.service.core import Service
+from schedsup.service.views import Control
 from schedsup.web import wire
-from schedsup.web.bodies import decode_json
-from schedsup_actors.model.errors import RequestError
-
-T = TypeVar("T")
 
 RUN_ROUTES = "/v1/self"  # under this, the bearer is a run's token, which opens nothing else
 
-Limit = Annotated[int, Meta(ge=1, le=wire.MAX_PAGE)]
-Count = Annotated[int, Meta(ge=0, le=2**53)]
+Place = Literal["edit", "bearer", "key", "whole query", "body", "path", "query"]
+
+
+class Parameter(NamedTuple):
+    name: str
+    place: Place
+    kind: Any
+    default: Any  # NODEFAULT if it is required
 
 
 class NoQuery(Struct):
     pass
 
 
-class ResourcesQuery(Struct):
-    session: str | None = None
-    limit: Annotated[int, Meta(ge=1, le=2**53)] | None = None
-    after: str | None = None
-
-
 class UpdateQuery(Struct):
     keep_prompt: bool = False  # if the body has none
 
 
-class TimetableQuery(Struct):
-    limit: Limit = 100
-    after: str | None = None
-
-
-class RunsQuery(Struct):
-    schedule: str | None = None
-    limit: Limit = 50
-    before: str | None = None
-
-
-class OutputQuery(Struct):
-    offset: Count = 0
-
-
-class Call(Struct, frozen=True):
-    """A request that has been let in and read."""
-
-    service: Service
-    subject: str  # the path's parameter, decoded
-    query: Any
-    headers: Mapping[str, str]
-    body: bytes
-    token: str  # the bearer
-
-    def __repr__(self) -> str:
-        return f"Call({self.subject!r})"
-
-
-class Route(NamedTuple):
-    name: str
+@dataclass(frozen=True)
+class Route:
+    name: str  # OpenAPI's operationId
     method: str
     path: str
+    operation: Callable[..., Awaitable[object]]
     summary: str
-    handle: Callable[[Call], Awaitable[object]]
-    data: Any  # the type of what `handle` returns
-    query: type[Struct] = NoQuery
-    action: Action | None = None
+    _: KW_ONLY
+    dashboard: str | None = None  # its path under the dashboard's prefix, if it is served there
     status: int = 200
-    body: type[Struct] | None = None  # unless it is a resource
+    fixed: dict[str, object] = field(default_factory=dict)
+    action: Action | None = None  # of its `Edit`
+    wrapper: type[Struct] | None = None  # holds a list that the operation returns
+    # For a list that comes in pages: the parameter that is given this field of the last item.
+    next_page: tuple[str, str] | None = None
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.operation)
+
+    @cached_property
+    def parameters(self) -> list[Parameter]:
+        found: list[Parameter] = []
+        for given in list(self.signature.parameters.values())[1:]:
+            if given.name not in self.fixed:
+                default = NODEFAULT if given.default is given.empty else given.default
+                kind = _struct_in(given.annotation) or given.annotation
+                path_is_free = "{" in self.path and all(p.place != "path" for p in found)
+                place = self._place(given.name, kind, path_is_free)
+                found.append(Parameter(given.name, place, kind, default))
+        return found
+
+    def _place(self, name: str, kind: Any, path_is_free: bool) -> Place:
+        if kind is Edit:
+            return "edit"
+        if name in ("token", "key"):
+            return "bearer" if name == "token" else "key"
+        if _struct_in(kind):
+            return "whole query" if self.method == "GET" else "body"
+        return "path" if path_is_free else "query"
+
+    def parameter_in(self, place: Place) -> Parameter | None:
+        return next((found for found in self.parameters if found.place == place), None)
+
+    @cached_property
+    def query(self) -> type[Struct]:
+        if self.action == "update":
+            return UpdateQuery
+        if whole := self.parameter_in("whole query"):
+            shape: type[Struct] = whole.kind
+            return shape
+        fields = [(p.name, p.kind, p.default) for p in self.parameters if p.place == "query"]
+        return defstruct("Query", fields) if fields else NoQuery
+
+    @cached_property
+    def data(self) -> Any:
+        """The type of an answer's `data`."""
+        if self.method == "DELETE":
+            return wire.Deleted
+        if self.action:
+            return Resource
+        return self.wrapper or self.signature.return_annotation or wire.Done
+
+    def wrap(self, result: object) -> object:
+        """What the operation returned, as an answer's `data`."""
+        if result is None:
+            return self.data(True)
+        return self.wrapper(result) if self.wrapper else result
+
+    def unwrap(self, data: Any) -> Any:
+        if isinstance(data, wire.Deleted | wire.Done):
+            return None
+        return getattr(data, data.__struct_fields__[0]) if self.wrapper else data
 
 
-async def _capabilities(call: Call) -> dict[str, Any]:
-    return await call.service.capabilities()
+def _struct_in(annotation: Any) -> type[Struct] | None:
+    """The struct in `S` or `S | None`."""
+    for kind in (annotation, *get_args(annotation)):
+        if isinstance(kind, type) and issubclass(kind, Struct):
+            return kind
+    return None
 
 
-async def _resources(call: Call) -> wire.Resources:
-    query = call.query
-    return wire.Resources(await call.service.resources(query.session, query.limit, query.after))
-
-
-async def _resource_status(call: Call) -> ResourceStatus:
-    return await call.service.resource_status()
-
-
-async def _resource(call: Call) -> Resource:
-    return await call.service.resource(call.subject)
-
-
-async def _edit(action: Action, call: Call) -> Resource | wire.Deleted:
-    check_id(call.subject)
-    key = wire.check_key(call.headers.get("idempotency-key", ""))
-    body = decode_json(call.body) if action in ("create", "update") else None
-    # The service judges the revision, since a replay and a 404 come before a 412.
-    revision = wire.revision_in(call.headers.get("if-match", ""), call.subject)
-    keeps_prompt = action == "update" and call.query.keep_prompt
-    created_at = wire.created_at_in(call.headers)
-    edit = Edit(action, call.subject, body, revision, key, keeps_prompt, created_at)
-    return await apply(call.service, edit)
-
-
-async def apply(service: Service, edit: Edit) -> Resource | wire.Deleted:
-    resource = await service.edit(edit)
-    return wire.Deleted(True) if resource is None else resource
-
-
-async def _status(call: Call) -> StatusView:
-    return await call.service.status()
-
-
-async def _sessions(call: Call) -> wire.Sessions:
-    return wire.Sessions(await call.service.sessions())
-
-
-async def _timetable(call: Call) -> wire.Timetable:
-    return wire.Timetable(await call.service.timetable(call.query.limit, call.query.after))
-
-
-async def _schedule(call: Call) -> ScheduleView:
-    return await call.service.schedule(call.subject)
-
-
-async def _board(call: Call) -> Board:
-    return await call.service.board(call.query)
-
-
-async def _timeline(call: Call) -> Timeline:
-    return await call.service.timeline(call.query)
-
-
-async def _control(control: Control, call: Call) -> ScheduleView:
-    return await call.service.control(call.subject, control)
-
-
-async def _trigger(call: Call) -> RecordView:
-    limitation = _body(call, Limitation) if call.body else None
-    key = call.headers.get("idempotency-key")
-    return await call.service.trigger(
-        call.subject, limitation, None if key is None else wire.check_key(key)
-    )
-
-
-def _body(call: Call, kind: type[T]) -> T:
-    try:
-        return convert(decode_json(call.body), kind)
-    except ValidationError as error:  # but for an unknown key, it quotes no text
-        problem = "there is an unknown key" if "unknown field" in str(error) else error
-        raise RequestError(f"in the body: {problem}", code="invalid_schedule") from None
-
-
-async def _schedule_self(call: Call) -> SelfScheduleView:
-    return await call.service.schedule_self(call.token, _body(call, SelfScheduleRequest))
-
-
-async def _self_schedules(call: Call) -> wire.SelfScheduleList:
-    return wire.SelfScheduleList(await call.service.self_schedules(call.token))
-
-
-async def _cancel_self(call: Call) -> wire.Deleted:
-    await call.service.cancel_self(call.token, call.subject)
-    return wire.Deleted(True)
-
-
-async def _remove(call: Call) -> wire.Deleted:
-    await call.service.remove(call.subject)
-    return wire.Deleted(True)
-
-
-async def _reload(call: Call) -> wire.Done:
-    await call.service.reload()
-    return wire.Done(True)
-
-
-async def _tick(call: Call) -> wire.Done:
-    await call.service.tick()
-    return wire.Done(True)
-
-
-async def _history(call: Call) -> wire.Runs:
-    query = call.query
-    return wire.Runs(await call.service.history(query.schedule, query.limit, query.before))
-
-
-async def _run(call: Call) -> RecordView:
-    return await call.service.run(call.subject)
-
-
-async def _cancel(call: Call) -> RecordView:
-    return await call.service.cancel(call.subject)
-
-
-async def _output(call: Call) -> OutputChunk:
-    return await call.service.output(call.subject, call.query.offset)
-
-
-def _editing(action: Action, method: str, suffix: str = "") -> Route:
+def _edit(action: Action, method: str, suffix: str = "") -> Route:
     return Route(
         f"{action}Resource",
         method,
         "/v1/schedule/{id}" + suffix,
+        Service.edit,
         f"{action.capitalize()} a resource",
-        partial(_edit, action),
-        wire.Deleted if action == "delete" else Resource,
-        UpdateQuery if action == "update" else NoQuery,
-        action=action,
+        dashboard="/schedules" if action == "create" else "/schedules/{id}" + suffix,
         status=201 if action == "create" else 200,
+        action=action,
     )
 
 
-def _controlling(control: Control, summary: str) -> Route:
-    path, handle = "/v1/timetable/{id}/" + control, partial(_control, control)
-    return Route(f"{control}Schedule", "POST", path, summary, handle, ScheduleView)
+def _control(control: Control, summary: str, *, in_dashboard: bool = True) -> Route:
+    path = "/timetable/{id}/" + control
+    return Route(
+        f"{control}Schedule",
+        "POST",
+        "/v1" + path,
+        Service.control,
+        summary,
+        dashboard=path if in_dashboard else None,
+        fixed={"control": control},
+    )
 
 
+# The first row that matches is taken.
 # fmt: off
 ROUTES = (
-    Route("getCapabilities", "GET", "/v1/capabilities", "Features and limits",
-          _capabilities, dict[str, Any]),
-    Route("listResources", "GET", "/v1/schedule", "Resources by ID, without their prompts",
-          _resources, wire.Resources, ResourcesQuery),
-    Route("getResourceStatus", "GET", "/v1/schedule/status", "Counts, and the next wake",
-          _resource_status, ResourceStatus),
-    Route("getResource", "GET", "/v1/schedule/{id}", "A resource, with its prompt",
-          _resource, Resource),
-    _editing("create", "POST"),
-    _editing("update", "PUT"),
-    _editing("delete", "DELETE"),
-    _editing("enable", "POST", "/enable"),
-    _editing("disable", "POST", "/disable"),
-    Route("getStatus", "GET", "/v1/status", "An overview of the supervisor",
-          _status, StatusView),
-    Route("reload", "POST", "/v1/reload", "Apply what has changed in the config",
-          _reload, wire.Done),
-    Route("tick", "POST", "/v1/tick", "See to what is due, if its timers are off",
-          _tick, wire.Done),
-    Route("listSessions", "GET", "/v1/session", "The sessions",
-          _sessions, wire.Sessions),
-    Route("listSchedules", "GET", "/v1/timetable", "Schedules of every source, by name",
-          _timetable, wire.Timetable, TimetableQuery),
-    Route("getSchedule", "GET", "/v1/timetable/{id}", "A schedule of any source",
-          _schedule, ScheduleView),
-    Route("removeSchedule", "DELETE", "/v1/timetable/{id}", "Delete one that the state holds",
-          _remove, wire.Deleted),
-    Route("runSchedule", "POST", "/v1/timetable/{id}/run", "Run it now, under its overlap policy",
-          _trigger, RecordView, body=Limitation),
-    _controlling("enable", "Lift a disable"),
-    _controlling("disable", "Stop it from firing"),
-    _controlling("reset", "Move its cursor to now"),
-    Route("getBoard", "GET", "/v1/board", "Schedules and their outcomes, the troubled first",
-          _board, Board, BoardQuery),
-    Route("getTimeline", "GET", "/v1/timeline", "Each session's past and coming occurrences",
-          _timeline, Timeline, TimelineQuery),
-    Route("listRuns", "GET", "/v1/runs", "Records, newest first",
-          _history, wire.Runs, RunsQuery),
-    Route("getRun", "GET", "/v1/runs/{ticket}", "A record, by ticket, ID or schedule name",
-          _run, RecordView),
-    Route("cancelRun", "POST", "/v1/runs/{ticket}/cancel", "End a run, or drop one that waits",
-          _cancel, RecordView),
-    Route("getOutput", "GET", "/v1/runs/{ticket}/output", "A run's output, from an offset on",
-          _output, OutputChunk, OutputQuery),
-    Route("scheduleSelf", "POST", RUN_ROUTES, "With a run's token: schedule a later run",
-          _schedule_self, SelfScheduleView, body=SelfScheduleRequest),
-    Route("listSelf", "GET", RUN_ROUTES, "With a run's token: its session's self-schedules",
-          _self_schedules, wire.SelfScheduleList),
-    Route("cancelSelf", "DELETE", RUN_ROUTES + "/{name}", "With a run's token: cancel one",
-          _cancel_self, wire.Deleted),
+    Route("getCapabilities", "GET", "/v1/capabilities", Service.capabilities,
+          "Features and limits", dashboard="/schedules/capabilities"),
+    Route("listResources", "GET", "/v1/schedule", Service.resources,
+          "Resources by ID, without their prompts", dashboard="/schedules", wrapper=wire.Resources),
+    Route("getResourceStatus", "GET", "/v1/schedule/status", Service.resource_status,
+          "Counts, and the next wake", dashboard="/schedules/status"),
+    Route("getResource", "GET", "/v1/schedule/{id}", Service.resource,
+          "A resource, with its prompt", dashboard="/schedules/{id}"),
+    _edit("create", "POST"),
+    _edit("update", "PUT"),
+    _edit("delete", "DELETE"),
+    _edit("enable", "POST", "/enable"),
+    _edit("disable", "POST", "/disable"),
+    Route("getStatus", "GET", "/v1/status", Service.status,
+          "An overview of the supervisor", dashboard="/status"),
+    Route("reload", "POST", "/v1/reload", Service.reload,
+          "Apply what has changed in the config"),
+    Route("tick", "POST", "/v1/tick", Service.tick,
+          "See to what is due, if its timers are off"),
+    Route("listSessions", "GET", "/v1/session", Service.sessions,
+          "The sessions", dashboard="/sessions", wrapper=wire.Sessions),
+    Route("listSchedules", "GET", "/v1/timetable", Service.timetable,
+          "Schedules of every source, by name",
+          wrapper=wire.Timetable, next_page=("after", "name")),
+    Route("getSchedule", "GET", "/v1/timetable/{id}", Service.schedule,
+          "A schedule of any source", dashboard="/timetable/{id}"),
+    Route("removeSchedule", "DELETE", "/v1/timetable/{id}", Service.remove,
+          "Delete one that the state holds", dashboard="/timetable/{id}"),
+    Route("runSchedule", "POST", "/v1/timetable/{id}/run", Service.trigger,
+          "Run it now, under its overlap policy", dashboard="/timetable/{id}/run"),
+    _control("enable", "Lift a disable"),
+    _control("disable", "Stop it from firing"),
+    _control("reset", "Move its cursor to now", in_dashboard=False),
+    Route("getBoard", "GET", "/v1/board", Service.board,
+          "Schedules and their outcomes, the troubled first", dashboard="/board"),
+    Route("getTimeline", "GET", "/v1/timeline", Service.timeline,
+          "Each session's past and coming occurrences", dashboard="/timeline"),
+    Route("listRuns", "GET", "/v1/runs", Service.history,
+          "Records, newest first",
+          dashboard="/runs", wrapper=wire.Runs, next_page=("before", "id")),
+    Route("getRun", "GET", "/v1/runs/{ticket}", Service.run,
+          "A record, by ticket, ID or schedule name"),
+    Route("cancelRun", "POST", "/v1/runs/{ticket}/cancel", Service.cancel,
+          "End a run, or drop one that waits", dashboard="/runs/{id}/cancel"),
+    Route("getOutput", "GET", "/v1/runs/{ticket}/output", Service.output,
+          "A run's output, from an offset on", dashboard="/runs/{id}/output"),
+    Route("scheduleSelf", "POST", RUN_ROUTES, Service.schedule_self,
+          "With a run's token: schedule a later run"),
+    Route("listSelf", "GET", RUN_ROUTES, Service.self_schedules,
+          "With a run's token: its session's self-schedules", wrapper=wire.SelfScheduleList),
+    Route("cancelSelf", "DELETE", RUN_ROUTES + "/{name}", Service.cancel_self,
+          "With a run's token: cancel one"),
 )
 # fmt: on
+
+
+def routes_of(operation: str) -> list[Route]:
+    return [route for route in ROUTES if route.operation.__name__ == operation]

@@ -21,7 +21,6 @@ from schedsup_actors.model.errors import (
 T = TypeVar("T")
 
 API_VERSION: Literal["1.0"] = "1.0"
-MAX_PAGE = 1000
 KEY_PATTERN = "^[!-~]([ -~]{0,510}[!-~])?$"
 # An ETag holds only the ID and the revision, which a resource that is created again repeats.
 CREATED_AT = "If-Created-At"

@@ -17,7 +17,7 @@ class Output(msgspec.Struct, frozen=True):
     withheld: bool
 
 
-def shown(data: object) -> Any:
+def redact(data: object) -> Any:
     plain = msgspec.to_builtins(data)
     _amend(plain, data)
     return plain
@@ -41,7 +41,7 @@ def _amend(plain: Any, typed: object) -> None:
                 _amend(*pair)
 
 
-def shown_output(chunk: OutputChunk, *, shows_private: bool) -> Output:
+def redact_output(chunk: OutputChunk, *, shows_private: bool) -> Output:
     if chunk.private and not shows_private:
         return Output("", 0, chunk.done, withheld=True)
     decoder = getincrementaldecoder("utf-8")("replace")

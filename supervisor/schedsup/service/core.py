@@ -1,0 +1,15 @@
+"""The service: every operation that the command line, the API, the dashboard and the library have.
+
+An operation is a method of one of the topics below, and a row in `web.routes`. It raises
+RequestError, with a code, for what cannot be done, and Unavailable when the scheduler is not there
+to answer. What it reads is what has been committed.
+"""
+
+from schedsup.service.overview import OverviewOperations
+from schedsup.service.runs import RunOperations
+from schedsup.service.schedules import ScheduleOperations
+from schedsup.service.status import StatusOperations
+
+
+class Service(StatusOperations, ScheduleOperations, RunOperations, OverviewOperations):
+    """`ScheduleOperations` brings `ResourceOperations` with it."""

@@ -1,0 +1,166 @@
+"""Operations on runs and their records: start one, cancel one, and read what they did."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Annotated
+from weakref import WeakValueDictionary
+
+import trio
+from msgspec import Meta, msgpack
+from msgspec.structs import replace
+
+from schedsup.config import read_narrowing
+from schedsup.entries.self_schedules import check_enforceable
+from schedsup.service.backend import Operations, at_holder
+from schedsup.service.views import OutputChunk, PageSize, RecordView, RunRequest
+from schedsup.state.resource_editor import KEY_LIFE_MS, key_conflict
+from schedsup_actors.model.errors import RequestError, unknown_schedule
+from schedsup_actors.model.jobs import Narrowing
+from schedsup_actors.model.messages import Cancel, Trigger
+from schedsup_actors.model.records import RECEIPT, Cursor, Item, Record, record_id, view
+from schedsup_actors.policy.authority import narrow
+from schedsup_actors.store import Reader
+
+MAX_LOOK_BACK = 1000  # records, for a schedule's latest run
+
+
+class RunOperations(Operations):
+    def _is_defined(self, name: str) -> bool:
+        return name in self._backend.catalog().schedules
+
+    async def _locate_schedule(self, name: str, *_: object) -> str:
+        return (await self._catalog()).get(name).name
+
+    @at_holder(_locate_schedule)
+    async def trigger(
+        self, name: str, request: RunRequest | None = None, key: str | None = None
+    ) -> RecordView:
+        """Run it now, under its overlap policy. Follow the record by its ID, with `run`.
+
+        A `key` that has been used for this schedule gives that run's record, and starts nothing.
+        """
+        job, narrowed = self._backend.catalog().get(name).job, None
+        if request is not None and request != RunRequest():
+            narrowed = read_narrowing(request.mode, request.scope, request.allowlist)
+            check_enforceable(narrow(job, narrowed))
+        if key is None:
+            return view(await self._supervisor.tree.ask(Trigger(name, narrowed)))
+        return view(await self._trigger_once(name, narrowed, key))
+
+    @cached_property
+    def _key_locks(self) -> WeakValueDictionary[str, trio.Lock]:
+        return WeakValueDictionary()
+
+    async def _trigger_once(self, name: str, narrowed: Narrowing | None, key: str) -> Record:
+        tree, now_ms = self._supervisor.tree, self._now_ms()
+        receipt = Item(RECEIPT, f"{name} {key}", None, now_ms + KEY_LIFE_MS)
+        async with self._key_locks.setdefault(receipt.key, trio.Lock()):
+            with trio.CancelScope(shield=True):  # a retry must find what a hang-up left
+                first = await self._read(lambda r: _by_key(r, receipt.key, now_ms))
+                record: Record = first or await tree.ask(Trigger(name, narrowed, receipt))
+        if record.narrowed != narrowed:
+            raise key_conflict()
+        return record
+
+    async def _locate_open_run(self, reference: str) -> str:
+        await self._backend.refresh()
+        record = await self._read(lambda r: _find_open(r, reference, self._is_defined))
+        if not record.is_open:
+            raise RequestError("that run has already ended", code="run_ended")
+        return record.schedule
+
+    @at_holder(_locate_open_run)
+    async def cancel(self, reference: str) -> RecordView:
+        """Answers once the run has been told to end. An occurrence that waits is dropped."""
+        record = await self._read(lambda r: _find_open(r, reference, self._is_defined))
+        return view(await self._supervisor.tree.ask(Cancel(record.id)))
+
+    async def history(
+        self, schedule: str | None = None, limit: PageSize = 50, before: str | None = None
+    ) -> list[RecordView]:
+        """Newest first. `before` is the ID of the last record of the page before."""
+        await self._backend.refresh()  # a name with no records may be another replica's new one
+        before_id = None if before is None else record_id(before)
+        if before is not None and before_id is None:
+            raise RequestError("`before` takes the ID of a record", code="invalid_query")
+
+        def query(reader: Reader) -> list[RecordView]:
+            records = reader.history(schedule, limit, before_id)
+            if schedule and not (
+                records or reader.cursors([schedule]) or self._is_defined(schedule)
+            ):
+                raise unknown_schedule(schedule)
+            return _with_deliveries(reader, records)
+
+        return await self._read(query)
+
+    async def run(self, reference: str) -> RecordView:
+        """By ticket or record ID, or a schedule's latest by its name."""
+        await self._backend.refresh()
+
+        def query(reader: Reader) -> RecordView:
+            return _with_deliveries(reader, [_find_run(reader, reference, self._is_defined)])[0]
+
+        return await self._read(query)
+
+    async def output(
+        self, ticket: str, offset: Annotated[int, Meta(ge=0, le=2**53)] = 0
+    ) -> OutputChunk:
+        def query(reader: Reader) -> OutputChunk:
+            record = _by_ticket(reader, ticket)  # first, as a schedule may be named "7"
+            record = record or _find_run(reader, ticket, self._is_defined)
+            if record.ticket is None:
+                return OutputChunk(b"", offset, not record.is_open, record.private)
+            data, end = reader.output(record.ticket, offset)
+            return OutputChunk(data, end, not record.is_open, record.private)
+
+        return await self._read(query)
+
+
+def _by_key(reader: Reader, key: str, now_ms: int) -> Record | None:
+    """As it stands now, if the history still has it."""
+    for item in reader.items(RECEIPT, now_ms, key):
+        record = msgpack.decode(item.body or b"", type=Record)
+        return next(iter(reader.records([record.id])), record)
+    return None
+
+
+def _by_ticket(reader: Reader, reference: str) -> Record | None:
+    """Or by ID, which an occurrence that waits has before it has a ticket."""
+    number = record_id(reference)
+    found = [] if number is None else reader.records([number])
+    return next((r for r in found if reference in (r.ticket, str(r.id))), None)
+
+
+def _find_run(reader: Reader, reference: str, is_defined: Callable[[str], bool]) -> Record:
+    cursor = reader.cursors([reference]).get(reference)
+    if cursor is None and (record := _by_ticket(reader, reference)):
+        return record
+    if record := next(_runs(reader, reference, cursor), None):
+        return record
+    if cursor is not None or is_defined(reference):
+        raise RequestError(f"{reference!r} has no run on record", code="run_not_found")
+    raise RequestError(f"there is no schedule or ticket {reference!r}", code="run_not_found")
+
+
+def _runs(reader: Reader, name: str, cursor: Cursor | None) -> Iterator[Record]:
+    """What a schedule's name may stand for, best first. The last is a precheck that skipped."""
+    yield from (record for record in reader.open_records(name) if record.state)
+    yield from (r for r in reader.records([cursor.run_id] if cursor else []) if r.state)
+    history = reader.history(name, MAX_LOOK_BACK)
+    yield from (record for record in history if record.state)
+    yield from (record for record in history if record.ticket)
+
+
+def _find_open(reader: Reader, reference: str, is_defined: Callable[[str], bool]) -> Record:
+    """What `cancel` means: a run, or a schedule's run, or else what that schedule has waiting."""
+    if not (is_defined(reference) or reader.cursors([reference])):
+        return _find_run(reader, reference, is_defined)
+    if records := reader.open_records(reference):
+        return next((record for record in records if record.ticket), records[0])
+    raise RequestError(f"nothing of {reference!r} runs or waits", code="run_ended")
+
+
+def _with_deliveries(reader: Reader, records: Sequence[Record]) -> list[RecordView]:
+    found = reader.deliveries([record.id for record in records])
+    return [replace(view(r), deliveries=tuple(found.get(r.id, ()))) for r in records]

@@ -1,0 +1,94 @@
+"""Operations on schedules of every source, and those by which a run schedules its session."""
+
+from msgspec.structs import replace
+
+from schedsup.contract.resource import edit_of
+from schedsup.entries.requests import SelfScheduleRequest
+from schedsup.service import queries
+from schedsup.service.backend import at_holder
+from schedsup.service.resources import ResourceOperations
+from schedsup.service.views import (
+    Control,
+    PageSize,
+    ScheduleView,
+    SelfScheduleView,
+)
+from schedsup.state.catalog import ORIGINS
+from schedsup_actors.model.errors import RequestError
+from schedsup_actors.model.messages import Define, Reset
+from schedsup_actors.model.records import record_id
+from schedsup_actors.timing import format_local, parse_instant
+
+
+class ScheduleOperations(ResourceOperations):
+    async def timetable(
+        self, limit: PageSize = 100, after: str | None = None
+    ) -> list[ScheduleView]:
+        """By name."""
+        catalog = await self._catalog()
+        found: list[ScheduleView] = []
+        while page := catalog.page(min(limit - len(found), queries.MAX_NAMED), after):
+            found += await self._read(lambda r: queries.timetable(r, page, self._now_ms()))
+            after = page[-1].name
+        return found
+
+    async def schedule(self, name: str) -> ScheduleView:
+        one = [(await self._catalog()).get(name)]
+        return (await self._read(lambda r: queries.timetable(r, one, self._now_ms())))[0]
+
+    async def _locate_control(self, name: str, control: Control) -> str | None:
+        """A resource is enabled and disabled by an edit, which any replica can make."""
+        is_edit = (await self._catalog()).get(name).origin == "resource" and control != "reset"
+        return None if is_edit else name
+
+    @at_holder(_locate_control)
+    async def control(self, name: str, control: Control) -> ScheduleView:
+        catalog, tree = self._backend.catalog(), self._supervisor.tree
+        schedule = catalog.get(name)
+        if control == "reset":
+            await tree.ask(Reset(name))
+        elif schedule.origin == "resource":
+            await self.edit(edit_of(catalog.resources.get(name), control))
+        elif control == "enable" and not schedule.enabled:
+            message = f"{name!r} has enabled = false in its definition: change it there"
+            raise RequestError(message, code="schedule_read_only")
+        else:
+            await tree.ask(Define((schedule,), paused=control == "disable"))
+        return await self.schedule(name)
+
+    async def remove(self, name: str) -> None:
+        """Delete one that is stored in the state, whatever its revision."""
+        catalog = await self._catalog()
+        if (origin := catalog.get(name).origin) == "self":
+            await self._supervisor.self_schedules.remove(name)
+        elif origin == "resource":
+            await self.edit(edit_of(catalog.resources.get(name), "delete"))
+        else:
+            message = f"{name!r} is {ORIGINS[origin]}: remove it there"
+            raise RequestError(message, code="schedule_read_only")
+
+    # For a run, which is known by its token.
+
+    async def _locate_token(self, token: str, *_: object) -> str | None:
+        """Only the replica that issued a token can check it."""
+        found = await self._read(lambda reader: reader.records([record_id(token) or 0]))
+        return found[0].schedule if found and found[0].state == "running" else None
+
+    @at_holder(_locate_token)
+    async def schedule_self(self, token: str, request: SelfScheduleRequest) -> SelfScheduleView:
+        name, narrowed = await self._supervisor.self_schedules.create(token, request)
+        return replace(await self._self_schedule(name), narrowed=tuple(narrowed))
+
+    @at_holder(_locate_token)
+    async def self_schedules(self, token: str) -> list[SelfScheduleView]:
+        names = await self._supervisor.self_schedules.pending(token)
+        return [await self._self_schedule(name) for name in names]
+
+    @at_holder(_locate_token)
+    async def cancel_self(self, token: str, name: str) -> None:
+        await self._supervisor.self_schedules.cancel(token, name)
+
+    async def _self_schedule(self, name: str) -> SelfScheduleView:
+        found = await self.schedule(name)
+        local = found.next_at and format_local(parse_instant(found.next_at), found.timezone)
+        return SelfScheduleView(found.name, found.when, found.mode, found.next_at, local)
