@@ -4,7 +4,9 @@ from unittest.mock import Mock
 
 import trio
 
+from schedsup_actors.model.definitions import Limits
 from schedsup_actors.model.jobs import Job, Place, Python
+from schedsup_actors.model.runners import RUNNERS
 from schedsup_actors.model.wire import ABORTED, Abort, Finished, Launch, Setup, Started
 from schedsup_actors.pools import python_worker
 from schedsup_actors.pools.python_pool import PythonPool
@@ -12,11 +14,11 @@ from schedsup_actors.pools.python_pool import PythonPool
 
 def test_a_run_behind_a_spent_one_can_be_cancelled(monkeypatch):
     monkeypatch.setattr(python_worker, "WorkerProcess", Mock())
-    crew = Mock(setup=Setup("state", "output", 1000, 1000), hire=lambda kind, start: start())
+    context = Mock(setup=Setup("state", "output", 1000, 1000), spawn=lambda kind, start: start())
     job = Job(Python("chores:tidy"), Place("/"))
 
     async def cancel_the_second():
-        pool = PythonPool(crew, 1)
+        pool = PythonPool(RUNNERS[Python].pool, context, Limits(max_python_workers=1))
         pool.warm([job])
         [worker] = pool.workers
         try:
@@ -31,4 +33,4 @@ def test_a_run_behind_a_spent_one_can_be_cancelled(monkeypatch):
             worker.close()
 
     trio.run(cancel_the_second)
-    crew.report_soon.assert_called_once_with([Finished(2, "failed", ABORTED)])
+    context.report_soon.assert_called_once_with([Finished(2, "failed", ABORTED)])

@@ -1,33 +1,50 @@
 """The workers actor: routes orders to pools of worker processes, each restarted one-for-one."""
 
-import os
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from pkgutil import resolve_name
+from typing import NamedTuple, Protocol
 
 import trio
 from msgspec.structs import replace
 
 from schedsup_actors.log import Log
 from schedsup_actors.model.definitions import Limits, Shutdown
-from schedsup_actors.model.jobs import Agent, Command, Job, Protected, Python, Url
+from schedsup_actors.model.jobs import Job, Protected
 from schedsup_actors.model.messages import Orders, Reports, Warm
 from schedsup_actors.model.records import Record
+from schedsup_actors.model.runners import POOLS, RUNNERS, PoolSpec, RunnerKind
 from schedsup_actors.model.wire import Abort, Finished, Launch, Setup
 from schedsup_actors.pools.output_sweep import keep_sweeping
-from schedsup_actors.pools.python_pool import PythonPool
-from schedsup_actors.pools.shared_pool import SharedPool
-from schedsup_actors.pools.worker_process import EXIT_MARGIN_S, Crew
+from schedsup_actors.pools.worker_process import EXIT_MARGIN_S, PoolContext
 from schedsup_actors.system.threads import in_thread_or_here
 
 MAX_WARM_UP_S = 2.0  # no timer is armed meanwhile, and a module may never finish its import
-MAX_LAUNCHERS = 4
-DESCRIPTORS_PER_RUN = 4  # its three streams and its output file
 
 
-class Surroundings(NamedTuple):
-    """What only the application knows. It is asked at each launch, so a reload shows."""
+class Pool(Protocol):
+    """The workers of one `PoolSpec`. It reports on its runs through the context."""
+
+    def __init__(self, spec: PoolSpec, context: PoolContext, limits: Limits) -> None: ...
+
+    def warm(self, jobs: list[Job]) -> list[trio.Event]:
+        """Start workers for these jobs. Each event is set once one is ready."""
+
+    def launch(self, launch: Launch) -> None:
+        """Queue it, until `dispatch`."""
+
+    def abort(self, order: Abort) -> None:
+        """End the run, if it is this pool's."""
+
+    def dispatch(self) -> None:
+        """Hand what is queued to workers."""
+
+    def close(self) -> None:
+        """Close what its tasks, now cancelled, have left open."""
+
+
+class LaunchHooks(NamedTuple):
+    """Parts of a launch that the application supplies. Called each time, so a reload shows."""
 
     protected: Callable[[str], Protected]  # by schedule
     run_socket: Callable[[], str]  # opens it if need be, and may raise OSError
@@ -42,10 +59,10 @@ class ProcessWorkers:
         shutdown: Shutdown,
         log: Log,
         warm: bool,
-        surroundings: Surroundings,
+        hooks: LaunchHooks,
     ) -> None:
-        self.before_hiring: Callable[[], None] = lambda: None  # may raise, to stop the engine
-        self._surroundings = surroundings
+        self.before_spawn: Callable[[], None] = lambda: None  # may raise, to stop the engine
+        self._hooks = hooks
         self._owner = owner
         self._output_dir = output_dir
         self._limits = limits
@@ -55,12 +72,12 @@ class ProcessWorkers:
         self._grace_s = shutdown.kill_after_ms / 1000
         self._log = log
         self._warm = warm
-        self._crew: Crew | None = None
+        self._context: PoolContext | None = None
 
     @property
     def problem(self) -> str | None:
         """What health is to show of the workers. It is public, so it names no schedule."""
-        return self._crew.problem if self._crew else None
+        return self._context.problem if self._context else None
 
     async def reap(self, runs: Sequence[Record]) -> None:
         if runs:
@@ -76,97 +93,90 @@ class ProcessWorkers:
         task_status: trio.TaskStatus[None],
     ) -> None:
         async with trio.open_nursery() as nursery:
-            crew = Crew(self._owner, self._setup, nursery, reports, self._log, self.before_hiring)
-            self._crew = crew
-            pools = _Pools(crew, self._limits, self._surroundings, warm=self._warm)
+            context = PoolContext(
+                self._owner, self._setup, nursery, reports, self._log, self.before_spawn
+            )
+            self._context = context
+            pools = _Pools(context, self._limits, self._hooks, warm=self._warm)
             try:
-                nursery.start_soon(pools.python.watch)
-                nursery.start_soon(keep_sweeping, self._output_dir, self._limits, crew, expired_ms)
+                nursery.start_soon(
+                    keep_sweeping, self._output_dir, self._limits, context, expired_ms
+                )
                 with trio.move_on_after(MAX_WARM_UP_S):
                     for ready in pools.warm(jobs):
                         await ready.wait()
                 task_status.started()
                 async for message in orders:
-                    pools.obey(message.orders)
+                    pools.carry_out(message.orders)
             finally:
                 nursery.cancel_scope.cancel()
                 with trio.CancelScope(shield=True):
-                    await self._dismiss_all(crew, pools.python)
+                    await self._stop_all(context, pools)
 
-    async def _dismiss_all(self, crew: Crew, python: PythonPool) -> None:
+    async def _stop_all(self, context: PoolContext, pools: "_Pools") -> None:
         await trio.lowlevel.cancel_shielded_checkpoint()  # let their supervising tasks unwind
-        for worker in python.workers:
-            worker.close()
+        pools.close()
         async with trio.open_nursery() as nursery:
-            for process in list(crew.processes):
-                nursery.start_soon(process.bury, self._grace_s + EXIT_MARGIN_S)
+            for process in list(context.processes):
+                nursery.start_soon(process.wait_or_kill, self._grace_s + EXIT_MARGIN_S)
 
 
 class _Pools:
+    """One pool for each `PoolSpec` in the registry of runners."""
+
     def __init__(
-        self, crew: Crew, limits: Limits, surroundings: Surroundings, *, warm: bool
+        self, context: PoolContext, limits: Limits, hooks: LaunchHooks, *, warm: bool
     ) -> None:
-        self._crew = crew
-        self._surroundings = surroundings
-        width = min(os.cpu_count() or 1, MAX_LAUNCHERS)
-        capacity = max(1, (_descriptor_limit() - 32) // DESCRIPTORS_PER_RUN)
-        self.python = PythonPool(crew, limits.max_python_workers)
-        self._launchers = SharedPool("launcher", crew, width, capacity)
-        self._callers = SharedPool("caller", crew, 1, capacity)
-        self._pools: dict[type, PythonPool | SharedPool] = {
-            Python: self.python,
-            Command: self._launchers,
-            Agent: self._launchers,
-            Url: self._callers,
-        }
-        self._each = tuple(dict.fromkeys(self._pools.values()))
+        self._context = context
+        self._hooks = hooks
         self._warm = warm
+        self._pools: dict[PoolSpec, Pool] = {
+            spec: resolve_name(f"{__package__}.{spec.pool_class}")(spec, context, limits)
+            for spec in POOLS
+        }
+        self._by_runner = {
+            runner: (kind, self._pools[kind.pool]) for runner, kind in RUNNERS.items() if kind.pool
+        }
 
     def warm(self, jobs: list[Job]) -> list[trio.Event]:
         """Start workers of only the kinds that these jobs need."""
         jobs = jobs if self._warm else []
         return [
             ready
-            for kind, pool in self._pools.items()
-            for ready in pool.warm([job for job in jobs if type(job.runner) is kind])
+            for runner, (_, pool) in self._by_runner.items()
+            for ready in pool.warm([job for job in jobs if type(job.runner) is runner])
         ]
 
-    def obey(self, orders: list[Launch | Abort | Warm]) -> None:
-        pools = self._pools
+    def carry_out(self, orders: list[Launch | Abort | Warm]) -> None:
         for order in orders:
             if type(order) is Launch:
-                if (kind := type(order.job.runner)) is Agent or order.token is not None:
-                    self._equip_and_launch(order)
+                kind, pool = self._by_runner[type(order.job.runner)]
+                if kind.needs_protected or order.token is not None:
+                    self._launch_with_hooks(order, kind, pool)
                 else:
-                    pools[kind].launch(order)
+                    pool.launch(order)
             elif type(order) is Abort:
-                for pool in self._each:
+                for pool in self._pools.values():
                     pool.abort(order)
             elif type(order) is Warm:
                 self.warm(order.jobs)
-        for pool in self._each:
+        for pool in self._pools.values():
             pool.dispatch()
 
-    def _equip_and_launch(self, launch: Launch) -> None:
-        kind = type(launch.job.runner)
-        if kind is Agent:
-            launch = replace(launch, protected=self._surroundings.protected(launch.schedule))
-        if launch.token is not None and launch.job.place.user is not None and kind is not Url:
+    def _launch_with_hooks(self, launch: Launch, kind: RunnerKind, pool: Pool) -> None:
+        if kind.needs_protected:
+            launch = replace(launch, protected=self._hooks.protected(launch.schedule))
+        if launch.token is not None and launch.job.place.user is not None and not kind.is_remote:
             try:
-                launch = replace(launch, run_socket=self._surroundings.run_socket())
+                launch = replace(launch, run_socket=self._hooks.run_socket())
             except OSError:
-                self._crew.report_soon([Finished(launch.id, "failed", "no_socket")])
+                self._context.report_soon([Finished(launch.id, "failed", "no_socket")])
                 return
-        self._pools[kind].launch(launch)
+        pool.launch(launch)
 
-
-def _descriptor_limit() -> int:
-    if sys.platform == "win32":
-        return 512  # the most that select() takes there
-    import resource
-
-    soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return 1 << 20 if soft == resource.RLIM_INFINITY else soft
+    def close(self) -> None:
+        for pool in self._pools.values():
+            pool.close()
 
 
 def _reap(runs: Sequence[Record], grace_s: float) -> None:

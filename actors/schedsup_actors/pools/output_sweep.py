@@ -8,7 +8,7 @@ from pathlib import Path
 import trio
 
 from schedsup_actors.model.definitions import Limits
-from schedsup_actors.pools.worker_process import Crew
+from schedsup_actors.pools.worker_process import PoolContext
 from schedsup_actors.store.output import sweep_output
 from schedsup_actors.system.threads import in_thread
 
@@ -17,19 +17,19 @@ SWEEP_PERIOD_S = 600.0
 
 
 async def keep_sweeping(
-    folder: Path, limits: Limits, crew: Crew, expired_ms: Callable[[], int]
+    folder: Path, limits: Limits, context: PoolContext, expired_ms: Callable[[], int]
 ) -> None:
     margin = limits.output_total_bytes // 10  # swept down to 90%, and again before it is full
     marker = folder.with_suffix(".swept")  # so that not every tick pays for a sweep
     is_due = not marker.exists() or abs(time.time() - marker.stat().st_mtime) > SWEEP_PERIOD_S
     while True:
         if is_due:
-            crew.output_bytes = 0
+            context.output_bytes = 0
             room = limits.output_total_bytes - margin
             await in_thread(sweep_output, folder, expired_ms() / 1000, room)
             with suppress(OSError):
                 marker.touch(0o600)
         with trio.move_on_after(SWEEP_PERIOD_S):
-            while crew.output_bytes <= margin:
+            while context.output_bytes <= margin:
                 await trio.sleep(SWEEP_CHECK_S)
         is_due = True

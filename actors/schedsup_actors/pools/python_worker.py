@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from schedsup_actors.model.jobs import Job, Pairs, Place, Python
 from schedsup_actors.model.wire import Finished, Launch, Ready, Report, Started
 from schedsup_actors.pools.user_relay import UserRelay
-from schedsup_actors.pools.worker_process import Crew, WorkerProcess
+from schedsup_actors.pools.worker_process import PoolContext, WorkerProcess
 from schedsup_actors.worker.platform import system
 from schedsup_actors.worker.python_env import start_variables
 
@@ -20,10 +20,10 @@ SLOW_RUN_S = 0.002
 
 # Modules read the environment as they are imported, so a worker serves only one, and one user.
 # The last says whether its runs have a prompt.
-Habitat = tuple[Pairs, tuple[str, ...], str | None, bool]
+GroupKey = tuple[Pairs, tuple[str, ...], str | None, bool]
 
 
-def habitat(job: Job) -> Habitat:
+def group_key(job: Job) -> GroupKey:
     place = job.place
     assert isinstance(job.runner, Python)
     variables = place.env and start_variables(place)
@@ -32,9 +32,14 @@ def habitat(job: Job) -> Habitat:
 
 class PythonWorker:
     def __init__(
-        self, crew: Crew, home: Habitat, place: Place, preload: tuple[Python, ...]
+        self,
+        kind: str,
+        context: PoolContext,
+        key: GroupKey,
+        place: Place,
+        preload: tuple[Python, ...],
     ) -> None:
-        self.habitat = home
+        self.group_key = key
         self.preloading = bool(preload)
         self.ready = trio.Event()
         self.batch: deque[Launch] = deque()  # the first is running, or about to
@@ -47,26 +52,26 @@ class PythonWorker:
         self.since_s = trio.current_time()  # of this batch, or of being idle
         self._finished = 0
         self._slow = False
-        variables, _, user, private = home
+        variables, _, user, private = key
         trusted = user is None
         with ExitStack() as sockets:
-            self._token_box, self._tokens = map(sockets.enter_context, system.socket_pair())
+            self._token_sender, self._tokens = map(sockets.enter_context, system.socket_pair())
             self._tokens.setblocking(False)
             self._lifeline, theirs = map(sockets.enter_context, system.socket_pair())
             shared = (theirs, self._tokens) if trusted else (theirs,)
-            self.process = WorkerProcess("python", crew, shared, dict(variables))
+            self.process = WorkerProcess(kind, context, shared, dict(variables))
             theirs.close()
             self._sockets = sockets.pop_all()
-        self.warden = None if trusted else UserRelay(crew.setup, self.process.pid)
-        self.process.send([replace(crew.setup, place=place, preload=preload, private=private)])
+        self.relay = None if trusted else UserRelay(context.setup, self.process.pid)
+        self.process.send([replace(context.setup, place=place, preload=preload, private=private)])
 
     @property
     def is_idle(self) -> bool:
         return not self.batch and not self.retired and self.ready.is_set()
 
     @property
-    def appetite(self) -> int:
-        return 1 if self._slow or self.warden else MAX_BATCH
+    def batch_size(self) -> int:
+        return 1 if self._slow or self.relay else MAX_BATCH
 
     def is_slow(self, now_s: float) -> bool:
         if not self.batch:
@@ -77,7 +82,7 @@ class PythonWorker:
         self.batch.extend(launches)
         self.since_s, self._finished = trio.current_time(), 0
         if len(launches) > 1:
-            self._token_box.send(bytes(len(launches) - 1))
+            self._token_sender.send(bytes(len(launches) - 1))
         self.process.send(launches)
         self.process.expect_answer()
 
@@ -118,5 +123,5 @@ class PythonWorker:
 
     def close(self) -> None:
         self._sockets.close()
-        if self.warden is not None:
-            self.warden.close()
+        if self.relay is not None:
+            self.relay.close()

@@ -1,5 +1,7 @@
 """Pools of workers that each carry many runs at once: launchers and callers."""
 
+import os
+import sys
 from collections import OrderedDict
 from contextlib import ExitStack
 from functools import partial
@@ -7,7 +9,9 @@ from functools import partial
 import trio
 from msgspec.structs import replace
 
+from schedsup_actors.model.definitions import Limits
 from schedsup_actors.model.jobs import Job
+from schedsup_actors.model.runners import PoolSpec
 from schedsup_actors.model.wire import (
     ABORTED,
     Abort,
@@ -18,21 +22,22 @@ from schedsup_actors.model.wire import (
     Report,
     Started,
 )
-from schedsup_actors.pools.worker_process import Crew, WorkerProcess, unstartable
+from schedsup_actors.pools.worker_process import PoolContext, WorkerProcess, unstartable
 from schedsup_actors.worker.platform import system
 
 # Launches that a worker may hold unstarted. The rest stay here, for whichever is free first.
 WINDOW = 48
+DESCRIPTORS_PER_RUN = 4  # its three streams and its output file
 PING_S = 1.0
 IDLE_PING_S = 5.0
 MAX_START_S = 2.0  # after that, a worker that is not ready is no longer counted on
-MAX_STAND_INS = 2  # where these are late too, the host is at fault, and more would not help
+MAX_REPLACEMENTS = 2  # where these are late too, the host is at fault, and more would not help
 
 
 class _Worker:
     """It takes a token for each launch that it reads, so those it has not read can be withdrawn."""
 
-    def __init__(self, kind: str, crew: Crew) -> None:
+    def __init__(self, kind: str, context: PoolContext) -> None:
         self.ready = trio.Event()
         self.runs: dict[int, Launch] = {}
         self.groups: dict[int, int | None] = {}  # of the runs that have started
@@ -40,11 +45,11 @@ class _Worker:
         self.pings = 1  # unanswered; Setup is the first
         self.is_late = False  # until all are answered: it may yet read what was withdrawn
         with ExitStack() as sockets:
-            self._token_box, self._tokens = map(sockets.enter_context, system.socket_pair())
+            self._token_sender, self._tokens = map(sockets.enter_context, system.socket_pair())
             self._tokens.setblocking(False)
-            self.process = WorkerProcess(kind, crew, [self._tokens])
+            self.process = WorkerProcess(kind, context, [self._tokens])
             self.sockets = sockets.pop_all()
-        self.process.send([replace(crew.setup, tokens=self._tokens.fileno())])
+        self.process.send([replace(context.setup, tokens=self._tokens.fileno())])
         self.process.expect_answer()
 
     @property
@@ -53,7 +58,7 @@ class _Worker:
 
     def give(self, launches: list[Launch]) -> None:
         self.runs.update((launch.id, launch) for launch in launches)
-        self._token_box.send(bytes(len(launches)))
+        self._token_sender.send(bytes(len(launches)))
         self.process.send(launches)
         self.process.expect_answer()
 
@@ -80,11 +85,11 @@ class _Worker:
 class SharedPool:
     """`width` workers share a burst; there are more only when each has `capacity` runs."""
 
-    def __init__(self, kind: str, crew: Crew, width: int, capacity: int) -> None:
-        self._kind = kind
-        self._crew = crew
-        self._width = width
-        self._capacity = capacity
+    def __init__(self, spec: PoolSpec, context: PoolContext, limits: Limits) -> None:
+        self._kind = spec.worker
+        self._context = context
+        self._width = min(os.cpu_count() or 1, spec.width)
+        self._capacity = max(1, (_descriptor_limit() - 32) // DESCRIPTORS_PER_RUN)
         self._workers: list[_Worker] = []
         self._backlog: OrderedDict[int, Launch] = OrderedDict()
         self._expected = 0
@@ -92,7 +97,7 @@ class SharedPool:
     def warm(self, jobs: list[Job]) -> list[trio.Event]:
         self._expected += len(jobs)
         for _ in range(len(self._workers), min(self._width, -(-self._expected // WINDOW))):
-            self._hire()
+            self._spawn()
         return [worker.ready for worker in self._workers]
 
     def launch(self, launch: Launch) -> None:
@@ -100,7 +105,7 @@ class SharedPool:
 
     def abort(self, order: Abort) -> None:
         if self._backlog.pop(order.id, None) is not None:
-            self._crew.report_soon([Finished(order.id, "failed", ABORTED)])
+            self._context.report_soon([Finished(order.id, "failed", ABORTED)])
         for worker in self._workers:
             if order.id in worker.runs:
                 worker.aborted.add(order.id)
@@ -118,24 +123,27 @@ class SharedPool:
             self._hand_over(worker, len(self._backlog))
         room = sum(self._capacity - len(worker.runs) for worker in workers)
         crowded = len(self._backlog) > WINDOW and len(workers) < self._width
-        may_grow = len(self._workers) - len(workers) < self._width + MAX_STAND_INS
+        may_grow = len(self._workers) - len(workers) < self._width + MAX_REPLACEMENTS
         if may_grow and (crowded or (self._backlog and not room)):
-            self._hire()
+            self._spawn()
             if not self._workers:
-                self._crew.report_soon([unstartable(run_id) for run_id in self._backlog])
+                self._context.report_soon([unstartable(run_id) for run_id in self._backlog])
                 self._backlog.clear()
+
+    def close(self) -> None:
+        """Each worker's task closes its own sockets."""
 
     def _hand_over(self, worker: _Worker, most: int) -> None:
         most = min(most, WINDOW - worker.unstarted, self._capacity - len(worker.runs))
         if launches := [self._backlog.popitem(last=False)[1] for _ in range(most)]:
             worker.give(launches)
 
-    def _hire(self) -> None:
-        if worker := self._crew.hire(self._kind, lambda: _Worker(self._kind, self._crew)):
+    def _spawn(self) -> None:
+        if worker := self._context.spawn(self._kind, lambda: _Worker(self._kind, self._context)):
             self._workers.append(worker)
-            self._crew.nursery.start_soon(self._supervise, worker)
+            self._context.nursery.start_soon(self._supervise, worker)
 
-    def _pass_over(self, worker: _Worker) -> None:
+    def _on_late(self, worker: _Worker) -> None:
         if worker.ready.is_set() and not worker.is_late:
             self._take_back(worker)
             worker.ping()
@@ -147,7 +155,7 @@ class SharedPool:
         for launch in worker.withdraw():
             if launch.id in worker.aborted:
                 worker.aborted.remove(launch.id)
-                self._crew.report_soon([Finished(launch.id, "failed", ABORTED)])
+                self._context.report_soon([Finished(launch.id, "failed", ABORTED)])
             else:
                 self._backlog[launch.id] = launch
                 self._backlog.move_to_end(launch.id, last=False)
@@ -157,19 +165,19 @@ class SharedPool:
         with worker.sockets:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(worker.keep_pinging)
-                await process.converse(
-                    partial(self._take, worker), partial(self._pass_over, worker)
+                await process.read_reports(
+                    partial(self._take, worker), partial(self._on_late, worker)
                 )
                 nursery.cancel_scope.cancel()
             self._workers.remove(worker)
             self._take_back(worker)
-        await process.bury()
-        self._crew.note_death(process, ready=worker.ready.is_set())
+        await process.wait_or_kill()
+        self._context.on_exit(process, ready=worker.ready.is_set())
         if not self._workers:
-            self._hire()
+            self._spawn()
         self.dispatch()
         for launch in worker.runs.values():  # even one not reported as started may have been
-            self._crew.nursery.start_soon(self._give_up, worker, launch)
+            self._context.nursery.start_soon(self._report_lost, worker, launch)
 
     async def _take(self, worker: _Worker, reports: list[Report]) -> None:
         for report in reports:
@@ -186,9 +194,18 @@ class SharedPool:
         if worker.pings or worker.unstarted:
             worker.process.expect_answer()
         self.dispatch()
-        await self._crew.report([report for report in reports if not isinstance(report, Ready)])
+        await self._context.report([report for report in reports if not isinstance(report, Ready)])
 
-    async def _give_up(self, worker: _Worker, launch: Launch) -> None:
+    async def _report_lost(self, worker: _Worker, launch: Launch) -> None:
         group = worker.groups.get(launch.id)
-        await self._crew.end(launch.ticket, group, None if group else worker.process.pid)
-        await self._crew.report([Finished(launch.id, "indeterminate", "worker_lost")])
+        await self._context.end(launch.ticket, group, None if group else worker.process.pid)
+        await self._context.report([Finished(launch.id, "indeterminate", "worker_lost")])
+
+
+def _descriptor_limit() -> int:
+    if sys.platform == "win32":
+        return 512  # the most that select() takes there
+    import resource
+
+    soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return 1 << 20 if soft == resource.RLIM_INFINITY else soft

@@ -1,4 +1,4 @@
-"""Stands between the supervisor and a Python worker that has a `user`.
+"""Validates the reports, and keeps the output, of a Python worker that has a `user`.
 
 That worker cannot reach the state, so its output is kept here. It also shares its process with the
 job, so it is believed only on what its own run printed and how that ended.
@@ -9,7 +9,7 @@ import time
 import trio
 
 from schedsup_actors.model.wire import Finished, Launch, Printed, Ready, Report, Setup, Started
-from schedsup_actors.pools.worker_process import Breach
+from schedsup_actors.pools.worker_process import ProtocolError
 from schedsup_actors.system.threads import in_thread_or_here
 from schedsup_actors.system.users import UNKNOWN_USER, USER_NOT_PERMITTED
 from schedsup_actors.worker.capture import Capture, Throttle
@@ -29,36 +29,36 @@ class UserRelay:
         self._capture: Capture | None = None  # of the run that has started
         self._started_s = 0.0
 
-    async def vet(self, reports: list[Report], launch: Launch | None) -> list[Report]:
-        """What to take in their place, from a worker that was given this run. Raises Breach."""
+    async def validate(self, reports: list[Report], launch: Launch | None) -> list[Report]:
+        """The reports to believe instead, of a worker given this run. Raises ProtocolError."""
         await trio.sleep(self._throttle.pause_s)
-        return await in_thread_or_here(self._vet, reports, launch)
+        return await in_thread_or_here(self._validate, reports, launch)
 
-    def _vet(self, reports: list[Report], launch: Launch | None) -> list[Report]:
-        vetted: list[Report] = []
+    def _validate(self, reports: list[Report], launch: Launch | None) -> list[Report]:
+        valid: list[Report] = []
         for report in reports:
             if isinstance(report, Ready):
-                vetted.append(report)
+                valid.append(report)
             elif launch is None or report.id != launch.id:
-                raise Breach
+                raise ProtocolError
             elif isinstance(report, Started) and self._capture is None:
                 self._capture, self._started_s = Capture(launch, self._setup), time.monotonic()
-                vetted.append(Started(launch.id, now_ms(), self._pid, self._pid_ms))
+                valid.append(Started(launch.id, now_ms(), self._pid, self._pid_ms))
             elif isinstance(report, Printed) and self._capture is not None:
                 output = self._capture.feed(report.stream, report.data)
                 self._throttle.charge(len(report.data), output)
                 self._capture.flush_overdue()
-                vetted += output
+                valid += output
             elif isinstance(report, Finished) and self._capture is not None:
-                vetted += self._finish(report, self._capture)
+                valid += self._finish(report, self._capture)
                 launch = None
             else:
-                raise Breach
-        return vetted
+                raise ProtocolError
+        return valid
 
     def _finish(self, told: Finished, capture: Capture) -> list[Report]:
         if told.error_code not in _ERROR_CODES or abs(told.exit_code or 0) >= 2**31:
-            raise Breach
+            raise ProtocolError
         output, file = self.close(), capture.file
         self._throttle = Throttle()  # each run has its own
         finished = Finished(

@@ -41,7 +41,7 @@ _WITHHELD = frozenset(
     )
 )
 EXIT_MARGIN_S = 1.0
-HIRING_PAUSE_S = 1.0
+SPAWN_PAUSE_S = 1.0
 # A worker that owes an answer is passed over, then shown in health, and at last killed.
 LATE_S = 0.2
 UNHEALTHY_S = 1.0
@@ -61,12 +61,12 @@ class BadEnvironment(Exception):
     """No process can start with a session's `env`. The message quotes none of it."""
 
 
-class Breach(Exception):
-    """A worker has said what it cannot have to say, so a job has got at its link."""
+class ProtocolError(Exception):
+    """A worker sent a report that no worker would, so a job has written to its socket."""
 
 
-class Crew:
-    """What the pools of one engine share."""
+class PoolContext:
+    """What the pools of one engine share: how to spawn workers, report, and end processes."""
 
     def __init__(
         self,
@@ -75,9 +75,9 @@ class Crew:
         nursery: trio.Nursery,
         admission: trio.abc.SendChannel[Reports],
         log: Log,
-        before_hiring: Callable[[], None] = lambda: None,
+        before_spawn: Callable[[], None] = lambda: None,
     ) -> None:
-        self.before_hiring = before_hiring
+        self.before_spawn = before_spawn
         self.setup = setup
         self.nursery = nursery
         self.processes: set[WorkerProcess] = set()
@@ -87,18 +87,18 @@ class Crew:
         self.log = log
         self._admission = admission
         self._reaper: Reaper | None = None
-        self._stillbirths = RestartIntensity(restarts=20, period_s=10)
-        self._no_hiring_until_s: dict[str, float] = {}  # by kind
+        self._failed_starts = RestartIntensity(restarts=20, period_s=10)
+        self._no_spawn_until_s: dict[str, float] = {}  # by kind
 
-    def hire(self, kind: str, start: Callable[[], T]) -> T | None:
+    def spawn(self, kind: str, start: Callable[[], T]) -> T | None:
         """None if the host is out of processes or descriptors, which must not end other runs."""
-        if trio.current_time() < self._no_hiring_until_s.get(kind, -math.inf):
+        if trio.current_time() < self._no_spawn_until_s.get(kind, -math.inf):
             return None
         try:
             return start()
         except OSError as error:
             self.note_no_start(kind, error)
-            self._no_hiring_until_s[kind] = trio.current_time() + HIRING_PAUSE_S
+            self._no_spawn_until_s[kind] = trio.current_time() + SPAWN_PAUSE_S
             return None
 
     def note_no_start(self, kind: str, error: Exception) -> None:
@@ -111,7 +111,7 @@ class Crew:
 
     def forget(self, process: "WorkerProcess") -> None:
         self.processes.discard(process)
-        self._no_hiring_until_s.clear()  # what it held is free
+        self._no_spawn_until_s.clear()  # what it held is free
 
     async def report(self, reports: list[Report]) -> None:
         for report in reports:
@@ -141,10 +141,10 @@ class Crew:
             await trio.sleep(RETRY_S)
         await gone.wait()
 
-    def note_death(self, process: "WorkerProcess", *, ready: bool) -> None:
+    def on_exit(self, process: "WorkerProcess", *, ready: bool) -> None:
         """A job can kill its worker at will, so only workers that cannot even start escalate."""
         self.log.error("actor.restarted", actor=process.kind, exit_code=process.exit_code)
-        if not ready and not self._stillbirths.allows_another():
+        if not ready and not self._failed_starts.allows_another():
             raise SchedsupError(
                 f"{process.kind} workers keep dying as they start", code="no_worker"
             )
@@ -154,15 +154,15 @@ class WorkerProcess:
     def __init__(
         self,
         kind: str,
-        crew: Crew,
+        context: PoolContext,
         shared: Sequence[socket.socket] = (),
         variables: Mapping[str, str] = {},
     ) -> None:
-        crew.before_hiring()
+        context.before_spawn()
         self.kind = kind
         self.exit_code: int | None = None
-        self.breached = False
-        self._crew = crew
+        self.broke_protocol = False
+        self._context = context
         self._outgoing = bytearray()
         self._unsent = Wakeup()
         self.silent_s = 0.0  # for how long it has owed an answer
@@ -177,7 +177,9 @@ class WorkerProcess:
         numbers = [str(inherited.fileno()) for inherited in sockets]
         argv = [sys.executable, "-P", "-m", f"schedsup_actors.worker.{kind}", *numbers]
         try:
-            self._process = system.start_worker(argv, crew.environment | dict(variables), sockets)
+            self._process = system.start_worker(
+                argv, context.environment | dict(variables), sockets
+            )
         except BaseException as error:
             self._connection.close()
             if variables and isinstance(error, UnicodeEncodeError):
@@ -187,7 +189,7 @@ class WorkerProcess:
             raise
         self._connection.hand_to(self._process)
         self.pid = self._process.pid
-        crew.processes.add(self)
+        context.processes.add(self)
 
     def send(self, orders: Sequence[Order]) -> None:
         """Never waits. What is unsent is bounded by `max_running`."""
@@ -212,7 +214,7 @@ class WorkerProcess:
                 self._flush()
 
     def expect_answer(self) -> None:
-        """If it reports nothing from now on, it is killed, and `converse` returns."""
+        """If it reports nothing from now on, it is killed, and `read_reports` returns."""
         self._owes_answer = True
         self._asked.set()
 
@@ -241,7 +243,7 @@ class WorkerProcess:
             return is_stopped(self.pid)
         return False
 
-    async def converse(
+    async def read_reports(
         self,
         take: Callable[[list[Report]], Awaitable[None]],
         when_late: Callable[[], None] = lambda: None,
@@ -255,9 +257,9 @@ class WorkerProcess:
                 while data := await self._receive():
                     await take(deframer.feed(data))
                     if deframer.pending_bytes > MAX_FRAME_BYTES:
-                        raise Breach
-            except (Breach, DecodeError, UnicodeError):
-                self.breached = True
+                        raise ProtocolError
+            except (ProtocolError, DecodeError, UnicodeError):
+                self.broke_protocol = True
             nursery.cancel_scope.cancel()
 
     async def _receive(self) -> bytes:
@@ -275,7 +277,7 @@ class WorkerProcess:
         """A worker that loses its supervisor ends its runs, and exits."""
         self._connection.hang_up()
 
-    async def bury(self, patience_s: float = 0) -> None:
+    async def wait_or_kill(self, patience_s: float = 0) -> None:
         """Wait for it to exit, and kill it when patience runs out."""
         self.hang_up()
         system.resume(self._process)
@@ -286,4 +288,4 @@ class WorkerProcess:
             await trio.sleep(0.002)
         self.exit_code = exit_code
         self._connection.close()
-        self._crew.forget(self)
+        self._context.forget(self)

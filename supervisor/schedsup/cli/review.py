@@ -16,6 +16,7 @@ from schedsup.config.crontab.notes import Notes
 from schedsup_actors import timing
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.jobs import Agent, Job, Mode, Scope
+from schedsup_actors.model.runners import runner_kind
 from schedsup_actors.policy.authority import CAVEATS
 
 _YEAR_MS = 366 * 86_400_000
@@ -78,7 +79,7 @@ def review(config: Config) -> list[Review]:
             timezone=schedule.timezone,
             enabled=schedule.enabled,
             session=session_names.get(schedule.session or ""),
-            runner=_kind(job),
+            runner=runner_kind(job.runner).name,
             agent=agent,
             mode=job.mode,
             scope=job.scope,
@@ -91,14 +92,10 @@ def review(config: Config) -> list[Review]:
     return [one(schedule) for schedule in config.schedules.values()]
 
 
-def _kind(job: Job) -> str:
-    return type(job.runner).__name__.lower()
-
-
 def _up_to_the_runner(job: Job) -> str:
     return (
-        f"The mode is up to the runner: schedsup tells a {_kind(job)} runner that it is "
-        f"{job.mode}, but cannot hold it to that."
+        f"The mode is up to the runner: schedsup tells a {runner_kind(job.runner).name} runner "
+        f"that it is {job.mode}, but cannot hold it to that."
     )
 
 

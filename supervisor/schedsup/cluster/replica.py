@@ -121,7 +121,7 @@ class Replica(Tree):
         def workers(owner: str) -> Workers:
             made = cast(ProcessWorkers, world.workers(owner))
             # After a freeze, new workers would start what waited for those the watchdog ended.
-            made.before_hiring = lifeline.check
+            made.before_spawn = lifeline.check
             return made
 
         leased = replace(world, store=seat, offload=offload, workers=workers)

@@ -5,8 +5,8 @@ from functools import lru_cache
 
 from schedsup.service.views import ScheduleView
 from schedsup_actors.model.definitions import Schedule
-from schedsup_actors.model.jobs import NoRunner, Runner
 from schedsup_actors.model.records import Cursor, Record, view
+from schedsup_actors.model.runners import runner_kind
 from schedsup_actors.policy import edits
 from schedsup_actors.policy.planning import series_of
 from schedsup_actors.store import Reader
@@ -65,7 +65,7 @@ def _schedule(
         ).timezone,
         enabled=schedule.enabled and not (cursor and cursor.paused),
         session=schedule.session or schedule.name,
-        runner=runner_kind(schedule.job.runner),
+        runner=runner_kind(schedule.job.runner).name,
         has_prompt=schedule.job.prompt is not None,
         mode=schedule.job.mode,
         dst=schedule.dst,
@@ -81,7 +81,3 @@ def _schedule(
         next_at=None if upcoming_ms is None else format_instant(upcoming_ms),
         last=view(last) if last else None,
     )
-
-
-def runner_kind(runner: Runner) -> str:
-    return "none" if isinstance(runner, NoRunner) else type(runner).__name__.lower()

@@ -20,6 +20,7 @@ from schedsup.state.members import working
 from schedsup_actors.model.errors import RequestError
 from schedsup_actors.model.messages import StartTimers
 from schedsup_actors.model.records import Member, view
+from schedsup_actors.model.runners import runner_kind
 from schedsup_actors.policy import edits
 from schedsup_actors.store import Reader
 from schedsup_actors.timing import format_instant
@@ -95,7 +96,7 @@ class StatusOperations(Operations):
                 s.name,
                 s.mode,
                 s.per_schedule,
-                queries.runner_kind(s.runner) if s.runner else None,
+                runner_kind(s.runner).name if s.runner else None,
             )
             for s in self._backend.catalog().config.sessions.values()
         ]

@@ -25,7 +25,7 @@ from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.errors import ActorCrashed, Unavailable
 from schedsup_actors.model.messages import Await, Define, Request, Stop
 from schedsup_actors.model.run_mode import RunMode
-from schedsup_actors.pools.actor import ProcessWorkers, Surroundings
+from schedsup_actors.pools.actor import LaunchHooks, ProcessWorkers
 from schedsup_actors.store import Store
 from schedsup_actors.supervision import ChildSpec, RestartIntensity, children, describe_crash
 
@@ -53,7 +53,7 @@ def real_world(
         shutdown=catalog.config.shutdown,
         log=log,
         warm=warm,
-        surroundings=Surroundings(Protection(project, catalog).current, run_socket),
+        hooks=LaunchHooks(Protection(project, catalog).current, run_socket),
     )
     return Dependencies(store, workers, wall)
 
