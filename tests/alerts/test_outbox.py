@@ -9,21 +9,21 @@ import trio
 import trio.testing
 
 from schedsup.alerts.failure import Failure
-from schedsup.alerts.outbox import MAX_IN_LINE, Outbox
+from schedsup.alerts.outbox import MAX_QUEUED, Outbox
 from schedsup_actors.model.jobs import Secret
 from schedsup_actors.model.records import Record
-from schedsup_actors.policy.alert_rules import OUTBOX, Notice
+from schedsup_actors.policy.alert_rules import OUTBOX, Alert
 
 
 def item(number, schedule="job", is_ping=False):
     record = Record(number, 0, 1, schedule, schedule, 0, 0, "timer", "skipped")
     url = Secret("http://127.0.0.1/hook")
-    return Notice(f"{number:03}", url, "success", is_ping, record, False, 0).as_item()
+    return Alert(f"{number:03}", url, "success", is_ping, record, False, 0).as_item()
 
 
 @asynccontextmanager
 async def open_outbox(send, journal):
-    """Yields a function that commits a notice and posts it."""
+    """Yields a function that commits an alert and posts it."""
 
     async def keep(message):
         for kept in message.items:
@@ -52,7 +52,7 @@ async def test_a_line_keeps_its_bound_while_its_receiver_hangs(mock_clock):
         async with open_outbox(lambda _: answering.wait() and None, journal) as post:
             for number in range(150):
                 await post(item(number))
-                assert len(journal) <= MAX_IN_LINE
+                assert len(journal) <= MAX_QUEUED
             assert list(journal) == ["000", *(f"{number:03}" for number in range(51, 150))]
     finally:
         answering.set()
@@ -63,8 +63,8 @@ async def test_retry_after_holds_all_alerts_to_its_url_across_a_restart(
 ):
     journal, sent = {}, []
 
-    def send(notice):
-        sent.append((round(trio.current_time()), notice.key))
+    def send(alert):
+        sent.append((round(trio.current_time()), alert.key))
         return None if sent[1:] else Failure("http_429", retry_after_ms=30_000)
 
     async def without_a_thread(function, *arguments, **_):  # the clock would not wait for one

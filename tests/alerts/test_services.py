@@ -16,7 +16,7 @@ from schedsup.alerts import by_apprise
 from schedsup.alerts.formats import Message, message_of, webhook_request
 from schedsup_actors.model.jobs import Secret
 from schedsup_actors.model.records import Record
-from schedsup_actors.policy.alert_rules import Notice
+from schedsup_actors.policy.alert_rules import Alert
 
 MENTIONS = "@everyone a@here <!channel> <@U1> <@&1> <users/all> <at>All</at> @**all** ``` & END"
 OUTPUT = "<é> 🚀 &\n" * 3000 + MENTIONS
@@ -61,7 +61,7 @@ def services(live):
 
 def notice_to(url, event="failure"):
     record = Record(1, 0, 1, "job", "job", 0, 0, "timer", "skipped")
-    return Notice("key", Secret(url), event, False, record, True, 0)
+    return Alert("key", Secret(url), event, False, record, True, 0)
 
 
 def test_each_chat_gets_its_format_with_the_end_of_the_output_as_text(live, services):

@@ -2,7 +2,7 @@ import pytest
 from msgspec import to_builtins
 from msgspec.structs import replace
 
-from schedsup.contract.envelope import encode, record_bytes
+from schedsup.contract.file_format import encode, record_bytes
 from schedsup.contract.imports import plan_imports
 from schedsup.contract.limits import ContractLimits
 from schedsup.contract.resource import Edit, LastTrigger

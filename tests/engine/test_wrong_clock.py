@@ -28,8 +28,8 @@ async def test_a_floor_that_is_ahead_is_told_of_once_and_until_a_reset(autojump_
     rig.wall.step(-365 * DAY)
     await trio.sleep(3)
     await rig.restart()
-    notices = [item for item in rig.store.items("outbox", 0) if b"clock" in item.body]
-    assert len(notices) == 1
+    alerts = [item for item in rig.store.items("outbox", 0) if b"clock" in item.body]
+    assert len(alerts) == 1
     assert rig.wall.seconds(rig.tree.engine.floor_ahead_ms) == 365 * DAY
 
     await rig.tree.ask(Reset("a"))

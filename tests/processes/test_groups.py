@@ -9,7 +9,7 @@ import time
 import pytest
 
 from live import is_alive, once, until
-from schedsup_actors.system.processes import Victim, end_all
+from schedsup_actors.system.processes import ProcessSet, end_all
 
 # Each process lives for a millisecond. The chain ends by itself, or when `go` is removed.
 CHAIN = """
@@ -94,7 +94,7 @@ def test_a_group_that_is_not_the_runs_gets_no_signal(live):
     host = live.spawn("sh", "-c", f"SCHEDSUP_TICKET={ticket} sleep 120 & echo $! > ours; sleep 120")
     ours = live.pid_in("ours")
     until(lambda: [p for p in live.processes() if p.pid == ours and p.name() == "sleep"])
-    end_all([Victim(ticket, former_group=reused.pid)], 1)
+    end_all([ProcessSet(ticket, former_group=reused.pid)], 1)
     assert [is_alive(pid) for pid in (ours, host.pid, live.pid_in("stranger"))] == [
         False,
         True,
@@ -104,7 +104,7 @@ def test_a_group_that_is_not_the_runs_gets_no_signal(live):
 
 def test_a_group_of_zombies_counts_as_empty():
     with subprocess.Popen(["sleep", "120"], process_group=0) as unreaped:
-        end_all([Victim(group=unreaped.pid)], 60)
+        end_all([ProcessSet(group=unreaped.pid)], 60)
         assert unreaped.wait(0) == -signal.SIGTERM
 
 

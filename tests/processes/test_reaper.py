@@ -7,14 +7,14 @@ from live import is_alive
 SHORT_OF_DESCRIPTORS = """
     import os, resource, sys, threading
     from contextlib import suppress
-    from schedsup_actors.system.processes import Reaper, Victim
+    from schedsup_actors.system.processes import Reaper, ProcessSet
 
     resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
     taken, gone = [], threading.Event()
     with suppress(OSError):
         while True:
             taken.append(os.dup(0))
-    Reaper(grace_s=5).end(Victim(group=int(sys.argv[1])), gone.set)
+    Reaper(grace_s=5).end(ProcessSet(group=int(sys.argv[1])), gone.set)
     assert not gone.wait(0.2)
     for descriptor in taken:
         os.close(descriptor)

@@ -107,7 +107,7 @@ class Adapter(ABC):
             return ""
         if self.account is None:
             return path.read_text("utf-8-sig")
-        data = self.account.errand('exec head -c "$1" < "$2"', _MAX_SETTINGS_BYTES, path)
+        data = self.account.run_script('exec head -c "$1" < "$2"', _MAX_SETTINGS_BYTES, path)
         if data is None:
             raise PermissionError(f"user {self.account.name} cannot read {path}")
         return data.decode("utf-8-sig")
@@ -115,7 +115,7 @@ class Adapter(ABC):
     def require_python(self) -> None:
         """The CLI is to start schedsup's hook or MCP server, and may go on without the latter."""
         account, script = self.account, 'test -x "$1" && test -r "$2" && test -r "$3"'
-        if account and account.errand(script, sys.executable, os.__file__, __file__) is None:
+        if account and account.run_script(script, sys.executable, os.__file__, __file__) is None:
             message = UNREADABLE_PYTHON.format(user=account.name, python=sys.executable)
             raise SpawnError("python_unreadable", message)
 

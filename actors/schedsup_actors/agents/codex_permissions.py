@@ -130,4 +130,4 @@ def _may_write_in(run: Adapter, folder: Path) -> bool:
     """Codex's sandbox does not start if a folder that it is told to write in is closed."""
     if run.account is None:
         return os.access(folder, os.W_OK)
-    return run.account.errand('test -w "$1"', folder) is not None
+    return run.account.run_script('test -w "$1"', folder) is not None

@@ -173,7 +173,7 @@ class Driver(Adapter):
         if self.account is None:
             make_private_folder(folder)
             os.close(private_opener(str(path), os.O_CREAT | os.O_WRONLY))
-        elif self.account.errand('umask 077; mkdir -p "$1" && : >> "$2"', folder, path) is None:
+        elif self.account.run_script('umask 077; mkdir -p "$1" && : >> "$2"', folder, path) is None:
             raise PermissionError(f"user {self.account.name} cannot write in {folder}")
         self._file = path
         return ["--session", str(path)]
@@ -213,7 +213,7 @@ class Driver(Adapter):
                 if self.account is None:
                     self._file.unlink()
                 else:
-                    self.account.errand('rm -f "$1"', self._file)
+                    self.account.run_script('rm -f "$1"', self._file)
 
 
 def _has_content(path: Path) -> bool:

@@ -24,7 +24,7 @@ ID_SLOTS = 256
 SPEND, CONVERSATION = "spend", "conversation"
 CLOCK = "clock"  # the one item that holds the `ClockReadings`
 RECEIPT = "receipt"  # of a manual run that was asked for with an idempotency key
-DELIVERY = "delivery"  # keyed by its record's ID, a space, and its notice's key
+DELIVERY = "delivery"  # keyed by its record's ID, a space, and its alert's key
 
 
 class Record(Struct, frozen=True, array_like=True, gc=False):
@@ -194,7 +194,7 @@ class Member(Struct, frozen=True):
 
 
 class Delivery(Struct, frozen=True, omit_defaults=True, gc=False):
-    """How it has gone with one notice of a record."""
+    """How it has gone with one alert of a record."""
 
     kind: Literal["notify", "ping"]
     topic: str

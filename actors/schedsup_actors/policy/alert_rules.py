@@ -1,6 +1,6 @@
-"""Alert rules: from a turn's events to failure streaks, pauses, and notices for the outbox.
+"""Alert rules: from a turn's events to failure streaks, pauses, and alerts for the outbox.
 
-A notice is committed with the record that it tells of, so a crash loses neither without the other.
+An alert is committed with the record that it tells of, so a crash loses neither without the other.
 """
 
 from collections.abc import Mapping
@@ -28,7 +28,7 @@ _TOPICS: dict[str | None, Topic] = {
 }
 
 
-class Notice(Struct, frozen=True):
+class Alert(Struct, frozen=True):
     """One thing to tell one URL."""
 
     key: str  # sorts by age
@@ -64,7 +64,7 @@ class AlertRules:
         self._turn = turn
         self._table = table
         self._schedules = schedules
-        self._notices = 0
+        self._posted = 0
 
     def follow(self) -> None:
         turn, schedules = self._turn, self._schedules
@@ -89,7 +89,7 @@ class AlertRules:
             self._notify(alerts, "missed", record)
 
     def _on_held_back(self, schedule: Schedule) -> None:
-        """No occurrence is concerned, so the notice has a record that is not in the history."""
+        """No occurrence is concerned, so the alert has a record that is not in the history."""
         cursor = self._turn.cursors[schedule.name]
         record = Record(
             cursor.last_id,
@@ -125,23 +125,23 @@ class AlertRules:
 
     def _notify(self, alerts: Alerts, event: Topic | Always, record: Record) -> None:
         for url in alerts.notify if event in get_args(Always) or event in alerts.on else ():
-            self._post(Notice(self._key(), url, event, False, record, alerts.output, self._now_ms))
+            self._post(Alert(self._key(), url, event, False, record, alerts.output, self._now_ms))
 
     def _ping(self, alerts: Alerts, event: Ping, record: Record) -> None:
         if alerts.ping is not None:
-            self._post(Notice(self._key(), alerts.ping, event, True, record, False, self._now_ms))
+            self._post(Alert(self._key(), alerts.ping, event, True, record, False, self._now_ms))
 
     @property
     def _now_ms(self) -> int:
         return self._turn.now_ms
 
     def _key(self) -> str:
-        self._notices += 1
-        return f"{self._now_ms:015}-{self._turn.owner}-{self._notices:012}"
+        self._posted += 1
+        return f"{self._now_ms:015}-{self._turn.owner}-{self._posted:012}"
 
-    def _post(self, notice: Notice) -> None:
-        self._turn.put_item(notice.as_item())
+    def _post(self, alert: Alert) -> None:
+        self._turn.put_item(alert.as_item())
 
 
-def engine_of(notice: Item) -> str:
-    return notice.key.split("-")[1]
+def engine_of(alert: Item) -> str:
+    return alert.key.split("-")[1]

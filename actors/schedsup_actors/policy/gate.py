@@ -14,7 +14,7 @@ One occurrence passes through the parts in this order:
     dispatcher       starts, queues or drops each `Occurrence`; a manual run enters here
     limits, queues   hold it until its lane, `max_running` and its pool each have a slot
     runs             follows its run through checks, timeouts and retries to its end
-    alert_rules      turns what became of it into notices and pauses
+    alert_rules      turns what became of it into alerts and pauses
 
 A lane is what runs exclude one another in: a session, or a schedule's own copy of one. Edits go
 through `schedule_table`, by the rules in `edits`. Every part writes to the one `TurnBuilder`.

@@ -7,7 +7,7 @@ from msgspec import msgpack
 from schedsup_actors.model.messages import Release, Replans
 from schedsup_actors.model.records import RECEIPT, SPEND, Batch, Item, Record
 from schedsup_actors.model.wire import Launch
-from schedsup_actors.policy.alert_rules import OUTBOX, Notice
+from schedsup_actors.policy.alert_rules import OUTBOX, Alert
 from schedsup_actors.policy.runs import ActiveRuns
 from schedsup_actors.policy.schedule_table import ScheduleTable
 from schedsup_actors.policy.turn import Turn
@@ -44,7 +44,7 @@ def without(lost: Collection[str], turn: Turn, table: ScheduleTable, running: Ac
 
     def stands(item: Item) -> bool:
         if item.kind == OUTBOX and item.body is not None:
-            return msgpack.decode(item.body, type=Notice).record.schedule not in lost
+            return msgpack.decode(item.body, type=Alert).record.schedule not in lost
         if item.kind == RECEIPT and item.body is not None:
             return msgpack.decode(item.body, type=Record).schedule not in lost
         return item.kind != SPEND or item.key not in undone

@@ -180,13 +180,13 @@ class _Pools:
 
 
 def _reap(runs: Sequence[Record], grace_s: float) -> None:
-    from schedsup_actors.system.processes import Victim, end_all, started_at
+    from schedsup_actors.system.processes import ProcessSet, end_all, started_at
 
-    def victim(run: Record) -> Victim:
+    def target(run: Record) -> ProcessSet:
         if run.pid and started_at(run.pid, run.pid_ms or 0):
-            return Victim(run.ticket, run.pid)
-        return Victim(run.ticket, former_group=run.pid)
+            return ProcessSet(run.ticket, run.pid)
+        return ProcessSet(run.ticket, former_group=run.pid)
 
-    workers = [Victim(workers_of=owner) for owner in {run.owner for run in runs}]
-    end_all([*workers, *map(victim, runs)], grace_s)
-    end_all(map(victim, runs), 0)  # whatever a dying worker still started
+    workers = [ProcessSet(workers_of=owner) for owner in {run.owner for run in runs}]
+    end_all([*workers, *map(target, runs)], grace_s)
+    end_all(map(target, runs), 0)  # whatever a dying worker still started

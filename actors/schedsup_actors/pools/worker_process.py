@@ -127,7 +127,7 @@ class PoolContext:
 
     async def end(self, ticket: str | None, group: int | None, forks_of: int | None = None) -> None:
         """Returns once none of a run's processes is left."""
-        from schedsup_actors.system.processes import Reaper, Victim
+        from schedsup_actors.system.processes import ProcessSet, Reaper
 
         gone, token = trio.Event(), trio.lowlevel.current_trio_token()
 
@@ -136,7 +136,7 @@ class PoolContext:
                 token.run_sync_soon(gone.set)
 
         self._reaper = self._reaper or Reaper(self.setup.kill_after_ms / 1000)
-        self._reaper.end(Victim(ticket, group, forks_of=forks_of), when_gone)
+        self._reaper.end(ProcessSet(ticket, group, forks_of=forks_of), when_gone)
         while not gone.is_set() and self._reaper.work_without_thread():
             await trio.sleep(RETRY_S)
         await gone.wait()

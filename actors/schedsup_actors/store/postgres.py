@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Literal
 
 from schedsup_actors.model.records import Item, Member
-from schedsup_actors.store.postgres_connections import Connections, Line
+from schedsup_actors.store.postgres_connections import Connections, PooledConnection
 from schedsup_actors.store.postgres_schema import LEASE_MS, migrate, stored_format
 from schedsup_actors.store.tables import MIGRATIONS, Connection, Tables, write_items
 
@@ -56,12 +56,12 @@ class PostgresJournal(Tables):
     def close(self) -> None:
         self._connections.close()
 
-    def reading(self) -> AbstractContextManager[Line]:
-        return self._connections.line()
+    def reading(self) -> AbstractContextManager[PooledConnection]:
+        return self._connections.borrow()
 
     @contextmanager
-    def writing(self) -> Iterator[Line]:
-        with self._connections.line() as line, line.transaction():
+    def writing(self) -> Iterator[PooledConnection]:
+        with self._connections.borrow() as line, line.transaction():
             yield line
 
     def listen(self) -> Iterator[bool]:
@@ -69,7 +69,7 @@ class PostgresJournal(Tables):
 
         Behind a pooler it yields nothing, since the session that listened would go to others.
         """
-        with self._connections.line() as line:
+        with self._connections.borrow() as line:
             if line.connection.has_pooler:
                 return
             [(channel,)] = line.execute(f"SELECT quote_ident({_CHANNEL})").fetchall()

@@ -28,7 +28,7 @@ from schedsup_actors.model.errors import Outage, RequestError, StoreError
 from schedsup_actors.store.tables import MIGRATIONS, Rows
 
 # A call that takes longer is broken off, since a lost network gives no error of its own.
-PATIENCE_S = 10.0
+CALL_TIMEOUT_S = 10.0
 # The server ends a transaction that a frozen or cut-off replica has left open, with its locks.
 # That timer stops once a statement's first message is in, so each is prepared apart, and its
 # values come first. Nor does it run while an answer goes unread: TCP's own timeout covers that.
@@ -75,12 +75,12 @@ class _Fetched(NamedTuple):
         return self.rows
 
 
-class Line:
+class PooledConnection:
     """A connection in use, which takes the SQL that the two stores share."""
 
     def __init__(self, connection: _Connection, schema: str) -> None:
         self.connection = connection
-        self.patience_s = PATIENCE_S
+        self.timeout_s = CALL_TIMEOUT_S
         self.deadline_s: float | None = None
         self._schema = schema
 
@@ -94,12 +94,12 @@ class Line:
 
     def run(self, sql: str | Composable) -> Rows:
         """SQL with no placeholders, sent as one message."""
-        self.deadline_s = time.monotonic() + self.patience_s
+        self.deadline_s = time.monotonic() + self.timeout_s
         text = sql if isinstance(sql, str) else sql.as_string(self.connection)
         return self.connection.execute(text.encode(), prepare=False)
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Rows:
-        self.deadline_s = time.monotonic() + self.patience_s
+        self.deadline_s = time.monotonic() + self.timeout_s
         connection, numbered = self.connection, _numbered(sql)
         if not connection.has_pooler:
             return psycopg.RawCursor(connection).execute(numbered, parameters, binary=True)
@@ -122,7 +122,7 @@ class Line:
             raise
         self.run("COMMIT")
 
-    def break_off(self) -> None:
+    def abort(self) -> None:
         with suppress(OSError, psycopg.Error):
             number = self.connection.fileno()
             with socket.fromfd(number, socket.AF_INET, socket.SOCK_STREAM) as twin:
@@ -173,7 +173,7 @@ class Connections:
             raise StoreError("database_url is not a PostgreSQL URL", code="invalid_url") from None
         self.closed = threading.Event()
         self._schema = schema
-        self._busy: set[Line] = set()
+        self._busy: set[PooledConnection] = set()
         self._failure: psycopg.Error | None = None  # of the latest attempt to connect that failed
         options |= {"autocommit": True, "prepare_threshold": 0, "on_failure": self._note_failure}
         self._pool = ConnectionPool(
@@ -188,8 +188,8 @@ class Connections:
 
     def close(self) -> None:
         self.closed.set()
-        for line in list(self._busy):
-            line.break_off()
+        for pooled in list(self._busy):
+            pooled.abort()
         self._pool.close(_POLL_S)
 
     def _note_failure(self, error: psycopg.Error) -> None:
@@ -197,9 +197,9 @@ class Connections:
 
     def _keep_deadlines(self) -> None:
         while not self.closed.wait(1):
-            for line in list(self._busy):
-                if line.deadline_s is not None and time.monotonic() > line.deadline_s:
-                    line.break_off()
+            for pooled in list(self._busy):
+                if pooled.deadline_s is not None and time.monotonic() > pooled.deadline_s:
+                    pooled.abort()
 
     def _take(self) -> _Connection:
         earlier = self._failure
@@ -213,13 +213,13 @@ class Connections:
                 raise _translate(error) from None
 
     @contextmanager
-    def line(self) -> Iterator[Line]:
-        line = Line(connection := self._take(), self._schema)
-        self._busy.add(line)
+    def borrow(self) -> Iterator[PooledConnection]:
+        pooled = PooledConnection(connection := self._take(), self._schema)
+        self._busy.add(pooled)
         try:
             if connection.has_pooler is None:
-                line.set_up()
-            yield line
+                pooled.set_up()
+            yield pooled
         except psycopg.Error as error:
             problem = _translate(error)
             if isinstance(problem, Outage) and not self.closed.is_set():
@@ -227,8 +227,8 @@ class Connections:
                 self._pool.drain()
             raise problem from None
         finally:
-            self._busy.discard(line)
-            line.deadline_s = None
+            self._busy.discard(pooled)
+            pooled.deadline_s = None
             self._pool.putconn(connection)
 
 

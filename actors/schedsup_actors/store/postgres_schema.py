@@ -6,11 +6,11 @@ from zlib import crc32
 from psycopg.sql import SQL, Identifier
 
 from schedsup_actors.model.errors import StoreError
-from schedsup_actors.store.postgres_connections import Line
+from schedsup_actors.store.postgres_connections import PooledConnection
 from schedsup_actors.store.tables import MIGRATIONS
 
 LEASE_MS = 5000
-MIGRATION_PATIENCE_S = 3600.0  # to index a large table takes long
+MIGRATION_TIMEOUT_S = 3600.0  # to index a large table takes long
 
 _SCHEMA_LOCK = 0x5C4ED50
 _DIALECT = {"id INTEGER": "id BIGINT", "BLOB": "BYTEA", "TEXT": 'TEXT COLLATE "C"'}
@@ -68,7 +68,7 @@ _MIGRATIONS = (
 )
 
 
-def stored_format(db: Line, schema: str) -> int:
+def stored_format(db: PooledConnection, schema: str) -> int:
     """0 if there are no tables yet."""
     sql = "SELECT 1 FROM pg_tables WHERE schemaname = ? AND tablename = 'format'"
     if not db.execute(sql, (schema,)).fetchall():
@@ -77,9 +77,9 @@ def stored_format(db: Line, schema: str) -> int:
     return int(version)
 
 
-def migrate(db: Line, schema: str) -> int:
+def migrate(db: PooledConnection, schema: str) -> int:
     """Within the caller's one transaction. Returns the format that it found."""
-    db.patience_s = MIGRATION_PATIENCE_S
+    db.timeout_s = MIGRATION_TIMEOUT_S
     db.run("SET LOCAL statement_timeout = 0")
     db.run(f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK}, {crc32(schema.encode()) >> 1})")
     if (version := stored_format(db, schema)) >= len(_MIGRATIONS):
@@ -98,7 +98,7 @@ def migrate(db: Line, schema: str) -> int:
     return version
 
 
-def lock_out_replicas(db: Line) -> list[str]:
+def lock_out_replicas(db: PooledConnection) -> list[str]:
     """None joins or renews until this transaction ends. Returns the hosts of the live ones."""
     db.run("LOCK TABLE seats IN EXCLUSIVE MODE")
     # From when the transaction began, since none could renew while this waited for the lock.
@@ -107,7 +107,7 @@ def lock_out_replicas(db: Line) -> list[str]:
     return [host for (host,) in db.execute(sql, (LEASE_MS,)).fetchall()]
 
 
-def _refuse_if_in_use(db: Line, version: int) -> None:
+def _refuse_if_in_use(db: PooledConnection, version: int) -> None:
     if hosts := lock_out_replicas(db):
         message = (
             f"the database has format {version}, and an older schedsup is at work on it"

@@ -31,12 +31,14 @@ MAX_LAST_LOOKS = 16
 NEWEST = 3
 # psutil derives a start time from the boot time, which is in whole seconds.
 _START_TOLERANCE_MS = 2000
-# Out of descriptors. A scan that cannot look must not pass for one that has found nothing.
-_BLIND = (errno.EMFILE, errno.ENFILE)
+# A scan that cannot look must not pass for one that has found nothing.
+_OUT_OF_DESCRIPTORS = (errno.EMFILE, errno.ENFILE)
 
 
 @dataclass(eq=False)
-class Victim:
+class ProcessSet:
+    """The processes to be ended together: whatever matches any of the fields that are given."""
+
     ticket: str | None = None
     group: int | None = None
     former_group: int | None = None  # its ID may be a stranger's by now, so a member must prove it
@@ -101,12 +103,12 @@ def kill_forks(stdouts: Collection[int] | None) -> None:
                     child.kill()
 
 
-def has_survivors(victim: Victim) -> bool:
-    return bool(_scan().find(victim))
+def has_survivors(target: ProcessSet) -> bool:
+    return bool(_scan().find(target))
 
 
 class _Scan:
-    """One look at every process, shared by all victims."""
+    """A snapshot of every process, indexed once for all targets."""
 
     def __init__(self) -> None:
         self.groups: dict[int, int] = {}  # by process ID
@@ -129,7 +131,7 @@ class _Scan:
                 with suppress(psutil.Error):
                     self._index(psutil.Process(pid))
             except OSError as error:
-                if error.errno in _BLIND:
+                if error.errno in _OUT_OF_DESCRIPTORS:
                     raise
 
     def _index(self, process: psutil.Process) -> None:
@@ -156,16 +158,16 @@ class _Scan:
         if ticket and not (DETACHES_VARIABLE in environment and _is_left_behind(process.pid)):
             self._by["engine", ticket.partition("-")[0]].append(process)
 
-    def groups_of(self, found: set[psutil.Process], victim: Victim) -> set[int]:
+    def groups_of(self, found: set[psutil.Process], target: ProcessSet) -> set[int]:
         """Those in which no stranger is seen. A run's process may have been put in another's."""
-        if victim.workers_of is not None:
+        if target.workers_of is not None:
             return set()
         return {
             group
             for group in {self.groups.get(process.pid, 0) for process in found}
             if _is_signalled_whole(group)
             and (
-                group == victim.former_group
+                group == target.former_group
                 or not any(map(_is_alive, set(self._by["group", group]) - found))
             )
         }
@@ -177,16 +179,16 @@ class _Scan:
             ancestors.add(pid)
         return len(ancestors)
 
-    def find(self, victim: Victim) -> set[psutil.Process]:
-        if victim.workers_of is not None:
-            return set(self._by[OWNER_VARIABLE, victim.workers_of])
+    def find(self, target: ProcessSet) -> set[psutil.Process]:
+        if target.workers_of is not None:
+            return set(self._by[OWNER_VARIABLE, target.workers_of])
         found: set[psutil.Process] = set()
         todo = [
-            *filter(_is_alive, victim._found),
-            *self._by[TICKET_VARIABLE, victim.ticket],
-            *(member for group in victim._groups for member in self._by["group", group]),
-            *self._by["worker", victim.forks_of],
-            *self._by["engine", victim.runs_of],
+            *filter(_is_alive, target._found),
+            *self._by[TICKET_VARIABLE, target.ticket],
+            *(member for group in target._groups for member in self._by["group", group]),
+            *self._by["worker", target.forks_of],
+            *self._by["engine", target.runs_of],
         ]
         while todo:
             if (process := todo.pop()) not in found:
@@ -218,8 +220,8 @@ class _TreeScan(_Scan):
             return [child for child in process.children() if child.pid != os.getpid()]
         return []
 
-    def find(self, victim: Victim) -> set[psutil.Process]:
-        return set(filter(_is_alive, super().find(victim)))
+    def find(self, target: ProcessSet) -> set[psutil.Process]:
+        return set(filter(_is_alive, super().find(target)))
 
 
 def _scan() -> _Scan:
@@ -247,31 +249,31 @@ def _is_left_behind(pid: int) -> bool:
         return True
 
 
-def _look(victims: list[Victim]) -> _Scan:
+def _scan_with_groups_stopped(targets: list[ProcessSet]) -> _Scan:
     """Groups are stopped for the first scan and the last, so that none of their members is missed.
 
     One that still seems empty then has only zombies.
     """
-    stopped = [victim for victim in victims if not victim._found]
-    for victim in victims:
-        victim._signal_groups(None if victim._found else "SIGSTOP")
+    stopped = [target for target in targets if not target._found]
+    for target in targets:
+        target._signal_groups(None if target._found else "SIGSTOP")
     try:
         return _scan()
     finally:
-        for victim in stopped:
-            victim._signal_groups("SIGCONT")
+        for target in stopped:
+            target._signal_groups("SIGCONT")
 
 
-def _send(victim: Victim, scan: _Scan, *, kill: bool) -> None:
+def _send(target: ProcessSet, scan: _Scan, *, kill: bool) -> None:
     """Signal each process once, with its group if that is the run's."""
-    whole = set(filter(_is_signalled_whole, victim._groups))
+    whole = set(filter(_is_signalled_whole, target._groups))
     unsent, names = set(whole), ["SIGKILL"] if kill else ["SIGTERM", "SIGCONT"]
     # Parents first, or a script would go on to its next step when its child ends.
-    for process in sorted(victim._found, key=scan.depth):
+    for process in sorted(target._found, key=scan.depth):
         if (group := scan.groups.get(process.pid, 0)) in unsent:
             unsent.remove(group)
             for name in names:
-                victim._signal_groups(name, [group])
+                target._signal_groups(name, [group])
         elif group not in whole:
             with suppress(psutil.Error):
                 if kill:
@@ -280,76 +282,80 @@ def _send(victim: Victim, scan: _Scan, *, kill: bool) -> None:
                     process.terminate()
                     process.resume()
     for name in names:
-        victim._signal_groups(name, unsent)
+        target._signal_groups(name, unsent)
 
 
-def _strike(victims: list[Victim], grace_s: float) -> list[Victim]:
-    """Scan, and send TERM to what is new or KILL to what is overdue. Returns who is not gone."""
-    scan, now_s = _look(victims), time.monotonic()
-    for victim in victims:
-        found = victim._found = scan.find(victim)
-        victim._groups |= scan.groups_of(found, victim)
-        first = victim._kill_at_s is None
-        if victim._kill_at_s is None:
-            victim._kill_at_s = now_s + grace_s
-        if now_s >= victim._kill_at_s:
-            _send(victim, scan, kill=True)
-        elif first or (found and victim._empty_scans):  # later ones may be a trap's clean-up
-            _send(victim, scan, kill=False)
-        victim._empty_scans = 0 if found else victim._empty_scans + 1
+def _signal_round(targets: list[ProcessSet], grace_s: float) -> list[ProcessSet]:
+    """Scan, and send TERM to what is new or KILL to what is overdue. Returns those not gone."""
+    scan, now_s = _scan_with_groups_stopped(targets), time.monotonic()
+    for target in targets:
+        found = target._found = scan.find(target)
+        target._groups |= scan.groups_of(found, target)
+        first = target._kill_at_s is None
+        if target._kill_at_s is None:
+            target._kill_at_s = now_s + grace_s
+        if now_s >= target._kill_at_s:
+            _send(target, scan, kill=True)
+        elif first or (found and target._empty_scans):  # later ones may be a trap's clean-up
+            _send(target, scan, kill=False)
+        target._empty_scans = 0 if found else target._empty_scans + 1
     # One scan can miss a process that is in the middle of a fork or an exec.
-    return [victim for victim in victims if victim._empty_scans < 2]
+    return [target for target in targets if target._empty_scans < 2]
 
 
-def _wait_for_change(victims: list[Victim], interrupted: Callable[[], bool]) -> None:
+def _wait_for_change(targets: list[ProcessSet], interrupted: Callable[[], bool]) -> None:
     """Watch the known processes, which costs far less than a scan."""
     now_s = time.monotonic()
-    kills_s = [v._kill_at_s for v in victims if v._kill_at_s and v._kill_at_s > now_s]
+    kills_s = [v._kill_at_s for v in targets if v._kill_at_s and v._kill_at_s > now_s]
     until_s = min([now_s + RESCAN_S, *kills_s])
     while time.monotonic() < until_s and not interrupted():
-        if not all(victim._found for victim in victims):
+        if not all(target._found for target in targets):
             return
         time.sleep(POLL_S)
-        for victim in victims:
-            victim._signal_groups(None)
-        if not all(any(map(_is_alive, victim._found)) for victim in victims):
+        for target in targets:
+            target._signal_groups(None)
+        if not all(any(map(_is_alive, target._found)) for target in targets):
             return
 
 
-def _pursue(victims: list[Victim], grace_s: float, interrupted: Callable[[], bool]) -> list[Victim]:
-    """Strike a new victim at once, and others after a change. Returns who is not gone."""
+def _advance(
+    targets: list[ProcessSet], grace_s: float, interrupted: Callable[[], bool]
+) -> list[ProcessSet]:
+    """Signal a new target at once, and others after a change. Returns those that are not gone."""
     try:
-        _wait_for_change(victims, interrupted)
-        return _strike(victims, grace_s)
+        _wait_for_change(targets, interrupted)
+        return _signal_round(targets, grace_s)
     except OSError as error:
-        if error.errno not in _BLIND:
+        if error.errno not in _OUT_OF_DESCRIPTORS:
             raise
     time.sleep(POLL_S)
-    return victims
+    return targets
 
 
-def end_all(victims: Iterable[Victim], grace_s: float) -> None:
+def end_all(targets: Iterable[ProcessSet], grace_s: float) -> None:
     """TERM, then KILL after the grace; returns once none is left."""
-    left = list(victims)
+    left = list(targets)
     while left:
-        left = _pursue(left, grace_s, lambda: False)
+        left = _advance(left, grace_s, lambda: False)
 
 
 class Reaper:
-    """Ends victims on a thread of its own, many to a scan, and calls back from there."""
+    """Ends process sets on a thread of its own, many to a scan, and calls back from there."""
 
     def __init__(self, grace_s: float) -> None:
         self._grace_s = grace_s
-        self._arrivals: queue.SimpleQueue[tuple[Victim, Callable[[], object]]] = queue.SimpleQueue()
+        self._arrivals: queue.SimpleQueue[tuple[ProcessSet, Callable[[], object]]] = (
+            queue.SimpleQueue()
+        )
         self._lock = threading.Lock()
-        self._callbacks: dict[Victim, Callable[[], object]] = {}
+        self._callbacks: dict[ProcessSet, Callable[[], object]] = {}
         self._working = False
         self._next_turn_s = 0.0
 
-    def end(self, victim: Victim, when_gone: Callable[[], object]) -> None:
+    def end(self, target: ProcessSet, when_gone: Callable[[], object]) -> None:
         """Follow it with `work_without_thread`."""
         with self._lock:
-            self._arrivals.put((victim, when_gone))
+            self._arrivals.put((target, when_gone))
             self._start_thread()
 
     def work_without_thread(self) -> bool:
@@ -378,12 +384,12 @@ class Reaper:
             self._turn(lambda: not self._arrivals.empty())
 
     def _turn(self, interrupted: Callable[[], bool]) -> None:
-        left = _pursue(list(self._callbacks), self._grace_s, interrupted)
-        for victim in self._callbacks.keys() - left:
-            self._callbacks.pop(victim)()
+        left = _advance(list(self._callbacks), self._grace_s, interrupted)
+        for target in self._callbacks.keys() - left:
+            self._callbacks.pop(target)()
 
     def _collect(self) -> bool:
         while not self._arrivals.empty():
-            victim, when_gone = self._arrivals.get()
-            self._callbacks[victim] = when_gone
+            target, when_gone = self._arrivals.get()
+            self._callbacks[target] = when_gone
         return bool(self._callbacks)

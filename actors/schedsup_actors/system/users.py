@@ -17,7 +17,7 @@ UNREADABLE_PYTHON = (
 )
 _MAX_ID = 2**32 - 2  # to the system, one more means "leave it as it is"
 _ERRAND_S = 5.0
-_DONE = "schedsup-errand-done"
+_DONE = "schedsup-run_script-done"
 _NOT_ON_WINDOWS = "Windows cannot switch users"
 
 
@@ -54,7 +54,7 @@ class Account(NamedTuple):
         except OSError as error:
             raise refusal(self.name, error.strerror) from None
 
-    def errand(self, script: str, *arguments: object) -> bytes | None:
+    def run_script(self, script: str, *arguments: object) -> bytes | None:
         """The output of a short script, or None if it fails.
 
         It is how root touches files that the user controls: a link could lead root anywhere.

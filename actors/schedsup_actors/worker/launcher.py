@@ -113,14 +113,14 @@ class Launcher:
                 self._condemn(child)
 
     def _condemn(self, child: Child) -> None:
-        from schedsup_actors.system.processes import Reaper, Victim
+        from schedsup_actors.system.processes import ProcessSet, Reaper
 
         assert child.process is not None
         self._lingering.discard(child)
         child.condemned = True
         self._reaper = self._reaper or Reaper(self._link.setup.kill_after_ms / 1000)
-        victim = Victim(child.launch.ticket, child.process.pid)
-        self._reaper.end(victim, partial(self._hand_to_loop, self._gone, child))
+        target = ProcessSet(child.launch.ticket, child.process.pid)
+        self._reaper.end(target, partial(self._hand_to_loop, self._gone, child))
 
     def _hand_to_loop(self, queue: deque[Child], child: Child) -> None:
         queue.append(child)

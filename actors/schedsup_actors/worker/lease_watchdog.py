@@ -37,12 +37,12 @@ if __name__ == "__main__":
         signal.signal(number, signal.SIG_IGN)
     wait_for_silence(first_deadline_s)
 
-    from schedsup_actors.system.processes import Victim, end_all
+    from schedsup_actors.system.processes import ProcessSet, end_all
 
     tickets = running_tickets(Path(sys.argv[4]), engine)  # nothing is launched from here on
 
-    def runs() -> list[Victim]:
-        return [Victim(runs_of=engine)] if tickets is None else list(map(Victim, tickets))
+    def runs() -> list[ProcessSet]:
+        return [ProcessSet(runs_of=engine)] if tickets is None else list(map(ProcessSet, tickets))
 
-    end_all([Victim(workers_of=engine), *runs()], grace_s)
+    end_all([ProcessSet(workers_of=engine), *runs()], grace_s)
     end_all(runs(), 0)  # whatever a dying worker still started

@@ -29,6 +29,6 @@ def has_descendants(ticket: str) -> bool:
         except ChildProcessError:
             return False
         return True
-    from schedsup_actors.system.processes import Victim, has_survivors
+    from schedsup_actors.system.processes import ProcessSet, has_survivors
 
-    return has_survivors(Victim(ticket, os.getpid()))
+    return has_survivors(ProcessSet(ticket, os.getpid()))

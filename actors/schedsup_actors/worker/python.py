@@ -336,11 +336,11 @@ class Worker:
         with self._streams.lock:  # so that no run starts after this look
             self._orphaned, launch = True, self._streams.launch
         if launch is not None:
-            from schedsup_actors.system.processes import Victim, end_all
+            from schedsup_actors.system.processes import ProcessSet, end_all
 
             # The job must not go on to its next step just because its child has been ended.
             system.signal_main_thread(_FREEZE)
-            end_all([Victim(launch.ticket, self._pid)], grace_s)
+            end_all([ProcessSet(launch.ticket, self._pid)], grace_s)
             system.kill_own_group()
         elif self._ready:
             time.sleep(grace_s)  # an idle worker exits by itself, after its exit handlers

@@ -40,7 +40,7 @@ def restart_as_user() -> None:
     with suppress(SpawnError):  # each run says so
         if account := account_of(user):
             needed = (sys.executable, os.__file__, json.__file__, __file__)
-            if account.errand(_CAN_START, *needed) is None:
+            if account.run_script(_CAN_START, *needed) is None:
                 return
             os.dup2(1, 2)  # the null device: the supervisor's stderr is not for another user
             os.chdir("/")

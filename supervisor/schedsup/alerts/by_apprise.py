@@ -15,7 +15,7 @@ from apprise.conversion import convert_between
 
 from schedsup.alerts.failure import Failure, failure_of
 from schedsup.alerts.formats import Message, shorten, without_mentions
-from schedsup_actors.policy.alert_rules import Notice
+from schedsup_actors.policy.alert_rules import Alert
 from schedsup_actors.system.http_client import authorities_path, describe_failure, proxy_for
 
 _TYPES = {"success": "success", "recovery": "success", "missed": "warning"}
@@ -27,8 +27,8 @@ _outcomes: ContextVar[list[Failure | None]] = ContextVar("outcomes")  # of an at
 _plain_send = requests.Session.send
 
 
-def send(notice: Notice, message: Message) -> Failure | None:
-    url, title = notice.url.text, without_mentions(f"schedsup: {notice.record.schedule}")
+def send(alert: Alert, message: Message) -> Failure | None:
+    url, title = alert.url.text, without_mentions(f"schedsup: {alert.record.schedule}")
     services = apprise.Apprise(url, apprise.AppriseAsset(async_mode=False))
     is_chat = url.partition(":")[0].lower().removesuffix("s") not in _NOT_CHATS
 
@@ -45,7 +45,7 @@ def send(notice: Notice, message: Message) -> Failure | None:
         title=title,
         body=body_of(message),
         body_format=apprise.NotifyFormat.TEXT,
-        notify_type=apprise.NotifyType(_TYPES.get(notice.event, "failure")),
+        notify_type=apprise.NotifyType(_TYPES.get(alert.event, "failure")),
     )
     return None if sent else outcomes[-1] or Failure("not_accepted")
 

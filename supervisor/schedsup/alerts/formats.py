@@ -14,7 +14,7 @@ import msgspec
 
 from schedsup.service.outcomes import outcome_in_words
 from schedsup_actors.model.records import view
-from schedsup_actors.policy.alert_rules import Notice
+from schedsup_actors.policy.alert_rules import Alert
 
 Json = dict[str, object]
 
@@ -48,20 +48,18 @@ class Request(NamedTuple):
     refusal: re.Pattern[bytes] | None = None  # finds the real status in the body of a 200
 
 
-def message_of(notice: Notice, host: str, output: str | None) -> Message:
-    record = view(notice.record)
-    if notice.event == "clock":
+def message_of(alert: Alert, host: str, output: str | None) -> Message:
+    record = view(alert.record)
+    if alert.event == "clock":
         news = (
             f"will not run until after {record.scheduled_for}, as the clock has already shown"
             f" that time. If the clock was wrong, run `schedsup schedule reset {record.schedule}`."
         )
     else:
-        news = (
-            f"{_HEADLINES[notice.event]}. Due {record.scheduled_for}, {outcome_in_words(record)}."
-        )
+        news = f"{_HEADLINES[alert.event]}. Due {record.scheduled_for}, {outcome_in_words(record)}."
     # Chats that take Slack's format at any address, such as Mattermost, show `text`.
     text = without_mentions(f"{record.schedule} on {host} {news}")
-    fields = {"event": notice.event, "host": host, **msgspec.to_builtins(record)}
+    fields = {"event": alert.event, "host": host, **msgspec.to_builtins(record)}
     return Message(text, output, fields)
 
 
@@ -85,23 +83,23 @@ def shorten(message: Message, fits: Callable[[Message], bool]) -> Message:
     return cut(bisect_left(cuts, True, key=lambda characters: fits(cut(characters))))
 
 
-def is_needless(notice: Notice) -> bool:
+def is_needless(alert: Alert) -> bool:
     """Uptime Kuma knows only up and down, and a start is neither."""
-    return notice.event == "start" and _is_uptime_kuma(notice.url.text)
+    return alert.event == "start" and _is_uptime_kuma(alert.url.text)
 
 
 def _is_uptime_kuma(url: str) -> bool:
     return bool(_UPTIME_KUMA_PATH.fullmatch(urlsplit(url).path))
 
 
-def ping_request(notice: Notice) -> Request:
-    url = urlsplit(notice.url.text)
-    if not _is_uptime_kuma(notice.url.text):
-        path = url.path.rstrip("/") + _PING_PATHS[notice.event]
+def ping_request(alert: Alert) -> Request:
+    url = urlsplit(alert.url.text)
+    if not _is_uptime_kuma(alert.url.text):
+        path = url.path.rstrip("/") + _PING_PATHS[alert.event]
         return Request("POST", url._replace(path=path).geturl())
     query = dict(parse_qsl(url.query, keep_blank_values=True)) | {"status": "up"}
-    if notice.event == "fail":
-        query |= {"status": "down", "msg": outcome_in_words(view(notice.record))}
+    if alert.event == "fail":
+        query |= {"status": "down", "msg": outcome_in_words(view(alert.record))}
     return Request("GET", url._replace(query=urlencode(query)).geturl())
 
 

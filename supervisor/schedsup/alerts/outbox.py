@@ -22,7 +22,7 @@ from schedsup_actors.log import Log
 from schedsup_actors.model.errors import Unavailable
 from schedsup_actors.model.messages import Keep
 from schedsup_actors.model.records import DELIVERY, Delivery, Fate, Item
-from schedsup_actors.policy.alert_rules import OUTBOX, Notice
+from schedsup_actors.policy.alert_rules import OUTBOX, Alert
 from schedsup_actors.policy.budgets import DAY_MS
 from schedsup_actors.policy.runs import backoff_s
 from schedsup_actors.system.http_client import MAX_RETRY_AFTER_MS
@@ -30,19 +30,19 @@ from schedsup_actors.system.threads import in_thread
 
 MAX_SENDERS = 16
 MAX_SENDERS_TO_ONE_URL = 2
-MAX_IN_LINE = 100  # for one schedule and URL; past it, the oldest is given up
+MAX_QUEUED = 100  # for one schedule and URL; past it, the oldest is given up
 GIVE_UP_MS = DAY_MS
 MAX_ATTEMPT_S = 3 * TIMEOUT_S
 MAX_PARTING_S = 2 * TIMEOUT_S
 
 
 class _Line:
-    """One schedule's notices to one URL, which are told in order."""
+    """One schedule's alerts to one URL, which are told in order."""
 
     def __init__(self) -> None:
-        self.notices: deque[Notice] = deque()
+        self.alerts: deque[Alert] = deque()
         self.resting = False
-        self.sending = False  # its first notice
+        self.sending = False  # its first alert
         self.news = Wakeup()
 
 
@@ -67,7 +67,7 @@ class Outbox:
         self,
         tree: Tree,
         reading: Reading,
-        send: Callable[[Notice], Failure | None],
+        send: Callable[[Alert], Failure | None],
         wall: WallClock,
         keep_ms: int,
         log: Log,
@@ -79,27 +79,27 @@ class Outbox:
         self._keep_ms = keep_ms
         self._log = log
         self._lines: dict[tuple[str, str], _Line] = {}
-        self._engines: dict[str, Engine | None] = {}  # that each notice was posted under
-        self._arrivals: deque[Notice] = deque()
+        self._engines: dict[str, Engine | None] = {}  # that each alert was posted under
+        self._arrivals: deque[Alert] = deque()
         self._news = Wakeup()
         self._senders = trio.CapacityLimiter(MAX_SENDERS)
         self._threads = trio.CapacityLimiter(math.inf)  # apart from the journal's
         self._receivers: defaultdict[str, _Receiver] = defaultdict(_Receiver)
-        self._dropping = 0  # notices that have left their line, and not yet the journal
+        self._dropping = 0  # alerts that have left their line, and not yet the journal
 
     def post(self, items: Iterable[Item]) -> None:
         """Take in whatever of these committed items is for the outbox."""
         for item in items:
             if item.kind == OUTBOX and item.body is not None:
                 if item.key not in self._engines:
-                    self._arrivals.append(msgpack.decode(item.body, type=Notice))
+                    self._arrivals.append(msgpack.decode(item.body, type=Alert))
                     self._news.set()
                 self._engines[item.key] = self._tree.engine
 
-    def _is_ours(self, notice: Notice) -> bool:
+    def _is_ours(self, alert: Alert) -> bool:
         """Once its engine has ended, it is for whoever finds it in the journal."""
         engine = self._tree.engine
-        return engine is not None and self._engines.get(notice.key) is engine
+        return engine is not None and self._engines.get(alert.key) is engine
 
     def resume(self) -> None:
         """Take in what an earlier start left. On this thread, so nothing is delivered meanwhile."""
@@ -125,38 +125,38 @@ class Outbox:
                     self._take_in(self._arrivals.popleft(), nursery)
                     await trio.lowlevel.checkpoint()
 
-    def _take_in(self, notice: Notice, nursery: trio.Nursery) -> None:
-        if is_needless(notice):
-            self._drop(notice, nursery)
+    def _take_in(self, alert: Alert, nursery: trio.Nursery) -> None:
+        if is_needless(alert):
+            self._drop(alert, nursery)
             return
-        wait_ms = notice.retry_ms - self._wall()
+        wait_ms = alert.retry_ms - self._wall()
         if wait_ms > MAX_RETRY_AFTER_MS:  # the clock has been set back
-            notice = replace(notice, retry_ms=0)
-        elif wait_ms > backoff_s(notice.attempts) * 1000:  # an earlier start got a Retry-After
-            self._receivers[notice.url.text].retry_after(wait_ms)
-        key = (notice.url.text, notice.record.schedule)
+            alert = replace(alert, retry_ms=0)
+        elif wait_ms > backoff_s(alert.attempts) * 1000:  # an earlier start got a Retry-After
+            self._receivers[alert.url.text].retry_after(wait_ms)
+        key = (alert.url.text, alert.record.schedule)
         if key not in self._lines:
             self._lines[key] = _Line()
             nursery.start_soon(self._serve, key, name="outbox line")
         line = self._lines[key]
-        line.notices.append(notice)
-        if len(line.notices) > MAX_IN_LINE:
+        line.alerts.append(alert)
+        if len(line.alerts) > MAX_QUEUED:
             oldest = 1 if line.sending else 0
-            self._drop(line.notices[oldest], nursery)
-            del line.notices[oldest]
+            self._drop(line.alerts[oldest], nursery)
+            del line.alerts[oldest]
         line.resting = False
         line.news.set()
 
-    def _drop(self, notice: Notice, nursery: trio.Nursery) -> None:
+    def _drop(self, alert: Alert, nursery: trio.Nursery) -> None:
         """In a task of its own, so that many share one commit."""
 
         async def drop() -> None:
-            if self._is_ours(notice):
-                if is_needless(notice):
-                    await self._keep(Item(OUTBOX, notice.key, None))
+            if self._is_ours(alert):
+                if is_needless(alert):
+                    await self._keep(Item(OUTBOX, alert.key, None))
                 else:
-                    await self._settle(notice, "abandoned", "superseded")
-            self._engines.pop(notice.key, None)
+                    await self._settle(alert, "abandoned", "superseded")
+            self._engines.pop(alert.key, None)
             self._dropping -= 1
 
         self._dropping += 1
@@ -164,81 +164,81 @@ class Outbox:
 
     async def _serve(self, key: tuple[str, str]) -> None:
         line, receiver = self._lines[key], self._receivers[key[0]]
-        while line.notices:
-            notice = line.notices[0]
-            own_wait_s = min((notice.retry_ms - self._wall()) / 1000, backoff_s(notice.attempts))
-            if not self._is_ours(notice):
-                self._engines.pop(line.notices.popleft().key, None)
-            elif _gives_way(notice) and len(line.notices) > 1:
-                await self._settle(line.notices.popleft(), "abandoned", "superseded")
+        while line.alerts:
+            alert = line.alerts[0]
+            own_wait_s = min((alert.retry_ms - self._wall()) / 1000, backoff_s(alert.attempts))
+            if not self._is_ours(alert):
+                self._engines.pop(line.alerts.popleft().key, None)
+            elif _gives_way(alert) and len(line.alerts) > 1:
+                await self._settle(line.alerts.popleft(), "abandoned", "superseded")
             elif (rest_s := max(own_wait_s, receiver.wait_s)) > 0:
                 line.resting = True
                 with trio.move_on_after(rest_s) as rest:
                     await line.news.wait()
                 line.resting = False
                 if rest.cancelled_caught:
-                    line.notices[0] = replace(line.notices[0], retry_ms=0)
+                    line.alerts[0] = replace(line.alerts[0], retry_ms=0)
             else:
                 line.sending = True
-                if retry := await self._attempt(notice, receiver):
-                    line.notices[0] = retry
+                if retry := await self._attempt(alert, receiver):
+                    line.alerts[0] = retry
                 else:
-                    line.notices.popleft()
+                    line.alerts.popleft()
                 line.sending = False
         del self._lines[key]
 
-    async def _attempt(self, notice: Notice, receiver: _Receiver) -> Notice | None:
+    async def _attempt(self, alert: Alert, receiver: _Receiver) -> Alert | None:
         """Returns it if it is to be tried again."""
         failure: Failure | None = Failure("timeout")
         async with receiver.senders, self._senders:
             if receiver.wait_s > 0:  # another line got a Retry-After meanwhile
-                return notice
+                return alert
             with trio.move_on_after(MAX_ATTEMPT_S):
                 failure = await in_thread(
-                    self._send, notice, abandon_on_cancel=True, limiter=self._threads
+                    self._send, alert, abandon_on_cancel=True, limiter=self._threads
                 )
             if asked_ms := (failure and failure.retry_after_ms) or 0:
                 receiver.retry_after(asked_ms)
-        now_ms, attempts = int(self._wall()), notice.attempts + 1
+        now_ms, attempts = int(self._wall()), alert.attempts + 1
         wait_ms = max(int(backoff_s(attempts) * 1000), asked_ms)
-        notice = replace(notice, attempts=attempts, retry_ms=now_ms + wait_ms)
+        alert = replace(alert, attempts=attempts, retry_ms=now_ms + wait_ms)
         if failure is None:
-            await self._settle(notice, "delivered", None)
-        elif failure.is_final or now_ms > notice.made_ms + GIVE_UP_MS:
-            await self._settle(notice, "abandoned", failure.error)
+            await self._settle(alert, "delivered", None)
+        elif failure.is_final or now_ms > alert.made_ms + GIVE_UP_MS:
+            await self._settle(alert, "abandoned", failure.error)
         else:
-            await self._settle(notice, "retrying", failure.error)
-            return notice
+            await self._settle(alert, "retrying", failure.error)
+            return alert
         return None
 
     async def _keep(self, *items: Item) -> None:
         with suppress(Unavailable):  # then the next start sends it again
             await self._tree.ask(Keep(items))
 
-    async def _settle(self, notice: Notice, fate: Fate, error: str | None) -> None:
-        record = notice.record
-        kind: Literal["notify", "ping"] = "ping" if notice.is_ping else "notify"
-        delivery = Delivery(kind, notice.event, fate, notice.attempts, error)
+    async def _settle(self, alert: Alert, fate: Fate, error: str | None) -> None:
+        record = alert.record
+        kind: Literal["notify", "ping"] = "ping" if alert.is_ping else "notify"
+        delivery = Delivery(kind, alert.event, fate, alert.attempts, error)
         expires_ms = int(self._wall()) + self._keep_ms
-        items = [notice.as_item() if fate == "retrying" else Item(OUTBOX, notice.key, None)]
-        if not notice.is_ping or error is not None or notice.attempts > 1:  # pings are many
-            key = f"{record.id} {notice.key}"
+        items = [alert.as_item() if fate == "retrying" else Item(OUTBOX, alert.key, None)]
+        if not alert.is_ping or error is not None or alert.attempts > 1:  # pings are many
+            key = f"{record.id} {alert.key}"
             items.append(Item(DELIVERY, key, msgpack.encode(delivery), expires_ms))
         await self._keep(*items)
         if fate != "retrying":
-            self._engines.pop(notice.key, None)
+            self._engines.pop(alert.key, None)
         say = {"delivered": self._log.info, "retrying": self._log.warning}.get(
             fate, self._log.error
         )
         fields: dict[str, object] = {
             "kind": kind,
-            "topic": notice.event,
-            "attempts": notice.attempts,
+            "topic": alert.event,
+            "attempts": alert.attempts,
         }
         fields |= {"error": error} if error else {}
         say(f"notify.{fate}", schedule=record.schedule, id=str(record.id), **fields)
 
 
-def _gives_way(notice: Notice) -> bool:
+def _gives_way(alert: Alert) -> bool:
     """A ping says how things stand, so one that has failed gives way to a newer one."""
-    return notice.is_ping and notice.attempts > 0
+    return alert.is_ping and alert.attempts > 0

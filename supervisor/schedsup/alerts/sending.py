@@ -1,4 +1,4 @@
-"""One attempt at one notice. It blocks, and what it returns never quotes the URL."""
+"""One attempt at one alert. It blocks, and what it returns never quotes the URL."""
 
 import logging
 import socket
@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from schedsup.alerts.failure import Failure, failure_of
 from schedsup.alerts.formats import Request, message_of, ping_request, webhook_request
 from schedsup.state.reading import Reading
-from schedsup_actors.policy.alert_rules import Notice
+from schedsup_actors.policy.alert_rules import Alert
 from schedsup_actors.system.http_client import client_options, describe_failure
 
 TIMEOUT_S = 10.0
@@ -30,25 +30,25 @@ _TALKATIVE = (
 _sending = ContextVar("sending", default=False)
 
 
-def send(reading: Reading, notice: Notice) -> Failure | None:
+def send(reading: Reading, alert: Alert) -> Failure | None:
     _sending.set(True)
     for name in _TALKATIVE:
         logging.getLogger(name).addFilter(_is_not_ours)
     try:
-        if notice.is_ping:
-            return _make(ping_request(notice))
-        message = message_of(notice, socket.gethostname(), _output(notice, reading))
-        if urlsplit(notice.url.text).scheme in ("http", "https"):
-            return _make(webhook_request(notice.url.text, message))
+        if alert.is_ping:
+            return _make(ping_request(alert))
+        message = message_of(alert, socket.gethostname(), _output(alert, reading))
+        if urlsplit(alert.url.text).scheme in ("http", "https"):
+            return _make(webhook_request(alert.url.text, message))
         from schedsup.alerts import by_apprise
 
-        return by_apprise.send(notice, message)
+        return by_apprise.send(alert, message)
     except Exception as error:
         return Failure(describe_failure(error))
 
 
-def _output(notice: Notice, reading: Reading) -> str | None:
-    if not notice.with_output or not (ticket := notice.record.ticket):
+def _output(alert: Alert, reading: Reading) -> str | None:
+    if not alert.with_output or not (ticket := alert.record.ticket):
         return None
     output, _ = reading.read_now(lambda reader: reader.output(ticket, 0))
     return output[-MAX_OUTPUT_BYTES:].decode(errors="replace")

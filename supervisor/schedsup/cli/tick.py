@@ -82,11 +82,11 @@ def _rehearse(project: "Project", held_ms: int | None, as_json: bool) -> None:
 
 def _perform(project: "Project", held_ms: int | None, as_json: bool, log: Path | None) -> None:
     from schedsup.cli.narration import NOTHING_DUE, Narrator
-    from schedsup.runtime.logs import Outlet
+    from schedsup.runtime.logs import LogWriter
     from schedsup.runtime.tick import tick
 
-    with closing(Outlet((sys.stderr if as_json else sys.stdout).fileno())) as outlet:
-        narrator = Narrator(outlet.msg, log, collect=as_json)
+    with closing(LogWriter((sys.stderr if as_json else sys.stdout).fileno())) as writer:
+        narrator = Narrator(writer.msg, log, collect=as_json)
         if not tick(project, held_ms, narrator):
             narrator.say(f"Another schedsup owns {project.state_dir}: the work is left to it.")
         elif not narrator.decided and not as_json:

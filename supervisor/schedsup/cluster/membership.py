@@ -160,7 +160,7 @@ class Membership:
         if gone := set(map(engine_of, await pending())) - seated - self._heir_of:
             gained = await database.once(self._seat.inherit, gone) - self._heir_of
             # Read again, since an earlier heir may have delivered some meanwhile.
-            self._post([notice for notice in await pending() if engine_of(notice) in gained])
+            self._post([alert for alert in await pending() if engine_of(alert) in gained])
             self._heir_of |= gained
 
     async def _keep_outputs(self) -> None:

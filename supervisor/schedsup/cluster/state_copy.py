@@ -21,7 +21,7 @@ from schedsup_actors.log import Log
 from schedsup_actors.model.errors import RequestError
 from schedsup_actors.store.output import read_output
 from schedsup_actors.store.postgres import write_output
-from schedsup_actors.store.postgres_connections import Line
+from schedsup_actors.store.postgres_connections import PooledConnection
 from schedsup_actors.store.postgres_schema import lock_out_replicas
 from schedsup_actors.store.sqlite import SqliteJournal
 from schedsup_actors.store.tables import Connection
@@ -70,7 +70,7 @@ def _end_leftovers(project: Project, catalog: Catalog, source: SqliteJournal) ->
     trio.run(partial(world.workers("").reap, running))
 
 
-def _claim_empty(db: Line) -> None:
+def _claim_empty(db: PooledConnection) -> None:
     db.execute("SET LOCAL idle_in_transaction_session_timeout = '1min'")  # a disk may be slow
     if lock_out_replicas(db) or db.execute(_HAS_STATE).fetchall()[0][0]:
         message = "the database has state already, or a replica: copy into an empty one"

@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from schedsup.contract import envelope
+from schedsup.contract import file_format
 from schedsup.contract.limits import DEFAULT_LIMITS, ContractLimits
 from schedsup.contract.private_files import is_foreign, is_shared, open_private, refusal
 from schedsup.contract.resource import Resource
@@ -47,7 +47,7 @@ class ResourceFiles:
 
     def publish(self, schedule_id: str, resource: Resource | None) -> None:
         """Durably write the resource's file, or remove it. Threads may work on different IDs."""
-        path = self.folder / envelope.file_name(schedule_id)
+        path = self.folder / file_format.file_name(schedule_id)
         with _as_store_error(f"cannot write {path}"):
             make_private_folder(self.folder)
             if path.name in self._passed_over:  # it may be somebody's only copy
@@ -58,7 +58,7 @@ class ResourceFiles:
                 path.unlink(missing_ok=True)
                 fsync_folder(self.folder)
             else:
-                write_atomically(path, envelope.encode(resource))
+                write_atomically(path, file_format.encode(resource))
 
     def recover(self, limits: ContractLimits, *, repair: bool = True) -> Recovery:
         """Load every good file, or raise StoreError if those are more than the limits allow."""
@@ -71,7 +71,7 @@ class ResourceFiles:
             for name in self._names(limits, repair):
                 if resource := self._recover_file(name, limits, repair, found.problems):
                     found.resources.append(resource)
-                    total_bytes += envelope.record_bytes(resource)
+                    total_bytes += file_format.record_bytes(resource)
                     self._check_capacity(len(found.resources), total_bytes, limits)
         found.resources.sort(key=lambda resource: resource.schedule_id)
         return found
@@ -80,7 +80,7 @@ class ResourceFiles:
         """One resource, if recovery would load it. Changes nothing."""
         with _as_store_error(f"cannot read the schedules in {self.folder}"):
             self._check_folders(repair=False)
-        return self._recover_file(envelope.file_name(schedule_id), limits, False, [])
+        return self._recover_file(file_format.file_name(schedule_id), limits, False, [])
 
     def stamp(self) -> int | None:
         """Changes when a file is added or replaced; None once another owner has recovered.
@@ -123,7 +123,7 @@ class ResourceFiles:
             if repair and name.startswith(DRAFT_PREFIX):
                 with suppress(OSError):  # it is in nobody's way
                     (self.folder / name).unlink()
-        return sorted(n for n in names if n.endswith(envelope.SUFFIX) and not n.startswith("."))
+        return sorted(n for n in names if n.endswith(file_format.SUFFIX) and not n.startswith("."))
 
     def _recover_file(
         self, name: str, limits: ContractLimits, repair: bool, problems: list[str]
@@ -162,14 +162,14 @@ def _load(path: Path, limits: ContractLimits, repair: bool) -> Resource:
     """Raises RequestError for a good file that only a lowered limit keeps out."""
     data = _read(path, repair)
     try:
-        resource = envelope.decode(data, DEFAULT_LIMITS)
+        resource = file_format.decode(data, DEFAULT_LIMITS)
     except RequestError as error:
         raise _Corrupt(error) from None
-    if envelope.file_name(resource.schedule_id) != path.name:
+    if file_format.file_name(resource.schedule_id) != path.name:
         raise _Corrupt("its name is not that of its scheduleId")
     if limits != DEFAULT_LIMITS:
-        envelope.decode(data, limits)
-    envelope.check_size(resource, limits)
+        file_format.decode(data, limits)
+    file_format.check_size(resource, limits)
     return resource
 
 
@@ -192,8 +192,8 @@ def _quarantine(path: Path) -> str:
 
 
 def _set_aside(path: Path, why: str) -> Path:
-    suffix = f"{envelope.SUFFIX}.{why}-{time.time_ns()}"
-    stem = os.fsencode(path.stem)[: envelope.MAX_NAME_BYTES - len(suffix)]
+    suffix = f"{file_format.SUFFIX}.{why}-{time.time_ns()}"
+    stem = os.fsencode(path.stem)[: file_format.MAX_NAME_BYTES - len(suffix)]
     return path.rename(path.with_name(os.fsdecode(stem) + suffix))
 
 

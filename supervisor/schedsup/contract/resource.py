@@ -12,7 +12,7 @@ PRIVATE = "[private]"  # stands for the prompt in lists
 Action = Literal["create", "update", "delete", "enable", "disable"]
 
 
-class Shape(
+class ContractStruct(
     Struct,
     frozen=True,
     kw_only=True,
@@ -24,36 +24,36 @@ class Shape(
     """Optional keys are absent, never null."""
 
 
-class Model(Shape, frozen=True, kw_only=True):
+class Model(ContractStruct, frozen=True, kw_only=True):
     provider: str
     id: str
 
 
-class Execution(Shape, frozen=True, kw_only=True):
+class Execution(ContractStruct, frozen=True, kw_only=True):
     model: Model | None = None
     thinking_level: str | None = None
 
 
-class MissedWakePolicy(Shape, frozen=True, kw_only=True):
+class MissedWakePolicy(ContractStruct, frozen=True, kw_only=True):
     mode: Literal["skip", "run-once", "bounded-catch-up"]
     max_runs: int | None = None
 
 
-class TerminalTicket(Shape, frozen=True, kw_only=True):
+class TerminalTicket(ContractStruct, frozen=True, kw_only=True):
     ticket_id: str
     state: EndState
     updated_at: str
     error_code: str | None = None
 
 
-class LastTrigger(Shape, frozen=True, kw_only=True):
+class LastTrigger(ContractStruct, frozen=True, kw_only=True):
     scheduled_for: str
     observed_at: str
     disposition: Literal["admitted", "skipped", "rejected"]
     terminal_ticket: TerminalTicket | None = None
 
 
-class Resource(Shape, frozen=True, kw_only=True):
+class Resource(ContractStruct, frozen=True, kw_only=True):
     contract_version: Literal["1.0"]
     schedule_id: str
     session_ref: str
@@ -79,7 +79,7 @@ class Resource(Shape, frozen=True, kw_only=True):
         return [("schedule_id", self.schedule_id), ("revision", self.revision)]
 
 
-class ResourceStatus(Shape, frozen=True, kw_only=True):
+class ResourceStatus(ContractStruct, frozen=True, kw_only=True):
     timer_runtime: bool
     external_timers_supported: bool
     schedule_count: int

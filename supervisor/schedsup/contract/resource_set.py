@@ -7,8 +7,8 @@ from collections.abc import Iterable
 import msgspec
 from msgspec.structs import replace
 
-from schedsup.contract.envelope import check_size, record_bytes
 from schedsup.contract.fields import check_steps, invalid, is_identifier
+from schedsup.contract.file_format import check_size, record_bytes
 from schedsup.contract.limits import ContractLimits
 from schedsup.contract.resource import Edit, Resource
 from schedsup.contract.validation import Definition, check_id, read_definition

@@ -89,7 +89,7 @@ def _gauges(figures: Figures) -> Iterator[Metric]:
     for name, meaning, value in (
         ("running", "Runs in progress.", figures.backlog.running),
         ("queued", "Occurrences that wait.", figures.backlog.queued),
-        ("outbox_pending", "Alerts and pings not yet delivered.", figures.backlog.notices),
+        ("outbox_pending", "Alerts and pings not yet delivered.", figures.backlog.alerts),
         ("schedules", "Schedules of every source.", figures.schedules),
         ("schedules_unlabelled", "Schedules past the limit on labels.", figures.unlabelled),
         ("owner", "1 if this process owns the state, 0 on standby.", figures.owner),

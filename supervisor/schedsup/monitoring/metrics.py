@@ -27,7 +27,7 @@ class Buckets(NamedTuple):
 class Backlog(NamedTuple):
     running: int = 0
     queued: int = 0
-    notices: int = 0
+    alerts: int = 0
 
 
 class Figures(NamedTuple):

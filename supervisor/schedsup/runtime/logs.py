@@ -25,7 +25,7 @@ EXIT_PATIENCE_S = 2.0
 _SAID_BY_THE_EVENT = ("id", "observed_at", "disposition")
 
 
-class Outlet:
+class LogWriter:
     """A structlog logger that never waits: lines that nobody reads are dropped, and counted."""
 
     def __init__(self, descriptor: int) -> None:
@@ -118,22 +118,22 @@ def _processors(log_format: LogFormat, colours: bool) -> list[Processor]:
 def stream_sink(descriptor: int, log_format: LogFormat | None) -> Iterator[Sink]:
     is_terminal = os.isatty(descriptor)
     colours = is_terminal and not os.environ.get("NO_COLOR")
-    outlet = Outlet(descriptor)
-    write = _sink(outlet, _processors(log_format or ("text" if is_terminal else "json"), colours))
+    writer = LogWriter(descriptor)
+    write = _sink(writer, _processors(log_format or ("text" if is_terminal else "json"), colours))
 
     def sink(level: Level, event: str, fields: Fields) -> object:
-        if outlet.dropped and outlet.has_room:
-            count, outlet.dropped = outlet.dropped, 0
+        if writer.dropped and writer.has_room:
+            count, writer.dropped = writer.dropped, 0
             now = format_instant(int(system_clock()))
             write("warning", "log.dropped", {"timestamp": now, "count": count})
-        dropped = outlet.dropped
+        dropped = writer.dropped
         write(level, event, fields)
-        return DROPPED if outlet.dropped > dropped else None
+        return DROPPED if writer.dropped > dropped else None
 
     try:
         yield sink
     finally:
-        outlet.close()
+        writer.close()
 
 
 def library_sink() -> Sink:
