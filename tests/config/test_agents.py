@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 
 from schedsup import Manual
-from schedsup.config import load_config, read_catch_up, read_narrowing
+from schedsup.config import load_config
 from schedsup.entries.compile import compile_in_session
+from schedsup.entries.requests import read_catch_up, read_narrowing
 from schedsup.entries.spec import EntrySpec
 from schedsup_actors.model.definitions import Guards
 from schedsup_actors.model.errors import RequestError

@@ -1,11 +1,12 @@
 import errno
 import os
 import sys
+from functools import partial
 
 import pytest
 
-from schedsup.config.rewriting import replace_file
 from schedsup.web.tokens import write_secret
+from schedsup_actors.system.files import write_atomically
 
 fcntl = pytest.importorskip("fcntl")
 
@@ -13,7 +14,10 @@ F_FULLFSYNC = 51  # from macOS's <sys/fcntl.h>
 
 
 @pytest.mark.parametrize("is_supported", [True, False])
-@pytest.mark.parametrize("write", [replace_file, lambda *file: write_secret(*file, durable=True)])
+@pytest.mark.parametrize(
+    "write",
+    [partial(write_atomically, keep_access=True), lambda *file: write_secret(*file, durable=True)],
+)
 def test_on_macos_a_file_and_its_folder_get_a_full_fsync(
     tmp_path, monkeypatch, write, is_supported
 ):

@@ -78,7 +78,7 @@ def instant_json(ms: int, zone: str) -> dict[str, str]:
 
 
 def _host_zone() -> str:
-    from schedsup.entries.host_zone import host_zone
+    from schedsup.entries.inputs import host_zone
     from schedsup.entries.problems import Invalid
 
     try:

@@ -11,8 +11,9 @@ from schedsup.cli.output import Cell, Column, Styled, print_table, say, say_wrap
 from schedsup.cli.preview import instant_json
 from schedsup.cli.runner_notes import RunnerNotes
 from schedsup.cli.times import local_and_utc, now_ms
-from schedsup.config import Config, users
+from schedsup.config import Config
 from schedsup.config.crontab.notes import Notes
+from schedsup.config.host_lookup import user_obstacle
 from schedsup_actors import timing
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.jobs import Agent, Job, Mode, Scope
@@ -51,7 +52,7 @@ def review(config: Config) -> list[Review]:
     after_ms = now_ms()
     outlook = cache(_outlook)
     is_folder = cache(os.path.isdir)  # Path's raises for a folder that is closed to this user
-    agent_notes, obstacle = AgentNotes(config), cache(users.obstacle)
+    agent_notes, obstacle = AgentNotes(config), cache(user_obstacle)
     session_names = {session.id: name for name, session in config.sessions.items()}
     crontab_notes, runner_notes = Notes(str(config.folder)), RunnerNotes()
 

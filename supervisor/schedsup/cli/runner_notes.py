@@ -4,8 +4,8 @@ import sys
 from collections.abc import Iterator
 
 from schedsup.config import shell
+from schedsup.config.host_lookup import Programs, is_path
 from schedsup.config.modules import Modules
-from schedsup.config.programs import Programs, is_path
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.jobs import Command, Place, Python
 

@@ -10,7 +10,7 @@ def now_ms() -> int:
 
 def viewer_zone() -> str:
     """The host's zone. Showing history is not worth failing for want of one."""
-    from schedsup.entries.host_zone import host_zone
+    from schedsup.entries.inputs import host_zone
     from schedsup.entries.problems import Invalid
 
     try:

@@ -1,4 +1,4 @@
-"""Turns a config file, or an entry declared in code, into the engine's definitions."""
+"""Sources of entries: a config in TOML, YAML or crontab form, and a program's code."""
 
 from schedsup.config.code import declare_entry
 from schedsup.config.loader import (
@@ -12,7 +12,6 @@ from schedsup.config.loader import (
 )
 from schedsup.config.settings import Server
 from schedsup.entries.problems import ConfigError, Problem
-from schedsup.entries.requests import read_catch_up, read_narrowing
 
 __all__ = [
     "DEFAULT_NAMES",
@@ -26,6 +25,4 @@ __all__ = [
     "find_config",
     "is_crontab",
     "load_config",
-    "read_catch_up",
-    "read_narrowing",
 ]

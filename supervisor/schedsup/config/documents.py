@@ -7,11 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from schedsup.config.pasted_text import explain_slip
-from schedsup.config.scalars import with_types
 from schedsup.contract import fields
 from schedsup.contract.private_files import open_private
-from schedsup.entries.problems import Invalid
+from schedsup.entries.problems import Invalid, with_paste_hint
 from schedsup.entries.text_files import MIB, read_text
 from schedsup_actors.model.errors import RequestError
 
@@ -60,11 +58,11 @@ def _parse(text: str, suffix: str) -> object:
     try:
         if suffix == ".json":
             return _parse_json(text)
-        from schedsup.config.yaml_file import parse
+        from schedsup.config.yaml_file import parse, with_types
 
         return with_types(parse(text), TYPED_KEYS)
     except Invalid as fault:
-        raise explain_slip(fault, text) from None
+        raise with_paste_hint(fault, text) from None
 
 
 def _parse_json(text: str) -> object:

@@ -1,7 +1,9 @@
 """Adds an entry to a TOML config, or removes one, leaving every other byte as it is."""
 
 import os
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -9,11 +11,11 @@ import tomli
 
 from schedsup.config.code import declare_entry
 from schedsup.config.loader import is_crontab, load_config, parse_config
-from schedsup.config.rewriting import replace_file, sole_writer
 from schedsup.config.splicing import with_entry, without_entry
 from schedsup.entries.problems import ConfigError, Invalid, Problem
 from schedsup.entries.text_files import MAX_CONFIG_BYTES, decode, read_bytes
 from schedsup_actors.model.errors import RequestError, StoreError
+from schedsup_actors.system.files import write_atomically
 
 
 def add_entry(path: Path, entry: Mapping[str, Any], check: Callable[[str], None]) -> None:
@@ -103,7 +105,7 @@ def _name_of(entry: object) -> str | None:
 def _edit(path: Path, change: Callable[[bytes], bytes]) -> bool:
     target = Path(os.path.realpath(path))  # a link stays a link
     try:
-        with sole_writer(target.parent):
+        with lock_folder(target.parent):
             before = _read(target)
             if (after := change(before)) == before:
                 return False
@@ -112,6 +114,25 @@ def _edit(path: Path, change: Callable[[bytes], bytes]) -> bool:
     except Invalid as fault:
         refusal = fault
     _refuse(path, refusal)
+
+
+@contextmanager
+def lock_folder(folder: Path) -> Iterator[None]:
+    """The lock is on the folder: a file's would be lost with the file that is replaced."""
+    if sys.platform == "win32":
+        from filelock import FileLock
+
+        with FileLock(folder / ".schedsup.lock"):
+            yield
+    else:
+        import fcntl
+
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
 
 
 def _read(path: Path) -> bytes:
@@ -124,7 +145,7 @@ def _write(path: Path, before: bytes, after: bytes) -> None:
     if path.exists() and not os.access(path, os.W_OK):
         raise StoreError(f"{path} is read-only", code="config_unwritable")
     try:
-        replace_file(path, after)
+        write_atomically(path, after, keep_access=True)
     except OSError as error:
         message = f"cannot replace {path}: {error.strerror}"
         raise StoreError(message, code="config_unwritable") from None

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from schedsup.config.documents import TYPED_KEYS, read_document, with_prompt_file
-from schedsup.config.scalars import with_types
+from schedsup.config.yaml_file import with_types
 from schedsup.contract.fields import invalid, is_identifier
 from schedsup.contract.limits import ContractLimits
 from schedsup.contract.resource import Edit
@@ -18,7 +18,7 @@ from schedsup_actors.model.errors import RequestError
 
 
 class Importer:
-    """Tries each import on an empty book, so that `check` finds what storing it would."""
+    """Tries each import on an empty set, so that `check` finds what storing it would."""
 
     def __init__(
         self,
@@ -29,14 +29,14 @@ class Importer:
     ) -> None:
         self._defaults: dict[str, Any] = {}
         self.definitions: list[Definition] = []
-        self._book = ResourceSet(limits)
+        self._trial = ResourceSet(limits)
         self._sessions = SessionCatalog(sessions)
         self._entries = entries
         self._report = report
 
     def set_defaults(self, raw: object) -> None:
         try:
-            self._defaults = read_defaults(with_types(raw, TYPED_KEYS), self._book.limits)
+            self._defaults = read_defaults(with_types(raw, TYPED_KEYS), self._trial.limits)
         except RequestError as error:
             self._report.add(("schedules", "defaults"), "[schedules]", None, Invalid(str(error)))
 
@@ -56,14 +56,14 @@ class Importer:
 
     def _add(self, body: object, folder: Path) -> None:
         body = with_prompt_file(body, folder)
-        definition = read_definition(body, self._book.limits, self._defaults)
+        definition = read_definition(body, self._trial.limits, self._defaults)
         schedule_id = definition["scheduleId"]
         if schedule_id in self._entries:
             raise invalid("scheduleId", "is also the name of an entry: give each its own")
-        if schedule_id in self._book.by_id:
+        if schedule_id in self._trial.by_id:
             raise invalid("scheduleId", "is also that of an earlier import: give each its own")
         edit = Edit("create", schedule_id, definition)
-        self._book.apply(schedule_id, self._book.propose(edit, 0, self._sessions, is_trial=True))
+        self._trial.apply(schedule_id, self._trial.propose(edit, 0, self._sessions, is_trial=True))
         self.definitions.append(definition)
 
     def _fault(self, label: str, field: str, error: RequestError) -> None:

@@ -1,6 +1,7 @@
 """Finds and loads a config."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,16 +10,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from schedsup.config import settings
-from schedsup.config.counting import surely_over
 from schedsup.config.crontab.reader import Crontab, Line
-from schedsup.config.pasted_text import explain_slip
 from schedsup.config.settings import Server, Settings
 from schedsup.contract.limits import ContractLimits
 from schedsup.entries import values
 from schedsup.entries.compile import CompiledSession, Compiler
 from schedsup.entries.inputs import Inputs
 from schedsup.entries.keys import Use, readers
-from schedsup.entries.problems import Invalid, Lines, Report
+from schedsup.entries.problems import Invalid, Lines, Report, with_paste_hint
 from schedsup.entries.spec import read_entry
 from schedsup.entries.tables import Table, read_table
 from schedsup.entries.text_files import MAX_CONFIG_BYTES, read_text, recording
@@ -32,6 +31,8 @@ _SECTIONS: dict[str, values.Reader] = dict.fromkeys(
     ("defaults", "sessions", "entries", "limits", "shutdown", "server", "schedules"),
     lambda section: section,
 )
+_YAML_LIST = re.compile(r"^entries:\s*?\n( *)- ", re.MULTILINE)
+_YAML_SECTION = re.compile(r"\n[a-z]")
 
 
 class Config(Struct, frozen=True):
@@ -95,7 +96,7 @@ def load_config(
                 raise Invalid("its path is not valid Unicode", "rename the file or its folder")
             text = read_text(path, MAX_CONFIG_BYTES) if text is None else text
             limit = _limits({}, environ, Report())[0].max_entries
-            if surely_over(limit, path.suffix.lower(), text):
+            if _is_surely_over(limit, path.suffix.lower(), text):
                 raise _too_many(limit)
             if is_crontab(path):
                 crontab = Crontab(text, system_crontab, report)
@@ -129,7 +130,7 @@ def parse_config(path: Path, text: str) -> Parsed:
     try:
         return parse(text), lambda: find_lines(text)
     except Invalid as fault:
-        raise explain_slip(fault, text) from None
+        raise with_paste_hint(fault, text) from None
 
 
 def _build(
@@ -272,6 +273,24 @@ def _entries(raw: object, limit: int, report: Report) -> list[object]:
     else:
         return raw
     return []
+
+
+def _is_surely_over(limit: int, suffix: str, text: str) -> bool:
+    """A quick count, so that far too many entries are refused before they are parsed.
+
+    False for an unusual layout, or a file that may raise the limit: parsing tells then.
+    """
+    if text.count("\n") < limit or "max_entries" in text or "MAX_ENTRIES" in text:
+        return False
+    text = "\n" + text
+    if suffix == ".toml":
+        return text.count("\n[[entries]]") > limit
+    if suffix not in (".yaml", ".yml"):
+        return sum(text.count("\n" + first) for first in "*@0123456789") > limit
+    if not (entries := _YAML_LIST.search(text)):
+        return False
+    after = _YAML_SECTION.search(text, entries.end())
+    return text.count(f"\n{entries[1]}- ", entries.start(), after and after.start()) > limit
 
 
 def _too_many(limit: int) -> Invalid:

@@ -1,4 +1,9 @@
-"""Puts an entry into the text of a valid TOML document, or cuts one out. Pure."""
+"""Puts an entry into the text of a valid TOML document, or cuts one out. Pure.
+
+tomlkit 0.15 does not leave the other bytes alone: it moves entries that another table separates,
+and drops the comment above the next entry along with the one that is removed. It also takes four
+times as long: 1.9 s, against 0.46 s, to remove one of 10,000 entries.
+"""
 
 import json
 import re

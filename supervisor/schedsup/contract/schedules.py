@@ -1,4 +1,4 @@
-"""A resource as the engine's schedule, and the journal's knowledge as the resource's fields."""
+"""A resource as an `EntrySpec`, and its cursor and latest record as the resource's fields."""
 
 from msgspec.structs import replace
 

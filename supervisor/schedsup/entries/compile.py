@@ -150,10 +150,10 @@ class Compiler:
                 )
         if session is None or _SESSION_DECIDES.isdisjoint(spec.values):
             return
-        own = PLACE_KEYS if spec.environment else ()
-        own += ("enforces",) if spec.sets(*RUNNER_KEYS) else ()
+        exempt = PLACE_KEYS if spec.environment else ()
+        exempt += ("enforces",) if spec.sets(*RUNNER_KEYS) else ()  # it goes with the runner
         for key in spec.values:
-            if key in _SESSION_DECIDES and key not in own:
+            if key in _SESSION_DECIDES and key not in exempt:
                 fix = f"move it to [sessions.{session.name}]"
                 spec.fault(self._report, key, Invalid("is decided by the entry's session", fix))
 

@@ -3,17 +3,18 @@
 import io
 import os
 import re
+import time
 from collections.abc import Mapping
 from functools import cache, partial
 from pathlib import Path
 
 from schedsup.entries import values
-from schedsup.entries.host_zone import host_zone
 from schedsup.entries.problems import Invalid
 from schedsup.entries.text_files import MIB, read_text
 from schedsup_actors.model.jobs import Secret
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)\})?")
+_ZONE_FIX = 'set TZ, or the timezone, to a name such as "Europe/London"'
 
 
 class Uses:
@@ -84,6 +85,28 @@ class Inputs:
             shown = "the file" if re.search(r"\s", name) else path
             fix = fault.fix or f"name a text file; a relative path starts at {self.folder}"
             raise Invalid(f"{shown} {fault.message}", fix) from None
+
+
+def host_zone(environ: Mapping[str, str]) -> str:
+    given = environ.get("TZ", "/etc/localtime").removeprefix(":")
+    if given in ("", "UTC0", "GMT0"):
+        return "UTC"
+    try:
+        return values.zone(_system_zone() if given.startswith("/") else given)
+    except Invalid as fault:
+        raise Invalid(f"the host's time zone cannot be used: {fault.message}", _ZONE_FIX) from None
+
+
+def _system_zone() -> str:
+    from tzlocal import get_localzone_name
+
+    try:
+        name = get_localzone_name()
+    except LookupError:
+        raise Invalid("its settings disagree") from None
+    if not name and (time.timezone or time.daylight):  # /etc/localtime is a copy, not a link
+        raise Invalid("it is not UTC, and has no name")
+    return name or "UTC"
 
 
 def _parse_env(text: str) -> dict[str, str]:

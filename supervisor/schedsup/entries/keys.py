@@ -36,25 +36,29 @@ class Use(Flag):
 _ENTRY = Use.ENTRY | Use.DEFAULTS | Use.CRONTAB
 _BOTH = _ENTRY | Use.SESSION
 _INHERITED = _BOTH | Use.INHERITED
-_SESSIONS = _BOTH | Use.SESSION_DECIDES
+_PRIVATE = _BOTH | Use.SESSION_DECIDES  # for an entry, only with a private session
 
 Group = Literal["runner", "prompt", "place", "guard", "alert"]
 Case = Literal["prompt", "session", "shared session"]
 
 
-class Runners(NamedTuple):
+class RunnerFilter(NamedTuple):
     """The runners that a key applies to."""
 
     description: str
     include: Callable[[Runner | None], bool]
 
 
-_PYTHON = Runners("a python runner", lambda runner: isinstance(runner, Python))
-_URL = Runners("a url runner", lambda runner: isinstance(runner, Url))
-_AGENT = Runners("an agent", lambda runner: isinstance(runner, Agent))
-_CLAUDE = Runners("claude", lambda runner: isinstance(runner, Agent) and runner.cli == "claude")
-_NO_AGENT = Runners("a command, python or url runner", lambda runner: not isinstance(runner, Agent))
-_ANY = Runners("a session that has a runner", lambda runner: runner is not None)
+_PYTHON = RunnerFilter("a python runner", lambda runner: isinstance(runner, Python))
+_URL = RunnerFilter("a url runner", lambda runner: isinstance(runner, Url))
+_AGENT = RunnerFilter("an agent", lambda runner: isinstance(runner, Agent))
+_CLAUDE = RunnerFilter(
+    "claude", lambda runner: isinstance(runner, Agent) and runner.cli == "claude"
+)
+_NO_AGENT = RunnerFilter(
+    "a command, python or url runner", lambda runner: not isinstance(runner, Agent)
+)
+_ANY = RunnerFilter("a session that has a runner", lambda runner: runner is not None)
 
 
 class Key(NamedTuple):
@@ -67,7 +71,7 @@ class Key(NamedTuple):
     default: object = None  # as `read` would return it
     default_with: Mapping[Case, object] = {}  # for an entry that has one of these
     group: Group | None = None
-    only_for: Runners | None = None
+    only_for: RunnerFilter | None = None
     repeats: bool = False  # as a flag, or in a crontab's comments
 
 
@@ -118,24 +122,24 @@ class EntryKeys(TypedDict, total=False):
     kwargs: Annotated[Mapping[str, object], Key(
         functions.kwargs, "JSON", "Its keyword arguments, as an object.", only_for=_PYTHON)]
     url: Annotated[str, Key(
-        values.secret, "URL", "An address to POST to.", _SESSIONS & ~Use.CRONTAB, group="runner")]
+        values.secret, "URL", "An address to POST to.", _PRIVATE & ~Use.CRONTAB, group="runner")]
     headers: Annotated[Mapping[str, str], Key(
-        _read_headers, "NAME=VALUE", "A header for --url.", _SESSIONS,
+        _read_headers, "NAME=VALUE", "A header for --url.", _PRIVATE,
         only_for=_URL, repeats=True)]
     agent: Annotated[Literal["claude", "codex", "pi"], Key(
         choice(*ENFORCED), "CLI", "The agent that gets the prompt: claude, codex or pi.",
-        _SESSIONS & ~Use.CRONTAB, group="runner")]
+        _PRIVATE & ~Use.CRONTAB, group="runner")]
 
     cwd: Annotated[FilePath, Key(
-        values.path, "FOLDER", "Where it runs; by default the config's folder.", _SESSIONS,
+        values.path, "FOLDER", "Where it runs; by default the config's folder.", _PRIVATE,
         group="place")]
     env: Annotated[Mapping[str, FilePath | int], Key(
-        _read_env, "NAME=VALUE", "A variable.", _SESSIONS & ~Use.CRONTAB,
+        _read_env, "NAME=VALUE", "A variable.", _PRIVATE & ~Use.CRONTAB,
         group="place", repeats=True)]
     env_file: Annotated[FilePath, Key(
-        values.path, "FILE", "A file of variables.", _SESSIONS, group="place")]
+        values.path, "FILE", "A file of variables.", _PRIVATE, group="place")]
     user: Annotated[str | int, Key(
-        values.user, "USER", "Who it runs as, if schedsup runs as root.", _SESSIONS,
+        values.user, "USER", "Who it runs as, if schedsup runs as root.", _PRIVATE,
         group="place")]
 
     mode: Annotated[Mode, Key(
@@ -149,7 +153,7 @@ class EntryKeys(TypedDict, total=False):
         _BOTH | Use.REQUEST)]
     approve: Annotated[Names, Key(
         scopes.approve, "RULES", 'What claude may do without asking, as in "Bash(npm *)".',
-        _SESSIONS, only_for=_CLAUDE)]
+        _PRIVATE, only_for=_CLAUDE)]
     enforces: Annotated[Names, Key(
         scopes.enforces, "KEYS", "The scope keys that a command, function or URL honours.", _BOTH,
         only_for=_NO_AGENT)]
@@ -201,13 +205,13 @@ class EntryKeys(TypedDict, total=False):
     pause_after_failures: Annotated[int | Lifted, Key(
         or_none(integer(1)), "N", "Disable it after N failures in a row.", group="guard")]
     daily_runs: Annotated[int | Lifted, Key(
-        or_none(integer(1)), "N", "The most runs in any 24 hours.", _SESSIONS, group="guard")]
+        or_none(integer(1)), "N", "The most runs in any 24 hours.", _PRIVATE, group="guard")]
     daily_usd: Annotated[float | Lifted, Key(
-        or_none(values.dollars), "AMOUNT", "Skip runs once this was spent in 24 hours.", _SESSIONS,
+        or_none(values.dollars), "AMOUNT", "Skip runs once this was spent in 24 hours.", _PRIVATE,
         group="guard")]
 
     schedule_self: Annotated[bool, Key(
-        values.flag, "", "Let its runs schedule further runs.", _SESSIONS, only_for=_ANY)]
+        values.flag, "", "Let its runs schedule further runs.", _PRIVATE, only_for=_ANY)]
     notify_output: Annotated[bool, Key(
         values.flag, "", "Add output to alerts.", _INHERITED, default=False, group="alert")]
     enabled: Annotated[bool, Key(

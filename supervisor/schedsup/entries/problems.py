@@ -1,6 +1,7 @@
 """What is wrong with a config, and where. Nothing here may hold a prompt or a secret."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
 from functools import lru_cache
@@ -11,6 +12,16 @@ from msgspec.structs import replace
 
 Address = tuple[str | int, ...]  # a place in a document, such as ("entries", 3, "when")
 Lines = Mapping[Address, int]
+# Characters that come with pasted text, and that a parser's message leaves invisible.
+_PASTE_HINTS = (
+    (r"\x1b\[", "this line has a terminal's colour codes: remove them"),
+    (r"^\s*```", "this line is a Markdown fence: remove it"),
+    (
+        r"[\xa0\u2000-\u200b\u202f\u3000]",
+        "this line has a no-break or other special space: retype it",
+    ),
+    (r"[=:]\s*[\u2018\u201c]", "this line has curly quotes: use straight ones"),
+)
 
 
 class Problem(Struct, frozen=True, kw_only=True):
@@ -96,3 +107,10 @@ def nearest(word: str, known: tuple[str, ...]) -> str | None:
     spellings = {name.lower(): name for name in known}
     matches = get_close_matches(word[:256].lower(), spellings, n=1)
     return spellings[matches[0]] if matches else None
+
+
+def with_paste_hint(fault: Invalid, text: str) -> Invalid:
+    """The same fault, with a better fix if its line shows a likely cause."""
+    line = "".join(text.split("\n")[fault.line - 1 : fault.line]) if fault.line else ""
+    fix = next((fix for pattern, fix in _PASTE_HINTS if re.search(pattern, line)), fault.fix)
+    return Invalid(fault.message, fix, fault.line)

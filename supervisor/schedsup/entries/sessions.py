@@ -1,4 +1,4 @@
-"""Resolves a reference to one session."""
+"""`SessionCatalog`: finds a declared session by its ID or its name."""
 
 from collections.abc import Iterable
 

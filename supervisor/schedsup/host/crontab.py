@@ -5,7 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
-from schedsup.config.rewriting import sole_writer
+from schedsup.config.editing import lock_folder
 from schedsup.host.system import HostError, ask, require, save
 from schedsup.host.tick import Entry, Launcher, Tick, launchers_folder
 from schedsup_actors.system.files import make_private_folder
@@ -36,7 +36,7 @@ def uninstall(label: str) -> bool:
 def _put(label: str, entry: Entry) -> bool:
     """Put the entry where the label's line is, or else last. Returns whether there was one."""
     make_private_folder(folder := launchers_folder())
-    with sole_writer(folder):  # other projects share the table
+    with lock_folder(folder):  # other projects share the table
         before = _read_table()
         ours = re.compile(rb"(?m)^.* # %b[ \t\r]*$\n?" % label.encode())
         head, *rest = ours.split(before)

@@ -5,9 +5,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from schedsup.config.rewriting import replace_file
 from schedsup_actors.model.errors import SchedsupError
-from schedsup_actors.system.files import make_private_folder
+from schedsup_actors.system.files import make_private_folder, write_atomically
 
 _PATIENCE_S = 120  # macOS may ask the user before it lets `crontab` write
 
@@ -47,4 +46,4 @@ def require(answer: Answer) -> bytes:
 
 def save(path: Path, text: str) -> None:
     make_private_folder(path.parent)
-    replace_file(path, os.fsencode(text))
+    write_atomically(path, os.fsencode(text), keep_access=True)

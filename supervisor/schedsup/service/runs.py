@@ -9,7 +9,7 @@ import trio
 from msgspec import Meta, msgpack
 from msgspec.structs import replace
 
-from schedsup.config import read_narrowing
+from schedsup.entries.requests import read_narrowing
 from schedsup.entries.self_schedules import check_enforceable
 from schedsup.service.backend import Operations, at_holder
 from schedsup.service.views import OutputChunk, PageSize, RecordView, RunRequest

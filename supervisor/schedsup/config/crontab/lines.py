@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from hashlib import sha256
 from typing import NamedTuple
 
 from schedsup.config.crontab import dialects
@@ -25,6 +26,20 @@ _EXTRA_FIELD = re.compile(
 )
 _MACROS = "@hourly, @daily, @midnight, @weekly, @monthly, @yearly, @annually, @reboot or @every 5m"
 _SHAPE = 'write five fields and a command, as in "30 4 * * mon-fri backup", or NAME=value'
+# A word whose end is certain without a shell: it holds no substitution.
+_WORD = r"""(?:[^\s'"\\;&|()<>`{}]|\$?\{\w++\}|\\.|'[^']*+'|"[^"\\`({]*+")++"""
+_FOLDER = r"(?:[\w.~${}+-]*+/)*+"
+_PRELUDE = (
+    rf"(?:cd|\.|source|sleep|test\s++-\w)\s++{_WORD}\s*+(?:&&|;)\s*+",
+    rf"[A-Za-z_]\w*+=(?:{_WORD})?\s++",
+    rf"{_FOLDER}(?:env|exec|nohup|chronic|nice(?:\s++-n\s*+[0-9]++)?)\s++(?!-)",
+    rf"{_FOLDER}flock(?:\s++-[nxs]++|\s++-w\s*+[0-9]++)*+\s++(?!-){_WORD}\s++(?!-)",
+    rf"{_FOLDER}(?:(?:ba)?sh|python[0-9.]*+|php|node|perl|ruby)\s++"
+    rf"(?={_FOLDER}[\w-]++\.(?:sh|py|php|js|pl|rb)(?!\S))",
+)
+_PROGRAM = re.compile(
+    rf"""(?:{"|".join(_PRELUDE)})*+["']?{_FOLDER}([A-Za-z0-9][A-Za-z0-9._-]*+)["']?(?![^\s;&|<>])"""
+)
 
 
 class JobLine(NamedTuple):
@@ -88,6 +103,16 @@ def job(line: str, has_user: bool, is_known: Callable[[str], bool]) -> JobLine:
         fix = "write each field without spaces, and no flags before the command"
         raise Invalid("has a - or a comma where its time should end", fix)
     return JobLine(time, when, _user(words[count]) if has_user else None, words[-1])
+
+
+def name_of(line: JobLine) -> str:
+    """For a line that has none: the program, and a short hash of the whole.
+
+    Arguments and variables may be secrets. History is kept by name, so this must never change.
+    """
+    program = _PROGRAM.match(line.command)
+    content = "\n".join((line.time, line.user or "", line.command))
+    return f"{program[1][:40] if program else 'job'}-{sha256(content.encode()).hexdigest()[:8]}"
 
 
 def is_disabled_job(comment: str) -> bool:

@@ -5,11 +5,10 @@ import shutil
 from collections.abc import Iterator
 from functools import cache
 
-from schedsup.config import users
-from schedsup.config.crontab.environment import Environment
 from schedsup.config.crontab.lines import JobLine
-from schedsup.config.crontab.reader import Line
+from schedsup.config.crontab.reader import Environment, Line
 from schedsup.config.crontab.user_column import UserColumn
+from schedsup.config.host_lookup import user_exists
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.timing import TimingError
 from schedsup_actors.timing.fields import refuse_long_steps
@@ -31,7 +30,7 @@ class Notes:
         self._folder = folder
         self._on_variables = cache(lambda environment: tuple(_on_variables(environment)))
         self._user_column = UserColumn()
-        self._exists = cache(users.exists)
+        self._exists = cache(user_exists)
 
     def on(self, line: Line, schedule: Schedule) -> tuple[str, ...]:
         return (

@@ -1,23 +1,22 @@
-"""Reads a crontab into the document that a TOML file would give."""
+"""Reads a crontab into the document that a TOML file would give, and an `EntrySpec` a line."""
 
 import re
 import shutil
 from collections import Counter
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
-from schedsup.config import settings, users
+from schedsup.config import settings
 from schedsup.config.crontab import lines
-from schedsup.config.crontab.environment import Environment, Variables
-from schedsup.config.crontab.lines import JobLine
-from schedsup.config.crontab.names import name_of
+from schedsup.config.crontab.lines import JobLine, name_of
 from schedsup.config.crontab.user_column import UserColumn
-from schedsup.config.pasted_text import explain_slip
+from schedsup.config.host_lookup import is_own_user, user_exists
 from schedsup.config.shell import ends_in_background
 from schedsup.entries import values
 from schedsup.entries.keys import KEYS, Use
-from schedsup.entries.problems import Address, Invalid, Lines, Report, nearest
-from schedsup.entries.spec import ENTRY_READERS, EntrySpec, read_entry
+from schedsup.entries.problems import Address, Invalid, Lines, Report, nearest, with_paste_hint
+from schedsup.entries.spec import ENTRY_READERS, EntrySpec, ShellEnvironment, read_entry
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.timing import Manual
 
@@ -43,6 +42,55 @@ _OTHER_FORMAT = re.compile(
     r"""(?m)^(?:(?P<toml>[ \t]*+\[\[?[\w. "'-]++\]\]?[ \t]*+(?:#.*)?$|entries[ \t]*+=[ \t]*+\[)"""
     r"|---[ \t]*+$|(?:defaults|sessions|entries|limits|server|schedules|shutdown):(?!\S)|\{)"
 )
+# Each job holds its whole environment, so every change between two jobs costs a copy.
+MAX_COPIED_VARIABLES = 5_000_000
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Environment(ShellEnvironment):
+    """What a crontab's variables mean for a line. Lines with no change between them share one."""
+
+    timezone: str | None
+    home: str | None
+
+
+class Variables:
+    """The variables that have been assigned so far."""
+
+    def __init__(self) -> None:
+        self._pairs: dict[str, tuple[str, str]] = {}
+        self._timezone: str | None = None
+        self._current: Environment | None = None
+        self._copied = 0
+
+    def assign(self, name: str, value: str) -> None:
+        if name == "CRON_TZ":
+            self._timezone = values.zone(value) if value else None
+        if self._pairs.get(name) != (name, value):
+            self._pairs[name], self._current = (name, value), None
+
+    @property
+    def exhausted(self) -> bool:
+        return self._copied > MAX_COPIED_VARIABLES
+
+    @property
+    def changed(self) -> bool:
+        """Since the last job."""
+        return self._current is None
+
+    def environment(self) -> Environment:
+        if self._current is None:
+            self._copied += len(self._pairs)
+            if self.exhausted:
+                fix = "set the variables together at the top, or in their commands"
+                raise Invalid("too many variables change between too many jobs", fix)
+            pairs, shell = tuple(self._pairs.values()), self.get("SHELL") or "/bin/sh"
+            self._current = Environment(pairs, shell, self._timezone, self.get("HOME"))
+        return self._current
+
+    def get(self, name: str) -> str | None:
+        """None if it is unset or empty."""
+        return self._pairs.get(name, ("", ""))[1] or None
 
 
 class Line(NamedTuple):
@@ -62,7 +110,7 @@ class Crontab:
         self.lines: list[Line] = []  # one for each of the entries
         self.document: dict[str, Any] = {"entries": [], "sessions": {}}
         self._has_users = has_users
-        self._is_own = cache(users.is_own)
+        self._is_own = cache(is_own_user)
         self._report = report
         self._user_column = UserColumn()
         self._variables = Variables()
@@ -74,7 +122,9 @@ class Crontab:
             try:
                 self._read(_trimmed(line), number)
             except Invalid as fault:
-                self._fault(number, None, explain_slip(Invalid(fault.message, fault.fix, 1), line))
+                self._fault(
+                    number, None, with_paste_hint(Invalid(fault.message, fault.fix, 1), line)
+                )
             if self._variables.exhausted:
                 return
         if self._keys:
@@ -124,7 +174,7 @@ class Crontab:
     def _is_known(self, word: str) -> bool:
         """Whether this host has the user or the program that a word after a time would name."""
         if self._has_users:
-            return users.exists(word)
+            return user_exists(word)
         return shutil.which(word, path=self._variables.get("PATH")) is not None
 
     def _set(self, name: str, value: str) -> None:

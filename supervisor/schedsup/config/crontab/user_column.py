@@ -2,9 +2,9 @@
 
 from functools import cache
 
-from schedsup.config import shell, users
+from schedsup.config import shell
 from schedsup.config.crontab.lines import JobLine
-from schedsup.config.programs import Programs, is_path
+from schedsup.config.host_lookup import Programs, is_path, user_exists
 from schedsup.entries.problems import Invalid
 from schedsup_actors.model.jobs import Place
 
@@ -16,7 +16,7 @@ _USUAL_USERS = (*_SURELY_USERS, "apache", "nginx", "postgres", "ubuntu", "app")
 class UserColumn:
     def __init__(self) -> None:
         self._programs = Programs()
-        self._is_user = cache(users.exists)
+        self._is_user = cache(user_exists)
 
     def suspect(self, job: JobLine, place: Place) -> str | None:
         """The command's first word, if it names a user and no program."""
