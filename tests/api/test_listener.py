@@ -1,6 +1,7 @@
 """Sockets, tokens, and the bounds on a connection."""
 
 import os
+import re
 import socket
 import stat
 import sys
@@ -68,9 +69,9 @@ def test_the_http_stack_is_loaded_by_the_first_connection(live):
     live.configure()
     supervisor = live.spawn(sys.executable, "-X", "importtime", *SCHEDSUP[1:], "run")
     supervisor.expect("ready")
-    assert not [name for name in ("hypercorn", "starlette", "httpx") if name in supervisor.stderr]
+    assert not [name for name in ("h11", "starlette", "httpx") if name in supervisor.stderr]
     assert live.json("status")["pid"] == supervisor.pid
-    assert "hypercorn" in supervisor.stderr
+    assert "starlette" in supervisor.stderr
 
 
 def test_an_oversized_request_is_refused_before_it_is_all_sent(api):
@@ -127,6 +128,7 @@ async def rest_of(stream):
 
 
 GET = b"GET /v1/capabilities HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer t\r\n"
+CLOSE = b"Connection: close\r\n\r\n"
 
 
 @pytest.mark.parametrize(
@@ -145,6 +147,27 @@ async def test_a_slow_client_is_hung_up_on(project, monkeypatch, sent, answer):
     monkeypatch.setattr(bodies, "BODY_S", 0.1)
     async with serving(project) as lines:
         assert answer in await rest_of(await opened(project, sent))
+    assert lines == []
+
+
+@pytest.mark.parametrize(
+    ("sent", "statuses"),
+    [
+        (GET + b"\r\n" + GET + CLOSE, [200, 200]),
+        (b"HEAD" + GET[3:] + b"\r\n" + GET + CLOSE, [405, 200]),
+        (b"PUT" + GET[3:] + b"Content-Length: 2\r\n\r\n{}" + GET + CLOSE, [405, 200]),
+        (b"PUT" + GET[3:] + b"Content-Length: 9\r\n\r\n{}", [405]),
+        (GET + b"Upgrade: h2c\r\nConnection: upgrade\r\n\r\n" + GET + CLOSE, [200, 200]),
+        (GET + b"Expect: 100-continue\r\nContent-Length: 2\r\n" + CLOSE + b"{}", [100, 200]),
+        (GET + b"Transfer-Encoding: chunked\r\n\r\nzz\r\n" + GET + CLOSE, [400]),
+        (b"nonsense\r\n\r\n", [400]),
+    ],
+    ids=["two", "head", "unread", "half unread", "upgrade", "expect", "bad chunk", "not HTTP"],
+)
+async def test_a_connection_goes_on_only_while_its_requests_are_whole(project, sent, statuses):
+    async with serving(project) as lines:
+        answers = await rest_of(await opened(project, sent))
+    assert list(map(int, re.findall(rb"HTTP/1.1 (\d+)", answers))) == statuses
     assert lines == []
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from starlette.requests import HTTPConnection, Request
+from starlette.requests import Request
 from starlette.responses import Response
 
 from schedsup.api import openapi
 from schedsup.service.core import Service
-from schedsup.web.app import HEADERS, JsonApp, as_json, closing, path_of, wrong_method
+from schedsup.web.app import HEADERS, JsonApp, as_json, path_of, wrong_method
 from schedsup.web.handlers import Call, Endpoint, Router, endpoint_of, read_query
 from schedsup.web.routes import ROUTES, RUN_ROUTES
 from schedsup.web.tokens import is_same
@@ -34,14 +34,14 @@ class BearerApi(JsonApp):
         self._service = service
         self._tokens = tokens
 
-    async def _answer(self, request: HTTPConnection) -> Response:
-        if isinstance(request, Request) and path_of(request) in _PUBLIC:
+    async def _answer(self, request: Request) -> Response:
+        if path_of(request) in _PUBLIC:
             return await self._answer_public(request)
         if not self._tokens:
             raise Unavailable("this supervisor is starting, or standing by")
         return await self._answer_bearer(request)
 
-    async def _answer_bearer(self, request: HTTPConnection) -> Response:
+    async def _answer_bearer(self, request: Request) -> Response:
         token = await self._authenticate(request)
         endpoint, call = await _ROUTER.read(request, self._service, token)
         data = await endpoint.handle(call)
@@ -53,18 +53,18 @@ class BearerApi(JsonApp):
         if request.method not in _PUBLIC_METHODS:
             raise wrong_method(_PUBLIC_METHODS)
         read_query(request)
-        path, headers = path_of(request), closing(request)
+        path = path_of(request)
         if path == "/metrics":
             text = await self._service.metrics(trusted=self._accepts(_bearer(request)))
-            return Response(text, 200, HEADERS | headers, _METRICS_TYPE)
+            return Response(text, 200, HEADERS, _METRICS_TYPE)
         health = await self._service.health()
         is_well = health.healthy if path == "/healthz" else health.ready
-        return as_json(200 if is_well else 503, health, headers)
+        return as_json(200 if is_well else 503, health, {})
 
     def _accepts(self, token: str) -> bool:
         return sum(is_same(token, known) for known in self._tokens) > 0
 
-    async def _authenticate(self, request: HTTPConnection) -> str:
+    async def _authenticate(self, request: Request) -> str:
         token = _bearer(request)
         if path_of(request).startswith(RUN_ROUTES):
             await self._service.self_schedules(token)  # refuses any but a live run's
@@ -72,14 +72,14 @@ class BearerApi(JsonApp):
             raise RequestError("the bearer token is missing or wrong", code="unauthorized")
         return token
 
-    def _refuse(self, request: HTTPConnection, error: SchedsupError) -> Response:
+    def _refuse(self, request: Request, error: SchedsupError) -> Response:
         response = super()._refuse(request, error)
         if response.status_code == 401:
             response.headers["www-authenticate"] = "Bearer"
         return response
 
 
-def _bearer(request: HTTPConnection) -> str:
+def _bearer(request: Request) -> str:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
 
@@ -87,5 +87,5 @@ def _bearer(request: HTTPConnection) -> str:
 class RunApi(BearerApi):
     """With no `tokens` and no public routes, so only a run's token opens anything."""
 
-    async def _answer(self, request: HTTPConnection) -> Response:
+    async def _answer(self, request: Request) -> Response:
         return await self._answer_bearer(request)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from importlib.resources import files
 
 import trio
-from starlette.requests import HTTPConnection, Request
+from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -20,7 +20,6 @@ from schedsup.web import wire
 from schedsup.web.app import (
     HttpError,
     JsonApp,
-    closing,
     etag_header,
     no_route,
     path_of,
@@ -92,16 +91,14 @@ class Dashboard(JsonApp):
         """Takes its own paths, and a browser that comes to `/`."""
 
         async def either(scope: Scope, receive: Receive, send: Send) -> None:
-            request = HTTPConnection(scope)
+            request = Request(scope)
             path = path_of(request)
             is_browser = path == "/" and "text/html" in request.headers.get("accept", "")
             await (self if is_browser or f"{path}/".startswith(ROOT) else api)(scope, receive, send)
 
         return either
 
-    async def _answer(self, request: HTTPConnection) -> Response:
-        if not isinstance(request, Request):
-            raise no_route()
+    async def _answer(self, request: Request) -> Response:
         origin, path = self._check_origin(request), path_of(request)
         if not path.startswith(f"{PREFIX}/"):
             response = await _page(request)
@@ -116,7 +113,7 @@ class Dashboard(JsonApp):
         response.headers.update(_SECURITY)
         return response
 
-    def _refuse(self, request: HTTPConnection, error: SchedsupError) -> Response:
+    def _refuse(self, request: Request, error: SchedsupError) -> Response:
         response = super()._refuse(request, error)
         response.headers.update(_SECURITY)
         return response
@@ -200,12 +197,9 @@ async def _page(request: Request) -> Response:
         raise no_route()
     if request.method not in _READS:
         raise wrong_method(_READS)
-    if path.startswith(ROOT):
-        response = await _asset("index.html" if path == ROOT else path.removeprefix(_STATIC), known)
-    else:
-        response = RedirectResponse(ROOT, 302)
-    response.headers.update(closing(request))
-    return response
+    if not path.startswith(ROOT):
+        return RedirectResponse(ROOT, 302)
+    return await _asset("index.html" if path == ROOT else path.removeprefix(_STATIC), known)
 
 
 def _cookie_name(origin: Origin) -> str:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 import msgspec
-from starlette.requests import HTTPConnection, Request
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
@@ -46,8 +46,7 @@ class JsonApp(ABC):
         self._log = log
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # A WebSocket handshake is refused like any other request.
-        request = Request(scope, receive) if scope["type"] == "http" else HTTPConnection(scope)
+        request = Request(scope, receive)
         try:
             response = await self._answer(request)
         except SchedsupError as error:
@@ -59,20 +58,18 @@ class JsonApp(ABC):
         await response(scope, receive, send)
 
     @abstractmethod
-    async def _answer(self, request: HTTPConnection) -> Response: ...
+    async def _answer(self, request: Request) -> Response: ...
 
-    def _succeed(self, request: HTTPConnection, data: object, status: int = 200) -> Response:
+    def _succeed(self, request: Request, data: object, status: int = 200) -> Response:
         success = wire.Success(wire.API_VERSION, _id_of(request), self._instance_id, True, data)
         return as_json(status, success, etag_header(data))
 
-    def _refuse(self, request: HTTPConnection, error: SchedsupError) -> Response:
+    def _refuse(self, request: Request, error: SchedsupError) -> Response:
         if isinstance(error, HttpError):
             status, headers = error.status, error.headers
             problem = wire.Problem(error.code, str(error), retryable=status == 429)
         else:
             (status, problem), headers = wire.to_wire(error), {}
-        if status in (401, 403, 404, 405, 408, 413, 503) or error.code == "invalid_query":
-            headers = headers | closing(request)
         failure = wire.Failure(wire.API_VERSION, _id_of(request), self._instance_id, False, problem)
         return as_json(status, failure, headers)
 
@@ -83,23 +80,14 @@ def etag_header(data: object) -> dict[str, str]:
     )
 
 
-def path_of(request: HTTPConnection) -> str:
+def path_of(request: Request) -> str:
     """Still percent-encoded, so that a slash in an ID stays in the ID."""
     return str(request.scope["raw_path"], "latin-1")
-
-
-def closing(request: HTTPConnection) -> dict[str, str]:
-    """After a body that was left unread, HTTP/1 cannot go on: say so, lest the client try."""
-    if request.scope["type"] == "websocket":  # nor can it after a refused handshake
-        return {"connection": "close"}
-    headers = request.headers
-    has_body = "transfer-encoding" in headers or headers.get("content-length", "0") != "0"
-    return {"connection": "close"} if has_body and request.scope["http_version"] != "2" else {}
 
 
 def as_json(status: int, content: object, headers: dict[str, str]) -> Response:
     return Response(msgspec.json.encode(content), status, HEADERS | headers, "application/json")
 
 
-def _id_of(request: HTTPConnection) -> str:
+def _id_of(request: Request) -> str:
     return request.headers.get("x-request-id") or secrets.token_hex(16)

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 import msgspec
 from starlette import routing
-from starlette.requests import HTTPConnection, Request
+from starlette.requests import Request
 
 from schedsup.contract.resource import Action, Edit
 from schedsup.contract.validation import check_id
@@ -54,10 +54,8 @@ class Router:
     def __init__(self, endpoints: Iterable[Endpoint]) -> None:
         self._routes = [(routing.Route(e.path, e.handle), e) for e in endpoints]
 
-    async def read(
-        self, request: HTTPConnection, service: Service, token: str
-    ) -> tuple[Endpoint, Call]:
-        if not isinstance(request, Request):
+    async def read(self, request: Request, service: Service, token: str) -> tuple[Endpoint, Call]:
+        if request.headers.get("upgrade", "").lower() == "websocket":
             raise RequestError("there is no WebSocket route", code="route_not_found")
         endpoint, subject = self._find(request.method, path_of(request))
         query, body = read_query(request, endpoint.query), await read_body(request)
