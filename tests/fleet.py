@@ -8,9 +8,9 @@ import msgspec
 from audit import SCRIPT, audit, write_jobs
 from live import SCHEDSUP, every_second, having, once, until
 from proxy import Proxy
-from schedsup.cluster.shares import Share
+from schedsup.cluster.assignment import Assignment
 from schedsup_actors.model.records import view
-from schedsup_actors.store.leases import fence_the_silent
+from schedsup_actors.store.leases import fence_silent_replicas
 from schedsup_actors.store.postgres import PostgresJournal
 
 # It keeps the session "left" busy until the test lets it end, and only KILL ends it sooner.
@@ -32,7 +32,7 @@ def mixed_entries():
 def fall_silent(journal, engine, for_ms):
     with journal.writing() as db:
         db.execute("UPDATE seats SET seen_ms = now_ms() - ? WHERE engine = ?", (for_ms, engine))
-    fence_the_silent(journal)
+    fence_silent_replicas(journal)
 
 
 class Fleet:
@@ -112,7 +112,7 @@ class Fleet:
     def await_split(self, replicas):
         """Wait until each of these has its share of the quick entries."""
         engines = list(map(self.engine, replicas))
-        shares = {engine: Share(engines, engine) for engine in engines}
+        shares = {engine: Assignment(engines, engine) for engine in engines}
         split = {name: e for name in QUICK for e in engines if "/" + name in shares[e]}
         assert set(split.values()) == set(engines)
         until(lambda: split.items() <= self.holders().items())

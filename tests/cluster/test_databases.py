@@ -16,7 +16,7 @@ from schedsup_actors.model.errors import StoreError
 from schedsup_actors.model.records import Batch, Item, Record
 from schedsup_actors.store.leases import LeasedStore
 from schedsup_actors.store.output import OutputWriter, read_output
-from schedsup_actors.store.postgres import PostgresJournal, lock, ring, write_output
+from schedsup_actors.store.postgres import PostgresJournal, lock, notify, write_output
 
 FORMAT_1 = Path(__file__).parents[1] / "formats/1/postgres.sql"
 PUBLISH = "CREATE PUBLICATION everything FOR ALL TABLES"
@@ -105,10 +105,10 @@ def test_two_schemas_share_no_table_lock_or_notification(database_url):
         ours.keep([Item("any", "key", b"")])
         with theirs.writing() as there, ours.writing() as here:
             lock(there, "leases"), lock(here, "leases")
-            ring(there)
+            notify(there)
         assert (theirs.items("any", 0), next(rings)) == ([], False)
         with ours.writing() as here:
-            ring(here)
+            notify(here)
         until(lambda: next(rings))
     schemas = sql(database_url, "SELECT schemaname FROM pg_tables WHERE tablename = 'records'")
     assert sorted(schemas) == [("schedsup",), (name,)]

@@ -5,7 +5,6 @@ from functools import partial
 
 import pytest
 
-from schedsup.web.tokens import write_secret
 from schedsup_actors.system.files import write_atomically
 
 fcntl = pytest.importorskip("fcntl")
@@ -16,7 +15,7 @@ F_FULLFSYNC = 51  # from macOS's <sys/fcntl.h>
 @pytest.mark.parametrize("is_supported", [True, False])
 @pytest.mark.parametrize(
     "write",
-    [partial(write_atomically, keep_access=True), lambda *file: write_secret(*file, durable=True)],
+    [partial(write_atomically, keep_access=True), write_atomically],
 )
 def test_on_macos_a_file_and_its_folder_get_a_full_fsync(
     tmp_path, monkeypatch, write, is_supported

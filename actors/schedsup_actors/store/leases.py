@@ -1,4 +1,4 @@
-"""One engine's place among the replicas: its row, its leases, and its fenced commits.
+"""A replica's store: its row in the table `seats`, its leases, and its fenced commits.
 
 A lease is a schedule's, and all those of one lane have one holder. It lasts while its holder's row
 is fresh by the database's clock. Whoever takes leases away first raises the epoch in that row,
@@ -14,11 +14,11 @@ from typing import NamedTuple
 from schedsup_actors.model.errors import CutOff, StoreError
 from schedsup_actors.model.records import CLOCK, ID_SLOTS, Batch, DefinitionRow, Role, Snapshot
 from schedsup_actors.store.output import read_output
-from schedsup_actors.store.postgres import PostgresJournal, lock, ring, write_output
+from schedsup_actors.store.postgres import PostgresJournal, lock, notify, write_output
 from schedsup_actors.store.postgres_schema import LEASE_MS
 from schedsup_actors.store.tables import Connection, write_batch
 
-_SIT = """INSERT INTO seats VALUES (?, ?, 0, false, 0, 0, now_ms(), ?, ?, '', 'guest', 0, NULL)
+_REGISTER = """INSERT INTO seats VALUES (?, ?, 0, false, 0, 0, now_ms(), ?, ?, '', 'guest', 0, NULL)
     ON CONFLICT (slot) DO UPDATE SET engine = excluded.engine, fenced = false, role = 'guest',
         seen_ms = now_ms(), run_lease_ms = excluded.run_lease_ms, host = excluded.host,
         batch = 0, schedules = 0, next_ms = NULL
@@ -29,12 +29,12 @@ _ACQUIRE = """INSERT INTO leases SELECT name, lane, ?
     ON CONFLICT DO NOTHING"""
 _FREE_IDLE_LANES = """DELETE FROM leases WHERE holder = ? AND lane NOT IN (
     SELECT lane FROM records JOIN leases ON name = schedule WHERE mark > 0 AND mark = 1)"""
-_INHERIT = """INSERT INTO heirs SELECT gone, ? FROM unnest(?::TEXT[]) gone
+_TAKE_OVER_ALERTS = """INSERT INTO heirs SELECT gone, ? FROM unnest(?::TEXT[]) gone
     WHERE NOT EXISTS (SELECT 1 FROM seats WHERE engine = gone) ORDER BY gone
     ON CONFLICT DO NOTHING"""
 
 
-class Pulse(NamedTuple):
+class Heartbeat(NamedTuple):
     """What a replica tells the others each second."""
 
     config: str
@@ -57,8 +57,8 @@ class LeasedStore:
         self._epoch = 0
         self._batch: Batch | None = None  # the latest to be tried
         self._batch_number = 0
-        self._untold: set[str] = set()  # losses that an outage has kept a commit from returning
-        self._told: tuple[str, Role] | None = None
+        self._unreported: set[str] = set()  # losses that an outage has kept a commit from returning
+        self._announced: tuple[str, Role] | None = None
         self._uploaded: dict[str, int] = {}  # by ticket, of the runs in progress
 
     def claim(self, fence: str) -> Snapshot:
@@ -71,7 +71,7 @@ class LeasedStore:
                 raise StoreError(f"the database has {ID_SLOTS} replicas already")
             db.execute("UPDATE seats SET engine = NULL WHERE engine = ?", (fence,))
             values = (slot, fence, self._run_lease_ms, socket.gethostname())
-            [(self._epoch, last_id)] = db.execute(_SIT, values).fetchall()
+            [(self._epoch, last_id)] = db.execute(_REGISTER, values).fetchall()
         return Snapshot({}, [], last_id + 1, self._journal.items(CLOCK, 0), slot=slot)
 
     def _lock(self, db: Connection) -> tuple[int, int]:
@@ -96,10 +96,10 @@ class LeasedStore:
             else:
                 if epoch != self._epoch:
                     self._find_lost(db)
-                if not self._untold:
+                if not self._unreported:
                     self._write(db, batch, outputs)
-        if lost := self._untold:
-            self._untold = set()
+        if lost := self._unreported:
+            self._unreported = set()
             return lost  # the epoch stays, so that the next try looks again
         self._epoch, self._batch = epoch, None
         self._follow_runs(batch)
@@ -116,7 +116,7 @@ class LeasedStore:
     def _find_lost(self, db: Connection) -> None:
         rows = db.execute("SELECT name FROM leases WHERE holder = ?", (self.engine,)).fetchall()
         lost = set(self.held.copy()) - {name for (name,) in rows}
-        self._untold |= lost
+        self._unreported |= lost
         self.lost.extend(lost)
         for name in lost:
             self.held.pop(name, None)
@@ -153,22 +153,22 @@ class LeasedStore:
     def sweep(self, before_ms: int, keep: int, now_ms: int) -> None:
         self._journal.sweep(before_ms, keep, now_ms)
 
-    def beat(self, pulse: Pulse) -> bool:
+    def send_heartbeat(self, heartbeat: Heartbeat) -> bool:
         """Renew every lease. False if some may have been taken away since the last commit."""
         with self._journal.writing() as db:
             found = db.execute(
                 """UPDATE seats SET seen_ms = now_ms(), fenced = false, config = ?, role = ?,
                     next_ms = ?, schedules = ? WHERE engine = ? RETURNING epoch""",
-                (*pulse, len(self.held), self.engine),
+                (*heartbeat, len(self.held), self.engine),
             ).fetchall()
             if not found:
                 raise CutOff
-            if (news := (pulse.config, pulse.role)) != self._told:
-                if pulse.role == "active":
+            if (news := (heartbeat.config, heartbeat.role)) != self._announced:
+                if heartbeat.role == "active":
                     sql = "INSERT INTO configs (digest) VALUES (?) ON CONFLICT DO NOTHING"
-                    db.execute(sql, (pulse.config,))
-                ring(db)
-        self._told = news
+                    db.execute(sql, (heartbeat.config,))
+                notify(db)
+        self._announced = news
         return bool(found[0][0] == self._epoch)
 
     def acquire(self, lanes: Mapping[str, str]) -> list[str]:
@@ -194,18 +194,18 @@ class LeasedStore:
             self._lock(db)
             sql = "DELETE FROM leases WHERE holder = ? AND name = ANY(?::TEXT[])"
             db.execute(sql, (self.engine, list(names)))
-            ring(db)
+            notify(db)
 
-    def inherit(self, engines: Collection[str]) -> set[str]:
-        """Be the heir of those that have gone and have none. Returns all whose heir this is."""
+    def take_over_alerts(self, engines: Collection[str]) -> set[str]:
+        """Take over the alerts of those that have gone, unless another has. Returns all taken."""
         with self._journal.writing() as db:
             self._lock(db)
-            db.execute(_INHERIT, (self.engine, list(engines)))
+            db.execute(_TAKE_OVER_ALERTS, (self.engine, list(engines)))
             found = db.execute("SELECT engine FROM heirs WHERE heir = ?", (self.engine,))
             return {engine for (engine,) in found.fetchall()}
 
 
-def fence_the_silent(journal: PostgresJournal) -> None:
+def fence_silent_replicas(journal: PostgresJournal) -> None:
     """Free a silent replica's idle lanes, and, once its runs must have ended, the rest."""
     with journal.writing() as db:
         silent = db.execute(
@@ -222,7 +222,7 @@ def fence_the_silent(journal: PostgresJournal) -> None:
                 sql = "UPDATE seats SET epoch = epoch + 1, fenced = true WHERE engine = ?"
                 db.execute(sql, (engine,))
                 db.execute(_FREE_IDLE_LANES, (engine,))
-                ring(db)
+                notify(db)
 
 
 def retire(journal: PostgresJournal, engine: str) -> None:
@@ -235,7 +235,7 @@ def _retire(db: Connection, engine: str) -> None:
     db.execute("UPDATE seats SET engine = NULL WHERE engine = ?", (engine,))
     db.execute("DELETE FROM leases WHERE holder = ?", (engine,))
     db.execute("DELETE FROM heirs WHERE heir = ?", (engine,))
-    ring(db)
+    notify(db)
 
 
 def holder_of(journal: PostgresJournal, name: str) -> str | None:

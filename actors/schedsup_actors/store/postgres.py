@@ -65,7 +65,7 @@ class PostgresJournal(Tables):
             yield line
 
     def listen(self) -> Iterator[bool]:
-        """Yields True when a replica has rung, and False after a second in which none has.
+        """Yields True when a replica has notified, and False after a second in which none has.
 
         Behind a pooler it yields nothing, since the session that listened would go to others.
         """
@@ -130,6 +130,6 @@ def lock(db: Connection, name: Literal["seats", "leases", "config"]) -> None:
     db.execute(f"SELECT pg_advisory_xact_lock({_LOCKS[name]}, {_SCHEMA_ID})")
 
 
-def ring(db: Connection) -> None:
+def notify(db: Connection) -> None:
     """Have every replica look, once this transaction is committed."""
     db.execute(f"SELECT pg_notify({_CHANNEL}, '')")

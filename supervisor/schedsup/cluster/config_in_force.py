@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct, msgpack
 
-from schedsup.cluster.shares import config_digest
+from schedsup.cluster.assignment import config_digest
 from schedsup.config import Config
 from schedsup.state.members import working
 from schedsup_actors.model.definitions import Schedule

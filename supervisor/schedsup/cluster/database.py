@@ -1,4 +1,4 @@
-"""The shared database as the event loop uses it: on threads, and through outages."""
+"""Calls to PostgreSQL from the event loop: on threads, and with retries through outages."""
 
 import math
 import threading
@@ -22,7 +22,7 @@ T = TypeVar("T")
 RETRY_S = 0.25
 
 
-async def outlasting_outages(attempt: Callable[[], Awaitable[T]]) -> T:
+async def retry_through_outages(attempt: Callable[[], Awaitable[T]]) -> T:
     while True:
         with suppress(Outage):
             return await attempt()
@@ -37,7 +37,7 @@ def open_journal(server: Server, *, to_read: bool = False) -> PostgresJournal:
 class Database(Reading):
     def __init__(self, server: Server, log: Log | None = None, *, to_read: bool = False) -> None:
         super().__init__()
-        self.rang = trio.Event()  # replaced each time that a replica rings
+        self.notified = trio.Event()  # replaced each time that a replica notifies
         self.up_since_s: float | None = None
         self._open = partial(open_journal, server, to_read=to_read)
         self._log = log
@@ -78,23 +78,23 @@ class Database(Reading):
 
     async def persist(self, function: Callable[..., T], /, *args: Any) -> T:
         """For what is safe to do twice."""
-        return await outlasting_outages(partial(self.once, function, *args))
+        return await retry_through_outages(partial(self.once, function, *args))
 
-    async def wait_for_news(self, rang: trio.Event, most_s: float) -> None:
+    async def wait_for_notification(self, notified: trio.Event, most_s: float) -> None:
         with trio.move_on_after(most_s):
-            await rang.wait()
+            await notified.wait()
 
     async def listen(self) -> None:
-        """Rings only hasten what each replica would also find by looking."""
+        """Notifications only hasten what each replica would also find by looking."""
         token, is_over = trio.lowlevel.current_trio_token(), threading.Event()
 
         def on_a_thread() -> None:
-            for has_rung in self.journal.listen():
+            for is_notified in self.journal.listen():
                 if is_over.is_set():
                     return
-                if has_rung:
+                if is_notified:
                     with suppress(trio.RunFinishedError):
-                        token.run_sync_soon(self._ring)
+                        token.run_sync_soon(self._on_notification)
 
         try:
             while True:
@@ -104,6 +104,6 @@ class Database(Reading):
         finally:
             is_over.set()
 
-    def _ring(self) -> None:
-        rang, self.rang = self.rang, trio.Event()
-        rang.set()
+    def _on_notification(self) -> None:
+        notified, self.notified = self.notified, trio.Event()
+        notified.set()

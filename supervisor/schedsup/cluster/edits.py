@@ -12,7 +12,7 @@ from schedsup.state.catalog import Catalog
 from schedsup.state.definitions import Change, Check, from_rows, to_rows
 from schedsup_actors.model.errors import Unavailable
 from schedsup_actors.model.records import Batch
-from schedsup_actors.store.postgres import PostgresJournal, ring
+from schedsup_actors.store.postgres import PostgresJournal, notify
 from schedsup_actors.store.tables import write_batch
 
 T = TypeVar("T")
@@ -70,7 +70,7 @@ def _append(journal: PostgresJournal, number: int, change: Change[T]) -> bool:
             return False
         write_batch(db, Batch([], [], change.items, to_rows(change.definitions)))
         db.execute("DELETE FROM edits WHERE number < ?", (number - KEPT_EDITS,))
-        ring(db)
+        notify(db)
     return True
 
 

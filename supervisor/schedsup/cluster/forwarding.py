@@ -10,7 +10,7 @@ from msgspec import Raw, Struct, msgpack
 from schedsup.cluster.database import Database
 from schedsup.web import wire
 from schedsup_actors.model.errors import SchedsupError, Unavailable
-from schedsup_actors.store.postgres import ring
+from schedsup_actors.store.postgres import notify
 
 LOOK_S = 0.25
 COLLECT_S = 1.0  # a call that has lain this long is taken back
@@ -39,12 +39,12 @@ class Forwarder:
         self._database = database
 
     async def _execute(
-        self, sql: str, *parameters: object, rings: bool = False
+        self, sql: str, *parameters: object, notifies: bool = False
     ) -> list[tuple[bytes, ...]]:
         def on_a_thread() -> list[tuple[bytes, ...]]:
             with self._database.journal.writing() as db:
-                if rings:
-                    ring(db)
+                if notifies:
+                    notify(db)
                 return db.execute(sql, parameters).fetchall()
 
         return await self._database.for_request(on_a_thread)
@@ -52,14 +52,14 @@ class Forwarder:
     async def send(self, addressee: str, call: ForwardedCall) -> Raw:
         key, sent_s = secrets.token_hex(16), trio.current_time()
         sql = "INSERT INTO mail VALUES (?, ?, ?, NULL, now_ms()) RETURNING id"
-        await self._execute(sql, key, addressee, msgpack.encode(call), rings=True)
+        await self._execute(sql, key, addressee, msgpack.encode(call), notifies=True)
         while (waited_s := trio.current_time() - sent_s) < ANSWER_S:
-            rang = self._database.rang
+            notified = self._database.notified
             sql = """DELETE FROM mail WHERE id = ? AND (answer IS NOT NULL
                 OR ? AND addressee IS NOT NULL) RETURNING answer"""
             if found := await self._execute(sql, key, waited_s > COLLECT_S):
                 return _read_answer(found[0][0])
-            await self._database.wait_for_news(rang, LOOK_S)
+            await self._database.wait_for_notification(notified, LOOK_S)
         raise Unavailable("the replica that holds the schedule has not answered")
 
     async def serve(
@@ -73,13 +73,13 @@ class Forwarder:
         async with trio.open_nursery() as nursery:
             task_status.started()
             while True:
-                rang = self._database.rang
+                notified = self._database.notified
                 with suppress(Unavailable):
                     sql = """UPDATE mail SET addressee = NULL
                         WHERE addressee = ? AND sent_ms > now_ms() - ? RETURNING id, body"""
                     for key, body in await self._execute(sql, me, int(ANSWER_S * 1000)):
                         nursery.start_soon(self._answer, key, body, carry_out)
-                await self._database.wait_for_news(rang, COLLECT_S / 2)
+                await self._database.wait_for_notification(notified, COLLECT_S / 2)
 
     async def _answer(
         self, key: object, body: bytes, carry_out: Callable[[ForwardedCall], Awaitable[object]]
@@ -91,7 +91,7 @@ class Forwarder:
         answer = msgpack.encode(_Answer(Raw(msgpack.encode(value)), problem))
         with suppress(Unavailable):
             sql = "UPDATE mail SET answer = ?, body = '' WHERE id = ? RETURNING id"
-            await self._execute(sql, answer, key, rings=True)
+            await self._execute(sql, answer, key, notifies=True)
 
 
 def _read_answer(body: bytes | None) -> Raw:

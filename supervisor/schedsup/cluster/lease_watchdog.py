@@ -1,4 +1,4 @@
-"""A replica's runs may go on only while it keeps renewing its run lease."""
+"""Starts and feeds the watchdog process, which ends a replica's runs if its lease lapses."""
 
 import json
 import os
@@ -66,7 +66,7 @@ class LeaseWatchdog:
             self.check()
             await trio.sleep(min(1.0, max(0.0, self._deadline_s - time.monotonic())))
 
-    async def cut(self, *, runs_are_left: bool) -> None:
+    async def stop(self, *, runs_are_left: bool) -> None:
         """Returns once none of the engine's runs has a process."""
         if (watchdog := self._watchdog) is not None and watchdog.stdin is not None:
             if not runs_are_left:

@@ -1,12 +1,12 @@
-"""Keeps the schedules in force on this replica in line with its share, lane by lane."""
+"""Keeps the schedules in force on this replica in line with its assignment, lane by lane."""
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 
 import trio
 
-from schedsup.cluster.database import Database, outlasting_outages
-from schedsup.cluster.shares import Share
+from schedsup.cluster.assignment import Assignment
+from schedsup.cluster.database import Database, retry_through_outages
 from schedsup.state.catalog import Catalog
 from schedsup_actors.engine import Engine
 from schedsup_actors.model.definitions import Schedule
@@ -20,18 +20,18 @@ class Rebalancer:
     def __init__(
         self,
         engine: Engine,
-        seat: LeasedStore,
+        store: LeasedStore,
         database: Database,
         catalog: Catalog,
         catch_up: Callable[[], Awaitable[object]],
     ) -> None:
-        self.share = Share((), engine.id)
+        self.assignment = Assignment((), engine.id)
         self.engine_id = engine.id
         self.unsettled: set[str] = set()
         self._borrowed: set[str] = set()  # held for a command, where no replica is at work
         self.boot = False
         self._engine = engine
-        self._seat = seat
+        self._store = store
         self._database = database
         self._catalog = catalog
         self._catch_up = catch_up  # with the other replicas' edits
@@ -39,7 +39,7 @@ class Rebalancer:
         self._lock = trio.StrictFIFOLock()
 
     def has(self, name: str) -> bool:
-        return name in self._given and name in self._seat.held
+        return name in self._given and name in self._store.held
 
     async def settle_all(self) -> None:
         """One try at all that is unsettled. What is busy, or another's, stays unsettled."""
@@ -67,11 +67,11 @@ class Rebalancer:
 
     def _lane(self, name: str) -> str:
         schedule = self._catalog.schedules.get(name)
-        return schedule.lane if schedule else self._seat.held.get(name, "/" + name)
+        return schedule.lane if schedule else self._store.held.get(name, "/" + name)
 
     async def _forget_losses(self) -> None:
         """One lost during its adoption is in the engine, and would fire from a stale cursor."""
-        while lost := tuple(self._seat.lost.popleft() for _ in range(len(self._seat.lost))):
+        while lost := tuple(self._store.lost.popleft() for _ in range(len(self._store.lost))):
             for name in lost:
                 self._given.pop(name, None)
             self.unsettled.update(lost)
@@ -95,8 +95,10 @@ class Rebalancer:
             await self._take_over(names)
 
     def _may_keep(self, name: str) -> bool:
-        in_place = name in self._catalog.schedules and self._lane(name) == self._seat.held.get(name)
-        return in_place and (self.share.is_working or name in self._borrowed)
+        in_place = name in self._catalog.schedules and self._lane(name) == self._store.held.get(
+            name
+        )
+        return in_place and (self.assignment.is_working or name in self._borrowed)
 
     async def _define(self, names: list[str]) -> None:
         schedules = self._catalog.schedules
@@ -112,7 +114,7 @@ class Rebalancer:
 
     async def _hand_over(self, names: list[str]) -> None:
         """For balance: a lane goes only while nothing runs in it."""
-        foreign = (name for name in names if self._lane(name) not in self.share)
+        foreign = (name for name in names if self._lane(name) not in self.assignment)
         await self._release(
             [name for name in foreign if name not in self._borrowed], only_idle=True
         )
@@ -122,13 +124,13 @@ class Rebalancer:
         if names and (released := await self._engine.ask(Release(tuple(names), only_idle))):
             for name in released:
                 self._given.pop(name, None)
-            await self._database.persist(self._seat.release, released)
+            await self._database.persist(self._store.release, released)
             # One that has moved to another lane is taken over anew.
             self.unsettled.difference_update(n for n in released if not self._wants(n, ()))
 
     def _wants(self, name: str, kept_lanes: Iterable[str]) -> bool:
         lane = self._lane(name)
-        is_ours = lane in self.share or lane in kept_lanes or name in self._borrowed
+        is_ours = lane in self.assignment or lane in kept_lanes or name in self._borrowed
         return is_ours and name in self._catalog.schedules
 
     async def _take_over(self, names: list[str]) -> None:
@@ -140,21 +142,21 @@ class Rebalancer:
         }
         if not wanted:
             return
-        got = await self._database.persist(self._seat.acquire, wanted)
+        got = await self._database.persist(self._store.acquire, wanted)
         self.unsettled.update(wanted.keys() - got)
-        self.unsettled.difference_update(name for name in got if wanted[name] in self.share)
-        self.unsettled.update(name for name in got if wanted[name] not in self.share)
+        self.unsettled.difference_update(name for name in got if wanted[name] in self.assignment)
+        self.unsettled.update(name for name in got if wanted[name] not in self.assignment)
         if got:
             await self._adopt(sorted(got))
 
     def _is_stray(self, name: str) -> bool:
         """It has no definition, and somebody has to record that."""
-        is_ours = "/" + name in self.share or name in self._borrowed
+        is_ours = "/" + name in self.assignment or name in self._borrowed
         return is_ours and name not in self._catalog.schedules
 
     async def _adopt(self, names: list[str]) -> None:
         # An edit that was made before the lease was taken has not been passed on to anybody.
-        await outlasting_outages(self._catch_up)
+        await retry_through_outages(self._catch_up)
         snapshot = await self._database.persist(self._database.journal.snapshot, names)
         known = (self._catalog.schedules.get(name) for name in names if self._may_keep(name))
         schedules = tuple(filter(None, known))
@@ -167,5 +169,5 @@ class Rebalancer:
 
     def _held_lanes(self) -> frozenset[str]:
         """A run in one of these may end, with a new conversation, after a snapshot is read."""
-        held = self._seat.held.copy()
+        held = self._store.held.copy()
         return frozenset(lane for name, lane in held.items() if self._given.get(name))

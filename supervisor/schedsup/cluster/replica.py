@@ -30,7 +30,7 @@ from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.errors import CutOff, Outage, StoreError, Unavailable
 from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.pools.actor import ProcessWorkers
-from schedsup_actors.store import leases as seats
+from schedsup_actors.store import leases
 from schedsup_actors.store.leases import LeasedStore
 from schedsup_actors.supervision import ChildSpec, children
 from schedsup_actors.system.files import private_opener
@@ -39,7 +39,7 @@ T = TypeVar("T")
 
 FIND_HOLDER_S = 15.0
 LOOK_AGAIN_S = 0.05
-PARTING_S = 3.0
+RETIRE_S = 3.0
 
 
 class Replica(Tree):
@@ -67,7 +67,7 @@ class Replica(Tree):
 
     async def _admit_code(self, schedules: Sequence[Schedule], removed: Sequence[str]) -> None:
         """Any such edit makes this config the newest. One that is in force needs no new look."""
-        is_working = self._member is not None and self._member.rebalancer.share.is_working
+        is_working = self._member is not None and self._member.rebalancer.assignment.is_working
         if self._was_small is None or (is_working and not self._was_small):
             return
         known = self._catalog.schedules
@@ -86,13 +86,13 @@ class Replica(Tree):
 
     async def run(
         self,
-        world: Dependencies,
+        dependencies: Dependencies,
         on_ready: Callable[[], object],
         on_drained: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint,
     ) -> None:
         while True:
             try:
-                return await super().run(world, on_ready, on_drained)
+                return await super().run(dependencies, on_ready, on_drained)
             except CutOff as error:
                 self._log.error("lease.lost", error=str(error))
                 if self.stopping.is_set():
@@ -100,45 +100,47 @@ class Replica(Tree):
                 self._run_mode = self._run_mode.restarted()
 
     @asynccontextmanager
-    async def _started(self, world: Dependencies, run_mode: RunMode) -> AsyncIterator[Engine]:
+    async def _started(
+        self, dependencies: Dependencies, run_mode: RunMode
+    ) -> AsyncIterator[Engine]:
         config, database = self._catalog.config, self._database
-        await self._bury_predecessor(world)
+        await self._retire_predecessor(dependencies)
         if run_mode.boot and working(await database.persist(database.journal.members)):
             # Another config has been in force until now, however old this one's file is.
             run_mode = replace(run_mode, edited_ms=lambda name, origin: None)
-        seat = LeasedStore(database.journal, self._project.output_dir, config.server.run_lease_ms)
+        store = LeasedStore(database.journal, self._project.output_dir, config.server.run_lease_ms)
         tickets_file = self._project.state_dir / "running"
-        lifeline = LeaseWatchdog(
+        watchdog = LeaseWatchdog(
             config.server.run_lease_ms, config.shutdown.kill_after_ms, tickets_file
         )
-        seat.on_running = lifeline.note_running
+        store.on_running = watchdog.note_running
 
         async def offload(function: Callable[..., T], /, *args: Any) -> T:
             result = await database.persist(function, *args)
-            lifeline.check()  # it may have been frozen since the commit
+            watchdog.check()  # it may have been frozen since the commit
             return result
 
         def workers(owner: str) -> Workers:
-            made = cast(ProcessWorkers, world.workers(owner))
+            made = cast(ProcessWorkers, dependencies.workers(owner))
             # After a freeze, new workers would start what waited for those the watchdog ended.
-            made.before_spawn = lifeline.check
+            made.before_spawn = watchdog.check
             return made
 
-        leased = replace(world, store=seat, offload=offload, workers=workers)
+        leased = replace(dependencies, store=store, offload=offload, workers=workers)
         engine = self._new_engine(leased, run_mode)
         with open(self._engine_file, "w", opener=private_opener) as file:
             file.write(f"{engine.id} {self._place}")
-        rebalancer = Rebalancer(engine, seat, database, self._catalog, self.edits.catch_up)
+        rebalancer = Rebalancer(engine, store, database, self._catalog, self.edits.catch_up)
         rebalancer.boot = run_mode.boot
         member = Membership(
             engine,
-            seat,
+            store,
             rebalancer,
-            lifeline,
+            watchdog,
             database,
             self._catalog,
             self.stopping,
-            world.on_kept,
+            dependencies.on_kept,
         )
         has_drained = False
         try:
@@ -157,9 +159,9 @@ class Replica(Tree):
         finally:
             self._member = None
             with trio.CancelScope(shield=True):
-                await lifeline.cut(runs_are_left=not has_drained)
-                with trio.move_on_after(PARTING_S):  # or else its leases run out
-                    await database.persist(seats.retire, database.journal, engine.id)
+                await watchdog.stop(runs_are_left=not has_drained)
+                with trio.move_on_after(RETIRE_S):  # or else its leases run out
+                    await database.persist(leases.retire, database.journal, engine.id)
 
     @property
     def _engine_file(self) -> Path:
@@ -170,7 +172,7 @@ class Replica(Tree):
         """A copy of the folder, or one mounted elsewhere, names an engine that may still live."""
         return f"{socket.gethostname()} {self._project.state_dir.stat().st_ino}"
 
-    async def _bury_predecessor(self, world: Dependencies) -> None:
+    async def _retire_predecessor(self, dependencies: Dependencies) -> None:
         """What last ran from this folder ran on this machine, so it need not be waited out."""
         text = self._engine_file.read_text() if self._engine_file.exists() else ""
         engine, _, place = text.partition(" ")
@@ -178,8 +180,8 @@ class Replica(Tree):
         while True:
             with suppress(Outage):
                 records = await self._database.once(self._database.journal.open_records)
-                await world.workers(before).reap([r for r in records if r.owner == before])
-                return await self._database.once(seats.retire, self._database.journal, before)
+                await dependencies.workers(before).reap([r for r in records if r.owner == before])
+                return await self._database.once(leases.retire, self._database.journal, before)
             if self.stopping.is_set():
                 raise StoreError("stopped while the database could not be reached")
             await trio.sleep(RETRY_S)
@@ -212,9 +214,9 @@ class Replica(Tree):
     async def _apply(self, name: str) -> None:
         await self._rebalancer.apply_edits([name])
 
-    async def refresh(self, letter: ForwardedCall) -> None:
+    async def refresh(self, call: ForwardedCall) -> None:
         await self.edits.catch_up()
-        await self._apply(letter.name)
+        await self._apply(call.name)
 
     def holds(self, name: str) -> bool:
         return self._rebalancer.has(name)
@@ -231,16 +233,16 @@ class Replica(Tree):
         """Call `here` if this replica holds the schedule; otherwise, get its holder's answer."""
         deadline_s, database = trio.current_time() + FIND_HOLDER_S, self._database
         while trio.current_time() < deadline_s:
-            holder = await database.for_request(seats.holder_of, database.journal, name)
+            holder = await database.for_request(leases.holder_of, database.journal, name)
             with suppress(Moved):
                 if holder is None and or_nobody:
                     return None
-                if holder is None and not self._rebalancer.share.engines:
+                if holder is None and not self._rebalancer.assignment.engines:
                     await self._rebalancer.borrow(name)
                 elif holder == self._rebalancer.engine_id:
                     return await here()
                 elif holder is not None:
-                    letter = ForwardedCall(name, method, Raw(msgpack.encode(arguments)))
-                    return await self._forwarder.send(holder, letter)
+                    call = ForwardedCall(name, method, Raw(msgpack.encode(arguments)))
+                    return await self._forwarder.send(holder, call)
             await trio.sleep(LOOK_AGAIN_S)
         raise Unavailable(f"no replica answers for {name!r} just now")

@@ -9,7 +9,7 @@ import trio
 from schedsup.cluster.database import open_journal
 from schedsup.config import Config
 from schedsup.contract.files import ResourceFiles
-from schedsup.service.backend import MOVED
+from schedsup.service.folder import MOVED
 from schedsup.state.backup import require_state
 from schedsup.state.catalog import Catalog
 from schedsup.state.ownership import AlreadyOwned, ownership

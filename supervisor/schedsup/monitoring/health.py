@@ -1,4 +1,4 @@
-"""Whether the clock ticks and the journal writes, found out by trying."""
+"""Health checks: they probe that the clock ticks and that the journal takes a write."""
 
 import math
 import secrets

@@ -1,4 +1,4 @@
-"""Gathers what a scrape shows. Nothing here runs until somebody scrapes."""
+"""Gathers the figures for Prometheus. Nothing here runs until somebody scrapes."""
 
 from functools import partial
 from itertools import islice
@@ -50,17 +50,17 @@ class Figures(NamedTuple):
 
 class Metrics:
     def __init__(
-        self, catalog: Catalog, tally: Counters, reading: Reading, monitor: Monitor
+        self, catalog: Catalog, counters: Counters, reading: Reading, monitor: Monitor
     ) -> None:
         self.owner = False  # only then may the journal be read
         self._catalog = catalog
-        self._tally = tally
+        self._counters = counters
         self._reading = reading
         self._monitor = monitor
         self._public = catalog.config.server.public_metrics
         self._scraping = trio.Lock()
         self._looked_up: set[str] = set()
-        tally.schedules = catalog.schedules
+        counters.schedules = catalog.schedules
 
     async def scrape(self, *, trusted: bool) -> bytes:
         async with self._scraping:
@@ -71,31 +71,31 @@ class Metrics:
             return await in_thread(_render, self._figures(backlog, named))
 
     async def _follow_successes(self) -> None:
-        """The tally follows a name from now on, and the journal tells of its past."""
-        tally, names = self._tally, list(islice(self._catalog.schedules, MAX_LABELLED))
-        tally.success_ms = {name: tally.success_ms.get(name) for name in names}
+        """The counters follow a name from now on, and the journal tells of its past."""
+        counters, names = self._counters, list(islice(self._catalog.schedules, MAX_LABELLED))
+        counters.success_ms = {name: counters.success_ms.get(name) for name in names}
         if new := [name for name in names if name not in self._looked_up]:
             for name, at_ms in (await self._reading.read(partial(_successes, new))).items():
-                tally.note_success(name, at_ms)
+                counters.note_success(name, at_ms)
         self._looked_up = set(names)
 
     def _figures(self, backlog: Backlog, named: bool) -> Figures:
-        tally, schedules = self._tally, len(self._catalog.schedules)
-        tally.count_deferred()
+        counters, schedules = self._counters, len(self._catalog.schedules)
+        counters.count_deferred()
         return Figures(
-            dict(tally.decisions),
-            dict(tally.runs),
-            dict(tally.restarts),
-            tally.lines_dropped,
-            _copy(tally.lateness),
-            _copy(tally.duration),
-            _copy(tally.commit),
+            dict(counters.decisions),
+            dict(counters.runs),
+            dict(counters.restarts),
+            counters.lines_dropped,
+            _copy(counters.lateness),
+            _copy(counters.duration),
+            _copy(counters.commit),
             backlog,
             schedules,
             max(0, schedules - MAX_LABELLED),
             self.owner,
             self._monitor.floor_ahead_ms or 0,
-            {name: ms for name, ms in tally.success_ms.items() if named and ms is not None},
+            {name: ms for name, ms in counters.success_ms.items() if named and ms is not None},
         )
 
 

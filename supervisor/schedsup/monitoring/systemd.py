@@ -10,9 +10,9 @@ import trio
 from schedsup.monitoring.health import Monitor
 from schedsup_actors.supervision import one_error
 
-PATS_IN_A_PERIOD = 3
+PINGS_IN_A_PERIOD = 3
 
-_NEWS = {"running": "READY=1\n", "standby": "READY=1\n", "stopping": "STOPPING=1\n"}
+_MESSAGES = {"running": "READY=1\n", "standby": "READY=1\n", "stopping": "STOPPING=1\n"}
 
 
 @asynccontextmanager
@@ -24,7 +24,7 @@ async def notifying_systemd(monitor: Monitor) -> AsyncIterator[None]:
             if address:
                 nursery.start_soon(_announce, monitor, address)
             if address and period_s:
-                nursery.start_soon(_pat_watchdog, monitor, address, period_s)
+                nursery.start_soon(_ping_watchdog, monitor, address, period_s)
             yield
             nursery.cancel_scope.cancel()
 
@@ -39,17 +39,17 @@ async def _announce(monitor: Monitor, address: str) -> None:
     said = None
     while True:
         if (state := monitor.state) != said:
-            _send(address, f"{_NEWS.get(state, '')}STATUS={state}")
+            _send(address, f"{_MESSAGES.get(state, '')}STATUS={state}")
             said = state
         await monitor.changed.wait()
 
 
-async def _pat_watchdog(monitor: Monitor, address: str, period_s: float) -> None:
+async def _ping_watchdog(monitor: Monitor, address: str, period_s: float) -> None:
     while True:
-        next_s = trio.current_time() + period_s / PATS_IN_A_PERIOD
+        next_s = trio.current_time() + period_s / PINGS_IN_A_PERIOD
         health = await monitor.health()
-        pat = "WATCHDOG=1\n" if health.healthy else ""
-        _send(address, f"{pat}STATUS={health.problem or health.state}")
+        ping = "WATCHDOG=1\n" if health.healthy else ""
+        _send(address, f"{ping}STATUS={health.problem or health.state}")
         await trio.sleep_until(next_s)
 
 

@@ -19,10 +19,11 @@ from schedsup.service.backend import ExpiringStore
 from schedsup.service.core import Service
 from schedsup.state.project import Project
 from schedsup.web.address import OwnerInfo, owner_path, short_name, socket_path
-from schedsup.web.tokens import bearer, new_token, write_secret
+from schedsup.web.tokens import bearer, new_token
 from schedsup_actors.log import Log
 from schedsup_actors.model.errors import SchedsupError
 from schedsup_actors.supervision import RestartIntensity, describe_crash, first_error
+from schedsup_actors.system.files import write_atomically
 from schedsup_actors.system.threads import in_thread
 
 if TYPE_CHECKING:
@@ -251,7 +252,7 @@ def _announced(project: Project) -> Iterator[str]:
     config = str(project.config_path) if project.config_path else None
     owner = OwnerInfo(os.getpid(), config, new_token())
     path, content = owner_path(project), msgspec.json.encode(owner)
-    write_secret(path, content, durable=False)
+    write_atomically(path, content, durable=False)
     try:
         yield owner.token
     finally:

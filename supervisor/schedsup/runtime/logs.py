@@ -1,4 +1,7 @@
-"""Where structlog events go: to stdout for `schedsup run`, and to `logging` for the library."""
+"""Where log events go: to stdout for `schedsup run`, and to `logging` for the library.
+
+JSON lines are written without structlog, whose import, with that of rich, takes 70 ms.
+"""
 
 import logging
 import os
@@ -6,15 +9,16 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
-import structlog
-from structlog.typing import EventDict, Processor
 
 from schedsup_actors.clock import system_clock
 from schedsup_actors.log import DROPPED, Fields, Level, Sink
 from schedsup_actors.timing import format_instant
+
+if TYPE_CHECKING:
+    from structlog.typing import EventDict, Processor
 
 LogFormat = Literal["json", "text"]
 
@@ -83,13 +87,15 @@ class LogWriter:
             self._thread.join(EXIT_PATIENCE_S)
 
 
-def _as_json(_: object, level: str, fields: EventDict) -> bytes:
-    first = {"timestamp": fields["timestamp"], "level": level, "event": fields["event"]}
-    first.update(fields)
-    return msgspec.json.encode(first)
+def _json_sink(writer: LogWriter) -> Sink:
+    def write(level: Level, event: str, fields: Fields) -> None:
+        first = {"timestamp": fields["timestamp"], "level": level, "event": event}
+        writer.msg(msgspec.json.encode({**first, **fields}))
+
+    return write
 
 
-def _for_people(_: object, level: str, fields: EventDict) -> EventDict:
+def _for_people(_: object, level: str, fields: "EventDict") -> "EventDict":
     if fields.get("session") == fields.get("schedule"):
         fields.pop("session", None)
     if fields["event"] == "stopping" and fields["running"]:
@@ -102,16 +108,16 @@ def _for_people(_: object, level: str, fields: EventDict) -> EventDict:
     }
 
 
-def _processors(log_format: LogFormat, colours: bool) -> list[Processor]:
-    if log_format == "json":
-        return [_as_json]
+def _text_sink(writer: LogWriter, colours: bool) -> Sink:
+    import structlog
+
     render = structlog.dev.ConsoleRenderer(
         colors=colours,
         sort_keys=False,
         pad_event_to=16,
         exception_formatter=structlog.dev.plain_traceback,  # the default shows locals
     )
-    return [_for_people, lambda *event: render(*event).encode(errors="replace")]
+    return _sink(writer, [_for_people, lambda *event: render(*event).encode(errors="replace")])
 
 
 @contextmanager
@@ -119,7 +125,8 @@ def stream_sink(descriptor: int, log_format: LogFormat | None) -> Iterator[Sink]
     is_terminal = os.isatty(descriptor)
     colours = is_terminal and not os.environ.get("NO_COLOR")
     writer = LogWriter(descriptor)
-    write = _sink(writer, _processors(log_format or ("text" if is_terminal else "json"), colours))
+    is_text = log_format == "text" if log_format else is_terminal
+    write = _text_sink(writer, colours) if is_text else _json_sink(writer)
 
     def sink(level: Level, event: str, fields: Fields) -> object:
         if writer.dropped and writer.has_room:
@@ -138,6 +145,8 @@ def stream_sink(descriptor: int, log_format: LogFormat | None) -> Iterator[Sink]
 
 def library_sink() -> Sink:
     """The program's structlog setup if it has one; otherwise the logger named `schedsup`."""
+    import structlog
+
     if structlog.is_configured():
         logger = structlog.get_logger("schedsup")
         return lambda level, event, fields: getattr(logger, level)(event, **fields)
@@ -145,7 +154,9 @@ def library_sink() -> Sink:
     return _sink(logging.getLogger("schedsup"), [structlog.stdlib.filter_by_level, render])
 
 
-def _sink(logger: Any, processors: list[Processor]) -> Sink:
+def _sink(logger: Any, processors: list["Processor"]) -> Sink:
+    import structlog
+
     wrapper = structlog.make_filtering_bound_logger(logging.INFO)
     bound = structlog.wrap_logger(logger, processors, wrapper_class=wrapper).bind()
     methods = {"info": bound.info, "warning": bound.warning, "error": bound.error}

@@ -1,4 +1,4 @@
-"""The life of the process that owns a state folder: lock it, run the tree, reload, stop."""
+"""The process that owns a state: it puts the parts together, takes the lock, runs and stops."""
 
 import math
 import os
@@ -16,8 +16,9 @@ from schedsup.monitoring.health import Monitor
 from schedsup.monitoring.metrics import Metrics
 from schedsup.runtime.listener import Api
 from schedsup.runtime.reloader import Reloader
-from schedsup.service.backend import FolderBackend, OwnedBackend, Supervisor
+from schedsup.service.backend import OwnedBackend, Supervisor
 from schedsup.service.core import Service
+from schedsup.service.folder import FolderBackend
 from schedsup.service.self_schedules import SelfSchedules
 from schedsup.state.catalog import Catalog
 from schedsup.state.members import working
@@ -175,7 +176,7 @@ class Owner:
                 assert isinstance(store, SqliteJournal)
                 await self._reloader.load_folder(self._files, store)
             run_socket, wall = self._api.run_socket, self._wall
-            world = real_world(
+            dependencies = real_world(
                 project, catalog, store, self.log, wall, run_socket.open, warm=self._daemon
             )
             armed = Wakeup()
@@ -188,8 +189,8 @@ class Owner:
             with closing(run_socket):
                 lock, outbox = ChildSpec("lock", locks.watch), ChildSpec("outbox", self._outbox.run)
                 async with children([lock, outbox, api]):
-                    world = replace(world, on_kept=self._outbox.post)
-                    await self.tree.run(world, on_armed, self._outbox.flush)
+                    dependencies = replace(dependencies, on_kept=self._outbox.post)
+                    await self.tree.run(dependencies, on_armed, self._outbox.flush)
 
     async def _run_api(
         self,

@@ -80,7 +80,7 @@ class Reloader:
             edited = [*removed, *(schedule.name for schedule in changed)]
             await self._tree.apply(self._catalog.reconfigure(new, edited))
             await self.store_imports(imports)
-            self._say_reloaded(old, new, changed, removed)
+            self._log_reloaded(old, new, changed, removed)
 
     async def _load(self) -> Config:
         try:
@@ -98,7 +98,7 @@ class Reloader:
             resources = list(self._catalog.resources.by_id.values())
             await in_thread(_check_capacity, new, resources)
 
-    def _say_reloaded(
+    def _log_reloaded(
         self, old: Config, new: Config, changed: list[Schedule], removed: list[str]
     ) -> None:
         added = sum(schedule.name not in old.schedules for schedule in changed)
@@ -118,11 +118,11 @@ class Reloader:
     async def plan_imports(self, config: Config) -> list[Resource]:
         if not config.imports:
             return []
-        # The book first, so that a disable which comes in between is in `disabled` or in neither.
-        book = ResourceSet(self._catalog.resources.limits, self._catalog.resources.by_id.values())
+        # These first, so that a disable which comes in between is in `disabled` or in neither.
+        stored = ResourceSet(self._catalog.resources.limits, self._catalog.resources.by_id.values())
         disabled = {item.key for item in await self._reading.read(lambda r: r.items(DISABLED, 0))}
         sessions, now_ms = SessionCatalog(config.sessions.values()), int(self._wall())
-        return plan_imports(book, config.imports, disabled, sessions, now_ms)
+        return plan_imports(stored, config.imports, disabled, sessions, now_ms)
 
     async def store_imports(self, resources: list[Resource]) -> None:
         """Another replica, or a client, may have got to one since it was planned."""
@@ -131,12 +131,12 @@ class Reloader:
 
     async def _store_import(self, resource: Resource) -> bool:
         if is_stored := await self._editor.store(resource):
-            self._say_imported(resource)
+            self._log_imported(resource)
         return is_stored
 
-    def _say_imported(self, resource: Resource) -> None:
-        say = self._log.warning if resource.revision else self._log.info  # it replaced one
-        say("resource.imported", schedule=resource.schedule_id, revision=resource.revision)
+    def _log_imported(self, resource: Resource) -> None:
+        log = self._log.warning if resource.revision else self._log.info  # it replaced one
+        log("resource.imported", schedule=resource.schedule_id, revision=resource.revision)
 
     async def load_folder(self, files: ResourceFiles, journal: SqliteJournal) -> None:
         """Before the engine starts: take in what a state folder holds, and the config's imports."""
@@ -149,7 +149,7 @@ class Reloader:
             catalog.store(imports)
             await in_thread(settle_files, catalog, files, journal, imports)
         for resource in imports.values():
-            self._say_imported(resource)
+            self._log_imported(resource)
 
 
 def _difference(old: Config, new: Config) -> tuple[list[Schedule], list[str]]:

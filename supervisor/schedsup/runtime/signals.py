@@ -1,4 +1,4 @@
-"""What signals mean to a process that is there only to own a state."""
+"""Signal handlers of `run` and `tick`: stop, and reload."""
 
 import signal
 import sys

@@ -1,29 +1,25 @@
-"""What the service needs of a state, and the backend for a folder. PostgreSQL's is in cluster/."""
+"""What the service needs of a state, whichever kind it is: see `folder` and `cluster.backend`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from functools import wraps
-from typing import Any, NamedTuple, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, cast
 
 from schedsup.config import Config
 from schedsup.contract.files import ResourceFiles
-from schedsup.service.self_schedules import SelfSchedules
 from schedsup.service.views import Health
 from schedsup.state.catalog import Catalog
 from schedsup.state.project import Project
-from schedsup.state.reading import FileReading, Reading
-from schedsup.state.resource_editor import ResourceEditor
-from schedsup.state.tree import Tree
+from schedsup.state.reading import Reading
 from schedsup_actors.clock import WallClock
-from schedsup_actors.log import Log
-from schedsup_actors.model.errors import StoreError, Unavailable
-from schedsup_actors.model.run_mode import RunMode
+from schedsup_actors.model.errors import Unavailable
 from schedsup_actors.store import Store
-from schedsup_actors.store.sqlite import SqliteJournal
-from schedsup_actors.system.threads import in_thread
 
-MOVED = "moved"  # a file that `state copy` leaves in the folder that it has put into a database
+if TYPE_CHECKING:  # these load the engine, which a command that only reads does without
+    from schedsup.service.self_schedules import SelfSchedules
+    from schedsup.state.resource_editor import ResourceEditor
+    from schedsup.state.tree import Tree
 
 Method = Callable[..., Awaitable[Any]]
 M = TypeVar("M", bound=Method)
@@ -32,9 +28,9 @@ M = TypeVar("M", bound=Method)
 class Supervisor(NamedTuple):
     """The parts that exist only in a process that owns the state."""
 
-    tree: Tree
-    editor: ResourceEditor
-    self_schedules: SelfSchedules
+    tree: "Tree"
+    editor: "ResourceEditor"
+    self_schedules: "SelfSchedules"
     reload: Callable[[], Awaitable[None]]
     health: Callable[[], Awaitable[Health]]
     metrics: Callable[..., Awaitable[bytes]]
@@ -122,7 +118,7 @@ class ExpiringStore(Protocol):
 class OwnedBackend(Backend, ABC):
     """A state on which this process runs an engine."""
 
-    tree: Tree
+    tree: "Tree"
     files: ResourceFiles | None = None
     logins: ExpiringStore | None = None  # if other processes must know of them
 
@@ -134,27 +130,3 @@ class OwnedBackend(Backend, ABC):
 
     async def admit_reload(self, config: Config) -> None:
         """Raises if the state must not be given this config."""
-
-
-class FolderBackend(OwnedBackend):
-    reading: FileReading
-
-    def __init__(
-        self, project: Project, catalog: Catalog, run_mode: RunMode, log: Log, wall: WallClock
-    ) -> None:
-        super().__init__(project, lambda: catalog, FileReading(project.journal_path), wall)
-        self.tree = Tree(catalog, run_mode, log)
-        self.files = ResourceFiles(project.state_dir)
-
-    @asynccontextmanager
-    async def opened(self) -> AsyncIterator[Store]:
-        if (marker := self.project.state_dir / MOVED).exists():
-            message = (
-                "this state was copied into a database, and here would repeat its replicas' work:"
-                f" set SCHEDSUP_DATABASE_URL, or to go back to the folder, delete {marker}"
-            )
-            raise StoreError(message, code="state_moved")
-        store = await in_thread(SqliteJournal.open, self.project.journal_path)
-        with closing(store), closing(self.reading):
-            self.reading.reuse_connections()
-            yield store

@@ -6,10 +6,13 @@ to answer. What it reads is what has been committed.
 """
 
 from schedsup.service.overview import OverviewOperations
+from schedsup.service.resources import ResourceOperations
 from schedsup.service.runs import RunOperations
 from schedsup.service.schedules import ScheduleOperations
 from schedsup.service.status import StatusOperations
 
 
-class Service(StatusOperations, ScheduleOperations, RunOperations, OverviewOperations):
-    """`ScheduleOperations` brings `ResourceOperations` with it."""
+class Service(
+    StatusOperations, ScheduleOperations, ResourceOperations, RunOperations, OverviewOperations
+):
+    """Made from a `Backend`. `web.client` has the same methods, over HTTP."""

@@ -13,7 +13,6 @@ from schedsup.entries.requests import read_narrowing
 from schedsup.entries.self_schedules import check_enforceable
 from schedsup.service.backend import Operations, at_holder
 from schedsup.service.views import OutputChunk, PageSize, RecordView, RunRequest
-from schedsup.state.resource_editor import KEY_LIFE_MS, key_conflict
 from schedsup_actors.model.errors import RequestError, unknown_schedule
 from schedsup_actors.model.jobs import Narrowing
 from schedsup_actors.model.messages import Cancel, Trigger
@@ -52,6 +51,8 @@ class RunOperations(Operations):
         return WeakValueDictionary()
 
     async def _trigger_once(self, name: str, narrowed: Narrowing | None, key: str) -> Record:
+        from schedsup.state.resource_editor import KEY_LIFE_MS, key_conflict  # loads the engine
+
         tree, now_ms = self._supervisor.tree, self._now_ms()
         receipt = Item(RECEIPT, f"{name} {key}", None, now_ms + KEY_LIFE_MS)
         async with self._key_locks.setdefault(receipt.key, trio.Lock()):

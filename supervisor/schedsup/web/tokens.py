@@ -8,7 +8,7 @@ from pathlib import Path
 
 from schedsup.state.project import Project
 from schedsup_actors.model.errors import SchedsupError
-from schedsup_actors.system.files import fsync, fsync_folder, private_opener
+from schedsup_actors.system.files import write_atomically
 
 MAX_TOKEN_LENGTH = 4096
 
@@ -31,7 +31,7 @@ def find_token(variable: str, file: Path | None, generated: Path) -> tuple[str, 
     if (text := os.environ.get(variable)) is not None:
         return clean_token(text, variable), variable
     if file is None and not generated.exists():
-        write_secret(generated, f"{new_token()}\n".encode(), durable=True)
+        write_atomically(generated, f"{new_token()}\n".encode())
     return read_token(file or generated), str(file or generated)
 
 
@@ -53,17 +53,3 @@ def clean_token(text: str, source: str) -> str:
 
 def _refusal(source: str, fault: str) -> SchedsupError:
     return SchedsupError(f"the token in {source} {fault}", code="invalid_token")
-
-
-def write_secret(path: Path, content: bytes, *, durable: bool) -> None:
-    """For the owner alone, and never seen half written."""
-    draft = path.with_name(f"{path.name}.tmp")
-    draft.unlink(missing_ok=True)
-    with open(draft, "xb", opener=private_opener) as file:
-        file.write(content)
-        if durable:
-            file.flush()
-            fsync(file.fileno())
-    draft.replace(path)
-    if durable:
-        fsync_folder(path.parent)

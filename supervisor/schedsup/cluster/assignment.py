@@ -1,4 +1,4 @@
-"""Which replica should have which lane. Each works this out alone, from the same rows."""
+"""The assignment of lanes to replicas. Each works this out alone, from the same rows."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -18,7 +18,7 @@ def config_digest(config: Config, in_code: Iterable[Schedule]) -> str:
     return digest if declared or config.schedules else EMPTY_CONFIG + digest
 
 
-class Share:
+class Assignment:
     """By rendezvous hashing, so that a replica which comes or goes moves only its own lanes."""
 
     def __init__(self, engines: Sequence[str], me: str) -> None:
