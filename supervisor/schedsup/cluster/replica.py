@@ -19,6 +19,7 @@ from schedsup.cluster.lease_watchdog import LeaseWatchdog
 from schedsup.cluster.membership import Membership
 from schedsup.cluster.rebalance import Rebalancer
 from schedsup.config import Config
+from schedsup.config.code import CodeEntry
 from schedsup.state.catalog import Catalog
 from schedsup.state.definitions import Check
 from schedsup.state.members import working
@@ -26,7 +27,6 @@ from schedsup.state.project import Project
 from schedsup.state.tree import EDIT_SLICE, Tree
 from schedsup_actors.engine import Dependencies, Engine, Workers
 from schedsup_actors.log import Log
-from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.errors import CutOff, Outage, StoreError, Unavailable
 from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.pools.actor import ProcessWorkers
@@ -65,15 +65,14 @@ class Replica(Tree):
         if self._was_small is not None:
             await self._admit(Outline.of(config, self._catalog.schedules.values()))
 
-    async def _admit_code(self, schedules: Sequence[Schedule], removed: Sequence[str]) -> None:
+    async def declare(self, name: str, entry: CodeEntry | None) -> None:
         """Any such edit makes this config the newest. One that is in force needs no new look."""
         is_working = self._member is not None and self._member.rebalancer.assignment.is_working
-        if self._was_small is None or (is_working and not self._was_small):
-            return
-        known = self._catalog.schedules
-        if any(s and s.origin == "code" for s in [*schedules, *map(known.get, removed)]):
-            kept = (schedule for name, schedule in known.items() if name not in removed)
-            await self._admit(Outline.of(self._catalog.config, [*kept, *schedules]))
+        if self._was_small is not None and (self._was_small or not is_working):
+            schedules = [s for s in self._catalog.schedules.values() if s.name != name]
+            schedules += [entry.schedule] if entry else []
+            await self._admit(Outline.of(self._catalog.config, schedules))
+        await super().declare(name, entry)
 
     async def _admit(self, outline: Outline) -> None:
         database = self._database
@@ -208,6 +207,8 @@ class Replica(Tree):
     async def write(self, check: Check[T], *names: str) -> T:
         change = await self.edits.write(check)
         for name in {*names, *change.definitions}:  # its holder must know before the answer
+            if not (self._run_mode.timers or self._rebalancer.assignment.engines):
+                await self._rebalancer.borrow(name)  # or its cursor would miss the edit
             await self.at_holder(name, "refresh", (), partial(self._apply, name), or_nobody=True)
         return change.answer
 

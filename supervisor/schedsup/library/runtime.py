@@ -96,13 +96,13 @@ class SchedulerRuntime:
         catalog = self._owner.catalog
         entry = declare_entry(catalog.config, name, when, entry_keys)
         catalog.check_name_is_free(name, entry.spec.origin)
-        await self._owner.tree.apply(catalog.declare({name: entry}))
+        await self._owner.tree.declare(name, entry)
 
     async def remove(self, name: str) -> None:
         """Take away an entry that was declared in code. A run in progress goes on."""
         if self._owner.catalog.get(name).origin != "code":
             raise RequestError(f"{name!r} was not declared in code", code="schedule_read_only")
-        await self._owner.tree.apply(self._owner.catalog.declare({name: None}))
+        await self._owner.tree.declare(name, None)
 
     async def status(self) -> StatusView:
         return await self._owner.service.status()

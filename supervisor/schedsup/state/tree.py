@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import trio
 
+from schedsup.config.code import CodeEntry
 from schedsup.state.catalog import Catalog
 from schedsup.state.definitions import Check, from_rows, to_rows
 from schedsup.state.project import Project
@@ -105,6 +106,10 @@ class Tree:
             stale = catalog.store(edited)
             await self.apply([n for n in stale if catalog.schedules.get(n) != sent.get(n)])
         return change.answer
+
+    async def declare(self, name: str, entry: CodeEntry | None) -> None:
+        """Put an entry of the program's code in force. None removes it."""
+        await self.apply(self._catalog.declare({name: entry}))
 
     async def apply(self, names: Sequence[str]) -> None:
         """Give the engine what the catalog has under these names. Then no older schedule fires."""
