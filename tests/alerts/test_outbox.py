@@ -8,7 +8,7 @@ from unittest.mock import Mock
 import trio
 import trio.testing
 
-from schedsup.alerts.failure import Failure
+from schedsup.alerts.formats import Failure
 from schedsup.alerts.outbox import MAX_QUEUED, Outbox
 from schedsup_actors.model.jobs import Secret
 from schedsup_actors.model.records import Record

@@ -1,6 +1,6 @@
 import pytest
 
-from schedsup.cli.records import print_records
+from schedsup.cli.tables import print_records
 from schedsup_actors.model.records import RecordView
 
 DUE = "2027-01-01T23:30:00.000Z"

@@ -1,7 +1,6 @@
 """What all adapters share."""
 
 import hashlib
-import os
 import re
 import shutil
 import sys
@@ -114,9 +113,8 @@ class Adapter(ABC):
 
     def require_python(self) -> None:
         """The CLI is to start schedsup's hook or MCP server, and may go on without the latter."""
-        account, script = self.account, 'test -x "$1" && test -r "$2" && test -r "$3"'
-        if account and account.run_script(script, sys.executable, os.__file__, __file__) is None:
-            message = UNREADABLE_PYTHON.format(user=account.name, python=sys.executable)
+        if self.account and not self.account.can_run_python():
+            message = UNREADABLE_PYTHON.format(user=self.account.name, python=sys.executable)
             raise SpawnError("python_unreadable", message)
 
     def folder_in(self, variable: str, default_in_home: str) -> Path:

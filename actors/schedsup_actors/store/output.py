@@ -19,7 +19,7 @@ _BLOCK_BYTES = 4096
 
 
 class OutputWriter:
-    """Never raises: output that cannot be written is only counted."""
+    """Writes one run's output file. Never raises: what cannot be written is only counted."""
 
     def __init__(self, folder: str, ticket: str, size: int) -> None:
         self.kept_bytes = 0

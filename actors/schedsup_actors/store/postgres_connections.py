@@ -76,7 +76,7 @@ class _Fetched(NamedTuple):
 
 
 class PooledConnection:
-    """A connection in use, which takes the SQL that the two stores share."""
+    """A connection borrowed from the pool. It takes the SQL that the two stores share."""
 
     def __init__(self, connection: _Connection, schema: str) -> None:
         self.connection = connection
@@ -164,7 +164,7 @@ def _execute_unnamed(connection: _Connection, sql: bytes, parameters: Sequence[A
 
 
 class Connections:
-    """For any number of threads. It raises Outage for what another try may mend."""
+    """The connection pool, for any number of threads. Raises Outage if a retry may succeed."""
 
     def __init__(self, url: str, schema: str) -> None:
         try:

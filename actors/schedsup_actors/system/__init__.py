@@ -1,1 +1,1 @@
-"""What the engine needs of the operating system: processes, users, files, threads and HTTP."""
+"""Operating-system helpers: processes, users, files, threads and HTTP."""

@@ -1,4 +1,4 @@
-"""Why a command did not start, and how it ended."""
+"""Error codes for a command that could not start, or that ended badly."""
 
 import errno
 from pathlib import Path
@@ -9,12 +9,14 @@ _SHELL_NOT_FOUND = 127
 
 
 class SpawnError(Exception):
+    """A run could not start. `code` becomes its record's error code."""
+
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
 
 
-def explain(error: OSError, command: Command, place: Place) -> SpawnError:
+def spawn_error(error: OSError, command: Command, place: Place) -> SpawnError:
     if not Path(place.cwd).is_dir() or error.filename == place.cwd:
         return missing_cwd(place, error)
     program = command.shell if isinstance(command.command, str) else command.command[0]

@@ -1,4 +1,4 @@
-"""Acting as a session's `user`."""
+"""Looking up a session's `user`, and switching to it."""
 
 import os
 import subprocess
@@ -16,12 +16,14 @@ UNREADABLE_PYTHON = (
     " Install both where that user can"
 )
 _MAX_ID = 2**32 - 2  # to the system, one more means "leave it as it is"
-_ERRAND_S = 5.0
-_DONE = "schedsup-run_script-done"
+_SCRIPT_TIMEOUT_S = 5.0
+_DONE = "schedsup-script-done"
 _NOT_ON_WINDOWS = "Windows cannot switch users"
 
 
 class Account(NamedTuple):
+    """An operating-system user that runs are switched to."""
+
     name: str
     uid: int
     gid: int
@@ -55,7 +57,7 @@ class Account(NamedTuple):
             raise refusal(self.name, error.strerror) from None
 
     def run_script(self, script: str, *arguments: object) -> bytes | None:
-        """The output of a short script, or None if it fails.
+        """The output of a short shell script that is run as this user, or None if it fails.
 
         It is how root touches files that the user controls: a link could lead root anywhere.
         """
@@ -67,7 +69,7 @@ class Account(NamedTuple):
                 capture_output=True,
                 env={"PATH": os.defpath},
                 cwd="/",
-                timeout=_ERRAND_S,
+                timeout=_SCRIPT_TIMEOUT_S,
                 check=False,
                 **self.popen_options,
             )
@@ -75,6 +77,11 @@ class Account(NamedTuple):
             return None
         output, marker, rest = done.stdout.rpartition(_DONE.encode())
         return output if marker and not rest else None
+
+    def can_run_python(self, *modules: str) -> bool:
+        """Whether it can start this interpreter, and read schedsup and these modules' files."""
+        script = 'test -x "$1" && shift && for file; do test -r "$file" || exit; done'
+        return self.run_script(script, sys.executable, os.__file__, __file__, *modules) is not None
 
 
 def account_of(user: str) -> Account | None:

@@ -1,4 +1,4 @@
-"""When things are due, as pure functions. Instants are integer UTC milliseconds."""
+"""Cron, intervals, durations and zones, as pure functions. Instants are UTC milliseconds."""
 
 from schedsup_actors.timing.durations import format_duration, parse_duration
 from schedsup_actors.timing.errors import NeverMatches, TimingError
@@ -10,8 +10,7 @@ from schedsup_actors.timing.instants import (
     to_datetime,
     to_ms,
 )
-from schedsup_actors.timing.jitter import jitter_ms
-from schedsup_actors.timing.occurrences import Dst, Series, due, series
+from schedsup_actors.timing.occurrences import Dst, Series, due, jitter_ms, series
 from schedsup_actors.timing.when import (
     At,
     Cron,

@@ -1,4 +1,4 @@
-"""What bad input raises, and the first check that all of it meets."""
+"""Errors for bad timing input, and the helpers that check its length and quote it."""
 
 MAX_TEXT = 1024
 

@@ -73,14 +73,14 @@ def dst_notes(when: When, timezone: str, dst: Dst, after_ms: int, until_ms: int)
     notes: list[DstNote | None] = []
     if isinstance(when, At) and when.local:
         notes = [_at_note(when, zone)]
-    elif isinstance(when, Cron) and not _keeps_its_pace(when.pattern):
+    elif isinstance(when, Cron) and not _runs_every_hour(when.pattern):
         once = runs_once(when.pattern, dst)
         nearby = changes(zone, after_ms // 1000 - DAY_S, until_ms // 1000 + 1)
         notes = [_cron_note(when.pattern, zone, span, once) for span in nearby]
     return [note for note in notes if note and after_ms < note.instant_ms <= until_ms]
 
 
-def _keeps_its_pace(pattern: Pattern) -> bool:
+def _runs_every_hour(pattern: Pattern) -> bool:
     """What runs in every hour goes on doing so: there is nothing to point out."""
     return len(pattern.hours) == 24 and not pattern.fixed_time
 

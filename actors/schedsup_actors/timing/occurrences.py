@@ -1,12 +1,13 @@
-"""The instants of a `when` in a zone."""
+"""The instants of a `when` in a zone, and each one's jitter."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from hashlib import sha256
 from typing import Literal, Protocol
 
 from schedsup_actors.timing.errors import TimingError, quote
-from schedsup_actors.timing.instants import MAX_MS, MIN_MS, to_datetime, to_ms
+from schedsup_actors.timing.instants import MAX_MS, MIN_MS, format_instant, to_datetime, to_ms
 from schedsup_actors.timing.pattern import Pattern
 from schedsup_actors.timing.when import At, Cron, Interval, When, parse_when
 from schedsup_actors.timing.zones import (
@@ -204,3 +205,11 @@ def due(
         found.append(to_datetime(next_ms) + fraction)
         last_ms = next_ms
     return found
+
+
+def jitter_ms(name: str, instant_ms: int, limit_ms: int) -> int:
+    """An occurrence's delay, from 0 to `limit_ms` inclusive. It is the same after a restart."""
+    if limit_ms <= 0:
+        return 0
+    digest = sha256(f"{name}\n{format_instant(instant_ms)}".encode()).digest()
+    return int.from_bytes(digest[:4], "big") % (limit_ms + 1)

@@ -1,1 +1,4 @@
-"""What happens inside a worker process. Each kind of worker is a module run with `-m`."""
+"""The code that runs in worker processes. It imports little, so that a worker starts quickly.
+
+`launcher` runs commands and agents, `python` functions, and `caller` URLs.
+"""

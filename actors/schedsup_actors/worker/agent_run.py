@@ -15,7 +15,7 @@ from schedsup_actors.agents.adapter import NO_RESULT, Adapter
 from schedsup_actors.model.jobs import Agent, Command
 from schedsup_actors.model.wire import CONVERSATION_LOST, Finished, Launch, Spent, Stream
 from schedsup_actors.system.exits import SpawnError
-from schedsup_actors.worker.command_run import Bench, Child
+from schedsup_actors.worker.command_run import CommandRun, LauncherState
 
 # Far more than a model can answer. It also bounds the time for which parsing holds up other runs.
 MAX_LINE_BYTES = 8 * 1024 * 1024
@@ -41,9 +41,11 @@ class JsonLines:
         return [line for line in lines if line.startswith(b'{"')]
 
 
-class AgentChild(Child):
-    def __init__(self, launch: Launch, bench: Bench) -> None:
-        super().__init__(launch, bench)
+class AgentRun(CommandRun):
+    """A command run whose argv, stdin and result come from an agent's adapter."""
+
+    def __init__(self, launch: Launch, shared: LauncherState) -> None:
+        super().__init__(launch, shared)
         self._adapter: Adapter | None = None
         self._lines = JsonLines()
         self._withheld: dict[str, None] = {}
@@ -57,7 +59,7 @@ class AgentChild(Child):
             raise SpawnError("no_prompt", f"{runner.cli} needs a prompt")
         driver = importlib.import_module(f"schedsup_actors.agents.{runner.cli}").Driver
         adapter: Adapter = driver(
-            self.launch, self._bench.setup, self._bench.environment, self._account
+            self.launch, self._shared.setup, self._shared.environment, self._account
         )
         self._adapter = adapter
         self._withheld = dict.fromkeys(adapter.withheld_variables())
@@ -90,11 +92,11 @@ class AgentChild(Child):
             with suppress(DecodeError, UnicodeError, RecursionError):
                 self._adapter.read(line)
         if (usd := self._adapter.cost_usd) and usd != before_usd:
-            self._bench.reports.append(Spent(self.launch.id, round(usd, 8)))
+            self._shared.reports.append(Spent(self.launch.id, round(usd, 8)))
 
     def _on_fed(self, pipe: int) -> None:
         if self._adapter is not None and self._adapter.converses:  # a failed start may have none
-            self._bench.selector.unregister(pipe)
+            self._shared.selector.unregister(pipe)
             del self._pipes[pipe]
             self._idle_stdin = pipe
         else:
@@ -107,7 +109,7 @@ class AgentChild(Child):
             self._prompt, adapter.unsent = memoryview(bytes(self._prompt) + adapter.unsent), b""
         if pipe is not None and (self._prompt or not adapter.converses):
             self._idle_stdin, self._pipes[pipe] = None, None
-            self._bench.selector.register(pipe, selectors.EVENT_WRITE, partial(self._feed, pipe))
+            self._shared.selector.register(pipe, selectors.EVENT_WRITE, partial(self._feed, pipe))
 
     def _drain(self) -> None:
         if self._idle_stdin is not None:

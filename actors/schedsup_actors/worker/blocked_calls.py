@@ -12,15 +12,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-PATIENCE_S = 0.02
-MIN_PATIENCE_S = 0.002
+TAKEOVER_S = 0.02
+MIN_TAKEOVER_S = 0.002
 
 
-class Superseded(Exception):
+class TakenOver(Exception):
     """The call has returned, but another thread has the loop now."""
 
 
-class Standby:
+class LoopRunner:
+    """Runs a loop on one thread, with a spare thread ready to take it over."""
+
     def __init__(self, loop: Callable[[], None]) -> None:
         self._loop = loop
         self._lock = threading.Lock()
@@ -47,12 +49,12 @@ class Standby:
             if self._call is not call:
                 self._blocked -= 1
                 self._spare += 1
-                raise Superseded
+                raise TakenOver
             self._call = None
 
     def _add_spare(self) -> None:
         with self._lock, suppress(RuntimeError):  # at the limit on processes
-            threading.Thread(target=self._serve, args=[True], name="standby", daemon=True).start()
+            threading.Thread(target=self._serve, args=[True], name="takeover", daemon=True).start()
             self._spare += 1
 
     def _serve(self, is_spare: bool = False) -> NoReturn:
@@ -62,7 +64,7 @@ class Standby:
                 self._wait_for_block()
             try:
                 self._loop()
-            except Superseded:
+            except TakenOver:
                 is_spare = True
             except BaseException:
                 traceback.print_exc()
@@ -75,7 +77,7 @@ class Standby:
             while self._busy.wait():
                 call = self._call
                 # Where one call is blocked, many may follow, and their waits would add up.
-                time.sleep(max(MIN_PATIENCE_S, PATIENCE_S / (1 + self._blocked)))
+                time.sleep(max(MIN_TAKEOVER_S, TAKEOVER_S / (1 + self._blocked)))
                 with self._lock:
                     if self._call is None:
                         self._busy.clear()

@@ -1,4 +1,4 @@
-"""The worker that makes the POSTs of `url` runs, many at a time."""
+"""The caller: the worker that makes the POSTs of `url` runs, many at a time."""
 
 import time
 from contextlib import suppress
@@ -38,6 +38,8 @@ def _client(url: httpx.URL) -> httpx.AsyncClient:
 
 
 class Call:
+    """One `url` run."""
+
     def __init__(self, launch: Launch, link: Link) -> None:
         self.scope = trio.CancelScope()
         self._launch = launch

@@ -1,12 +1,16 @@
-"""Where a run's output goes: to its file, and, unless it had a prompt, to the log as lines."""
+"""Capturing a run's output: to its file, and, unless it had a prompt, to the log as lines."""
 
 import codecs
 import math
 import time
 from collections.abc import Sized
+from typing import TYPE_CHECKING
 
 from schedsup_actors.model.wire import Launch, Output, Setup, Stream
 from schedsup_actors.store.output import OutputWriter
+
+if TYPE_CHECKING:
+    from schedsup_actors.worker.platform import system
 
 # All that a pipe holds, so that no read of the other pipe comes between its parts.
 READ_BYTES = 64 * 1024
@@ -51,6 +55,8 @@ class Throttle:
 
 
 class _Lines:
+    """Decodes a stream, and splits it into lines of bounded length."""
+
     def __init__(self) -> None:
         self._decoder = _Decoder("replace")
         self._partial = ""
@@ -122,6 +128,8 @@ class _Merger:
 
 
 class Capture:
+    """The output of one run."""
+
     def __init__(self, launch: Launch, setup: Setup) -> None:
         self.file = OutputWriter(setup.output_dir, launch.ticket, setup.output_bytes)
         self._merger = _Merger(self.file)
@@ -152,3 +160,23 @@ class Capture:
         self._merger.close()
         rests = ((name, lines.feed(b"", final=True)) for name, lines in self._streams.items())
         return [Output(self._id, name, lines) for name, lines in rests if lines]
+
+
+class ReadOrder:
+    """Has a run's two pipes read in the order in which they were written to.
+
+    epoll and kqueue list pipes in the order in which they became readable, so it is enough to empty
+    each in turn. But a pipe that has been listed keeps its place until a poll finds it empty. So
+    the pipe that was read last is kept ahead of the other: what it still has is likely older.
+    """
+
+    def __init__(self, selector: "system.Selector") -> None:
+        self.last: int | None = None
+        self._selector = selector
+
+    def note(self, pipe: int) -> None:
+        """Call it for each pipe that the selector lists. `last` must be registered, or None."""
+        if self.last is not None and self.last != pipe:
+            key = self._selector.unregister(self.last)
+            self._selector.register(self.last, key.events, key.data)
+        self.last = pipe

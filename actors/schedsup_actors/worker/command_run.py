@@ -22,25 +22,24 @@ from schedsup_actors.model.wire import (
 )
 from schedsup_actors.system import exits
 from schedsup_actors.system.users import Account, account_of, refusal
-from schedsup_actors.worker.capture import READ_BYTES, Capture, Throttle
+from schedsup_actors.worker.capture import READ_BYTES, Capture, ReadOrder, Throttle
 from schedsup_actors.worker.link import ms_since, now_ms
 from schedsup_actors.worker.platform import system
-from schedsup_actors.worker.read_order import ReadOrder
 from schedsup_actors.worker.tracebacks import TracebackFinder
 
 # More than any pipe holds: past it, something that outlived the run is still writing.
 _MAX_DRAINED_BYTES = 1024 * 1024
 
 
-class Bench:
-    """What the children of one launcher share."""
+class LauncherState:
+    """What the runs of one launcher share: its selector, its spawner and its unsent reports."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
         self.selector = system.Selector()
         self.reports: list[Report] = []
-        self.untended: set[Child] = set()  # those that have printed since `tend`, or wait for it
-        self.throttled: set[Child] = set()
+        self.unpaced: set[CommandRun] = set()  # have printed since `pace`, or wait for it
+        self.throttled: set[CommandRun] = set()
         self.environment = dict(os.environ)  # before any run's variables are laid over it
         self.spawner = system.Spawner()
         self.devnull = os.open(os.devnull, os.O_RDONLY)
@@ -60,21 +59,23 @@ class Bench:
             os.close(pipe)
 
 
-class Child:
-    def __init__(self, launch: Launch, bench: Bench) -> None:
+class CommandRun:
+    """One run of a command, from the opening of its pipes to its `Finished` report."""
+
+    def __init__(self, launch: Launch, shared: LauncherState) -> None:
         self.launch = launch
         self.process: subprocess.Popen[bytes] | None = None
         self.aborted = False
-        self.condemned = False  # the reaper has it, or has had it
+        self.is_being_ended = False  # the reaper has it, or has had it
         self.detaches = False
         self._tracebacks: TracebackFinder | None = None
         if isinstance(launch.job.runner, Command):  # an agent's is made as it starts
             self._command = launch.job.runner
             self.detaches = self._command.detaches
             self._tracebacks = TracebackFinder()
-        self._bench = bench
-        self._throttle = Throttle(bench.throttled)
-        self._order = ReadOrder(bench.selector)
+        self._shared = shared
+        self._throttle = Throttle(shared.throttled)
+        self._order = ReadOrder(shared.selector)
         self._account: Account | None = None
         self._capture: Capture | None = None
         self._pipes: dict[int, Stream | None] = {}  # None is the one to its stdin
@@ -90,7 +91,7 @@ class Child:
 
     def open_pipes(self) -> bool:
         try:
-            stdin = self._pipe(None) if self._prompt else self._bench.devnull
+            stdin = self._pipe(None) if self._prompt else self._shared.devnull
             self._stdio = (stdin, self._pipe("stdout"), self._pipe("stderr"))
         except OSError as error:
             self._failure = exits.SpawnError("spawn_failed", f"cannot start: {error}")
@@ -110,7 +111,7 @@ class Child:
 
     def announce(self) -> None:
         pid = self.process.pid if self.process else None
-        self._bench.reports.append(Started(self.launch.id, self._at_ms, pid, self._at_ms))
+        self._shared.reports.append(Started(self.launch.id, self._at_ms, pid, self._at_ms))
 
     def on_started(self) -> None:
         for descriptor in self._theirs:
@@ -118,7 +119,7 @@ class Child:
         for pipe, stream in self._pipes.items():
             if stream is None:
                 feed = partial(self._feed, pipe)
-                self._bench.selector.register(pipe, selectors.EVENT_WRITE, feed)
+                self._shared.selector.register(pipe, selectors.EVENT_WRITE, feed)
         self.announce()
         if self._failure is not None:
             self._keep("stderr", f"schedsup: {self._failure}\n".encode(errors="replace"))
@@ -126,13 +127,13 @@ class Child:
     def _spawn(self, stdio: tuple[int, int, int]) -> subprocess.Popen[bytes]:
         place, variables = self.launch.job.place, self._variables()
         try:
-            return self._bench.spawner.start(
+            return self._shared.spawner.start(
                 self._command, place.cwd, variables, stdio, self._account
             )
         except OSError as error:
             if self._account is not None and error.errno == errno.EPERM:  # root, less a capability
                 raise refusal(self._account.name, error.strerror) from None
-            raise exits.explain(error, self._command, place) from None
+            raise exits.spawn_error(error, self._command, place) from None
 
     def _pipe(self, stream: Stream | None) -> int:
         reading, writing = system.output_pipe() if stream else system.input_pipe()
@@ -144,7 +145,7 @@ class Child:
         return other
 
     def _listen(self, pipe: int) -> None:
-        self._bench.selector.register(pipe, selectors.EVENT_READ, partial(self._on_data, pipe))
+        self._shared.selector.register(pipe, selectors.EVENT_READ, partial(self._on_data, pipe))
 
     def _feed(self, pipe: int) -> None:
         try:
@@ -162,29 +163,29 @@ class Child:
     def _on_data(self, pipe: int) -> None:
         self._order.note(pipe)
         if self._read(pipe):
-            self._bench.untended.add(self)
+            self._shared.unpaced.add(self)
 
     def _outputs(self) -> list[int]:
         """The pipe that was read last comes first."""
         pipes = [pipe for pipe, stream in self._pipes.items() if stream]
         return pipes[::-1] if pipes and pipes[-1] == self._order.last else pipes
 
-    def tend(self) -> float:
+    def pace(self) -> float:
         """Stop or resume reading, as the throttle says. Returns how soon to call again."""
-        bench, pause_s = self._bench, self._throttle.pause_s
+        shared, pause_s = self._shared, self._throttle.pause_s
         if pause_s:
-            if self not in bench.throttled:
-                bench.throttled.add(self)
+            if self not in shared.throttled:
+                shared.throttled.add(self)
                 for pipe in self._outputs():
-                    bench.selector.unregister(pipe)
+                    shared.selector.unregister(pipe)
             return pause_s
-        if self in bench.throttled:
-            bench.throttled.remove(self)
+        if self in shared.throttled:
+            shared.throttled.remove(self)
             for pipe in self._outputs():
                 self._listen(pipe)
             return 0
         if (wait_s := self._capture.flush_overdue() if self._capture else None) is None:
-            bench.untended.remove(self)
+            shared.unpaced.remove(self)
         return wait_s or math.inf
 
     def _read(self, pipe: int) -> int:
@@ -199,9 +200,9 @@ class Child:
         return len(data)
 
     def _keep(self, stream: Stream, data: bytes) -> None:
-        self._capture = self._capture or Capture(self.launch, self._bench.setup)
+        self._capture = self._capture or Capture(self.launch, self._shared.setup)
         output = self._capture.feed(stream, data)
-        self._bench.reports += output
+        self._shared.reports += output
         self._throttle.charge(len(data), output)
         if stream == "stderr" and self._tracebacks is not None:
             self._tracebacks.feed(data)
@@ -211,8 +212,8 @@ class Child:
         os.close(pipe)
 
     def _forget(self, pipe: int) -> None:
-        if self._pipes.pop(pipe) is None or self not in self._bench.throttled:
-            self._bench.selector.unregister(pipe)
+        if self._pipes.pop(pipe) is None or self not in self._shared.throttled:
+            self._shared.selector.unregister(pipe)
         if self._order.last == pipe:
             self._order.last = None
 
@@ -225,13 +226,13 @@ class Child:
 
     def finish(self) -> None:
         self._drain()
-        self._bench.untended.discard(self)
-        self._bench.throttled.discard(self)
+        self._shared.unpaced.discard(self)
+        self._shared.throttled.discard(self)
         kept = lost = 0
         if self._capture is not None:
-            self._bench.reports += self._capture.close()
+            self._shared.reports += self._capture.close()
             kept, lost = self._capture.file.kept_bytes, self._capture.file.lost_bytes
-        self._bench.reports.append(self._report(kept, lost))
+        self._shared.reports.append(self._report(kept, lost))
 
     def _drain(self) -> None:
         for pipe in self._outputs():
@@ -241,7 +242,7 @@ class Child:
         for pipe, stream in list(self._pipes.items()):
             if stream and self.detaches:
                 self._forget(pipe)
-                self._bench.discard(pipe)
+                self._shared.discard(pipe)
             else:
                 self._close(pipe)
 
@@ -278,5 +279,5 @@ class Child:
         if job.thinking is not None:
             variables["SCHEDSUP_THINKING"] = job.thinking
         if launch.token is not None:
-            variables.update(token_variables(launch, self._bench.setup))
+            variables.update(token_variables(launch, self._shared.setup))
         return {**variables}

@@ -1,4 +1,4 @@
-"""The worker that starts commands and reads their output, many at a time, in one loop."""
+"""The launcher: the worker that starts commands and reads their output, many in one loop."""
 
 import math
 import selectors
@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 from schedsup_actors.model.jobs import Agent
 from schedsup_actors.model.wire import ABORTED, Abort, Finished, Launch, Ready
-from schedsup_actors.worker.blocked_calls import Standby, Superseded
-from schedsup_actors.worker.command_run import Bench, Child
+from schedsup_actors.worker.blocked_calls import LoopRunner, TakenOver
+from schedsup_actors.worker.command_run import CommandRun, LauncherState
 from schedsup_actors.worker.link import Link
-from schedsup_actors.worker.orphans import adopt_orphans
+from schedsup_actors.worker.linux import adopt_orphans
 from schedsup_actors.worker.platform import system
 
 if TYPE_CHECKING:
@@ -31,55 +31,58 @@ MAX_UNBLOCKING_S = 3.0
 class Launcher:
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._bench = Bench(link.setup)
-        self._standby = Standby(self._loop)
+        self._shared = LauncherState(link.setup)
+        self._loop_runner = LoopRunner(self._loop)
         self._unstarted: OrderedDict[int, Launch] = OrderedDict()
-        self._children: dict[int, Child] = {}  # by run
-        self._starting: Child | None = None
-        self._blocked: dict[Child, float] = {}  # in their start, with when each was aborted
-        self._unblocked: deque[Child] = deque()
-        self._early_exits: dict[int, int] = {}  # by process ID: one may be a blocked child's
-        self._leaders: dict[int, Child] = {}  # by process ID, until the leader exits
-        self._lingering: set[Child] = set()  # the leader has exited, its group has not
-        self._gone: deque[Child] = deque()  # the reaper is done with them
-        self._ended: dict[Child, None] = {}  # one more look at the pipes keeps their last in order
+        self._runs: dict[int, CommandRun] = {}  # by ID
+        self._starting: CommandRun | None = None
+        self._blocked: dict[CommandRun, float] = {}  # in their start, with when each was aborted
+        self._unblocked: deque[CommandRun] = deque()
+        self._early_exits: dict[int, int] = {}  # by process ID: one may be a blocked run's
+        self._leaders: dict[int, CommandRun] = {}  # by process ID, until the leader exits
+        self._lingering: set[CommandRun] = set()  # the leader has exited, its group has not
+        self._gone: deque[CommandRun] = deque()  # the reaper is done with them
+        # One more look at the pipes keeps their last output in order.
+        self._ended: dict[CommandRun, None] = {}
         self._reaper: Reaper | None = None
         self._supervised = True
-        self._alarm, self._doorbell = system.socket_pair()
+        self._wakeup_reader, self._wakeup_writer = system.socket_pair()
 
     def serve(self) -> None:
-        bench = self._bench
-        self._doorbell.setblocking(False)
-        signal.set_wakeup_fd(self._doorbell.fileno(), warn_on_full_buffer=False)
+        shared = self._shared
+        self._wakeup_writer.setblocking(False)
+        signal.set_wakeup_fd(self._wakeup_writer.fileno(), warn_on_full_buffer=False)
         # A handler, as an ignored signal would be inherited.
         for number in system.CAUGHT_SIGNALS:
             signal.signal(number, lambda *_: None)
-        bench.selector.register(self._alarm, selectors.EVENT_READ, partial(self._alarm.recv, 4096))
-        bench.selector.register(self._link.socket, selectors.EVENT_READ, self._take_orders)
-        bench.reports.append(Ready())
-        self._standby.run()
+        shared.selector.register(
+            self._wakeup_reader, selectors.EVENT_READ, partial(self._wakeup_reader.recv, 4096)
+        )
+        shared.selector.register(self._link.socket, selectors.EVENT_READ, self._take_orders)
+        shared.reports.append(Ready())
+        self._loop_runner.run()
 
     def _loop(self) -> None:
-        bench, timeout_s = self._bench, 0.0
-        if (child := self._starting) is not None:  # the thread that had the loop is blocked in it
-            self._blocked[child], self._starting = math.inf, None
-            child.announce()  # so that its timeout counts
-        while self._supervised or self._children:
-            for key, _ in bench.selector.select(None if timeout_s == math.inf else timeout_s):
+        shared, timeout_s = self._shared, 0.0
+        if (run := self._starting) is not None:  # the thread that had the loop is blocked in it
+            self._blocked[run], self._starting = math.inf, None
+            run.announce()  # so that its timeout counts
+        while self._supervised or self._runs:
+            for key, _ in shared.selector.select(None if timeout_s == math.inf else timeout_s):
                 key.data()
             self._finish_ended()
             self._start_some()
             self._collect_exits()
-            timeout_s = self._tend()
-            if bench.reports:
-                self._link.send(bench.reports)
-                bench.reports.clear()
+            timeout_s = self._run_timers()
+            if shared.reports:
+                self._link.send(shared.reports)
+                shared.reports.clear()
             if self._blocked and self._is_stuck():
                 return  # the supervisor ends what is left, and starts another launcher
 
-    def _tend(self) -> float:
+    def _run_timers(self) -> float:
         """Do what depends on time. Returns how long the loop may then wait."""
-        timeout_s = min((child.tend() for child in list(self._bench.untended)), default=math.inf)
+        timeout_s = min((run.pace() for run in list(self._shared.unpaced)), default=math.inf)
         if self._reaper is not None and self._reaper.work_without_thread():
             timeout_s = min(timeout_s, POLL_S)
         if self._blocked and min(self._blocked.values()) < math.inf:
@@ -93,8 +96,8 @@ class Launcher:
         orders = self._link.receive()
         if orders is None:
             self._supervised = False
-            self._bench.selector.unregister(self._link.socket)
-            orders = [Abort(run_id) for run_id in (*self._unstarted, *self._children)]
+            self._shared.selector.unregister(self._link.socket)
+            orders = [Abort(run_id) for run_id in (*self._unstarted, *self._runs)]
         for order in orders:
             if isinstance(order, Launch):
                 self._unstarted[order.id] = order
@@ -102,81 +105,81 @@ class Launcher:
                 self._abort(order.id)
 
     def _abort(self, run_id: int) -> None:
-        child = self._children.get(run_id)
+        run = self._runs.get(run_id)
         if self._unstarted.pop(run_id, None) is not None:
-            self._bench.reports.append(Finished(run_id, "failed", ABORTED))
-        elif child and not (child.aborted or child.condemned or child in self._ended):
-            child.aborted = True
-            if child in self._blocked:
-                self._blocked[child] = time.monotonic()
+            self._shared.reports.append(Finished(run_id, "failed", ABORTED))
+        elif run and not (run.aborted or run.is_being_ended or run in self._ended):
+            run.aborted = True
+            if run in self._blocked:
+                self._blocked[run] = time.monotonic()
             else:
-                self._condemn(child)
+                self._end_processes(run)
 
-    def _condemn(self, child: Child) -> None:
+    def _end_processes(self, run: CommandRun) -> None:
         from schedsup_actors.system.processes import ProcessSet, Reaper
 
-        assert child.process is not None
-        self._lingering.discard(child)
-        child.condemned = True
+        assert run.process is not None
+        self._lingering.discard(run)
+        run.is_being_ended = True
         self._reaper = self._reaper or Reaper(self._link.setup.kill_after_ms / 1000)
-        target = ProcessSet(child.launch.ticket, child.process.pid)
-        self._reaper.end(target, partial(self._hand_to_loop, self._gone, child))
+        target = ProcessSet(run.launch.ticket, run.process.pid)
+        self._reaper.end(target, partial(self._hand_to_loop, self._gone, run))
 
-    def _hand_to_loop(self, queue: deque[Child], child: Child) -> None:
-        queue.append(child)
+    def _hand_to_loop(self, queue: deque[CommandRun], run: CommandRun) -> None:
+        queue.append(run)
         with suppress(BlockingIOError):
-            self._doorbell.send(b"!")
+            self._wakeup_writer.send(b"!")
 
     def _kill_blocked(self) -> None:
         from schedsup_actors.system.processes import kill_forks
 
-        spared = [child for child in self._blocked if not child.aborted]
-        kill_forks([child.stdout for child in self._blocked if child.aborted] if spared else None)
+        spared = [run for run in self._blocked if not run.aborted]
+        kill_forks([run.stdout for run in self._blocked if run.aborted] if spared else None)
 
     def _is_stuck(self) -> bool:
-        if self._unstarted or len(self._blocked) < len(self._children):
+        if self._unstarted or len(self._blocked) < len(self._runs):
             return False
         return max(self._blocked.values()) < time.monotonic() - MAX_UNBLOCKING_S
 
     def _start_some(self) -> None:
         for _ in range(min(SPAWN_SLICE, len(self._unstarted))):
             run_id, launch = self._unstarted.popitem(last=False)
-            child = self._children[run_id] = self._child(launch)
-            if child.open_pipes():
-                self._starting = child
+            run = self._runs[run_id] = self._new_run(launch)
+            if run.open_pipes():
+                self._starting = run
                 try:
-                    self._standby.call(child.start)
-                except Superseded:
-                    self._hand_to_loop(self._unblocked, child)
+                    self._loop_runner.call(run.start)
+                except TakenOver:
+                    self._hand_to_loop(self._unblocked, run)
                     raise
                 self._starting = None
-            self._on_started(child)
+            self._on_started(run)
 
-    def _child(self, launch: Launch) -> Child:
+    def _new_run(self, launch: Launch) -> CommandRun:
         if type(launch.job.runner) is not Agent:
-            return Child(launch, self._bench)
-        from schedsup_actors.worker.agent_run import AgentChild
+            return CommandRun(launch, self._shared)
+        from schedsup_actors.worker.agent_run import AgentRun
 
-        return AgentChild(launch, self._bench)
+        return AgentRun(launch, self._shared)
 
-    def _on_started(self, child: Child) -> None:
-        was_blocked = self._blocked.pop(child, None) is not None
-        child.on_started()
-        if child.process is None:
-            self._ended[child] = None
+    def _on_started(self, run: CommandRun) -> None:
+        was_blocked = self._blocked.pop(run, None) is not None
+        run.on_started()
+        if run.process is None:
+            self._ended[run] = None
             return
-        pid = child.process.pid
-        self._leaders[pid] = child
-        if child.aborted:
-            self._condemn(child)
+        pid = run.process.pid
+        self._leaders[pid] = run
+        if run.aborted:
+            self._end_processes(run)
         if was_blocked and pid in self._early_exits:
             self._on_exit(pid, self._early_exits.pop(pid))
 
     def _on_exit(self, pid: int, exit_code: int) -> None:
-        if (child := self._leaders.pop(pid, None)) and child.process:
-            child.process.returncode = exit_code
-            if not child.condemned:
-                self._lingering.add(child)
+        if (run := self._leaders.pop(pid, None)) and run.process:
+            run.process.returncode = exit_code
+            if not run.is_being_ended:
+                self._lingering.add(run)
         elif self._blocked:
             self._early_exits[pid] = exit_code
 
@@ -187,19 +190,19 @@ class Launcher:
             self._early_exits.clear()
         while self._gone:
             self._ended[self._gone.popleft()] = None
-        for pid, exit_code in system.exits(self._leaders):
+        for pid, exit_code in system.exits(run.process for run in self._leaders.values()):
             self._on_exit(pid, exit_code)
-        for child in list(self._lingering):
-            if child.detaches or child.group_is_empty():
-                self._lingering.remove(child)
-                self._ended[child] = None
-            elif child.launch.job.prompt is not None:
-                self._condemn(child)  # what an agent leaves behind is not waited for
+        for run in list(self._lingering):
+            if run.detaches or run.group_is_empty():
+                self._lingering.remove(run)
+                self._ended[run] = None
+            elif run.launch.job.prompt is not None:
+                self._end_processes(run)  # what an agent leaves behind is not waited for
 
     def _finish_ended(self) -> None:
-        for child in self._ended:
-            del self._children[child.launch.id]
-            child.finish()
+        for run in self._ended:
+            del self._runs[run.launch.id]
+            run.finish()
         self._ended.clear()
 
 

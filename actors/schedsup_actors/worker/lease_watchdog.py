@@ -1,4 +1,4 @@
-"""A replica's dead man's switch: it ends an engine's runs before others take them for ended.
+"""Lease watchdog: it ends a replica's runs before its lease expires and others take over.
 
 Each line on stdin is a new deadline, on the monotonic clock. It is a process of its own, so that
 it acts even when the supervisor is frozen or killed. What runs that have ended left detached is
@@ -16,7 +16,7 @@ from pathlib import Path
 assert sys.platform != "win32"
 
 
-def wait_for_silence(deadline_s: float) -> None:
+def wait_for_deadline(deadline_s: float) -> None:
     while select.select([0], [], [], max(0.0, deadline_s - time.monotonic()))[0]:
         if not (lines := os.read(0, 1 << 16).split()):
             return
@@ -35,7 +35,7 @@ if __name__ == "__main__":
     engine, grace_s, first_deadline_s = sys.argv[1], float(sys.argv[2]), float(sys.argv[3])
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):  # it must outlast a drain
         signal.signal(number, signal.SIG_IGN)
-    wait_for_silence(first_deadline_s)
+    wait_for_deadline(first_deadline_s)
 
     from schedsup_actors.system.processes import ProcessSet, end_all
 

@@ -40,6 +40,8 @@ def ms_since(start_s: float) -> int:
 
 
 class Link:
+    """Receives orders from the supervisor, and sends it reports."""
+
     def __init__(self) -> None:
         os.environ.pop(OWNER_VARIABLE, None)  # it marks workers, so jobs must not inherit it
         self.socket = inherited_socket(1)

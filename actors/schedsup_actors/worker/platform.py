@@ -1,4 +1,4 @@
-"""All that workers do differently on Windows. `posix` says what each name is for."""
+"""Selects `posix` or `windows`, which have the same names. `posix` documents them."""
 
 import sys
 

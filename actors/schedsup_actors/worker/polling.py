@@ -1,4 +1,4 @@
-"""The parts of `windows` that call nothing particular to it, so they can be tested anywhere."""
+"""Pipes, selection and exits by polling, for `windows`. Portable, so tested on any system."""
 
 import os
 import select
@@ -7,12 +7,8 @@ import socket
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from schedsup_actors.worker.command_run import Child
 
 POLL_S = 0.01
 
@@ -82,10 +78,10 @@ def write(pipe: int, data: memoryview) -> int:
     return len(data)
 
 
-def exits(leaders: Mapping[int, "Child"]) -> Iterator[tuple[int, int]]:
-    for pid, child in list(leaders.items()):
-        if child.process and (exit_code := child.process.poll()) is not None:
-            yield pid, exit_code
+def exits(leaders: Iterable[subprocess.Popen[bytes] | None]) -> Iterator[tuple[int, int]]:
+    for process in list(filter(None, leaders)):
+        if (exit_code := process.poll()) is not None:
+            yield process.pid, exit_code
 
 
 class Connection:

@@ -10,17 +10,16 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
 from schedsup_actors.model.jobs import Command
-from schedsup_actors.worker.variables import set_variable
+from schedsup_actors.worker.linux import set_variable
 
 if TYPE_CHECKING:
     from schedsup_actors.system.users import Account
-    from schedsup_actors.worker.command_run import Child
 
 assert sys.platform != "win32"
 
@@ -199,7 +198,7 @@ def start_discarding(pipe: int, environment: Mapping[str, str]) -> None:
     reader.returncode = 0  # `exits` reaps it
 
 
-def exits(leaders: Mapping[int, "Child"]) -> Iterator[tuple[int, int]]:
+def exits(leaders: Iterable[subprocess.Popen[bytes] | None]) -> Iterator[tuple[int, int]]:
     """The ID and exit code of each child process that has newly exited, adopted ones too."""
     with suppress(ChildProcessError):
         while (exited := os.waitpid(-1, os.WNOHANG))[0]:

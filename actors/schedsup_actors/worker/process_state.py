@@ -26,7 +26,10 @@ _IRREVERSIBLE = (
 
 
 class Changes:
-    """Making one wraps the setters, so it must come before any job's module is imported."""
+    """The changes that the current run has made to the process, with how to undo each.
+
+    Making one wraps the setters, so it must come before any job's module is imported.
+    """
 
     def __init__(self) -> None:
         self.undos: dict[Hashable, Undo] = {}

@@ -1,4 +1,4 @@
-"""The worker that calls Python functions, one at a time.
+"""The Python worker: it calls functions, one at a time.
 
 It is handed runs in batches, and one token for each but the first. It takes a token before it
 starts a run, and the supervisor can take them too: that is how the rest of a batch is withdrawn
@@ -31,14 +31,12 @@ from schedsup_actors.model.wire import Finished, Launch, Printed, Ready, Report,
 from schedsup_actors.system.exits import SpawnError, missing_cwd
 from schedsup_actors.system.users import UNREADABLE_PYTHON, Account, account_of
 from schedsup_actors.worker import functions
-from schedsup_actors.worker.capture import READ_BYTES, Capture, Throttle
+from schedsup_actors.worker.capture import READ_BYTES, Capture, ReadOrder, Throttle
 from schedsup_actors.worker.link import Link, inherited_socket, ms_since, now_ms
-from schedsup_actors.worker.orphans import adopt_orphans, has_descendants, libc
+from schedsup_actors.worker.linux import adopt_orphans, has_descendants, libc, set_variable
 from schedsup_actors.worker.platform import system
 from schedsup_actors.worker.process_state import Changes
 from schedsup_actors.worker.python_env import apply_env, restart_as_user
-from schedsup_actors.worker.read_order import ReadOrder
-from schedsup_actors.worker.variables import set_variable
 
 # Room for what an extension module prints while it holds the interpreter lock.
 PIPE_BYTES = 256 * 1024
@@ -199,8 +197,8 @@ class Worker:
         self._link = link
         self._pid = os.getpid()
         self._started_ms = now_ms()
-        self._lifeline = inherited_socket(2)
-        self._lifeline.setblocking(True)
+        self._supervisor_alive = inherited_socket(2)
+        self._supervisor_alive.setblocking(True)
         if not _has_user(link):
             self._tokens = inherited_socket(3)
             self._tokens.setblocking(False)
@@ -208,9 +206,9 @@ class Worker:
         self._ready = False
         self._orphaned = False
         self._streams = Streams(link)
-        self._unstarted = [self._watch_supervisor, self._streams.pump]
+        self._unstarted_threads = [self._watch_supervisor, self._streams.pump]
         self._changes = Changes()
-        self._settled = False
+        self._env_applied = False
         self._hint: str | None = None  # why a job may have failed
         if (place := link.setup.place) is not None:
             with suppress(SpawnError):  # each run says so
@@ -224,11 +222,11 @@ class Worker:
         self._link.socket.close()  # or it would hide the worker's death
 
     def _enter(self, place: Place) -> None:
-        if not self._settled:
+        if not self._env_applied:
             if place.user is not None and (account := account_of(place.user)):
                 self._become(account)
             apply_env(place)
-            self._settled = True
+            self._env_applied = True
         try:
             os.chdir(place.cwd)
         except OSError as error:
@@ -245,17 +243,17 @@ class Worker:
             self._hint = UNREADABLE_PYTHON.format(user=account.name, python=sys.base_prefix)
 
     def _start_threads(self) -> None:
-        while self._unstarted:
+        while self._unstarted_threads:
             try:
-                threading.Thread(target=self._unstarted[-1], daemon=True).start()
+                threading.Thread(target=self._unstarted_threads[-1], daemon=True).start()
             except RuntimeError as error:  # at the limit on processes
                 raise SpawnError("spawn_failed", str(error)) from None
-            self._unstarted.pop()
+            self._unstarted_threads.pop()
 
     def serve(self) -> None:
         with suppress(SpawnError):  # each run tries again
             self._start_threads()
-            for runner in self._link.setup.preload if self._settled else ():
+            for runner in self._link.setup.preload if self._env_applied else ():
                 with suppress(BaseException):  # its run will show the error
                     functions.load(runner)
         self._streams.restore()
@@ -314,7 +312,7 @@ class Worker:
 
     def _call(self, launch: Launch, runner: Python) -> functions.Outcome:
         try:
-            if self._unstarted:
+            if self._unstarted_threads:
                 self._start_threads()
             self._enter(launch.job.place)
         except SpawnError as failure:
@@ -331,7 +329,7 @@ class Worker:
 
     def _watch_supervisor(self) -> None:
         with suppress(OSError):
-            self._lifeline.recv(1)
+            self._supervisor_alive.recv(1)
         grace_s = self._link.setup.kill_after_ms / 1000
         with self._streams.lock:  # so that no run starts after this look
             self._orphaned, launch = True, self._streams.launch

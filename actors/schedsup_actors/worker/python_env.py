@@ -13,7 +13,6 @@ from schedsup_actors.system.exits import SpawnError
 from schedsup_actors.system.users import account_of
 
 _DEFERRED = "SCHEDSUP_WORKER_ENV"
-_CAN_START = 'test -x "$1" && test -r "$2" && test -r "$3" && test -r "$4"'
 
 
 @lru_cache(maxsize=4096)
@@ -39,8 +38,7 @@ def restart_as_user() -> None:
     user, variables = json.decode(deferred, type=tuple[str, dict[str, str]])
     with suppress(SpawnError):  # each run says so
         if account := account_of(user):
-            needed = (sys.executable, os.__file__, json.__file__, __file__)
-            if account.run_script(_CAN_START, *needed) is None:
+            if not account.can_run_python(json.__file__):
                 return
             os.dup2(1, 2)  # the null device: the supervisor's stderr is not for another user
             os.chdir("/")

@@ -1,1 +1,1 @@
-"""Notifications and pings: the outbox, and how each kind of URL is told."""
+"""Delivery of alerts (notifications and pings): the outbox, and each receiver's format."""

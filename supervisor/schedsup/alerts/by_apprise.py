@@ -13,8 +13,14 @@ import httpx
 import requests
 from apprise.conversion import convert_between
 
-from schedsup.alerts.failure import Failure, failure_of
-from schedsup.alerts.formats import Message, shorten, without_mentions
+from schedsup.alerts.formats import (
+    Failure,
+    Message,
+    failure_of,
+    shorten,
+    without_mentions,
+    without_mentions_in_output,
+)
 from schedsup_actors.policy.alert_rules import Alert
 from schedsup_actors.system.http_client import authorities_path, describe_failure, proxy_for
 
@@ -33,9 +39,7 @@ def send(alert: Alert, message: Message) -> Failure | None:
     is_chat = url.partition(":")[0].lower().removesuffix("s") not in _NOT_CHATS
 
     def body_of(message: Message) -> str:
-        output = message.output and (
-            without_mentions(message.output) if is_chat else message.output
-        )
+        output = (without_mentions_in_output(message) if is_chat else message).output
         return "\n\n".join(filter(None, (message.text, output)))
 
     message = shorten(message, lambda m: all(_fits(each, title, body_of(m)) for each in services))

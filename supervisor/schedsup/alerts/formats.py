@@ -1,4 +1,4 @@
-"""What each kind of receiver is sent. Pure.
+"""The request that each kind of receiver is sent, and what its answer's status means.
 
 A run's output is anybody's text, so in a chat it mentions nobody and cannot leave its code block.
 """
@@ -6,7 +6,7 @@ A run's output is anybody's text, so in a chat it mentions nobody and cannot lea
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -15,6 +15,7 @@ import msgspec
 from schedsup.service.outcomes import outcome_in_words
 from schedsup_actors.model.records import view
 from schedsup_actors.policy.alert_rules import Alert
+from schedsup_actors.system.http_client import retry_after_ms
 
 Json = dict[str, object]
 
@@ -36,6 +37,8 @@ _MENTION_START = re.compile(r"[@<](?=\S)|!(?=\w)|\((?=met\))|\[(?=CQ:)")
 
 
 class Message(NamedTuple):
+    """An alert's content, before it is put into a receiver's format."""
+
     text: str
     output: str | None  # None unless it was asked for
     fields: Json
@@ -109,7 +112,7 @@ def _plain(message: Message) -> Json:
 
 
 def _plain_without_mentions(message: Message) -> Json:
-    return _plain(_without_mentions_in_output(message))
+    return _plain(without_mentions_in_output(message))
 
 
 def _with_code_block(message: Message) -> str:
@@ -129,12 +132,12 @@ def _slack(message: Message) -> Json:
 
 
 def _google_chat(message: Message) -> Json:
-    return {"text": _with_code_block(_without_mentions_in_output(message))}
+    return {"text": _with_code_block(without_mentions_in_output(message))}
 
 
 def _teams(message: Message) -> Json:
     body: list[Json] = [{"type": "TextBlock", "text": message.text, "wrap": True}]
-    if output := _without_mentions_in_output(message).output:
+    if output := without_mentions_in_output(message).output:
         run = {"type": "TextRun", "text": output, "fontType": "Monospace"}  # not Markdown
         body.append({"type": "RichTextBlock", "inlines": [run]})
     card = {
@@ -153,7 +156,7 @@ def _workflow(message: Message) -> Json:
     return _plain_without_mentions(message) | _teams(message)
 
 
-def _without_mentions_in_output(message: Message) -> Message:
+def without_mentions_in_output(message: Message) -> Message:
     return message._replace(output=message.output and without_mentions(message.output))
 
 
@@ -168,6 +171,8 @@ def _fits_teams(body: Json) -> bool:
 
 
 class _Chat(NamedTuple):
+    """A chat service whose webhooks are recognised by their URL."""
+
     address: str  # a pattern for the start of host and path
     render: Callable[[Message], Json]
     fits: Callable[[Json], bool]
@@ -207,3 +212,19 @@ def webhook_request(url: str, message: Message) -> Request:
         url = parts._replace(path=parts.path.removesuffix("/slack")).geturl()
     body = chat.render(shorten(message, lambda shorter: chat.fits(chat.render(shorter))))
     return Request("POST", url, body, chat.refusal)
+
+
+class Failure(NamedTuple):
+    """Why an attempt at an alert failed, and whether and when to try again."""
+
+    error: str  # never quotes the URL
+    is_final: bool = False  # another attempt would fare no better
+    retry_after_ms: int | None = None
+
+
+def failure_of(status: int, headers: Mapping[str, str]) -> Failure | None:
+    if 200 <= status < 300:
+        return None
+    if status < 500 and status not in (408, 425, 429):
+        return Failure(f"http_{status}", is_final=True)
+    return Failure(f"http_{status}", retry_after_ms=retry_after_ms(headers))

@@ -10,8 +10,7 @@ import trio
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from schedsup.alerts.failure import Failure
-from schedsup.alerts.formats import is_needless
+from schedsup.alerts.formats import Failure, is_needless
 from schedsup.alerts.sending import TIMEOUT_S
 from schedsup.state.reading import Reading
 from schedsup.state.tree import Tree
@@ -33,21 +32,21 @@ MAX_SENDERS_TO_ONE_URL = 2
 MAX_QUEUED = 100  # for one schedule and URL; past it, the oldest is given up
 GIVE_UP_MS = DAY_MS
 MAX_ATTEMPT_S = 3 * TIMEOUT_S
-MAX_PARTING_S = 2 * TIMEOUT_S
+MAX_FLUSH_S = 2 * TIMEOUT_S
 
 
-class _Line:
-    """One schedule's alerts to one URL, which are told in order."""
+class _Queue:
+    """One schedule's alerts to one URL, which are sent in order."""
 
     def __init__(self) -> None:
         self.alerts: deque[Alert] = deque()
-        self.resting = False
+        self.waiting = False
         self.sending = False  # its first alert
-        self.news = Wakeup()
+        self.changed = Wakeup()
 
 
 class _Receiver:
-    """What the lines to one URL share."""
+    """What the queues to one URL share."""
 
     def __init__(self) -> None:
         # A URL that hangs must not take every sender.
@@ -63,6 +62,8 @@ class _Receiver:
 
 
 class Outbox:
+    """Sends the alerts that are in the journal, with retries, and records each delivery."""
+
     def __init__(
         self,
         tree: Tree,
@@ -78,14 +79,14 @@ class Outbox:
         self._wall = wall
         self._keep_ms = keep_ms
         self._log = log
-        self._lines: dict[tuple[str, str], _Line] = {}
+        self._queues: dict[tuple[str, str], _Queue] = {}
         self._engines: dict[str, Engine | None] = {}  # that each alert was posted under
         self._arrivals: deque[Alert] = deque()
-        self._news = Wakeup()
+        self._arrived = Wakeup()
         self._senders = trio.CapacityLimiter(MAX_SENDERS)
         self._threads = trio.CapacityLimiter(math.inf)  # apart from the journal's
         self._receivers: defaultdict[str, _Receiver] = defaultdict(_Receiver)
-        self._dropping = 0  # alerts that have left their line, and not yet the journal
+        self._dropping = 0  # alerts that have left their queue, and not yet the journal
 
     def post(self, items: Iterable[Item]) -> None:
         """Take in whatever of these committed items is for the outbox."""
@@ -93,7 +94,7 @@ class Outbox:
             if item.kind == OUTBOX and item.body is not None:
                 if item.key not in self._engines:
                     self._arrivals.append(msgpack.decode(item.body, type=Alert))
-                    self._news.set()
+                    self._arrived.set()
                 self._engines[item.key] = self._tree.engine
 
     def _is_ours(self, alert: Alert) -> bool:
@@ -107,11 +108,11 @@ class Outbox:
 
     async def flush(self) -> None:
         """Before an exit, give all that is due one attempt. The next start has the rest."""
-        with trio.move_on_after(MAX_PARTING_S):
+        with trio.move_on_after(MAX_FLUSH_S):
             while (
                 self._arrivals
                 or self._dropping
-                or not all(line.resting for line in self._lines.values())
+                or not all(queue.waiting for queue in self._queues.values())
             ):
                 await trio.sleep(0.01)
         self._engines.clear()  # an attempt from here on might not be recorded
@@ -120,7 +121,7 @@ class Outbox:
         async with trio.open_nursery() as nursery:
             task_status.started()
             while True:
-                await self._news.wait()
+                await self._arrived.wait()
                 while self._arrivals:
                     self._take_in(self._arrivals.popleft(), nursery)
                     await trio.lowlevel.checkpoint()
@@ -135,17 +136,17 @@ class Outbox:
         elif wait_ms > backoff_s(alert.attempts) * 1000:  # an earlier start got a Retry-After
             self._receivers[alert.url.text].retry_after(wait_ms)
         key = (alert.url.text, alert.record.schedule)
-        if key not in self._lines:
-            self._lines[key] = _Line()
-            nursery.start_soon(self._serve, key, name="outbox line")
-        line = self._lines[key]
-        line.alerts.append(alert)
-        if len(line.alerts) > MAX_QUEUED:
-            oldest = 1 if line.sending else 0
-            self._drop(line.alerts[oldest], nursery)
-            del line.alerts[oldest]
-        line.resting = False
-        line.news.set()
+        if key not in self._queues:
+            self._queues[key] = _Queue()
+            nursery.start_soon(self._serve, key, name="outbox queue")
+        queue = self._queues[key]
+        queue.alerts.append(alert)
+        if len(queue.alerts) > MAX_QUEUED:
+            oldest = 1 if queue.sending else 0
+            self._drop(queue.alerts[oldest], nursery)
+            del queue.alerts[oldest]
+        queue.waiting = False
+        queue.changed.set()
 
     def _drop(self, alert: Alert, nursery: trio.Nursery) -> None:
         """In a task of its own, so that many share one commit."""
@@ -155,7 +156,7 @@ class Outbox:
                 if is_needless(alert):
                     await self._keep(Item(OUTBOX, alert.key, None))
                 else:
-                    await self._settle(alert, "abandoned", "superseded")
+                    await self._record_attempt(alert, "abandoned", "superseded")
             self._engines.pop(alert.key, None)
             self._dropping -= 1
 
@@ -163,35 +164,35 @@ class Outbox:
         nursery.start_soon(drop)
 
     async def _serve(self, key: tuple[str, str]) -> None:
-        line, receiver = self._lines[key], self._receivers[key[0]]
-        while line.alerts:
-            alert = line.alerts[0]
+        queue, receiver = self._queues[key], self._receivers[key[0]]
+        while queue.alerts:
+            alert = queue.alerts[0]
             own_wait_s = min((alert.retry_ms - self._wall()) / 1000, backoff_s(alert.attempts))
             if not self._is_ours(alert):
-                self._engines.pop(line.alerts.popleft().key, None)
-            elif _gives_way(alert) and len(line.alerts) > 1:
-                await self._settle(line.alerts.popleft(), "abandoned", "superseded")
-            elif (rest_s := max(own_wait_s, receiver.wait_s)) > 0:
-                line.resting = True
-                with trio.move_on_after(rest_s) as rest:
-                    await line.news.wait()
-                line.resting = False
-                if rest.cancelled_caught:
-                    line.alerts[0] = replace(line.alerts[0], retry_ms=0)
+                self._engines.pop(queue.alerts.popleft().key, None)
+            elif _is_supersedable(alert) and len(queue.alerts) > 1:
+                await self._record_attempt(queue.alerts.popleft(), "abandoned", "superseded")
+            elif (wait_s := max(own_wait_s, receiver.wait_s)) > 0:
+                queue.waiting = True
+                with trio.move_on_after(wait_s) as wait:
+                    await queue.changed.wait()
+                queue.waiting = False
+                if wait.cancelled_caught:
+                    queue.alerts[0] = replace(queue.alerts[0], retry_ms=0)
             else:
-                line.sending = True
+                queue.sending = True
                 if retry := await self._attempt(alert, receiver):
-                    line.alerts[0] = retry
+                    queue.alerts[0] = retry
                 else:
-                    line.alerts.popleft()
-                line.sending = False
-        del self._lines[key]
+                    queue.alerts.popleft()
+                queue.sending = False
+        del self._queues[key]
 
     async def _attempt(self, alert: Alert, receiver: _Receiver) -> Alert | None:
         """Returns it if it is to be tried again."""
         failure: Failure | None = Failure("timeout")
         async with receiver.senders, self._senders:
-            if receiver.wait_s > 0:  # another line got a Retry-After meanwhile
+            if receiver.wait_s > 0:  # another queue got a Retry-After meanwhile
                 return alert
             with trio.move_on_after(MAX_ATTEMPT_S):
                 failure = await in_thread(
@@ -203,11 +204,11 @@ class Outbox:
         wait_ms = max(int(backoff_s(attempts) * 1000), asked_ms)
         alert = replace(alert, attempts=attempts, retry_ms=now_ms + wait_ms)
         if failure is None:
-            await self._settle(alert, "delivered", None)
+            await self._record_attempt(alert, "delivered", None)
         elif failure.is_final or now_ms > alert.made_ms + GIVE_UP_MS:
-            await self._settle(alert, "abandoned", failure.error)
+            await self._record_attempt(alert, "abandoned", failure.error)
         else:
-            await self._settle(alert, "retrying", failure.error)
+            await self._record_attempt(alert, "retrying", failure.error)
             return alert
         return None
 
@@ -215,7 +216,7 @@ class Outbox:
         with suppress(Unavailable):  # then the next start sends it again
             await self._tree.ask(Keep(items))
 
-    async def _settle(self, alert: Alert, fate: Fate, error: str | None) -> None:
+    async def _record_attempt(self, alert: Alert, fate: Fate, error: str | None) -> None:
         record = alert.record
         kind: Literal["notify", "ping"] = "ping" if alert.is_ping else "notify"
         delivery = Delivery(kind, alert.event, fate, alert.attempts, error)
@@ -239,6 +240,6 @@ class Outbox:
         say(f"notify.{fate}", schedule=record.schedule, id=str(record.id), **fields)
 
 
-def _gives_way(alert: Alert) -> bool:
+def _is_supersedable(alert: Alert) -> bool:
     """A ping says how things stand, so one that has failed gives way to a newer one."""
     return alert.is_ping and alert.attempts > 0

@@ -1,12 +1,18 @@
-"""One attempt at one alert. It blocks, and what it returns never quotes the URL."""
+"""Sends one alert, once. It blocks, and what it returns never quotes the URL."""
 
 import logging
 import socket
 from contextvars import ContextVar
 from urllib.parse import urlsplit
 
-from schedsup.alerts.failure import Failure, failure_of
-from schedsup.alerts.formats import Request, message_of, ping_request, webhook_request
+from schedsup.alerts.formats import (
+    Failure,
+    Request,
+    failure_of,
+    message_of,
+    ping_request,
+    webhook_request,
+)
 from schedsup.state.reading import Reading
 from schedsup_actors.policy.alert_rules import Alert
 from schedsup_actors.system.http_client import client_options, describe_failure
@@ -16,7 +22,7 @@ MAX_OUTPUT_BYTES = 16 * 1024
 MAX_REFUSAL_BYTES = 4096
 
 # These log the URL, which a program that embeds schedsup would then print.
-_TALKATIVE = (
+_LOGGERS_OF_URLS = (
     "apprise",
     "httpcore.connection",
     "httpcore.http11",
@@ -32,14 +38,14 @@ _sending = ContextVar("sending", default=False)
 
 def send(reading: Reading, alert: Alert) -> Failure | None:
     _sending.set(True)
-    for name in _TALKATIVE:
+    for name in _LOGGERS_OF_URLS:
         logging.getLogger(name).addFilter(_is_not_ours)
     try:
         if alert.is_ping:
-            return _make(ping_request(alert))
+            return _send_request(ping_request(alert))
         message = message_of(alert, socket.gethostname(), _output(alert, reading))
         if urlsplit(alert.url.text).scheme in ("http", "https"):
-            return _make(webhook_request(alert.url.text, message))
+            return _send_request(webhook_request(alert.url.text, message))
         from schedsup.alerts import by_apprise
 
         return by_apprise.send(alert, message)
@@ -54,7 +60,7 @@ def _output(alert: Alert, reading: Reading) -> str | None:
     return output[-MAX_OUTPUT_BYTES:].decode(errors="replace")
 
 
-def _make(request: Request) -> Failure | None:
+def _send_request(request: Request) -> Failure | None:
     import httpx
 
     url = httpx.URL(request.url)

@@ -3,25 +3,20 @@
 from typing import Any
 
 import click
+from click.shell_completion import get_completion_class
 
-from schedsup.cli.cancel import cancel
 from schedsup.cli.check import check
-from schedsup.cli.completion import completion
 from schedsup.cli.dashboard import dashboard
-from schedsup.cli.health import health
-from schedsup.cli.history import history
 from schedsup.cli.init import init
-from schedsup.cli.install import install_tick, uninstall_tick
-from schedsup.cli.logs import logs
 from schedsup.cli.options import FAILED, INTERRUPTED, MISUSED, project_flags, refuse_repeats
 from schedsup.cli.output import say
 from schedsup.cli.preview import preview
-from schedsup.cli.run import run
+from schedsup.cli.runs import cancel, history, logs
 from schedsup.cli.schedule import schedule
 from schedsup.cli.self_schedules import mcp
 from schedsup.cli.state import state
-from schedsup.cli.status import status
-from schedsup.cli.tick import tick
+from schedsup.cli.supervisor import health, run, status
+from schedsup.cli.tick import install_tick, tick, uninstall_tick
 from schedsup_actors.model.errors import RequestError, SchedsupError
 from schedsup_actors.supervision import one_error
 
@@ -79,7 +74,6 @@ def _report(error: BaseException) -> int | None:
     commands=[
         cancel,
         check,
-        completion,
         dashboard,
         health,
         history,
@@ -104,3 +98,16 @@ def main() -> None:
 
     Start with `schedsup init`, then `schedsup run`.
     """
+
+
+@main.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
+@click.pass_context
+def completion(ctx: click.Context, shell: str) -> None:
+    """Print the script that completes commands and schedules' names.
+
+    For bash, put this in ~/.bashrc: eval "$(schedsup completion bash)"
+    """
+    script = get_completion_class(shell)
+    assert script is not None
+    click.echo(script(ctx.find_root().command, {}, "schedsup", "_SCHEDSUP_COMPLETE").source())

@@ -16,7 +16,7 @@ def check(config: Path | None, state_dir: Path | None, as_json: bool) -> None:
 
     Lists every error at once. Neither reads nor writes the state.
     """
-    from schedsup.cli.review import print_review, review
+    from schedsup.cli.check_report import print_report, schedule_reports
     from schedsup.config import ConfigError
     from schedsup.state.project import Project
 
@@ -32,8 +32,8 @@ def check(config: Path | None, state_dir: Path | None, as_json: bool) -> None:
             raise
         print_json({"ok": False, "problems": error.problems})
         raise click.exceptions.Exit(MISUSED) from None
-    reviews = review(loaded)
+    reports = schedule_reports(loaded)
     if as_json:
-        print_json({"ok": True, "config": str(loaded.path), "schedules": reviews})
+        print_json({"ok": True, "config": str(loaded.path), "schedules": reports})
     else:
-        print_review(loaded, reviews)
+        print_report(loaded, reports)

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from schedsup.cli.options import complete_names, json_option, project_options, read_prompt
-from schedsup.cli.output import print_json, say
-from schedsup.cli.times import now_ms
+from schedsup.cli.output import now_ms, print_json, say
 from schedsup_actors.model.errors import RequestError
 
 if TYPE_CHECKING:
@@ -133,7 +132,7 @@ def add(
     schedsup schedule add backup --when @daily --command "make backup"
     schedsup schedule add ci --when "in 8m" --agent claude --prompt - < ask.txt
     """
-    from schedsup.cli.overview import say_next
+    from schedsup.cli.tables import say_next
     from schedsup.config import config_or_default
     from schedsup.config.editing import add_entry
     from schedsup.host.tick import check_for_installed_tick

@@ -48,8 +48,8 @@ async def schedule_self(
     it when you are done.
     """
     async with _service() as (service, token):
-        wish = SelfScheduleRequest(name, when, prompt, mode, scope, allowlist, catch_up)
-        return msgspec.structs.asdict(await service.schedule_self(token, wish))
+        request = SelfScheduleRequest(name, when, prompt, mode, scope, allowlist, catch_up)
+        return msgspec.structs.asdict(await service.schedule_self(token, request))
 
 
 @server.tool()

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import click
 
 from schedsup.cli.options import json_option, project_flags
-from schedsup.cli.output import Column, print_json, print_table, say, say_wrapped
-from schedsup.cli.times import now_ms, span
+from schedsup.cli.output import Column, now_ms, print_json, print_table, say, say_wrapped, span
 
 if TYPE_CHECKING:
     from schedsup_actors.timing import Dst, When
@@ -18,7 +17,7 @@ _RULES: "dict[Dst, str]" = {
 }
 
 
-class _Outlook(NamedTuple):
+class _Upcoming(NamedTuple):
     instants: list[int]
     notes: list[str]
 
@@ -56,19 +55,17 @@ def preview(
     zone = timing.check_zone(timezone) if timezone else _host_zone()
     after_ms = timing.parse_instant(after, zone) if after else now_ms() // 1000 * 1000
     when = timing.parse_when(timing.resolve_relative(" ".join(expression), after_ms))
-    outlooks = [_outlook(when, zone, rule, after_ms, count) for rule in ([dst] if dst else _RULES)]
-    differ = outlooks[0] != outlooks[-1]
+    by_rule = [_upcoming(when, zone, rule, after_ms, count) for rule in ([dst] if dst else _RULES)]
+    differ = by_rule[0] != by_rule[-1]
     if as_json:
-        print_json([instant_json(ms, zone) for ms in outlooks[0].instants])
+        print_json([instant_json(ms, zone) for ms in by_rule[0].instants])
         if differ:
             say("Note: these are the runs of --dst literal. Those of --dst once differ.", err=True)
         return
     say(f"{timing.describe(when)} ({zone})")
-    for heading, outlook in zip(
-        _RULES.values(), outlooks if differ else outlooks[:1], strict=False
-    ):
+    for heading, upcoming in zip(_RULES.values(), by_rule if differ else by_rule[:1], strict=False):
         say(f"\n{heading}\n" if differ else "")
-        _print_outlook(outlook, zone, after_ms)
+        _print_upcoming(upcoming, zone, after_ms)
 
 
 def instant_json(ms: int, zone: str) -> dict[str, str]:
@@ -87,7 +84,7 @@ def _host_zone() -> str:
         raise click.UsageError(f"{fault.message}; give --timezone") from None
 
 
-def _outlook(when: "When", zone: str, dst: "Dst", after_ms: int, count: int) -> _Outlook:
+def _upcoming(when: "When", zone: str, dst: "Dst", after_ms: int, count: int) -> _Upcoming:
     from schedsup_actors import timing
 
     series, last_ms = timing.series(when, zone, dst, after_ms), after_ms
@@ -95,10 +92,10 @@ def _outlook(when: "When", zone: str, dst: "Dst", after_ms: int, count: int) -> 
     while len(instants) < count and (ms := series.after(last_ms)) is not None:
         instants.append(last_ms := ms)
     notes = timing.dst_notes(when, zone, dst, after_ms, last_ms)
-    return _Outlook(instants, [note.text for note in notes])
+    return _Upcoming(instants, [note.text for note in notes])
 
 
-def _print_outlook(outlook: _Outlook, zone: str, after_ms: int) -> None:
+def _print_upcoming(upcoming: _Upcoming, zone: str, after_ms: int) -> None:
     from schedsup_actors.timing import format_instant, format_local, to_datetime
 
     rows = [
@@ -107,12 +104,12 @@ def _print_outlook(outlook: _Outlook, zone: str, after_ms: int) -> None:
             format_instant(ms),
             span(ms - after_ms),
         )
-        for ms in outlook.instants
+        for ms in upcoming.instants
     ]
     if rows:
         print_table([Column("LOCAL"), Column("UTC"), Column("IN")], rows)
     else:
         say(f"No run is due after {format_local(after_ms, zone)}.")
-    for note in outlook.notes:
+    for note in upcoming.notes:
         say()
         say_wrapped(f"Note: {note}")

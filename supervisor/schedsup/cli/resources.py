@@ -113,7 +113,7 @@ def _read(file: Path | None, prompt_file: Path | None) -> dict[str, Any]:
 
 
 async def _report(service: "Service", done: str, stored: "Resource | None", as_json: bool) -> None:
-    from schedsup.cli.overview import say_next
+    from schedsup.cli.tables import say_next
 
     assert stored is not None
     if as_json:

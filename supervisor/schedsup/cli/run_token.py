@@ -1,4 +1,4 @@
-"""`schedule_self` as a run reaches it: on the owner's socket, with the run's own token.
+"""Connects to `schedule_self` from inside a run: the owner's socket, and the run's token.
 
 For a run with a `user`, SCHEDSUP_STATE_DIR names the folder of the `RunSocket`.
 """

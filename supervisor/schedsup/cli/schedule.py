@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING
 import click
 
 from schedsup.cli import entries, resources, self_schedules
-from schedsup.cli.cancel import report, until_ended
-from schedsup.cli.logs import copy_output, write_output
 from schedsup.cli.options import (
     FAILED,
     complete_names,
@@ -17,6 +15,7 @@ from schedsup.cli.options import (
     service_options,
 )
 from schedsup.cli.output import print_json, say
+from schedsup.cli.runs import copy_output, print_result, until_ended, write_output
 from schedsup_actors.model.errors import RequestError
 
 if TYPE_CHECKING:
@@ -49,7 +48,7 @@ def schedule() -> None:
 @service_options
 def list_(target: "Target", session: str | None, as_json: bool) -> None:
     """Show every schedule, with its next run and its last result."""
-    from schedsup.cli.overview import print_schedules
+    from schedsup.cli.tables import print_schedules
     from schedsup.runtime.connect import call
 
     async def ask(service: "Service") -> None:
@@ -78,7 +77,7 @@ def show(target: "Target", name: str, as_json: bool) -> None:
 
     With --json, a contract resource is printed in the contract's own form.
     """
-    from schedsup.cli.overview import print_schedule
+    from schedsup.cli.tables import print_schedule
     from schedsup.runtime.connect import call
 
     async def ask(service: "Service") -> None:
@@ -98,7 +97,7 @@ def show(target: "Target", name: str, as_json: bool) -> None:
 @service_options
 def status(target: "Target", name: str | None, as_json: bool) -> None:
     """Show how a schedule stands; without a NAME, how all of them do."""
-    from schedsup.cli.overview import print_counts, print_schedules
+    from schedsup.cli.tables import print_counts, print_schedules
     from schedsup.runtime.connect import call
 
     async def ask(service: "Service") -> None:
@@ -145,7 +144,7 @@ def run(
     except KeyboardInterrupt:
         say(f"If a supervisor has the run, it goes on until `schedsup cancel {name}`.", err=True)
         raise
-    report(record, as_json, err=True)
+    print_result(record, as_json, err=True)
     if record.state != "completed":
         raise click.exceptions.Exit(FAILED)
 
@@ -156,7 +155,7 @@ def _control(control: "Control", summary: str) -> None:
     @json_option
     @service_options
     def command(target: "Target", name: str, as_json: bool, revision: int | None = None) -> None:
-        from schedsup.cli.overview import say_next
+        from schedsup.cli.tables import say_next
         from schedsup.contract.resource import Edit
         from schedsup.runtime.connect import call
 

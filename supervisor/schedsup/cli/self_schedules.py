@@ -52,10 +52,10 @@ def self_(
                 await service.cancel_self(token, name)
                 print_json({"cancelled": True}) if as_json else say(f"Cancelled {name}.")
             elif name and when and prompt is not None:
-                wish = SelfScheduleRequest(
+                request = SelfScheduleRequest(
                     name, when, prompt, mode, list(scope) or None, allowlist, catch_up
                 )
-                made = await service.schedule_self(token, wish)
+                made = await service.schedule_self(token, request)
                 print_json(made) if as_json else say("\n".join([_line(made), *made.narrowed]))
             else:
                 raise click.UsageError("give NAME, --when and --prompt-file; or --list or --cancel")
@@ -63,9 +63,9 @@ def self_(
     trio.run(ask)
 
 
-def _line(wake: "SelfScheduleView") -> str:
-    upcoming = f"{wake.next_utc} ({wake.next_local})" if wake.next_utc else "as soon as it can"
-    return f"{wake.name} runs {upcoming}, {wake.mode}"
+def _line(view: "SelfScheduleView") -> str:
+    upcoming = f"{view.next_utc} ({view.next_local})" if view.next_utc else "as soon as it can"
+    return f"{view.name} runs {upcoming}, {view.mode}"
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""`schedsup tick`."""
+"""`schedsup tick`, `install-tick` and `uninstall-tick`: scheduling with no supervisor."""
 
 import sys
 from contextlib import closing
@@ -39,7 +39,7 @@ def tick(
     """
     fork_if_pid1()
 
-    from schedsup.cli.narration import divert_output
+    from schedsup.cli.tick_log import divert_output
     from schedsup.state.project import Project
 
     project = Project.locate(config, state_dir)
@@ -50,13 +50,13 @@ def tick(
     project.require_config()
     held_ms = None if now is None else _held_ms(now, dry_run)
     if dry_run:
-        _rehearse(project, held_ms, as_json)
+        _dry_run(project, held_ms, as_json)
     else:
-        _perform(project, held_ms, as_json, log)
+        _tick(project, held_ms, as_json, log)
 
 
 def _held_ms(now: str, dry_run: bool) -> int:
-    from schedsup.cli.times import now_ms, viewer_zone
+    from schedsup.cli.output import now_ms, viewer_zone
     from schedsup_actors.timing import format_instant, parse_instant
 
     held_ms = parse_instant(now, viewer_zone())
@@ -69,8 +69,8 @@ def _held_ms(now: str, dry_run: bool) -> int:
     return held_ms
 
 
-def _rehearse(project: "Project", held_ms: int | None, as_json: bool) -> None:
-    from schedsup.cli.narration import NOTHING_DUE, would
+def _dry_run(project: "Project", held_ms: int | None, as_json: bool) -> None:
+    from schedsup.cli.tick_log import NOTHING_DUE, would
     from schedsup.runtime.tick import dry_run
 
     records = dry_run(project, held_ms)
@@ -80,16 +80,78 @@ def _rehearse(project: "Project", held_ms: int | None, as_json: bool) -> None:
         say("\n".join(map(would, records)) or NOTHING_DUE)
 
 
-def _perform(project: "Project", held_ms: int | None, as_json: bool, log: Path | None) -> None:
-    from schedsup.cli.narration import NOTHING_DUE, Narrator
+def _tick(project: "Project", held_ms: int | None, as_json: bool, log: Path | None) -> None:
+    from schedsup.cli.tick_log import NOTHING_DUE, TickLog
     from schedsup.runtime.logs import LogWriter
     from schedsup.runtime.tick import tick
 
     with closing(LogWriter((sys.stderr if as_json else sys.stdout).fileno())) as writer:
-        narrator = Narrator(writer.msg, log, collect=as_json)
-        if not tick(project, held_ms, narrator):
-            narrator.say(f"Another schedsup owns {project.state_dir}: the work is left to it.")
-        elif not narrator.decided and not as_json:
-            narrator.say(NOTHING_DUE)
+        tick_log = TickLog(writer.msg, log, collect=as_json)
+        if not tick(project, held_ms, tick_log):
+            tick_log.say(f"Another schedsup owns {project.state_dir}: the work is left to it.")
+        elif not tick_log.decided and not as_json:
+            tick_log.say(NOTHING_DUE)
     if as_json:
-        print_json(list(narrator.records.values()))
+        print_json(list(tick_log.records.values()))
+
+
+_scheduler_option = click.option(
+    "--scheduler",
+    type=click.Choice(["crontab", "launchd", "schtasks"], case_sensitive=False),
+    help="By default launchd on macOS, schtasks on Windows, and crontab elsewhere.",
+)
+
+
+@click.command("install-tick")
+@click.option("--print", "only_print", is_flag=True, help="Show the entry, and change nothing.")
+@_scheduler_option
+@project_options
+def install_tick(
+    config: Path | None, state_dir: Path | None, only_print: bool, scheduler: str | None
+) -> None:
+    """Have the host call `tick` each minute, so that no supervisor is needed.
+
+    The entry keeps today's PATH and TZ. Install again to bring them up to date.
+    """
+    from schedsup import host
+    from schedsup.runtime.connect import apply_config, config_if_shared
+    from schedsup.runtime.tick import require_embedded
+    from schedsup.state.project import Project
+
+    project = Project.locate(config, state_dir).require_config()
+    if shared := config_if_shared(project):
+        require_embedded(shared)
+    scheduler = scheduler or host.native_scheduler()
+    installer, tick = host.INSTALLERS[scheduler], host.tick_of(project)
+    if warning := host.privacy_warning(project, scheduler):
+        say(f"Warning: {warning}", err=True)
+    if only_print:
+        entry = installer.render(tick)
+        say(entry.text.rstrip("\n"))
+        if entry.script:
+            say(f"\nIt starts {entry.script.path}:\n\n{entry.script.text}", err=True)
+        return
+    project.make_state_dir()
+    apply_config(project)
+    installer.install(tick)
+    host.save_environment(tick, scheduler)
+    say(f"Installed {tick.label}: {scheduler} now ticks {project.config_path} each minute.")
+    say(f"Its log is {project.state_dir / host.LOG_NAME}.")
+
+
+@click.command("uninstall-tick")
+@_scheduler_option
+@project_options
+def uninstall_tick(config: Path | None, state_dir: Path | None, scheduler: str | None) -> None:
+    """Remove this project's entry from the host. Runs in progress go on."""
+    from schedsup import host
+    from schedsup.config import config_or_default
+
+    path = config_or_default(config)  # it may be gone already
+    scheduler, label = scheduler or host.native_scheduler(), host.label_of(path)
+    found = host.INSTALLERS[scheduler].uninstall(label)
+    host.remove_environment(label, scheduler)
+    if found:
+        say(f"Removed {label} from {scheduler}.")
+    else:
+        say(f"No tick for {path} is installed in {scheduler}.")

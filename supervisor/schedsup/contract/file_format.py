@@ -1,4 +1,4 @@
-"""A resource's file: its name and its bytes."""
+"""The format of a resource's file: its name, its JSON and its size limit."""
 
 import hashlib
 import sys

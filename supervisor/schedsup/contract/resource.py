@@ -21,7 +21,7 @@ class ContractStruct(
     forbid_unknown_fields=True,
     gc=False,
 ):
-    """Optional keys are absent, never null."""
+    """Base of the contract's structs: camelCase keys, of which optional ones are never null."""
 
 
 class Model(ContractStruct, frozen=True, kw_only=True):

@@ -1,4 +1,4 @@
-"""What a body, a set of defaults and a stored resource may hold. Keys are the contract's own."""
+"""Validation of request bodies, defaults and stored resources, by the contract's keys."""
 
 from collections.abc import Mapping
 from functools import lru_cache

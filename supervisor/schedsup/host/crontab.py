@@ -6,8 +6,8 @@ import shlex
 from pathlib import Path
 
 from schedsup.config.editing import lock_folder
-from schedsup.host.system import HostError, ask, require, save
-from schedsup.host.tick import Entry, Launcher, Tick, launchers_folder
+from schedsup.host.programs import HostError, output_of, run_program, save
+from schedsup.host.tick import HostEntry, Script, Tick, scripts_folder
 from schedsup_actors.system.files import make_private_folder
 
 MAX_LINE_BYTES = 990  # Vixie cron and its heirs cut off or refuse a command of 1,000
@@ -16,12 +16,12 @@ _NO_CRONTAB = re.compile(rb"no crontab for|can't open '[^'/]+': No such file")  
 _UNWRITABLE = re.compile(r"[\\\x00-\x1f]")  # crons disagree on what a backslash means
 
 
-def render(tick: Tick) -> Entry:
+def render(tick: Tick) -> HostEntry:
     if line := _line(tick.label, tick):
-        return Entry(line)
-    script = _script(tick.launchers, tick.label)
+        return HostEntry(line)
+    script = _script_path(tick.scripts, tick.label)
     if line := _line(tick.label, tick._replace(argv=("/bin/sh", str(script)), environment={})):
-        return Entry(line, Launcher(script, _command(tick) + "\n"))
+        return HostEntry(line, Script(script, _command(tick) + "\n"))
     raise HostError(f"a crontab cannot hold the path {script}")
 
 
@@ -30,12 +30,12 @@ def install(tick: Tick) -> None:
 
 
 def uninstall(label: str) -> bool:
-    return _put(label, Entry(""))
+    return _put(label, HostEntry(""))
 
 
-def _put(label: str, entry: Entry) -> bool:
+def _put(label: str, entry: HostEntry) -> bool:
     """Put the entry where the label's line is, or else last. Returns whether there was one."""
-    make_private_folder(folder := launchers_folder())
+    make_private_folder(folder := scripts_folder())
     with lock_folder(folder):  # other projects share the table
         before = _read_table()
         ours = re.compile(rb"(?m)^.* # %b[ \t\r]*$\n?" % label.encode())
@@ -43,23 +43,23 @@ def _put(label: str, entry: Entry) -> bool:
         if entry.text and head and not head.endswith(b"\n"):
             head += b"\n"
         after = b"".join([head, os.fsencode(entry.text), *rest])
-        if entry.launcher:
-            save(*entry.launcher)
+        if entry.script:
+            save(*entry.script)
         if after != before:
-            require(ask("crontab", "-", stdin=after))
-        if not entry.launcher:
-            _script(folder, label).unlink(missing_ok=True)
+            output_of(run_program("crontab", "-", stdin=after))
+        if not entry.script:
+            _script_path(folder, label).unlink(missing_ok=True)
     return bool(rest)
 
 
 def _read_table() -> bytes:
-    answer = ask("crontab", "-l")
-    if answer.returncode == 1 and not answer.stdout and _NO_CRONTAB.search(answer.stderr):
+    result = run_program("crontab", "-l")
+    if result.returncode == 1 and not result.stdout and _NO_CRONTAB.search(result.stderr):
         return b""
-    return require(answer)
+    return output_of(result)
 
 
-def _script(folder: Path, label: str) -> Path:
+def _script_path(folder: Path, label: str) -> Path:
     return folder / f"{label}.sh"
 
 

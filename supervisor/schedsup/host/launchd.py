@@ -5,13 +5,13 @@ import plistlib
 import time
 from pathlib import Path
 
-from schedsup.host.system import HostError, ask, require, save
-from schedsup.host.tick import Entry, Tick
+from schedsup.host.programs import HostError, output_of, run_program, save
+from schedsup.host.tick import HostEntry, Tick
 
 _BOOTSTRAP_PAUSES_S = (0.25, 0.5, 1, 2, 4)
 
 
-def render(tick: Tick) -> Entry:
+def render(tick: Tick) -> HostEntry:
     agent = {
         "Label": tick.label,
         # launchd skips a job that is still running, and kills it on unloading. So the job is only
@@ -23,7 +23,7 @@ def render(tick: Tick) -> Entry:
         "StartCalendarInterval": {},
     }
     try:
-        return Entry(plistlib.dumps(agent).decode())
+        return HostEntry(plistlib.dumps(agent).decode())
     except ValueError:
         raise HostError("launchd cannot hold a path with a control character in it") from None
 
@@ -32,14 +32,14 @@ def install(tick: Tick) -> None:
     path = _path(tick.label)
     save(path, render(tick).text)
     _unload(tick.label)
-    require(ask("launchctl", "enable", f"{_domain()}/{tick.label}"))
+    output_of(run_program("launchctl", "enable", f"{_domain()}/{tick.label}"))
     bootstrap = ("launchctl", "bootstrap", _domain(), str(path))
     # `bootout` returns before the old agent is gone, and until then `bootstrap` fails.
     for pause_s in _BOOTSTRAP_PAUSES_S:
-        if ask(*bootstrap).returncode == 0:
+        if run_program(*bootstrap).returncode == 0:
             return
         time.sleep(pause_s)
-    require(ask(*bootstrap))
+    output_of(run_program(*bootstrap))
 
 
 def uninstall(label: str) -> bool:
@@ -51,8 +51,8 @@ def uninstall(label: str) -> bool:
 
 def _unload(label: str) -> bool:
     service = f"{_domain()}/{label}"
-    if loaded := ask("launchctl", "print", service).returncode == 0:
-        require(ask("launchctl", "bootout", service))
+    if loaded := run_program("launchctl", "print", service).returncode == 0:
+        output_of(run_program("launchctl", "bootout", service))
     return loaded
 
 

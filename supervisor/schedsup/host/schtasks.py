@@ -8,8 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from xml.sax.saxutils import escape
 
-from schedsup.host.system import ask, require, save
-from schedsup.host.tick import Entry, Launcher, Tick, launchers_folder
+from schedsup.host.programs import output_of, run_program, save
+from schedsup.host.tick import HostEntry, Script, Tick, scripts_folder
 
 _TASK = """\
 <?xml version="1.0" encoding="UTF-16"?>
@@ -35,7 +35,7 @@ _TASK = """\
 </Task>
 """
 # A task cannot set variables, expands %NAME% in its arguments, and shows a console's window.
-_LAUNCHER = """\
+_SCRIPT = """\
 import os
 import subprocess
 
@@ -50,33 +50,34 @@ raise SystemExit(subprocess.call(
 """
 
 
-def render(tick: Tick) -> Entry:
-    script = _script(tick.launchers, tick.label)
+def render(tick: Tick) -> HostEntry:
+    script = _script_path(tick.scripts, tick.label)
     python = tick.argv[0]
     if python.lower().endswith("python.exe"):
         python = python[: -len(".exe")] + "w.exe"
-    launcher = _LAUNCHER.format(argv=list(tick.argv), environment=dict(tick.environment))
+    text = _SCRIPT.format(argv=list(tick.argv), environment=dict(tick.environment))
     task = _TASK.format(python=escape(python), script=escape(str(script)))
-    return Entry(task, Launcher(script, launcher))
+    return HostEntry(task, Script(script, text))
 
 
 def install(tick: Tick) -> None:
-    task, launcher = render(tick)
-    assert launcher is not None
-    save(*launcher)
+    task, script = render(tick)
+    assert script is not None
+    save(*script)
     with TemporaryDirectory() as folder:
         (path := Path(folder, "task.xml")).write_text(task, "utf-16")
-        require(ask("schtasks", "/Create", "/TN", tick.label, "/XML", str(path), "/F"))
+        output_of(run_program("schtasks", "/Create", "/TN", tick.label, "/XML", str(path), "/F"))
 
 
 def uninstall(label: str) -> bool:
     # Asked for by name, a missing task differs from a refusal only in a translated message.
-    listing = require(ask("schtasks", "/Query", "/FO", "CSV", "/NH")).decode(errors="replace")
-    if found := any(f"\\{label}" in row for row in csv.reader(listing.splitlines())):
-        require(ask("schtasks", "/Delete", "/TN", label, "/F"))
-    _script(launchers_folder(), label).unlink(missing_ok=True)
+    listing = output_of(run_program("schtasks", "/Query", "/FO", "CSV", "/NH"))
+    rows = csv.reader(listing.decode(errors="replace").splitlines())
+    if found := any(f"\\{label}" in row for row in rows):
+        output_of(run_program("schtasks", "/Delete", "/TN", label, "/F"))
+    _script_path(scripts_folder(), label).unlink(missing_ok=True)
     return found
 
 
-def _script(folder: Path, label: str) -> Path:
+def _script_path(folder: Path, label: str) -> Path:
     return folder / f"{label}.pyw"

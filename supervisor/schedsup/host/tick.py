@@ -1,4 +1,4 @@
-"""What the host is to run, whichever scheduler it has."""
+"""The `schedsup tick` command that is installed, whichever scheduler the host has."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from schedsup.config import ConfigError, load_config
-from schedsup.host.system import save
+from schedsup.host.programs import save
 from schedsup.state.project import Project
 
 LOG_NAME = "tick.log"
@@ -20,20 +20,26 @@ _GIVEN_BY_THE_HOST = ("HOME", "LOGNAME", "USER", "USERPROFILE")
 
 
 class Tick(NamedTuple):
+    """The command, its environment, and the label that marks this project's entry."""
+
     label: str
     argv: tuple[str, ...]
     environment: Mapping[str, str]
-    launchers: Path  # the folder for a script that holds what the entry itself cannot
+    scripts: Path  # the folder for a script that holds what the entry itself cannot
 
 
-class Launcher(NamedTuple):
+class Script(NamedTuple):
+    """A file that the entry runs, where the scheduler cannot hold the command itself."""
+
     path: Path
     text: str
 
 
-class Entry(NamedTuple):
+class HostEntry(NamedTuple):
+    """The tick in a scheduler's own format: a crontab line, a plist or a task's XML."""
+
     text: str
-    launcher: Launcher | None = None
+    script: Script | None = None
 
 
 def label_of(config: Path) -> str:
@@ -42,7 +48,7 @@ def label_of(config: Path) -> str:
     return f"schedsup-{sha256(os.fsencode(path)).hexdigest()[:12]}"
 
 
-def launchers_folder() -> Path:
+def scripts_folder() -> Path:
     """Not in the state folder, which `git clean` may take while the entry stays."""
     return Path.home() / ".local" / "share" / "schedsup"
 
@@ -57,27 +63,27 @@ def tick_of(project: Project) -> Tick:
     flags = ("--config", config, "--state-dir", state_dir, "--log", state_dir / LOG_NAME)
     argv = (sys.executable, "-P", "-m", "schedsup", "tick", *map(str, flags))
     argv += ("--system-crontab",) * project.system_crontab
-    return Tick(label_of(config), argv, environment, launchers_folder())
+    return Tick(label_of(config), argv, environment, scripts_folder())
 
 
-def remember(tick: Tick, scheduler: str) -> None:
+def save_environment(tick: Tick, scheduler: str) -> None:
     """Keep the tick's environment, so that an edit can be checked without asking the host."""
-    save(_receipt(tick.label, scheduler), json.dumps(dict(tick.environment)))
+    save(_environment_file(tick.label, scheduler), json.dumps(dict(tick.environment)))
 
 
-def forget(label: str, scheduler: str) -> None:
-    _receipt(label, scheduler).unlink(missing_ok=True)
+def remove_environment(label: str, scheduler: str) -> None:
+    _environment_file(label, scheduler).unlink(missing_ok=True)
 
 
 def check_for_installed_tick(project: Project, text: str) -> None:
     """Raises ConfigError if the project has a tick that could not read `text` as its config."""
     assert project.config_path is not None
-    for receipt in launchers_folder().glob(_receipt(label_of(project.config_path), "*").name):
-        _check_without_the_shell(project, json.loads(receipt.read_text("utf-8")), text)
+    for file in scripts_folder().glob(_environment_file(label_of(project.config_path), "*").name):
+        _check_without_the_shell(project, json.loads(file.read_text("utf-8")), text)
 
 
-def _receipt(label: str, scheduler: str) -> Path:
-    return launchers_folder() / f"{label}.{scheduler}.json"
+def _environment_file(label: str, scheduler: str) -> Path:
+    return scripts_folder() / f"{label}.{scheduler}.json"
 
 
 def _variables(*names: str) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""What a tick says of its work, and the file that an installed one says it to."""
+"""A tick's log, in plain sentences, and the rotation of its `--log` file."""
 
 import os
 from collections.abc import Callable
@@ -7,9 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from schedsup.cli.output import printable
-from schedsup.cli.records import result
-from schedsup.cli.times import local_and_utc, now_ms, span, viewer_zone
+from schedsup.cli.output import local_and_utc, now_ms, printable, span, viewer_zone
+from schedsup.cli.tables import result
 from schedsup.service.views import RecordView
 from schedsup_actors.log import Fields, Level
 from schedsup_actors.system.files import make_private_folder, private_opener
@@ -21,7 +20,7 @@ MAX_LOG_BYTES = 1024 * 1024
 _DECISIONS = ("run.finished", "trigger.queued", "trigger.skipped", "trigger.rejected")
 
 
-class Narrator:
+class TickLog:
     """A log sink for people. What jobs print is left to `schedsup logs`."""
 
     def __init__(self, write: Callable[[bytes], None], log: Path | None, *, collect: bool) -> None:
@@ -58,9 +57,9 @@ def would(record: RecordView) -> str:
     return _line(record, "would run" if starts else f"would be {result(record).text}")
 
 
-def _line(record: RecordView, fate: str) -> str:
+def _line(record: RecordView, outcome: str) -> str:
     due = local_and_utc(parse_instant(record.scheduled_for), viewer_zone())[0]
-    return f"{record.schedule}, due {due}: {fate}"
+    return f"{record.schedule}, due {due}: {outcome}"
 
 
 def divert_output(path: Path) -> None:

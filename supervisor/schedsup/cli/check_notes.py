@@ -1,17 +1,20 @@
-"""What `check` says of an agent's schedule."""
+"""The notes of `schedsup check` on a schedule's runner: a program, a function or an agent."""
 
 import os
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 
-from schedsup.config import Config
+from schedsup.config import Config, shell
+from schedsup.config.host_lookup import Programs, is_path
+from schedsup.config.modules import Modules
 from schedsup.state.command_files import SHELLS, Start, starts
 from schedsup_actors.model.definitions import Schedule
-from schedsup_actors.model.jobs import Agent, Command, Job, Place
+from schedsup_actors.model.jobs import Agent, Command, Job, Place, Python
 from schedsup_actors.policy.scope import allows_tool
 
 # The programs that are known to run no code from their folder.
@@ -26,6 +29,8 @@ _MAX_SCRIPT_BYTES = 1024 * 1024
 
 
 class AgentNotes:
+    """Notes on an agent's CLI, and on what the agent could read or edit."""
+
     def __init__(self, config: Config) -> None:
         self._config = config
         self._obstacle = cache(_obstacle)
@@ -137,3 +142,48 @@ def _shell_script(start: Start) -> str | None:
             names = [start.interpreter] if start.interpreter else [Path(w).name for w in first]
             return text if any(name in SHELLS for name in names) else None
     return None
+
+
+_KNOWN_SHELLS = ("/sh", "/bash", "/dash")  # whose built-in commands `shell` knows
+
+
+class RunnerNotes:
+    """Notes on a program or a function that this host lacks."""
+
+    def __init__(self) -> None:
+        self._programs, self._modules = Programs(), Modules()
+
+    def on(self, schedule: Schedule) -> Iterator[str]:
+        runner, place, guards = schedule.job.runner, schedule.job.place, schedule.guards
+        if isinstance(runner, Python) and (why := self._modules.obstacle(runner, place)):
+            yield f"A run would fail: {why}."
+        commands = {
+            "precheck": guards and guards.precheck,
+            "command": runner,
+            "verify": guards and guards.verify,
+        }
+        for key, command in commands.items():
+            if isinstance(command, Command) and (why := self._obstacle(command, place)):
+                yield f"{why}, so its {key} would fail."
+
+    def _obstacle(self, command: Command, place: Place) -> str | None:
+        for program in _programs_of(command):
+            if self._programs.exists(program, place):
+                continue
+            if len(program.split()) > 1:  # not shown: its arguments may be secrets
+                return "The first item of the list holds spaces and names no program"
+            if is_path(program):
+                return f"{program} is missing or not executable"
+            return f"{program} is not on PATH"
+        return None
+
+
+def _programs_of(command: Command) -> Iterator[str]:
+    if not isinstance(command.command, str):
+        yield command.command[0]
+    elif sys.platform != "win32":
+        yield command.shell
+        if command.shell.endswith(_KNOWN_SHELLS) and (
+            first := shell.first_program(command.command)
+        ):
+            yield first

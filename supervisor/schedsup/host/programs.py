@@ -1,4 +1,4 @@
-"""The programs and files through which an installer changes the host."""
+"""Running the host's programs (`crontab`, `launchctl`, `schtasks`), and saving files."""
 
 import os
 import shutil
@@ -8,9 +8,9 @@ from pathlib import Path
 from schedsup_actors.model.errors import SchedsupError
 from schedsup_actors.system.files import make_private_folder, write_atomically
 
-_PATIENCE_S = 120  # macOS may ask the user before it lets `crontab` write
+_TIMEOUT_S = 120  # macOS may ask the user before it lets `crontab` write
 
-Answer = subprocess.CompletedProcess[bytes]
+Result = subprocess.CompletedProcess[bytes]
 
 
 class HostError(SchedsupError):
@@ -20,7 +20,7 @@ class HostError(SchedsupError):
         super().__init__(message, code="host_refused")
 
 
-def ask(program: str, *arguments: str, stdin: bytes = b"") -> Answer:
+def run_program(program: str, *arguments: str, stdin: bytes = b"") -> Result:
     if (found := shutil.which(program)) is None:
         raise HostError(f"there is no `{program}` on the PATH: install it, or use `schedsup run`")
     try:
@@ -29,19 +29,19 @@ def ask(program: str, *arguments: str, stdin: bytes = b"") -> Answer:
             input=stdin,
             capture_output=True,
             env=os.environ | {"LC_ALL": "C"},  # its messages are matched
-            timeout=_PATIENCE_S,
+            timeout=_TIMEOUT_S,
         )
     except subprocess.TimeoutExpired:
-        raise HostError(f"`{program}` did not answer in {_PATIENCE_S} s") from None
+        raise HostError(f"`{program}` did not answer in {_TIMEOUT_S} s") from None
 
 
-def require(answer: Answer) -> bytes:
+def output_of(result: Result) -> bytes:
     """Its output, if it succeeded."""
-    if answer.returncode != 0:
-        said = (answer.stderr or answer.stdout).decode(errors="replace").strip()
-        command = f"{Path(answer.args[0]).name} {answer.args[1]}"
-        raise HostError(f"`{command}` failed with status {answer.returncode}: {said}")
-    return answer.stdout
+    if result.returncode != 0:
+        said = (result.stderr or result.stdout).decode(errors="replace").strip()
+        command = f"{Path(result.args[0]).name} {result.args[1]}"
+        raise HostError(f"`{command}` failed with status {result.returncode}: {said}")
+    return result.stdout
 
 
 def save(path: Path, text: str) -> None:

@@ -1,4 +1,4 @@
-"""What `check` says of a valid config."""
+"""The report of `schedsup check` on a valid config."""
 
 import os
 from collections import defaultdict
@@ -6,11 +6,18 @@ from functools import cache
 
 from msgspec import Struct
 
-from schedsup.cli.agent_notes import AgentNotes
-from schedsup.cli.output import Cell, Column, Styled, print_table, say, say_wrapped
+from schedsup.cli.check_notes import AgentNotes, RunnerNotes
+from schedsup.cli.output import (
+    Cell,
+    Column,
+    Styled,
+    local_and_utc,
+    now_ms,
+    print_table,
+    say,
+    say_wrapped,
+)
 from schedsup.cli.preview import instant_json
-from schedsup.cli.runner_notes import RunnerNotes
-from schedsup.cli.times import local_and_utc, now_ms
 from schedsup.config import Config
 from schedsup.config.crontab.notes import Notes
 from schedsup.config.host_lookup import user_obstacle
@@ -31,7 +38,9 @@ _COLUMNS = (
 )
 
 
-class Review(Struct, gc=False):
+class ScheduleReport(Struct, gc=False):
+    """One schedule in the report, as `--json` prints it."""
+
     name: str
     when: str
     description: str
@@ -48,16 +57,16 @@ class Review(Struct, gc=False):
     notes: tuple[str, ...]
 
 
-def review(config: Config) -> list[Review]:
+def schedule_reports(config: Config) -> list[ScheduleReport]:
     after_ms = now_ms()
-    outlook = cache(_outlook)
+    describe_when = cache(_describe_when)
     is_folder = cache(os.path.isdir)  # Path's raises for a folder that is closed to this user
     agent_notes, obstacle = AgentNotes(config), cache(user_obstacle)
     session_names = {session.id: name for name, session in config.sessions.items()}
     crontab_notes, runner_notes = Notes(str(config.folder)), RunnerNotes()
 
-    def one(schedule: Schedule) -> Review:
-        description, upcoming, notes = outlook(
+    def one(schedule: Schedule) -> ScheduleReport:
+        description, upcoming, notes = describe_when(
             schedule.when, schedule.timezone, schedule.dst, after_ms
         )
         job = schedule.job
@@ -73,7 +82,7 @@ def review(config: Config) -> list[Review]:
             notes += agent_notes.on(schedule)
         if job.prompt and not agent:
             notes += (_up_to_the_runner(job),)
-        return Review(
+        return ScheduleReport(
             name=schedule.name,
             when=schedule.when.text,
             description=description,
@@ -100,7 +109,7 @@ def _up_to_the_runner(job: Job) -> str:
     )
 
 
-def _outlook(
+def _describe_when(
     when: timing.When, zone: str, dst: timing.Dst, after_ms: int
 ) -> tuple[str, dict[str, str] | None, tuple[str, ...]]:
     notes = timing.dst_notes(when, zone, dst, after_ms, after_ms + _YEAR_MS)
@@ -111,27 +120,27 @@ def _outlook(
     return timing.describe(when), upcoming, tuple(note.text for note in notes)
 
 
-def print_review(config: Config, reviews: list[Review]) -> None:
-    if reviews:
-        print_table(_COLUMNS, [_row(each, config.schedules[each.name]) for each in reviews])
+def print_report(config: Config, reports: list[ScheduleReport]) -> None:
+    if reports:
+        print_table(_COLUMNS, [_row(each, config.schedules[each.name]) for each in reports])
         say()
-    for note, names in _notes(reviews).items():
+    for note, names in _notes(reports).items():
         more = len(names) - _NAMES_IN_A_NOTE
         who = ", ".join(names[:_NAMES_IN_A_NOTE]) + (f" and {more:,} more" if more > 0 else "")
         say_wrapped(f"Note on {who}: {note}")
         say()
-    say(f"{config.path} is valid: {len(reviews):,} schedule{'s' * (len(reviews) != 1)}.")
+    say(f"{config.path} is valid: {len(reports):,} schedule{'s' * (len(reports) != 1)}.")
 
 
-def _row(review: Review, schedule: Schedule) -> tuple[Cell, ...]:
-    runs = ("prompt to " if review.has_prompt else "") + (review.agent or review.runner)
-    runs += f" ({review.mode})" if review.has_prompt else ""
-    runs += f" in {review.session}" if review.session else ""
-    words = review.description + (", and when first seen" if review.first_run == "now" else "")
-    if review.next:
-        ms = timing.parse_instant(review.next["utc"])
-        return review.name, words, *local_and_utc(ms, review.timezone), runs
-    return review.name, words, Styled(_why_no_next(schedule), "dim"), "", runs
+def _row(report: ScheduleReport, schedule: Schedule) -> tuple[Cell, ...]:
+    runs = ("prompt to " if report.has_prompt else "") + (report.agent or report.runner)
+    runs += f" ({report.mode})" if report.has_prompt else ""
+    runs += f" in {report.session}" if report.session else ""
+    words = report.description + (", and when first seen" if report.first_run == "now" else "")
+    if report.next:
+        ms = timing.parse_instant(report.next["utc"])
+        return report.name, words, *local_and_utc(ms, report.timezone), runs
+    return report.name, words, Styled(_why_no_next(schedule), "dim"), "", runs
 
 
 def _why_no_next(schedule: Schedule) -> str:
@@ -158,9 +167,9 @@ def _scope_in_words(scope: Scope) -> str:
     return f"It is limited to: {'; '.join(shown)}."
 
 
-def _notes(reviews: list[Review]) -> dict[str, list[str]]:
+def _notes(reports: list[ScheduleReport]) -> dict[str, list[str]]:
     names = defaultdict(list)
-    for each in reviews:
+    for each in reports:
         if each.scope:
             names[_scope_in_words(each.scope)].append(each.name)
         for note in each.notes:

@@ -1,15 +1,26 @@
-"""What `status` shows, and schedules as a table."""
+"""The status, schedules and records, as tables and text."""
 
 from collections.abc import Sequence
 
-from schedsup.cli.output import Cell, Column, Styled, print_table, say, say_wrapped
-from schedsup.cli.records import print_records, result
-from schedsup.cli.times import local_and_utc, now_ms, span, viewer_zone
+from schedsup.cli.output import (
+    Cell,
+    Column,
+    Styled,
+    local_and_utc,
+    now_ms,
+    print_table,
+    say,
+    say_wrapped,
+    span,
+    viewer_zone,
+)
+from schedsup.service.outcomes import outcome_in_words
 from schedsup.service.views import ScheduleView, StatusView
+from schedsup_actors.model.records import RecordView
 from schedsup_actors.timing import format_duration, parse_instant
 
 _AT_ONCE = "at the next tick or start"
-_COLUMNS = (
+_SCHEDULE_COLUMNS = (
     Column("SCHEDULE"),
     Column("NEXT"),
     Column("UTC"),
@@ -26,7 +37,9 @@ def print_counts(status: StatusView) -> None:
         say(f"Config      {status.config}")
     say(f"State       {status.state_dir}")
     say(f"Schedules   {status.schedules:,}, of which {status.enabled:,} enabled")
-    cut_off = " (cut off: the next start records how)" * _was_cut_off(status)
+    cut_off = " (cut off: the next start records how)" * (
+        status.supervisor == "stopped" and status.running > 0
+    )
     say(f"Runs        {status.running:,} running{cut_off}, {status.queued:,} waiting")
     if status.next_wake_at:
         say(f"Next        {moment(status.next_wake_at, viewer_zone())}")
@@ -49,10 +62,6 @@ def print_overview(status: StatusView, schedules: Sequence[ScheduleView]) -> Non
         say(f"and {more:,} more: see `schedsup schedule list`")
 
 
-def _was_cut_off(status: StatusView) -> bool:
-    return status.supervisor == "stopped" and status.running > 0
-
-
 def moment(instant: str, zone: str) -> str:
     ms = parse_instant(instant)
     local, utc = local_and_utc(ms, zone)
@@ -60,10 +69,10 @@ def moment(instant: str, zone: str) -> str:
 
 
 def print_schedules(schedules: Sequence[ScheduleView]) -> None:
-    print_table(_COLUMNS, [_row(schedule) for schedule in schedules])
+    print_table(_SCHEDULE_COLUMNS, [_schedule_row(schedule) for schedule in schedules])
 
 
-def _row(schedule: ScheduleView) -> tuple[Cell, ...]:
+def _schedule_row(schedule: ScheduleView) -> tuple[Cell, ...]:
     upcoming: tuple[Cell, Cell] = (Styled("-" if schedule.enabled else "disabled", "dim"), "")
     if schedule.first_run_due:
         upcoming = (_AT_ONCE, "")
@@ -116,3 +125,47 @@ def print_schedule(schedule: ScheduleView, revision: int | None) -> None:
     for label, fact in facts.items():
         if fact:
             say(f"{label:10}{fact}")
+
+
+_NOTABLY_LATE_MS = 1000
+_RECORD_COLUMNS = (
+    Column("SCHEDULE"),
+    Column("DUE"),
+    Column("UTC"),
+    Column("RESULT", wraps_at=20),
+    Column("TOOK", optional=True),
+    Column("COST", optional=True),
+    Column("TICKET", optional=True),
+    Column("LATE", optional=True),
+)
+_STYLES = {
+    "completed": "green",
+    "running": "cyan",
+    "queued": "cyan",
+    "skipped": "yellow",
+    "rejected": "red",
+    "failed": "red",
+    "indeterminate": "magenta",
+}
+
+
+def print_records(records: Sequence[RecordView]) -> None:
+    zone = viewer_zone()
+    print_table(_RECORD_COLUMNS, [_record_row(record, zone) for record in records])
+
+
+def _record_row(record: RecordView, zone: str) -> tuple[Cell, ...]:
+    late_ms = record.late_ms or 0
+    return (
+        record.schedule,
+        *local_and_utc(parse_instant(record.scheduled_for), zone),
+        result(record),
+        "" if record.duration_ms is None else span(record.duration_ms),
+        "" if record.cost_usd is None else f"${record.cost_usd:.2f}",
+        Styled(record.ticket or "", "dim"),
+        span(late_ms) if late_ms >= _NOTABLY_LATE_MS else "",
+    )
+
+
+def result(record: RecordView) -> Styled:
+    return Styled(outcome_in_words(record), _STYLES.get(record.state or record.disposition, ""))

@@ -1,0 +1,132 @@
+"""`schedsup history`, `logs` and `cancel`: the commands on runs."""
+
+import re
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import click
+
+from schedsup.cli.options import complete_names, json_option, service_options
+from schedsup.cli.output import print_json, say
+
+if TYPE_CHECKING:
+    from schedsup.runtime.connect import Target
+    from schedsup.service.core import Service
+    from schedsup.service.views import RecordView
+
+
+@click.command()
+@click.argument("name", required=False, shell_complete=complete_names)
+@click.option(
+    "-n", "--limit", type=click.IntRange(1, 10**9), default=50, metavar="N", help="50 by default."
+)
+@json_option
+@service_options
+def history(target: "Target", name: str | None, limit: int, as_json: bool) -> None:
+    """Show what ran, what did not, and why.
+
+    The newest come first. NAME picks one schedule.
+    """
+    from schedsup.cli.tables import print_records
+    from schedsup.runtime.connect import call
+
+    records = call(target, lambda service: service.history(name, limit))
+    if as_json:
+        print_json(records)
+    elif records:
+        print_records(records)
+    else:
+        say(f"Nothing is recorded for {name}." if name else "Nothing is recorded yet.")
+
+
+_OUTPUT_POLL_S = 0.1
+_END_POLL_S = 0.05
+# Every control character but tabs, line ends and the escapes that set a colour.
+_TERMINAL_CONTROL = re.compile(
+    rb"\x1b(?!\[[0-9;]*m)|[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f]|\xc2[\x80-\x9f]"
+)
+
+
+@click.command()
+@click.argument("ref", metavar="NAME|TICKET", shell_complete=complete_names)
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the run ends.")
+@json_option
+@service_options
+def logs(target: "Target", ref: str, follow: bool, as_json: bool) -> None:
+    """Print a run's output.
+
+    A schedule's NAME stands for its latest run.
+    """
+    from schedsup.runtime.connect import call
+
+    output = bytearray()
+
+    async def read(service: "Service") -> str:
+        ticket = (await service.run(ref)).ticket or ref
+        await copy_output(service, ticket, follow, output.extend if as_json else write_output)
+        return ticket
+
+    ticket = call(target, read)
+    if as_json:
+        print_json({"ticket": ticket, "output": output.decode(errors="replace")})
+
+
+async def copy_output(
+    service: "Service", ticket: str, follow: bool, write: Callable[[bytes], None]
+) -> None:
+    import trio
+
+    offset = 0
+    while True:
+        chunk = await service.output(ticket, offset)
+        write(chunk.data)
+        offset = chunk.offset
+        if chunk.data:
+            continue
+        if chunk.done or not follow:
+            return
+        await trio.sleep(_OUTPUT_POLL_S)
+
+
+def write_output(data: bytes) -> None:
+    """Byte for byte, except that a job is not to steer the reader's terminal."""
+    if sys.stdout.isatty():
+        data = _TERMINAL_CONTROL.sub("\N{REPLACEMENT CHARACTER}".encode(), data)
+    click.echo(data, nl=False)
+
+
+@click.command()
+@click.argument("ref", metavar="NAME|TICKET", shell_complete=complete_names)
+@json_option
+@service_options
+def cancel(target: "Target", ref: str, as_json: bool) -> None:
+    """End a run, and wait until its processes are gone.
+
+    A schedule's NAME stands for its run, or else for the occurrence that it has waiting.
+    """
+    from schedsup.runtime.connect import call
+
+    async def end(service: "Service") -> "RecordView":
+        return await until_ended(service, await service.cancel(ref))
+
+    print_result(call(target, end), as_json)
+
+
+async def until_ended(service: "Service", record: "RecordView") -> "RecordView":
+    import trio
+
+    while record.state == "running" or record.disposition == "queued":
+        await trio.sleep(_END_POLL_S)
+        record = await service.run(record.id)
+    return record
+
+
+def print_result(record: "RecordView", as_json: bool, *, err: bool = False) -> None:
+    from schedsup.cli.tables import result
+
+    if as_json:
+        print_json(record)
+    else:
+        ticket = f" (ticket {record.ticket})" if record.ticket else ""
+        say(f"{record.schedule}: {result(record).text}{ticket}", err=err)
