@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from schedsup_actors.model.definitions import Overlap, Rules, Schedule
+from schedsup_actors.model.jobs import NoRunner
 from schedsup_actors.model.messages import Cause, Occurrence
 from schedsup_actors.model.records import Disposition, Record, Source
-from schedsup_actors.model.runners import RUNNERS
 from schedsup_actors.model.wire import ABORTED, Finished, Returned
 from schedsup_actors.policy.limits import CATCH_UP, OVERLAP, WORKERS, Limit, Limiter, first_full
 from schedsup_actors.policy.planning import MAX_CATCH_UP, deadline_ms, series_of
@@ -90,7 +90,7 @@ class Dispatcher:
 
     def _judge(self, occurrence: Occurrence, limits: tuple[Limit, ...]) -> Verdict:
         schedule, lane, total = occurrence.schedule, limits[0].key, self._limiter.total
-        if RUNNERS[type(schedule.job.runner)].pool is None:
+        if type(schedule.job.runner) is NoRunner:
             return _NO_SESSION
         if (limit := first_full(limits)) is None:
             if not (total.waiting or lane in self.queues.lines or occurrence.count):
@@ -103,7 +103,7 @@ class Dispatcher:
 
     def _refusal(self, schedule: Schedule) -> Verdict | None:
         """Why it may not start although it has its slots. Nothing waits for a budget."""
-        if RUNNERS[type(schedule.job.runner)].pool is None:
+        if type(schedule.job.runner) is NoRunner:
             return _NO_SESSION
         guards = schedule.guards
         if guards is not None and self._running.budgets.is_spent(schedule.lane, guards):

@@ -102,6 +102,7 @@ class ActiveRuns:
         self._alarms: dict[int, float] = {}
         self._turn = turn
         self._limiter = limiter
+        self._due_ms, self._due = 0, format_instant(0)
         self._secret = secret
         self._clock_held = clock_held
 
@@ -126,8 +127,9 @@ class ActiveRuns:
             token = Secret(self._token(record)) if job.schedule_self else None
         if job.prompt is not None and not record.private:
             run.record = self._turn.write(replace(record, private=True))
-        due = format_instant(record.scheduled_ms)
-        ticket = record.ticket or ""
+        if record.scheduled_ms != self._due_ms:  # the runs of a burst share one
+            self._due_ms, self._due = record.scheduled_ms, format_instant(record.scheduled_ms)
+        due, ticket = self._due, record.ticket or ""
         launch = Launch(
             record.id, ticket, record.schedule, record.session, due, job, conversation, token
         )
@@ -171,7 +173,8 @@ class ActiveRuns:
         is_news = run.step is _JOB and not run.announced
         run.announced |= is_news
         run.record = turn.write(record, "run.started" if is_news else None)
-        if run.phase is Phase.ACTIVE and report.id not in self._alarms:
+        may_time_out = run.job.timeout_ms is not None or run.job.scope is not None
+        if may_time_out and run.phase is Phase.ACTIVE and report.id not in self._alarms:
             self._set_timeout(run)
 
     def _set_timeout(self, run: Run) -> None:
@@ -207,13 +210,14 @@ class ActiveRuns:
         if report.error_code == ABORTED:
             report = replace(report, error_code=run.aborted_for)
         run.result = report
-        self._advance(
-            run, RunEvent.RETRYABLE if self._may_retry(run, report) else RunEvent.FINISHED
-        )
+        # Never after `indeterminate`: the attempt may have done its work.
+        if report.state == "failed" and self._may_retry(run):
+            self._advance(run, RunEvent.RETRYABLE)
+        else:
+            self._advance(run, RunEvent.FINISHED)
 
-    def _may_retry(self, run: Run, report: Finished) -> bool:
-        """Never after `indeterminate`: the attempt may have done its work."""
-        if report.state != "failed" or run.attempts > run.schedule.rules.retries or self.stopping:
+    def _may_retry(self, run: Run) -> bool:
+        if run.attempts > run.schedule.rules.retries or self.stopping:
             return False
         guards, left_ms = run.schedule.guards, _time_left_ms(run)
         if guards is not None and self.budgets.is_out_of_money(run.lane, guards):

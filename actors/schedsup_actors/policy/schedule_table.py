@@ -40,11 +40,10 @@ class ScheduleTable:
 
     def replan(self, name: str, needed_ms: int = 0) -> None:
         """Have the schedule planned again. Its earlier plan is void from here on."""
-        self.generation += 1
-        self.generations[name] = self.generation
+        turn, generation = self._turn, self.generation + 1
+        self.generation = self.generations[name] = generation
         schedule = None if name in self.draining else self._schedules.get(name)
-        request = Replan(name, self.generation, schedule, self._turn.cursors[name])
-        self._turn.replan(request, needed_ms)
+        turn.replan(Replan(name, generation, schedule, turn.cursors[name]), needed_ms)
 
     def hold(self, record: Record) -> None:
         """Take a queued record from an earlier start."""
