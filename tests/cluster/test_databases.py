@@ -184,8 +184,15 @@ def test_format_1_is_migrated_whole_once_its_replicas_are_silent_and_then_refuse
     sql(database_url, "DROP FUNCTION schedsup.refuse_old_replica")
     PostgresJournal.open(database_url).close()
     assert stored_format() > 1
-    for old, new in zip(before, contents(), strict=True):
-        assert [row[: len(old[0])] for row in new] == old
+    moved = sql(database_url, "SELECT origin, name, body, NULL FROM schedsup.definitions")
+    assert [row[:2] for row in sorted(moved)] == [
+        ("resource", "stored"),
+        ("self", "self:asks:again"),
+    ]
+    after = contents()
+    after[2] += moved  # they were items
+    for old, new in zip(before, after, strict=True):
+        assert sorted(row[: len(old[0])] for row in new) == sorted(old)
 
     as_format_1 = "SET search_path = schedsup; SET plan_cache_mode = force_custom_plan; "
     for write in ("UPDATE seats SET seen_ms = 1", "DELETE FROM records", "DELETE FROM items"):
