@@ -248,6 +248,7 @@ def test_a_tick_is_told_of_the_user_column(host):
     assert (
         "--system-crontab" in host.cli("install-tick", config, "--system-crontab", "--print").stdout
     )
+    config.write_text("@daily true\n")
     assert "--system-crontab" not in host.cli("install-tick", config, "--print").stdout
 
 
