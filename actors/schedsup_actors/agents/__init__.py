@@ -1,1 +1,1 @@
-"""Adapters for the command lines of agents. Each is a module with a class named `Driver`."""
+"""Adapters for agents' CLIs. Each is found by its name: `pi.PiAdapter` for `pi`."""

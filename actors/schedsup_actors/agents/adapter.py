@@ -1,4 +1,4 @@
-"""What all adapters share."""
+"""The base class of the adapters."""
 
 import hashlib
 import re
@@ -8,8 +8,8 @@ from abc import ABC, abstractmethod
 from contextlib import ExitStack
 from pathlib import Path
 
-from schedsup_actors.agents.hidden import is_needed
-from schedsup_actors.agents.reach import Reach
+from schedsup_actors.agents.credentials import is_needed
+from schedsup_actors.agents.file_access import FileAccess
 from schedsup_actors.model.jobs import Agent, Protected
 from schedsup_actors.model.wire import OVER_BUDGET, Launch, Setup
 from schedsup_actors.system.exits import SpawnError
@@ -28,7 +28,7 @@ _MAX_SETTINGS_BYTES = 8 * 1024 * 1024
 
 
 class Adapter(ABC):
-    """One run of one CLI: how to start it, and what it has said so far."""
+    """One run of one CLI: it builds the argv, and reads the CLI's output into a result."""
 
     def __init__(
         self, launch: Launch, setup: Setup, inherited: dict[str, str], account: Account | None
@@ -49,8 +49,8 @@ class Adapter(ABC):
         if launch.token is not None:
             self.require_python()
         self.variables: dict[str, str] = {}  # added to the CLI's environment
-        # While it converses, stdin stays open, and gets what is unsent in place of the prompt.
-        self.converses = False
+        # While stdin is kept open, it gets what is unsent in place of the prompt.
+        self.keeps_stdin_open = False
         self.unsent = b""
 
         self.error: str | None = NO_RESULT
@@ -67,7 +67,7 @@ class Adapter(ABC):
             self._held.callback(shutil.rmtree, self._scratch, ignore_errors=True)
         else:  # root keeps the folder, so the user can plant no link in it
             self._scratch = self._held.enter_context(public_folder()).resolve()
-        self.reach = Reach(launch, self.state_dir, self._scratch, self.environment)
+        self.files = FileAccess(launch, self.state_dir, self._scratch, self.environment)
 
     @abstractmethod
     def prepare(self) -> list[str]:

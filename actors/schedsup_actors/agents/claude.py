@@ -1,4 +1,4 @@
-"""Claude Code.
+"""The adapter for Claude Code.
 
 Before the prompt, it is asked what the conversation has cost so far, since its result gives only
 a running total. It answers after its start-up hooks, so by then we know whether ours works.
@@ -73,7 +73,7 @@ _decode_kind = json.Decoder(_Kind).decode
 _decode = json.Decoder(_Event).decode
 
 
-class Driver(Adapter):
+class ClaudeAdapter(Adapter):
     _awaits_hook = False
     _hook_error = ""
     _begun = False
@@ -91,7 +91,7 @@ class Driver(Adapter):
             shell = self._confine_commands()
         settings = theirs.build(shell)
         self._awaits_hook = claude_settings.own_scope(self) is not None
-        self.converses = True
+        self.keeps_stdin_open = True
         self._request(_SETTINGS, subtype="get_settings")
         argv = ["claude", "-p", "--verbose"]
         argv += ["--input-format=stream-json", "--output-format=stream-json"]
@@ -142,7 +142,7 @@ class Driver(Adapter):
             self.variables["CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD"] = "1"
         # The hook holds the file tools to the path itself. It cannot hold a command that writes.
         if self.job.mode == "read-only" or not self._names_bash:
-            outside = (path for path in self.reach.opened if not path.is_relative_to(self.cwd))
+            outside = (path for path in self.files.opened if not path.is_relative_to(self.cwd))
             flags += (f"--add-dir={path if path.is_dir() else path.parent}" for path in outside)
         self.variables["GIT_OPTIONAL_LOCKS"] = "0"  # or `git status` rewrites the index
         return flags
@@ -159,7 +159,7 @@ class Driver(Adapter):
     def read(self, line: bytes) -> None:
         # It waits for as long as stdin is open: for another prompt, or for an answer to a request.
         if _decode_kind(line).type in ("result", "control_request"):
-            self.converses = False
+            self.keeps_stdin_open = False
         event = _decode(line)
         match event.type, event.subtype:
             case "system", "hook_response" if self._awaits_hook:
@@ -178,7 +178,11 @@ class Driver(Adapter):
         if self.conversation is not None:
             self.denials = self._refused + self._withheld
         self._steps += event.type in ("assistant", "user")
-        if self.converses and not self._awaits_usage and self._steps > self._steps_asked_about:
+        if (
+            self.keeps_stdin_open
+            and not self._awaits_usage
+            and self._steps > self._steps_asked_about
+        ):
             self._ask_for_usage()
 
     def _ask_for_usage(self) -> None:
@@ -196,7 +200,7 @@ class Driver(Adapter):
             text = "schedsup: Claude Code refused the run's settings. Check your settings.json"
             faults = (f"{each.path}: {each.message}" for each in (answer.errors if answer else ()))
             self.conclude("\n".join((text, *faults)), failed=True)
-            self.converses = False
+            self.keeps_stdin_open = False
 
     def _take_answer(self, response: _Response) -> None:
         if response.request_id == _SETTINGS:
@@ -221,7 +225,7 @@ class Driver(Adapter):
         if self._awaits_hook:
             cause = self._hook_error or "a setting or a variable has turned hooks off"
             self.text = f"schedsup: the hook that enforces the scope did not run: {cause}"
-            self.error, self.converses = HOOK_FAILED, False
+            self.error, self.keeps_stdin_open = HOOK_FAILED, False
             return
         self._earlier_usd = earlier_usd if self.resumed else earlier_usd or 0
         message = {"role": "user", "content": self.prompt}

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from schedsup_actors.agents import claude_shell, hook, users_hook
 from schedsup_actors.agents.adapter import MCP_TOOLS, Adapter
-from schedsup_actors.agents.hidden import PROVIDER_VARIABLES
+from schedsup_actors.agents.credentials import PROVIDER_VARIABLES
 from schedsup_actors.model.jobs import Scope
 
 # Claude Code lets a call through if its hook times out, so only the hook's own deadline may pass.
@@ -82,7 +82,7 @@ class Settings:
     def build(self, shell: str | None) -> dict[str, Any]:
         """`shell` is the script that starts its commands."""
         run, settings = self._run, {}
-        protected = run.reach.protected_near(run.cwd)
+        protected = run.files.protected_near(run.cwd)
         if (scope := own_scope(run)) is not None:
             settings = {"hooks": _hooks(run, scope), "disableAllHooks": False}
             # Whatever the hook's interpreter loads.
@@ -90,7 +90,7 @@ class Settings:
         if run.job.mode == "yolo":
             return settings
         deny = [rule for file in self._files for rule in _forbidden(file)]
-        for tool, paths in (("Edit", protected), ("Read", run.reach.hidden)):
+        for tool, paths in (("Edit", protected), ("Read", run.files.hidden)):
             deny += (f"{tool}({_absolute(path)}{end})" for path in paths for end in ("", "/**"))
         ours = settings | {"permissions": {"allow": list(run.approve), "deny": deny}}
         logins = {k: v for k, v in self._users.keys.items() if _LOGS_IN.fullmatch(k)}

@@ -38,7 +38,7 @@ def script(run: Adapter, users_prefix: str | None) -> bytes:
         "case $SHELL in *bash*|*zsh*) shell=$SHELL;; *) shell=/bin/sh;; esac",
         f'set -- {inner} "$1"',
     ]
-    hidden = [path for path in run.reach.hidden if path.exists()]
+    hidden = [path for path in run.files.hidden if path.exists()]
     if sys.platform == "darwin":
         lines.append(f'exec {shlex.join([_SEATBELT, "-p", _profile(run)])} "$@"')
     else:
@@ -53,7 +53,7 @@ def script(run: Adapter, users_prefix: str | None) -> bytes:
 
 def _mounts(run: Adapter, hidden: list[Path]) -> list[str]:
     words: list[object] = []
-    for path, writable in run.reach.mount_points(run.cwd).items():
+    for path, writable in run.files.mount_points(run.cwd).items():
         words += ("--bind-try" if writable else "--ro-bind-try", path, path)
     for path in hidden:
         if path.is_dir():
@@ -67,8 +67,8 @@ def _profile(run: Adapter) -> str:
     def deny(operations: str, kind: str, path: Path) -> str:
         return f"(deny {operations} ({kind} {json.dumps(str(path), ensure_ascii=False)}))"
 
-    rules = [deny("file-read-data file-write*", "subpath", path) for path in run.reach.hidden]
-    for path, writable in run.reach.mount_points(run.cwd).items():
+    rules = [deny("file-read-data file-write*", "subpath", path) for path in run.files.hidden]
+    for path, writable in run.files.mount_points(run.cwd).items():
         operations, kind = (
             ("file-write-unlink", "literal") if writable else ("file-write*", "subpath")
         )

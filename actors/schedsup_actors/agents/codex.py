@@ -1,4 +1,4 @@
-"""OpenAI's Codex, whose own sandbox enforces the mode."""
+"""The adapter for OpenAI's Codex, whose own sandbox enforces the mode."""
 
 import re
 from functools import cached_property
@@ -33,7 +33,7 @@ class _Event(Struct):
 _decode = json.Decoder(_Event).decode
 
 
-class Driver(Adapter):
+class CodexAdapter(Adapter):
     def prepare(self) -> list[str]:
         job, configs = self.job, self._configs
         argv = ["codex", "exec", "--json", "--skip-git-repo-check"]

@@ -50,7 +50,7 @@ def profile(run: Adapter, configs: list[Config]) -> dict[str, Any]:
                 rules.setdefault(path, "read")
     if writes:
         rules |= _kept_from_editing(run, base, rules)
-    rules |= {str(path): _literal("deny") for path in filter(os.path.exists, run.reach.hidden)}
+    rules |= {str(path): _literal("deny") for path in filter(os.path.exists, run.files.hidden)}
     extends = {"extends": base if writes else _READ_ONLY} if base else {}
     return {**extends, "filesystem": rules}
 
@@ -96,7 +96,7 @@ def _lowered(access: object, may_write: bool) -> object:
 def _kept_from_editing(run: Adapter, base: str | None, rules: dict[str, Any]) -> dict[str, Any]:
     temporary = (Path("/tmp"), Path(run.environment.get("TMPDIR") or "/tmp"))
     roots = (run.cwd, *(path.resolve() for path in temporary))
-    if links := run.reach.replaceable_links(*roots):
+    if links := run.files.replaceable_links(*roots):
         raise ValueError(
             f"Codex cannot protect the link {links[0]}, which is part of the config."
             " Name its target instead"
@@ -110,7 +110,7 @@ def _kept_from_editing(run: Adapter, base: str | None, rules: dict[str, Any]) ->
 
     return {
         str(path): _literal("write" if writable else "read")
-        for path, writable in run.reach.mount_points(*roots).items()
+        for path, writable in run.files.mount_points(*roots).items()
         if is_writable(path) and (not writable or _may_write_in(run, path))
     }
 

@@ -36,20 +36,20 @@ class Event(Struct):
     tool_input: dict[str, Any] = {}
 
 
-def objection(rules: Rules, call: Event) -> str | None:
+def reason_to_deny(rules: Rules, call: Event) -> str | None:
     """Why the call is denied, if it is. Only those that pass are counted."""
     scope, tool = rules.scope, call.tool_name
     if tool != "ToolSearch" and not (rules.exempt and tool.startswith(rules.exempt)):
         if not allows_tool(scope, tool):
             return f"{tool} is not among this run's tools"
-        if reason := _beyond_reach(rules, call):
+        if reason := _outside_scope(rules, call):
             return reason
     if scope.calls is not None and _count(rules.tally) > scope.calls:
         return f"this run has made all of its {scope.calls} tool calls"
     return None
 
 
-def _beyond_reach(rules: Rules, call: Event) -> str | None:
+def _outside_scope(rules: Rules, call: Event) -> str | None:
     scope, tool = rules.scope, call.tool_name
     if scope.paths is not None and tool in _PATH_ARGUMENTS and not _within_paths(rules, call):
         return f"this run may use only these paths: {', '.join(scope.paths) or 'none'}"
@@ -100,7 +100,7 @@ def main() -> int:
     event = json.decode(sys.stdin.buffer.read(), type=Event)
     if event.hook_event_name == "SessionStart":
         print(READY, file=sys.stderr)
-    elif reason := objection(rules, event):
+    elif reason := reason_to_deny(rules, event):
         print(f"Denied by schedsup: {reason}.", file=sys.stderr)
         return 2
     return 0

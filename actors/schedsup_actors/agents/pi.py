@@ -1,4 +1,4 @@
-"""pi, which never asks: a mode is a list of tools."""
+"""The adapter for pi. It never asks for approval, so a mode is a list of tools."""
 
 import os
 import uuid
@@ -70,7 +70,7 @@ class _Event(Struct):
 _decode = json.Decoder(_Event).decode
 
 
-class Driver(Adapter):
+class PiAdapter(Adapter):
     _file: Path | None = None
 
     def prepare(self) -> list[str]:
@@ -101,14 +101,14 @@ class Driver(Adapter):
         own = (os.path.realpath(path) for path in (self.cwd / ".git", self._own_folder))
         return {
             "root": str(self.cwd),
-            "protected": [*map(str, self.reach.protected_near(self.cwd)), *own],
+            "protected": [*map(str, self.files.protected_near(self.cwd)), *own],
             "hidden": list(map(str, self._hidden)),
         }
 
     @property
     def _hidden(self) -> list[Path]:
         # /proc holds each process's environment, and /dev its descriptors.
-        return [*self.reach.hidden, Path("/proc"), Path("/dev/fd")]
+        return [*self.files.hidden, Path("/proc"), Path("/dev/fd")]
 
     def _context_links_to_a_secret(self) -> bool:
         """pi reads these files by itself, unseen by the extension."""

@@ -16,11 +16,11 @@ TOO_OLD = "agent_too_old"
 LEAST = {"claude": (2, 1, 341), "codex": (0, 170, 0), "pi": (1, 0, 0)}
 
 _VERSION = re.compile(rb"^(?:[\w-]+ )?v?(\d{1,9})\.(\d{1,9})\.(\d{1,9})\b", re.MULTILINE)
-_PATIENCE_S = 10
+_TIMEOUT_S = 10
 _accepted: set[tuple[str, int, int]] = set()
 
 
-def objection(cli: str, environment: Mapping[str, str], **options: Any) -> str | None:
+def why_too_old(cli: str, environment: Mapping[str, str], **options: Any) -> str | None:
     """Why the CLI on this PATH will not do. One that names no version is taken to be recent.
 
     One that is accepted is not asked again until its file changes. `options` are those of Popen.
@@ -30,7 +30,7 @@ def objection(cli: str, environment: Mapping[str, str], **options: Any) -> str |
     status = Path(program).stat()
     if (identity := (program, status.st_ino, status.st_ctime_ns)) in _accepted:
         return None
-    match = _VERSION.search(_ask(str(Path(program).absolute()), environment, options))
+    match = _VERSION.search(_version_output(str(Path(program).absolute()), environment, options))
     if match is None or (found := tuple(map(int, match.groups()))) >= LEAST[cli]:
         _accepted.add(identity)
         return None
@@ -41,7 +41,9 @@ def _dotted(version: tuple[int, ...]) -> str:
     return ".".join(map(str, version))
 
 
-def _ask(program: str, environment: Mapping[str, str], options: Mapping[str, Any]) -> bytes:
+def _version_output(
+    program: str, environment: Mapping[str, str], options: Mapping[str, Any]
+) -> bytes:
     streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT}
     streams |= {"start_new_session": True, **options}
     with (
@@ -52,7 +54,7 @@ def _ask(program: str, environment: Mapping[str, str], options: Mapping[str, Any
         ) as process,
     ):
         try:
-            process.wait(_PATIENCE_S)
+            process.wait(_TIMEOUT_S)
         except subprocess.TimeoutExpired:
             if sys.platform != "win32":
                 os.killpg(process.pid, signal.SIGKILL)

@@ -57,18 +57,18 @@ class AgentRun(CommandRun):
         assert isinstance(runner, Agent)
         if not self._prompt:
             raise SpawnError("no_prompt", f"{runner.cli} needs a prompt")
-        driver = importlib.import_module(f"schedsup_actors.agents.{runner.cli}").Driver
-        adapter: Adapter = driver(
+        module = importlib.import_module(f"schedsup_actors.agents.{runner.cli}")
+        adapter: Adapter = getattr(module, f"{runner.cli.title()}Adapter")(
             self.launch, self._shared.setup, self._shared.environment, self._account
         )
         self._adapter = adapter
         self._withheld = dict.fromkeys(adapter.withheld_variables())
         environment = {k: v for k, v in adapter.environment.items() if k not in self._withheld}
         options = self._account.popen_options if self._account else {}
-        if objection := versions.objection(runner.cli, environment, cwd=adapter.cwd, **options):
-            raise SpawnError(versions.TOO_OLD, objection)
+        if why := versions.why_too_old(runner.cli, environment, cwd=adapter.cwd, **options):
+            raise SpawnError(versions.TOO_OLD, why)
         self._command = Command(tuple(adapter.prepare()))
-        if adapter.converses:
+        if adapter.keeps_stdin_open:
             self._prompt, adapter.unsent = memoryview(adapter.unsent), b""
         return super()._spawn(stdio)
 
@@ -95,7 +95,9 @@ class AgentRun(CommandRun):
             self._shared.reports.append(Spent(self.launch.id, round(usd, 8)))
 
     def _on_fed(self, pipe: int) -> None:
-        if self._adapter is not None and self._adapter.converses:  # a failed start may have none
+        if (
+            self._adapter is not None and self._adapter.keeps_stdin_open
+        ):  # a failed start may have none
             self._shared.selector.unregister(pipe)
             del self._pipes[pipe]
             self._idle_stdin = pipe
@@ -107,7 +109,7 @@ class AgentRun(CommandRun):
         assert adapter is not None
         if adapter.unsent:
             self._prompt, adapter.unsent = memoryview(bytes(self._prompt) + adapter.unsent), b""
-        if pipe is not None and (self._prompt or not adapter.converses):
+        if pipe is not None and (self._prompt or not adapter.keeps_stdin_open):
             self._idle_stdin, self._pipes[pipe] = None, None
             self._shared.selector.register(pipe, selectors.EVENT_WRITE, partial(self._feed, pipe))
 

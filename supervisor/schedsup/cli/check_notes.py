@@ -89,13 +89,13 @@ class AgentNotes:
 
 
 def _obstacle(cli: str, place: Place) -> str | None:
-    from schedsup_actors.agents.versions import objection
+    from schedsup_actors.agents.versions import why_too_old
 
     environment = {**os.environ, **dict(place.env)}
     if shutil.which(cli, path=environment.get("PATH")) is None:
         return f"{cli} is not on PATH"
     # Another user's PATH may lead to a program that is not to be run with this user's rights.
-    return None if place.user else objection(cli, environment)
+    return None if place.user else why_too_old(cli, environment)
 
 
 def _is_in_git(file: Path) -> bool:

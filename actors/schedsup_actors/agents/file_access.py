@@ -7,13 +7,15 @@ from functools import cached_property
 from pathlib import Path
 
 import schedsup_actors
-from schedsup_actors.agents.hidden import STATE_FILES, all_but, credential_stores, outermost
+from schedsup_actors.agents.credentials import STATE_FILES, all_but, credential_stores, outermost
 from schedsup_actors.model.jobs import Agent, Protected
 from schedsup_actors.model.wire import Launch
 from schedsup_actors.system.public_folder import public_folders
 
 
-class Reach:
+class FileAccess:
+    """The hidden (unreadable) and protected (read-only) paths of one run."""
+
     def __init__(
         self, launch: Launch, state_dir: Path, scratch: Path, environment: Mapping[str, str]
     ) -> None:

@@ -1,4 +1,4 @@
-"""The files and variables that an agent's tools are kept from."""
+"""Where credentials are kept: the files and variables to hide from an agent's tools."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
