@@ -24,12 +24,12 @@ cwd = "[bold]gone\\u001b[2J"
 
 @pytest.fixture(autouse=True)
 def install(tmp_path_factory, monkeypatch):
-    """Puts a program on a PATH that holds nothing else. It leaves a mark if it is run."""
+    """Puts a program on an empty PATH. It leaves a mark if run for more than its version."""
     folder = tmp_path_factory.mktemp("bin")
     monkeypatch.setenv("PATH", str(folder))
 
     def install(name):
-        (folder / name).write_text(f"#!/bin/sh\n: > {folder}/ran\n")
+        (folder / name).write_text(f'#!/bin/sh\n[ "$*" = --version ] || : > {folder}/ran\n')
         (folder / name).chmod(0o755)
         return folder
 

@@ -11,7 +11,7 @@ from live import is_alive, once, until
 # Loaded by the supervisor and by each worker. Only the look into a pipe is not Windows's own.
 AS_ON_WINDOWS = """
 import _thread, os, select, socket
-from schedsup_actors import processes
+from schedsup_actors.system import processes
 from schedsup_actors.worker import polling, posix
 
 pipes = polling.Pipes(lambda pipe: bool(select.select([pipe], [], [], 0)[0]))
