@@ -56,6 +56,7 @@ class Api:
             headers={"Authorization": f"Bearer {_TOKEN}"},
             timeout=PATIENCE_S,
             trust_env=False,
+            verify=False,  # there is no TLS, and to load the certificates takes long
         )
 
     def close(self):

@@ -242,4 +242,4 @@ def test_a_database_is_migrated_whole_or_not_at_all_under_kill_9(request):
         until(lambda: db.execute(waiting).fetchall())
         doomed.kill()
     assert stored.contents() == before
-    check_goes_on(stored)
+    stored.live.start().expect("run.finished", schedule="self:asks:again", state="completed")
