@@ -15,8 +15,8 @@ from click.testing import CliRunner
 
 from live import SCHEDSUP, until
 from schedsup.cli import main
-from schedsup.host import label_of, schtasks
-from schedsup.host.tick import Tick
+from schedsup.host import schtasks
+from schedsup.host.tick import Tick, label_of
 
 SYSTEMS = {"crontab": "Linux", "launchd": "Darwin", "schtasks": "Windows"}
 AWKWARD = 'it\'s 100% "a&b" <$HOME> #\N{ROCKET}'

@@ -88,17 +88,6 @@ def account_of(user: str) -> Account | None:
     """None if it is this process's own user. Raises SpawnError if it cannot be switched to."""
     if sys.platform == "win32":
         raise refusal(user, _NOT_ON_WINDOWS)
-    account = _look_up(user)
-    if account.uid == os.geteuid():
-        return None
-    if os.geteuid() != 0:
-        raise refusal(user, "only root can")
-    return account
-
-
-def _look_up(user: str) -> Account:
-    if sys.platform == "win32":
-        raise refusal(user, _NOT_ON_WINDOWS)
     import pwd
 
     uid = int(user) if user.isascii() and user.isdigit() and int(user) <= _MAX_ID else None
@@ -107,9 +96,15 @@ def _look_up(user: str) -> Account:
     except KeyError:
         if uid is None:
             raise SpawnError(UNKNOWN_USER, f"there is no user {user} here") from None
-        return Account(user, uid, uid, [], "/")  # as is common in a container
-    groups = os.getgrouplist(entry.pw_name, entry.pw_gid)
-    return Account(entry.pw_name, entry.pw_uid, entry.pw_gid, groups, entry.pw_dir)
+        account = Account(user, uid, uid, [], "/")  # as is common in a container
+    else:
+        groups = os.getgrouplist(entry.pw_name, entry.pw_gid)
+        account = Account(entry.pw_name, entry.pw_uid, entry.pw_gid, groups, entry.pw_dir)
+    if account.uid == os.geteuid():
+        return None
+    if os.geteuid() != 0:
+        raise refusal(user, "only root can")
+    return account
 
 
 def refusal(user: str, reason: str | None) -> SpawnError:

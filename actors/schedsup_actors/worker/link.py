@@ -20,12 +20,8 @@ from schedsup_actors.model.wire import (
 )
 
 
-def inherited_socket(position: int) -> socket.socket:
-    """The socket whose number is the worker's argument at this position."""
-    return _adopt(int(sys.argv[position]))
-
-
-def _adopt(number: int) -> socket.socket:
+def inherited_socket(number: int) -> socket.socket:
+    """A socket that the supervisor has passed to this worker, and that jobs do not get."""
     inherited = socket.socket(fileno=number)
     inherited.set_inheritable(False)
     return inherited
@@ -44,7 +40,7 @@ class Link:
 
     def __init__(self) -> None:
         os.environ.pop(OWNER_VARIABLE, None)  # it marks workers, so jobs must not inherit it
-        self.socket = inherited_socket(1)
+        self.socket = inherited_socket(int(sys.argv[1]))
         self.socket.setblocking(True)
         self._deframer = order_deframer()
         self._tokens: socket.socket | None = None
@@ -57,7 +53,7 @@ class Link:
         assert isinstance(orders[0], Setup)
         self.setup = orders[0]
         if self.setup.tokens is not None:
-            self._tokens = _adopt(self.setup.tokens)
+            self._tokens = inherited_socket(self.setup.tokens)
             self._tokens.setblocking(False)
 
     def receive(self) -> list[Order] | None:

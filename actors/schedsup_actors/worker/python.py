@@ -45,6 +45,7 @@ _OWN_IMPORTS = (
     *("asyncio", "ctypes", "inspect", "pickle", "traceback", "unicodedata"),
     "schedsup_actors.system.processes",
 )
+_FREEZE = system.SPARE_SIGNAL
 _dup2 = os.dup2  # before it is wrapped
 
 
@@ -197,10 +198,10 @@ class Worker:
         self._link = link
         self._pid = os.getpid()
         self._started_ms = now_ms()
-        self._supervisor_alive = inherited_socket(2)
+        self._supervisor_alive = inherited_socket(int(sys.argv[2]))
         self._supervisor_alive.setblocking(True)
         if not _has_user(link):
-            self._tokens = inherited_socket(3)
+            self._tokens = inherited_socket(int(sys.argv[3]))
             self._tokens.setblocking(False)
         del sys.argv[1:]  # a job that parses its command line must find it empty
         self._ready = False
@@ -343,9 +344,6 @@ class Worker:
         elif self._ready:
             time.sleep(grace_s)  # an idle worker exits by itself, after its exit handlers
         os._exit(1)
-
-
-_FREEZE = system.SPARE_SIGNAL
 
 
 def _has_leftovers(launch: Launch, threads_before: int) -> bool:

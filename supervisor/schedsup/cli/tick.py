@@ -114,6 +114,7 @@ def install_tick(
     The entry keeps today's PATH and TZ. Install again to bring them up to date.
     """
     from schedsup import host
+    from schedsup.host.tick import LOG_NAME, save_environment, tick_of
     from schedsup.runtime.connect import apply_config, config_if_shared
     from schedsup.runtime.tick import require_embedded
     from schedsup.state.project import Project
@@ -122,7 +123,7 @@ def install_tick(
     if shared := config_if_shared(project):
         require_embedded(shared)
     scheduler = scheduler or host.native_scheduler()
-    installer, tick = host.INSTALLERS[scheduler], host.tick_of(project)
+    installer, tick = host.INSTALLERS[scheduler], tick_of(project)
     if warning := host.privacy_warning(project, scheduler):
         say(f"Warning: {warning}", err=True)
     if only_print:
@@ -134,9 +135,9 @@ def install_tick(
     project.make_state_dir()
     apply_config(project)
     installer.install(tick)
-    host.save_environment(tick, scheduler)
+    save_environment(tick, scheduler)
     say(f"Installed {tick.label}: {scheduler} now ticks {project.config_path} each minute.")
-    say(f"Its log is {project.state_dir / host.LOG_NAME}.")
+    say(f"Its log is {project.state_dir / LOG_NAME}.")
 
 
 @click.command("uninstall-tick")
@@ -146,11 +147,12 @@ def uninstall_tick(config: Path | None, state_dir: Path | None, scheduler: str |
     """Remove this project's entry from the host. Runs in progress go on."""
     from schedsup import host
     from schedsup.config import config_or_default
+    from schedsup.host.tick import label_of, remove_environment
 
     path = config_or_default(config)  # it may be gone already
-    scheduler, label = scheduler or host.native_scheduler(), host.label_of(path)
+    scheduler, label = scheduler or host.native_scheduler(), label_of(path)
     found = host.INSTALLERS[scheduler].uninstall(label)
-    host.remove_environment(label, scheduler)
+    remove_environment(label, scheduler)
     if found:
         say(f"Removed {label} from {scheduler}.")
     else:

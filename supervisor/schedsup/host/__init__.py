@@ -6,28 +6,8 @@ from pathlib import Path
 from typing import Protocol
 
 from schedsup.host import crontab, launchd, schtasks
-from schedsup.host.tick import (
-    LOG_NAME,
-    HostEntry,
-    Tick,
-    label_of,
-    remove_environment,
-    save_environment,
-    tick_of,
-)
+from schedsup.host.tick import HostEntry, Tick
 from schedsup.state.project import Project
-
-__all__ = [
-    "INSTALLERS",
-    "LOG_NAME",
-    "Installer",
-    "label_of",
-    "native_scheduler",
-    "privacy_warning",
-    "remove_environment",
-    "save_environment",
-    "tick_of",
-]
 
 # Folders in the home that macOS guards.
 _CLOSED = ("Desktop", "Documents", "Downloads", "Library/CloudStorage", "Library/Mobile Documents")
