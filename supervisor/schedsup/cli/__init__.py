@@ -18,7 +18,6 @@ from schedsup.cli.state import state
 from schedsup.cli.supervisor import health, run, status
 from schedsup.cli.tick import install_tick, tick, uninstall_tick
 from schedsup_actors.model.errors import RequestError, SchedsupError
-from schedsup_actors.supervision import one_error
 
 __all__ = ["main"]
 
@@ -37,8 +36,13 @@ class _Main(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with one_error():
+            try:
                 return super().invoke(ctx)
+            except BaseExceptionGroup:
+                from schedsup_actors.supervision import one_error  # only now: it imports trio
+
+                with one_error():
+                    raise
         except (click.ClickException, click.exceptions.Exit):
             raise
         except (Exception, KeyboardInterrupt) as error:
