@@ -10,6 +10,7 @@ from live import SCHEDSUP, having, once, until
 # As much of Claude Code as it takes to have a conversation, at a dollar a run.
 CLAUDE = """\
     #!/bin/sh
+    [ "$1" = --version ] && exit
     talk=$$
     for word; do case $word in --resume=*) talk=${word#*=};; esac; done
     echo $talk >> talks
