@@ -3,7 +3,7 @@
 All that arrives during one commit is decided in the next turn: that is the group commit.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -27,7 +27,7 @@ from schedsup_actors.model.messages import (
     Reset,
     Trigger,
 )
-from schedsup_actors.model.records import Item
+from schedsup_actors.model.records import Cursor, Item
 from schedsup_actors.policy.due_queue import MAX_LEAD_MS
 from schedsup_actors.policy.gate import Gate
 from schedsup_actors.policy.turn import Turn
@@ -62,6 +62,7 @@ class Admission:
         workers: trio.MemorySendChannel[Orders],
         schedules: trio.MemorySendChannel[Replans | Barrier],
         on_kept: Callable[[Sequence[Item]], None],
+        read_cursors: Callable[[list[str]], Awaitable[dict[str, Cursor]]],
         log: Log,
     ) -> None:
         self._gate = gate
@@ -71,6 +72,7 @@ class Admission:
         self._workers = workers
         self._schedules = schedules
         self._on_kept = on_kept
+        self._read_cursors = read_cursors
         self._log = log
         self._answers: list[tuple[Ask, object]] = []
         self._watches: list[_Watch] = []
@@ -84,6 +86,8 @@ class Admission:
             messages = await self._receive()
             self._gate.set_time(int(self._wall()), trio.current_time())
             for message in messages:
+                if type(message) is Ask and type(message.request) is Define:
+                    await self._restore_cursors(message.request)
                 self._take(message)
             self._gate.advance()
             await self._act(self._gate.take())
@@ -98,6 +102,13 @@ class Admission:
             with trio.move_on_at(deadline_s):
                 messages.append(await self._inbox.receive())
         return [*messages, *pending(self._inbox)]
+
+    async def _restore_cursors(self, edit: Define) -> None:
+        if names := self._gate.lacks_cursors(edit):
+            found = await self._read_cursors(names)
+            for name in names:
+                self._gate.turn.restore_cursor(name, found.get(name))
+            self._gate.set_time(int(self._wall()), trio.current_time())
 
     def _take(self, message: Inbound) -> None:
         match message:

@@ -165,6 +165,9 @@ class Engine:
     async def _assemble(self, schedules: Collection[Schedule]) -> list[ChildSpec]:
         dependencies, log, wall = self._dependencies, self._log, self._dependencies.wall
         snapshot = await dependencies.offload(dependencies.store.claim, self.id)
+        read_cursors = partial(dependencies.offload, dependencies.store.cursors)
+        if lacking := [s.name for s in schedules if s.name not in snapshot.cursors]:
+            snapshot.cursors.update(await read_cursors(lacking))
         self._readings = stored_readings(snapshot.items)
         workers = self._workers = dependencies.workers(self.id)
         await workers.reap([run for run in snapshot.open_records if run.state == "running"])
@@ -201,6 +204,7 @@ class Engine:
                 to_workers,
                 to_schedules,
                 dependencies.on_kept,
+                read_cursors,
                 log,
             )
             await actor.run(task_status=task_status)

@@ -19,7 +19,7 @@ from schedsup_actors.model.messages import Trigger
 from schedsup_actors.model.records import Batch, Cursor, Item, Record
 from schedsup_actors.store.leases import LeasedStore, fence_silent_replicas, holder_of
 from schedsup_actors.store.postgres import PostgresJournal
-from schedsup_actors.store.tables import write_items
+from schedsup_actors.store.writes import write_items
 
 RUN_LEASE_MS = 60_000
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from live import SCHEDSUP, having, until
-from schedsup_actors.store.tables import MIGRATIONS
+from schedsup_actors.store.schema import MIGRATIONS
 from stored_states import OPENED_AT, Api, copy_private, prepare
 
 HERE = Path(__file__).parent

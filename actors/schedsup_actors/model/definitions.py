@@ -7,7 +7,7 @@ from msgspec import Struct
 from schedsup_actors.model.jobs import Command, Job, Mode, Place, Runner, Scope, Secret
 from schedsup_actors.timing import Dst, When
 
-Origin = Literal["config", "code", "resource", "self"]
+Origin = Literal["config", "code", "resource", "self", "stored"]
 Overlap = Literal["skip", "queue-one", "reject"]
 CatchUp = Literal["skip", "once", "all"] | int
 Topic = Literal["success", "failure", "indeterminate", "missed", "recovery"]
@@ -88,6 +88,11 @@ class Schedule(Struct, frozen=True, gc=False):
     guards: Guards | None = None
     alerts: Alerts | None = None
     zone_is_hosts: bool = False  # it names none, so `timezone` is no part of its definition
+    # Of a stored entry, which may be edited while no engine has it: when its timing was last set,
+    # and where its interval's grid starts.
+    edited_ms: int | None = None
+    anchor_ms: int | None = None
+    revision: str = ""  # of its row
 
     @property
     def lane(self) -> str:
@@ -108,6 +113,7 @@ class Limits(Struct, frozen=True):
     max_running: int = 1024
     max_python_workers: int = 32
     max_entries: int = 200_000
+    max_stored_entries: int = 2_000_000
     history_age_ms: int = 30 * 86_400_000
     history_records: int = 1000  # for each schedule
     output_run_bytes: int = MIB

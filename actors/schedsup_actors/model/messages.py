@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.jobs import Job, Narrowing, Secret
-from schedsup_actors.model.records import Cursor, DefinitionRow, Item, Record, Snapshot
+from schedsup_actors.model.records import Cursor, DefinitionRow, DueUpdate, Item, Record, Snapshot
 from schedsup_actors.model.wire import Abort, Launch, Output, Report
 
 
@@ -131,8 +131,16 @@ class Release(Message, frozen=True):
     only_idle: bool  # those of a busy lane go on as they are
 
 
+class Unload(Message, frozen=True):
+    """Let go of stored entries that are idle until after an instant. Answered with some names."""
+
+    until_ms: int
+    min_age_s: float  # one that was loaded since may be about to get a request
+
+
 class Keep(Message, frozen=True):
     items: tuple[Item, ...]
+    dues: tuple[DueUpdate, ...] = ()
 
 
 class Trigger(Message, frozen=True):
@@ -178,6 +186,16 @@ class Await(Message, frozen=True):
 
 
 Instruction = (
-    Define | Adopt | Release | Keep | Trigger | Identify | Reset | StartTimers | Cancel | Stop
+    Define
+    | Adopt
+    | Release
+    | Unload
+    | Keep
+    | Trigger
+    | Identify
+    | Reset
+    | StartTimers
+    | Cancel
+    | Stop
 )
 Request = Instruction | Await

@@ -131,6 +131,7 @@ class Cursor(Struct, frozen=True, array_like=True, gc=False):
     failure_id: int = 0
     zone_is_hosts: bool = True  # as in its Schedule
     reported_floor_ms: int = 0  # the floor, when it was last found ahead of the clock
+    edited_ms: int | None = None  # as in its Schedule
 
 
 class Item(Struct, frozen=True, gc=False):
@@ -151,9 +152,22 @@ class DefinitionRow(Struct, frozen=True, gc=False):
     name: str
     origin: Origin | None = None  # None deletes it
     body: bytes = b""
+    # The rest are a stored entry's.
+    revision: str = ""
+    session: str = ""  # the ID; empty for a private one
+    enabled: bool = True
+    due_ms: int | None = None  # it needs no engine before then; None if it is always in memory
 
     def __repr__(self) -> str:
         return f"DefinitionRow({self.name!r})"
+
+
+class DueUpdate(Struct, frozen=True, gc=False):
+    """A new `due_ms` for a stored entry's row. It is void if the row has another revision."""
+
+    name: str
+    revision: str
+    due_ms: int | None  # None deletes the row: its one occurrence is over
 
 
 class Batch(Struct, frozen=True):
@@ -163,9 +177,10 @@ class Batch(Struct, frozen=True):
     cursors: list[Cursor]
     items: Sequence[Item] = ()
     definitions: Sequence[DefinitionRow] = ()
+    dues: Sequence[DueUpdate] = ()
 
-    def __len__(self) -> int:
-        return len(self.records) + len(self.cursors) + len(self.items) + len(self.definitions)
+    def __bool__(self) -> bool:
+        return bool(self.records or self.cursors or self.items or self.definitions or self.dues)
 
 
 class Snapshot(Struct, frozen=True):

@@ -23,6 +23,8 @@ from schedsup_actors.timing import (
 FLOOR_AHEAD_MS = 3_600_000
 TICK_START_MS = 10_000
 
+_DECLARED = {"config", "code"}
+
 
 class Dropped(NamedTuple):
     first_ms: int
@@ -35,13 +37,15 @@ def drop_reason(cursor: Cursor, schedule: Schedule | None) -> str | None:
         return "removed"
     if cursor.paused or not schedule.enabled:
         return "disabled"
+    if cursor.edited_ms != schedule.edited_ms:
+        return "rescheduled"
     is_same = _same_zone(cursor, schedule) and cursor.dst == schedule.dst
     return None if is_same and _same_when(cursor, schedule) else "rescheduled"
 
 
 def _is_anothers(cursor: Cursor, schedule: Schedule) -> bool:
-    """An entry may move between a config and code, but a resource of its name is not that entry."""
-    return cursor.origin != schedule.origin and "resource" in (cursor.origin, schedule.origin)
+    """An entry may move between a config and code; a definition in the state is not that entry."""
+    return cursor.origin != schedule.origin and not {cursor.origin, schedule.origin} <= _DECLARED
 
 
 def _same_zone(cursor: Cursor, schedule: Schedule) -> bool:
@@ -79,6 +83,8 @@ def _stored_when(cursor: Cursor) -> When:
 
 def first_cursor(schedule: Schedule, now_ms: int, edited_ms: int | None = None) -> Cursor:
     """The cursor of a schedule that has never been seen, and counts from `edited_ms` or now."""
+    if schedule.edited_ms is not None:
+        return _stored_cursor(schedule, schedule.edited_ms, None)
     when = schedule.when
     runs_now = schedule.rules.first_run == "now" and isinstance(when, Cron | Interval)
     if edited_ms is None or (runs_now and isinstance(when, Interval)):
@@ -100,11 +106,52 @@ def first_cursor(schedule: Schedule, now_ms: int, edited_ms: int | None = None) 
     return _open_for_at(schedule, cursor, 0, edited_ms)
 
 
+def _stored_cursor(schedule: Schedule, edited_ms: int, before: Cursor | None) -> Cursor:
+    """A stored entry starts afresh with each new timing, and keeps only its history.
+
+    An `at` follows `catch_up` however long past it is, unless this cursor has decided it.
+    """
+    when, anchor_ms = schedule.when, schedule.anchor_ms or edited_ms
+    cursor = Cursor(
+        schedule.name,
+        schedule.origin,
+        when.text,
+        schedule.timezone,
+        schedule.dst,
+        anchor_ms,
+        floor_ms=edited_ms,
+        active=schedule.enabled,
+        zone_is_hosts=False,
+        edited_ms=edited_ms,
+    )
+    past_ms = _past_at_ms(schedule, cursor, 0, edited_ms)
+    if past_ms is not None:
+        cursor = replace(cursor, floor_ms=past_ms - 1)
+    elif schedule.rules.first_run == "now" and schedule.enabled and anchor_ms == edited_ms:
+        cursor = replace(cursor, extra_ms=edited_ms)
+    if before is None:
+        return cursor
+    instant_ms = _past_at_ms(schedule, cursor, 0, before.floor_ms)
+    if instant_ms is not None and not _has_decided(before, instant_ms):
+        cursor = replace(cursor, extra_ms=instant_ms)  # the floor may not go back for it
+    return replace(
+        cursor,
+        floor_ms=max(cursor.floor_ms, before.floor_ms),
+        last_id=before.last_id,
+        seq=before.seq,
+        run_id=before.run_id,
+        failure_id=before.failure_id,
+    )
+
+
 def reconcile(cursor: Cursor, schedule: Schedule, edited_ms: int) -> Cursor:
     """A changed timing counts from its edit, and disabled time is not missed time."""
     was_removed = cursor.absent_ms is not None
+    if schedule.edited_ms is not None and (was_removed or cursor.edited_ms != schedule.edited_ms):
+        return _stored_cursor(schedule, schedule.edited_ms, cursor)
     if _is_anothers(cursor, schedule):
-        was_removed, cursor = True, replace(cursor, active=False, paused=False, failures=0)
+        was_removed = True
+        cursor = replace(cursor, active=False, paused=False, failures=0, edited_ms=None)
     if was_removed or cursor.origin != schedule.origin:
         cursor = replace(cursor, absent_ms=None, origin=schedule.origin)
     reason = drop_reason(cursor, schedule)
@@ -167,6 +214,8 @@ def lapsed_at(
     schedule: Schedule, before: Cursor | None, after: Cursor, now_ms: int
 ) -> Dropped | None:
     """An `at` that was already too late when it was first seen."""
+    if schedule.origin == "stored":
+        return None
     if before is not None and drop_reason(before, schedule) != "rescheduled":
         return None
     instant_ms = _past_at_ms(schedule, after, 0, now_ms)

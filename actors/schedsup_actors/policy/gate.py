@@ -44,6 +44,7 @@ from schedsup_actors.model.messages import (
     StartTimers,
     Stop,
     Trigger,
+    Unload,
     Warm,
 )
 from schedsup_actors.model.records import Item, Record, Snapshot, orphaned
@@ -60,6 +61,7 @@ from schedsup_actors.policy.limits import Limiter
 from schedsup_actors.policy.runs import ActiveRuns
 from schedsup_actors.policy.schedule_table import ScheduleTable
 from schedsup_actors.policy.turn import Turn, TurnBuilder
+from schedsup_actors.policy.unloading import unload
 
 
 class Gate:
@@ -111,12 +113,20 @@ class Gate:
 
     def take(self) -> Turn:
         self._alert_rules.follow()
+        if stored := self.table.stored:
+            names = (record.schedule for record in self.turn.records.values())
+            self.table.may_be_idle.update((name, None) for name in names if name in stored)
         return self.turn.take()
+
+    def lacks_cursors(self, edit: Define) -> list[str]:
+        """The names whose cursors the journal may have. Those of stored entries are not kept."""
+        return [s.name for s in edit.schedules if s.name not in self.turn.cursors]
 
     def recover(self, open_records: Iterable[Record], schedules: Collection[Schedule]) -> None:
         """Start from what an earlier engine left. Its processes must be gone by now."""
         is_new = self._readings is None
-        absent = self.turn.cursors.keys() - {schedule.name for schedule in schedules}
+        absent = {name for name, cursor in self.turn.cursors.items() if cursor.origin != "stored"}
+        absent -= {schedule.name for schedule in schedules}
         self._restore(open_records, schedules, absent, boot=self._run_mode.boot, at_start=True)
         if is_new:
             self.turn.put_item(ClockReadings(self.turn.now_ms, self.turn.now_ms).as_item())
@@ -177,6 +187,9 @@ class Gate:
             case Release():
                 self._alert_rules.follow()
                 return handover.release(request, self.table, self.running)
+            case Unload():
+                self._alert_rules.follow()
+                return unload(request, self._schedules, self.table, self.running, self.turn)
         self._apply(request)
         return None
 
@@ -186,8 +199,9 @@ class Gate:
                 self._define(edit)
             case Adopt():
                 self._adopt(edit)
-            case Keep(items):
+            case Keep(items, dues):
                 self._keep(items)
+                self.turn.dues += dues
             case Reset(name):
                 self._reset(name)
             case StartTimers():

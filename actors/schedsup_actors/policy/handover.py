@@ -54,6 +54,7 @@ def without(lost: Collection[str], turn: Turn, table: ScheduleTable, running: Ac
             [record for record in batch.records if record.schedule not in lost],
             [cursor for cursor in batch.cursors if cursor.name not in lost],
             list(filter(stands, batch.items)),
+            dues=[due for due in batch.dues if due.name not in lost],
         ),
         [o for o in turn.orders if not (isinstance(o, Launch) and o.schedule in lost)],
         Replans([w for w in turn.replans.requests if w.name not in lost], turn.replans.needed_ms),

@@ -13,6 +13,7 @@ from schedsup_actors.policy import edits
 from schedsup_actors.policy.dispatcher import Dispatcher
 from schedsup_actors.policy.queues import in_waiting_order
 from schedsup_actors.policy.turn import TurnBuilder, Undefined, Verdict
+from schedsup_actors.timing import Reboot
 
 
 class ScheduleTable:
@@ -28,6 +29,8 @@ class ScheduleTable:
         self.draining: set[str] = set()  # they are defined only until their runs have ended
         self.any_alerts_or_guards = False  # in any schedule, ever
         self.newly_held_back: list[Schedule] = []  # by a floor ahead of the clock
+        self.stored: dict[str, float] = {}  # the stored entries in memory, and since when
+        self.may_be_idle: dict[str, None] = {}  # those of them that have changed, in order
         self._held_back: set[str] = set()
         self._highest_ms = 0  # that the clock has shown since the floors were last looked at
         self._self_schedules: set[str] = set()
@@ -75,7 +78,7 @@ class ScheduleTable:
         """Returns the records that need a place in the schedule's lane."""
         turn, name = self._turn, schedule.name
         before, old = turn.cursors.get(name), self._schedules.get(name)
-        edited_ms = self._counts_from_ms(name, schedule.origin, seen_ms)
+        edited_ms = schedule.edited_ms or self._counts_from_ms(name, schedule.origin, seen_ms)
         cursor = self._edited_cursor(edits.as_in_force(schedule, turn.cursors), edited_ms)
         is_moving = old is None or old.lane != schedule.lane or name in self._awaiting_definition
         moved = self._take_waiting(name) if is_moving and name not in self.draining else []
@@ -91,6 +94,11 @@ class ScheduleTable:
             self._drop(schedule, edits.unfired_extra(known), "missed")
         self._drop(schedule, edits.lapsed_at(schedule, before, cursor, edited_ms), "missed")
         self._schedules[name] = schedule
+        if schedule.origin == "stored" and not isinstance(schedule.when, Reboot):
+            self.stored.setdefault(name, turn.monotonic_s)
+            self.may_be_idle[name] = None
+        elif self.stored:
+            self.stored.pop(name, None)
         if schedule.creators:
             self._self_schedules.add(name)
         self.any_alerts_or_guards |= bool(schedule.alerts or schedule.guards)
@@ -106,7 +114,8 @@ class ScheduleTable:
             self._drop_if_outdated(before, schedule, edited_ms)
             cursor = edits.reconcile(turn.cursors[schedule.name], schedule, edited_ms)
         is_new_grid = before is None or before.anchor_ms != cursor.anchor_ms
-        if is_new_grid and self._run_mode.source == "tick" and not self._run_mode.clock_held:
+        is_ticking = self._run_mode.source == "tick" and not self._run_mode.clock_held
+        if is_new_grid and is_ticking and schedule.anchor_ms is None:
             return edits.on_the_minute(schedule, cursor)
         return cursor
 
@@ -150,14 +159,18 @@ class ScheduleTable:
         cursor = self._turn.cursors[name]
         absent_ms = self._turn.now_ms
         self._turn.move_cursor(replace(cursor, active=False, extra_ms=None, absent_ms=absent_ms))
-        self._removed.append((absent_ms, name))
         self._undefine(name)
+        if cursor.origin == "stored":  # there may be millions
+            del self._turn.cursors[name]
+        else:
+            self._removed.append((absent_ms, name))
 
     def _undefine(self, name: str) -> None:
         if self._schedules.pop(name, None) is not None:
             self.replan(name)
             del self.generations[name]
             self._self_schedules.discard(name)
+            self.stored.pop(name, None)
 
     def forget_removed(self, before_ms: int) -> None:
         """As the journal does, or names that come and go would fill the memory."""
@@ -193,6 +206,8 @@ class ScheduleTable:
         for record in self._take_waiting(name):
             turn.skip(record, reason)
         old = self._schedules.get(name)
+        if old is None and cursor.origin == "stored":  # what was due has been loaded for the edit
+            return
         # One that has yet to be defined may be a self-schedule, whose cursor does not show its end.
         known = old or (new if cursor.origin == "self" else None)
         if overtaken := edits.undecided(known, cursor, edited_ms):
@@ -217,6 +232,11 @@ class ScheduleTable:
                 if record.id == record_id:
                     return waiting.pop(place)
         return None
+
+    def has_waiting(self, name: str) -> bool:
+        queues = self._dispatcher.queues
+        in_line = name in queues.lines.get(self._schedules[name].lane, ())
+        return in_line or name in queues.catching_up or name in self._awaiting_definition
 
     def lane_of(self, name: str) -> str | None:
         return self._schedules[name].lane if name in self._schedules else None

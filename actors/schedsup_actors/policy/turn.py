@@ -14,6 +14,7 @@ from schedsup_actors.model.records import (
     Cursor,
     DefinitionRow,
     Disposition,
+    DueUpdate,
     Item,
     Record,
     Snapshot,
@@ -89,6 +90,7 @@ class TurnBuilder:
         self._cursors: dict[str, Cursor] = {}
         self._items: dict[tuple[str, str], Item] = {}
         self.definitions: dict[str, DefinitionRow] = {}
+        self.dues: list[DueUpdate] = []
         self._replans: list[Replan] = []
         self._needed_ms = NEVER_MS
         self.not_before_ms = 0
@@ -99,6 +101,7 @@ class TurnBuilder:
             [*self._cursors.values()],
             [*self._items.values()],
             [*self.definitions.values()],
+            self.dues,
         )
         turn = Turn(
             batch,
@@ -109,6 +112,11 @@ class TurnBuilder:
         )
         self._reset()
         return turn
+
+    def restore_cursor(self, name: str, stored: Cursor | None) -> None:
+        """Take one back into memory. It may have been written, and let go, in this very turn."""
+        if cursor := self._cursors.get(name) or stored:
+            self.cursors.setdefault(name, cursor)
 
     def move_cursor(self, cursor: Cursor) -> None:
         self.cursors[cursor.name] = self._cursors[cursor.name] = cursor

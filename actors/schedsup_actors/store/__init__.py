@@ -28,6 +28,8 @@ class Store(Protocol):
 
     def definitions(self, names: Collection[str] | None = None) -> list[DefinitionRow]: ...
 
+    def cursors(self, names: Collection[str] | None = None) -> dict[str, Cursor]: ...
+
     def sweep(self, before_ms: int, keep: int, now_ms: int) -> None:
         """Look at the next `SWEEP_ROWS` records, and delete those past either limit.
 
@@ -51,7 +53,8 @@ class Reader(Protocol):
     def count_open(self) -> tuple[int, int]:
         """How many run, and how many wait."""
 
-    def cursors(self, names: Collection[str] | None = None) -> dict[str, Cursor]: ...
+    def cursors(self, names: Collection[str] | None = None) -> dict[str, Cursor]:
+        """With no names, all but those of stored entries."""
 
     def ahead(self, of_ms: int, limit: int) -> list[Cursor]:
         """The cursors whose floor is later than this."""
@@ -68,7 +71,21 @@ class Reader(Protocol):
     def items(self, kind: str, now_ms: int, key: str | None = None) -> list[Item]:
         """Those that have not expired."""
 
-    def definitions(self, names: Collection[str] | None = None) -> list[DefinitionRow]: ...
+    def definitions(self, names: Collection[str] | None = None) -> list[DefinitionRow]:
+        """With no names, those that are always in memory."""
+
+    def stored_entries(
+        self, prefix: str, session: str | None, limit: int, after: str
+    ) -> list[DefinitionRow]:
+        """By name."""
+
+    def count_stored(self) -> int: ...
+
+    def count_disabled(self) -> int:
+        """Of the stored entries."""
+
+    def due_entries(self, after_ms: int, until_ms: int, limit: int) -> list[tuple[str, str, int]]:
+        """Each stored entry's name, session and `due_ms`: the earliest `limit` of each session."""
 
     def deliveries(self, ids: Collection[int]) -> dict[int, list[Delivery]]:
         """For those of these records that have any."""

@@ -12,11 +12,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from schedsup_actors.model.errors import CutOff, StoreError
-from schedsup_actors.model.records import CLOCK, ID_SLOTS, Batch, DefinitionRow, Role, Snapshot
+from schedsup_actors.model.records import (
+    CLOCK,
+    ID_SLOTS,
+    Batch,
+    Cursor,
+    DefinitionRow,
+    Role,
+    Snapshot,
+)
 from schedsup_actors.store.output import read_output
 from schedsup_actors.store.postgres import PostgresJournal, lock, notify, write_output
 from schedsup_actors.store.postgres_schema import LEASE_MS
-from schedsup_actors.store.tables import Connection, write_batch
+from schedsup_actors.store.sql import Connection, among
+from schedsup_actors.store.writes import write_batch
 
 _REGISTER = """INSERT INTO seats VALUES (?, ?, 0, false, 0, 0, now_ms(), ?, ?, '', 'guest', 0, NULL)
     ON CONFLICT (slot) DO UPDATE SET engine = excluded.engine, fenced = false, role = 'guest',
@@ -150,6 +159,9 @@ class LeasedStore:
     def definitions(self, names: Collection[str] | None = None) -> list[DefinitionRow]:
         return self._journal.definitions(names)
 
+    def cursors(self, names: Collection[str] | None = None) -> dict[str, Cursor]:
+        return self._journal.cursors(names)
+
     def sweep(self, before_ms: int, keep: int, now_ms: int) -> None:
         self._journal.sweep(before_ms, keep, now_ms)
 
@@ -238,15 +250,14 @@ def _retire(db: Connection, engine: str) -> None:
     notify(db)
 
 
-def holder_of(journal: PostgresJournal, name: str) -> str | None:
+def holders_of(journal: PostgresJournal, names: Collection[str]) -> dict[str, str]:
     with journal.reading() as db:
-        found = db.execute("SELECT holder FROM leases WHERE name = ?", (name,)).fetchall()
-    return found[0][0] if found else None
+        return dict(among(db, "SELECT name, holder FROM leases WHERE name IN {}", names))
 
 
 def present_names(journal: PostgresJournal) -> list[str]:
     """The schedules that have not been recorded as removed, or have something open."""
-    sql = """SELECT name FROM cursors WHERE absent_ms IS NULL
+    sql = """SELECT name FROM cursors WHERE resident = 1 AND absent_ms IS NULL
         UNION SELECT schedule FROM records WHERE mark > 0"""
     with journal.reading() as db:
         return [name for (name,) in db.execute(sql).fetchall()]

@@ -7,7 +7,10 @@ from typing import Literal
 from schedsup_actors.model.records import Item, Member
 from schedsup_actors.store.postgres_connections import Connections, PooledConnection
 from schedsup_actors.store.postgres_schema import LEASE_MS, migrate, stored_format
-from schedsup_actors.store.tables import MIGRATIONS, Connection, Tables, write_items
+from schedsup_actors.store.schema import MIGRATIONS
+from schedsup_actors.store.sql import Connection
+from schedsup_actors.store.tables import Tables
+from schedsup_actors.store.writes import write_items
 
 DEFAULT_SCHEMA = "schedsup"
 

@@ -25,7 +25,8 @@ from psycopg.sql import SQL, Composable, Identifier
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from schedsup_actors.model.errors import Outage, RequestError, StoreError
-from schedsup_actors.store.tables import MIGRATIONS, Rows
+from schedsup_actors.store.schema import MIGRATIONS
+from schedsup_actors.store.sql import Rows
 
 # A call that takes longer is broken off, since a lost network gives no error of its own.
 CALL_TIMEOUT_S = 10.0

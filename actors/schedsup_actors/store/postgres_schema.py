@@ -7,7 +7,7 @@ from psycopg.sql import SQL, Identifier
 
 from schedsup_actors.model.errors import StoreError
 from schedsup_actors.store.postgres_connections import PooledConnection
-from schedsup_actors.store.tables import MIGRATIONS
+from schedsup_actors.store.schema import MIGRATIONS
 
 LEASE_MS = 5000
 MIGRATION_TIMEOUT_S = 3600.0  # to index a large table takes long

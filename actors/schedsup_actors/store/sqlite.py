@@ -10,14 +10,10 @@ from pathlib import Path
 from schedsup_actors.model.errors import StoreError
 from schedsup_actors.model.records import Batch, Member, Snapshot
 from schedsup_actors.store.output import read_output
-from schedsup_actors.store.tables import (
-    MIGRATIONS,
-    WRITES,
-    Connection,
-    Tables,
-    write_batch,
-    write_rows,
-)
+from schedsup_actors.store.schema import MIGRATIONS
+from schedsup_actors.store.sql import Connection
+from schedsup_actors.store.tables import Tables
+from schedsup_actors.store.writes import WRITES, write_batch, write_rows
 from schedsup_actors.system.files import fsync_folder, private_opener
 
 _EXPORT_ROWS = 1000
@@ -142,6 +138,7 @@ class SqliteJournal(Tables):
                 found = db.execute(f"SELECT * FROM {table}")
                 while rows := found.fetchmany(_EXPORT_ROWS):
                     write_rows(target, table, rows)
+        target.execute("UPDATE meta SET stored_entries = ?", (self.count_stored(),))
 
     def _check_version(self) -> int:
         version: int = self._db.execute("PRAGMA user_version").fetchone()[0]

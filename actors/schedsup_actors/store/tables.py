@@ -1,16 +1,9 @@
-"""The journal's tables, and the SQL that reads and writes them.
-
-Records are only ever appended at the end of their table, with no index by schedule: in a burst,
-such an index would dirty one page for each run. A schedule's records form a chain instead, from
-its cursor's `last_id` through each record's `prev`.
-"""
+"""The SQL that reads the journal, and sweeps out old history."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection
 from contextlib import AbstractContextManager
-from functools import lru_cache
-from sqlite3 import sqlite_version_info
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from msgspec import DecodeError, msgpack
 
@@ -20,7 +13,6 @@ from schedsup_actors.model.records import (
     CONVERSATION,
     DELIVERY,
     SPEND,
-    Batch,
     Cursor,
     DefinitionRow,
     Delivery,
@@ -28,58 +20,19 @@ from schedsup_actors.model.records import (
     Mark,
     Record,
     Snapshot,
-    mark_of,
 )
 from schedsup_actors.store import SWEEP_ROWS
+from schedsup_actors.store.schema import FORMAT_1_DEFINITIONS, MIGRATIONS
+from schedsup_actors.store.sql import Connection, among
 
 T = TypeVar("T")
 
-SCHEMA = (
-    """CREATE TABLE meta (
-        fence TEXT NOT NULL, next_id BIGINT NOT NULL, swept_id BIGINT NOT NULL)""",
-    "INSERT INTO meta VALUES ('', 1, 0)",
-    """CREATE TABLE records (
-        id INTEGER PRIMARY KEY, prev BIGINT NOT NULL, seq BIGINT NOT NULL, schedule TEXT NOT NULL,
-        observed_ms BIGINT NOT NULL, mark SMALLINT NOT NULL, body BLOB NOT NULL)""",
-    "CREATE INDEX open_records ON records (id, mark) WHERE mark > 0",
-    """CREATE TABLE cursors (
-        name TEXT NOT NULL UNIQUE, last_id BIGINT NOT NULL, seq BIGINT NOT NULL,
-        floor_ms BIGINT NOT NULL, absent_ms BIGINT, paused SMALLINT NOT NULL,
-        body BLOB NOT NULL)""",
-    "CREATE INDEX absent_cursors ON cursors (absent_ms) WHERE absent_ms IS NOT NULL",
-    """CREATE TABLE items (
-        kind TEXT NOT NULL, key TEXT NOT NULL, body BLOB NOT NULL, expires_ms BIGINT,
-        PRIMARY KEY (kind, key))""",
-    "CREATE INDEX expiring_items ON items (expires_ms) WHERE expires_ms IS NOT NULL",
-)
-# Format 1 kept definitions as items.
-_FORMAT_1_ITEMS = "items WHERE kind IN ('resource', 'self')"
-_FORMAT_1_DEFINITIONS = f"SELECT key AS name, kind AS origin, body FROM {_FORMAT_1_ITEMS}"
-_FORMAT_2 = (
-    "CREATE TABLE definitions (name TEXT PRIMARY KEY, origin TEXT NOT NULL, body BLOB NOT NULL)",
-    f"INSERT INTO definitions {_FORMAT_1_DEFINITIONS}",
-    f"DELETE FROM {_FORMAT_1_ITEMS}",
-)
-# Each step takes the format one version forward.
-MIGRATIONS: tuple[tuple[str, ...], ...] = (SCHEMA, _FORMAT_2)
-
-_WRITE_RECORDS = """INSERT INTO records VALUES {}
-    ON CONFLICT (id) DO UPDATE SET mark = excluded.mark, body = excluded.body"""
-_WRITE_CURSORS = """INSERT INTO cursors VALUES {} ON CONFLICT (name) DO UPDATE SET
-    last_id = excluded.last_id, seq = excluded.seq, floor_ms = excluded.floor_ms,
-    absent_ms = excluded.absent_ms, paused = excluded.paused, body = excluded.body"""
-_WRITE_ITEMS = """INSERT INTO items VALUES {}
-    ON CONFLICT (kind, key) DO UPDATE SET body = excluded.body, expires_ms = excluded.expires_ms"""
-_WRITE_DEFINITIONS = """INSERT INTO definitions VALUES {}
-    ON CONFLICT (name) DO UPDATE SET origin = excluded.origin, body = excluded.body"""
-WRITES = {
-    "records": _WRITE_RECORDS,
-    "cursors": _WRITE_CURSORS,
-    "items": _WRITE_ITEMS,
-    "definitions": _WRITE_DEFINITIONS,
-}
 _SWEEP_ITEMS = """DELETE FROM items WHERE (kind, key) IN
     (SELECT kind, key FROM items WHERE expires_ms <= ? LIMIT ?)"""
+_SWEEP_CURSORS = """DELETE FROM cursors
+    WHERE name IN (SELECT name FROM cursors WHERE absent_ms < ? ORDER BY absent_ms LIMIT ?)
+    AND NOT EXISTS (SELECT 1 FROM records WHERE id = cursors.last_id)"""
+_DEFINITION = "name, origin, body, revision, session, enabled = 1, due_ms"
 _CHAIN = """WITH RECURSIVE chain (prev, body, place) AS (
         SELECT prev, body, 1 FROM records WHERE id = ({})
         UNION ALL
@@ -95,26 +48,16 @@ _CURSORS_AMONG = "SELECT body FROM cursors WHERE name IN {}"
 _PAST_A_LIMIT = """id > ? AND id <= ? AND mark <= 0 AND (
     observed_ms < ? OR seq <= (SELECT seq FROM cursors WHERE name = records.schedule) - ?)"""
 
-_encode = msgpack.Encoder().encode
 _RECORD = msgpack.Decoder(Record)
 _CURSOR = msgpack.Decoder(Cursor)
 _DELIVERY = msgpack.Decoder(Delivery)
-MAX_VALUES = 2000 if sqlite_version_info >= (3, 32) else 999  # in one statement
 _MAX_ID = 2**63 - 1
-
-
-class Rows(Protocol):
-    def fetchall(self) -> list[Any]: ...
-
-
-class Connection(Protocol):
-    def execute(self, sql: str, parameters: Sequence[Any] = ..., /) -> Rows: ...
 
 
 class Tables(ABC):
     """The journal's queries, which are the same on SQLite and on PostgreSQL."""
 
-    _definitions = "definitions"
+    _is_format_1 = False  # a command that only reads leaves an older state as it is
 
     @abstractmethod
     def writing(self) -> AbstractContextManager[Connection]:
@@ -127,15 +70,24 @@ class Tables(ABC):
         if version > len(MIGRATIONS):
             message = f"{self} has format {version}, from a newer schedsup: upgrade to open it"
             raise StoreError(message, code="format_too_new")
-        # A command that only reads leaves an older state as it is.
-        self._definitions = f"({_FORMAT_1_DEFINITIONS}) old" if version == 1 else "definitions"
+        self._is_format_1 = version == 1
+
+    @property
+    def _definitions(self) -> str:
+        return f"({FORMAT_1_DEFINITIONS}) old" if self._is_format_1 else "definitions"
+
+    @property
+    def _is_resident(self) -> str:
+        return "1 = 1" if self._is_format_1 else "resident = 1"
 
     def snapshot(self, names: Collection[str] | None = None) -> Snapshot:
         with self.reading() as db:
             [(next_id,)] = db.execute("SELECT next_id FROM meta").fetchall()
         items = [item for kind in (SPEND, CONVERSATION, CLOCK) for item in self.items(kind, 0)]
         if names is None:
-            return Snapshot(self.cursors(), self.open_records(), next_id, items)
+            records, cursors = self.open_records(), self.cursors()
+            cursors |= self.cursors({record.schedule for record in records} - cursors.keys())
+            return Snapshot(cursors, records, next_id, items)
         sql = "SELECT body FROM records WHERE mark > 0 AND schedule IN {}"
         records = sorted(self._select_among(_RECORD, sql, names), key=lambda record: record.id)
         return Snapshot(self.cursors(names), records, next_id, items)
@@ -154,21 +106,16 @@ class Tables(ABC):
                 db.execute(sql, (after_id, until_id or _MAX_ID, before_ms, keep)).fetchall()
             )
             swept = past.keys() - self._outliving(db, past, before_ms)
-            for some in _slices(swept):
-                db.execute(f"DELETE FROM records WHERE id IN {_placeholders(len(some), 1)}", some)
-            db.execute(
-                "DELETE FROM cursors WHERE absent_ms < ? AND NOT EXISTS"
-                " (SELECT 1 FROM records WHERE id = cursors.last_id)",
-                (before_ms,),
-            )
+            among(db, "DELETE FROM records WHERE id IN {}", swept)
+            db.execute(_SWEEP_CURSORS, (before_ms, SWEEP_ROWS))
             if until_id != after_id:
                 db.execute("UPDATE meta SET swept_id = ?", (until_id,))
 
     def _outliving(self, db: Connection, past: dict[int, str], before_ms: int) -> list[int]:
         """Of these records, the latest runs and failures. They age from their end."""
-        found = _among(db, _CURSORS_AMONG, set(past.values()))
+        found = among(db, _CURSORS_AMONG, set(past.values()))
         latest = {n for c in self._decode(_CURSOR, found) for n in (c.run_id, c.failure_id)}
-        records = self._decode(_RECORD, _among(db, _RECORDS_AMONG, latest & past.keys()))
+        records = self._decode(_RECORD, among(db, _RECORDS_AMONG, latest & past.keys()))
         return [record.id for record in records if record.ended_ms >= before_ms]
 
     def records(self, ids: Collection[int]) -> list[Record]:
@@ -205,13 +152,14 @@ class Tables(ABC):
 
     def cursors(self, names: Collection[str] | None = None) -> dict[str, Cursor]:
         if names is None:
-            found = self._select(_CURSOR, "SELECT body FROM cursors")
+            found = self._select(_CURSOR, f"SELECT body FROM cursors WHERE {self._is_resident}")
         else:
             found = self._select_among(_CURSOR, _CURSORS_AMONG, names)
         return {cursor.name: cursor for cursor in found}
 
     def ahead(self, of_ms: int, limit: int) -> list[Cursor]:
-        sql = "SELECT body FROM cursors WHERE floor_ms > ? AND absent_ms IS NULL LIMIT ?"
+        sql = f"""SELECT body FROM cursors
+            WHERE {self._is_resident} AND floor_ms > ? AND absent_ms IS NULL LIMIT ?"""
         return self._select(_CURSOR, sql, of_ms, limit)
 
     def troubled(self) -> dict[str, int]:
@@ -238,13 +186,49 @@ class Tables(ABC):
             return [Item(*row) for row in rows.fetchall()]
 
     def definitions(self, names: Collection[str] | None = None) -> list[DefinitionRow]:
-        sql = f"SELECT * FROM {self._definitions}"
+        sql = f"SELECT {_DEFINITION} FROM {self._definitions} WHERE "
         with self.reading() as db:
             if names is None:
-                rows = db.execute(sql).fetchall()
+                rows = db.execute(sql + "due_ms IS NULL").fetchall()
             else:
-                rows = _among(db, sql + " WHERE name IN {}", names)
+                rows = among(db, sql + "name IN {}", names)
         return [DefinitionRow(*row) for row in rows]
+
+    def stored_entries(
+        self, prefix: str, session: str | None, limit: int, after: str
+    ) -> list[DefinitionRow]:
+        # One lower bound, so that a later page starts at its place in the index.
+        start, sign = (after, ">") if after >= prefix else (prefix, ">=")
+        sql = f"""SELECT {_DEFINITION} FROM {self._definitions} WHERE name {sign} ? AND name < ?
+            AND origin = 'stored' AND session = coalesce(?, session) ORDER BY name LIMIT ?"""
+        with self.reading() as db:
+            rows = db.execute(sql, (start, prefix + "~", session, limit)).fetchall()
+        return [DefinitionRow(*row) for row in rows]
+
+    def count_stored(self) -> int:
+        if self._is_format_1:
+            return 0
+        with self.reading() as db:
+            return int(db.execute("SELECT stored_entries FROM meta").fetchall()[0][0])
+
+    def count_disabled(self) -> int:
+        with self.reading() as db:
+            sql = f"SELECT count(*) FROM {self._definitions} WHERE enabled = 0"
+            return int(db.execute(sql).fetchall()[0][0])
+
+    def due_entries(self, after_ms: int, until_ms: int, limit: int) -> list[tuple[str, str, int]]:
+        due = f"FROM {self._definitions} WHERE due_ms IS NOT NULL AND session"
+        found: list[tuple[str, str, int]] = []
+        with self.reading() as db:
+            [(session,)] = db.execute(f"SELECT min(session) {due} >= ''").fetchall()
+            while session is not None:
+                found += db.execute(
+                    f"""SELECT name, session, due_ms {due} = ? AND due_ms > ? AND due_ms <= ?
+                    ORDER BY due_ms LIMIT ?""",
+                    (session, after_ms, until_ms, limit),
+                ).fetchall()
+                [(session,)] = db.execute(f"SELECT min(session) {due} > ?", (session,)).fetchall()
+        return found
 
     def deliveries(self, ids: Collection[int]) -> dict[int, list[Delivery]]:
         with self.reading() as db:
@@ -258,7 +242,7 @@ class Tables(ABC):
         self, decoder: msgpack.Decoder[T], sql: str, keys: Collection[Any]
     ) -> list[T]:
         with self.reading() as db:
-            rows = _among(db, sql, keys)
+            rows = among(db, sql, keys)
         return self._decode(decoder, rows)
 
     def _select(self, decoder: msgpack.Decoder[T], sql: str, *parameters: object) -> list[T]:
@@ -271,81 +255,3 @@ class Tables(ABC):
             return [decoder.decode(body) for (body,) in rows]
         except (DecodeError, TypeError, UnicodeError):
             raise StoreError(f"{self} is damaged: a row cannot be decoded") from None
-
-
-def _among(db: Connection, sql: str, keys: Collection[Any]) -> list[Any]:
-    """The rows of a query that has an `IN {}`."""
-    found = (db.execute(sql.format(_placeholders(len(some), 1)), some) for some in _slices(keys))
-    return [row for rows in found for row in rows.fetchall()]
-
-
-def _slices(keys: Collection[T]) -> Iterator[list[T]]:
-    every = list(keys)
-    return (every[start : start + MAX_VALUES] for start in range(0, len(every), MAX_VALUES))
-
-
-def write_batch(db: Connection, batch: Batch) -> None:
-    _write(db, _WRITE_RECORDS, 7, _record_values(batch.records))
-    _write(db, _WRITE_CURSORS, 7, _cursor_values(batch.cursors))
-    write_items(db, batch.items)
-    _write_definitions(db, batch.definitions)
-
-
-def _write_definitions(db: Connection, rows: Sequence[DefinitionRow]) -> None:
-    for names in _slices([row.name for row in rows if row.origin is None]):
-        db.execute(f"DELETE FROM definitions WHERE name IN {_placeholders(len(names), 1)}", names)
-    values = [value for r in rows if r.origin for value in (r.name, r.origin, r.body)]
-    _write(db, _WRITE_DEFINITIONS, 3, values)
-
-
-def _record_values(records: list[Record]) -> list[Any]:
-    values: list[Any] = []
-    for r in records:
-        values += (r.id, r.prev, r.seq, r.schedule, r.observed_ms, mark_of(r), _encode(r))
-    return values
-
-
-def _cursor_values(cursors: list[Cursor]) -> list[Any]:
-    values: list[Any] = []
-    for c in cursors:
-        values += (c.name, c.last_id, c.seq, c.floor_ms, c.absent_ms, int(c.paused), _encode(c))
-    return values
-
-
-def write_items(db: Connection, items: Sequence[Item]) -> None:
-    values: list[Any] = []
-    for item in items:
-        if item.body is None:
-            db.execute("DELETE FROM items WHERE kind = ? AND key = ?", (item.kind, item.key))
-        else:
-            values += (item.kind, item.key, item.body, item.expires_ms)
-    _write(db, _WRITE_ITEMS, 4, values)
-
-
-def write_rows(db: Connection, table: str, rows: Sequence[Sequence[Any]]) -> None:
-    _write(db, WRITES[table], len(rows[0]), [value for row in rows for value in row])
-
-
-def _write(db: Connection, sql: str, width: int, values: list[Any]) -> None:
-    """Many rows to a statement: `executemany` would wait for the interpreter lock after each."""
-    start = 0
-    for rows in _chunks(len(values) // width, MAX_VALUES // width):
-        end = start + rows * width
-        db.execute(_statement(sql, width, rows), values[start:end])
-        start = end
-
-
-def _chunks(rows: int, most: int) -> Iterator[int]:
-    """Only a few sizes, so that their prepared statements stay cached."""
-    for size in (min(250, most), 50, 10, 1):
-        times, rows = divmod(rows, size)
-        yield from [size] * times
-
-
-@lru_cache(maxsize=64)
-def _statement(sql: str, width: int, rows: int) -> str:
-    return sql.format(_placeholders(width, rows))
-
-
-def _placeholders(width: int, rows: int) -> str:
-    return ",".join([f"({','.join('?' * width)})"] * rows)

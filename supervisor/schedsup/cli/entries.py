@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from contextlib import closing
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -201,9 +202,12 @@ def _check_owner(project: "Project") -> None:
 
 def _check_name_is_free(project: "Project", name: str) -> None:
     from schedsup.runtime.connect import read_catalog
+    from schedsup.state.reading import reading_of
 
     is_new = not (project.config_path and project.config_path.exists())
     catalog = read_catalog(project._replace(config_path=None) if is_new else project)
+    with closing(reading_of(project, catalog.config)) as reading:
+        reading.read_now(lambda reader: catalog.check_rows_leave_free(reader, [name]))
     if name in catalog.resources.by_id:
         message = f"the name {name!r} is taken by a schedule resource"
         raise RequestError(message, code="schedule_exists")

@@ -14,7 +14,8 @@ from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.errors import RequestError
 from schedsup_actors.model.records import Item
 from schedsup_actors.store.postgres import PostgresJournal, lock, read_members
-from schedsup_actors.store.tables import Connection, write_items
+from schedsup_actors.store.sql import Connection
+from schedsup_actors.store.writes import write_items
 
 # With fewer, to rename every entry is an ordinary edit.
 MIN_ENTRIES = 3

@@ -1,7 +1,7 @@
 """Edits of the definitions in the database, numbered in one series that every replica follows."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import trio
@@ -9,11 +9,11 @@ from msgspec import json
 
 from schedsup.cluster.database import Database
 from schedsup.state.catalog import Catalog
-from schedsup.state.definitions import Change, Check, from_rows, to_rows
+from schedsup.state.definitions import Change, Check, Definitions, from_rows, to_rows
 from schedsup_actors.model.errors import Unavailable
 from schedsup_actors.model.records import Batch
 from schedsup_actors.store.postgres import PostgresJournal, notify
-from schedsup_actors.store.tables import write_batch
+from schedsup_actors.store.writes import write_batch
 
 T = TypeVar("T")
 
@@ -42,9 +42,19 @@ class Edits:
             number, names = await database.once(_edited_since, database.journal, self._number)
             if names is None or names:
                 rows = await database.once(database.journal.definitions, names)
-                self._on_changed(catalog.store(from_rows(rows, names or catalog.in_state)))
+                if names is None:
+                    rows += await database.once(
+                        database.journal.definitions, [*catalog.loaded_entries]
+                    )
+                edited = catalog.in_memory(from_rows(rows, names or catalog.in_state))
+                self._on_changed(catalog.store(edited))
             self._number = number
         return number
+
+    async def load(self, read: Callable[[], Awaitable[Definitions]]) -> list[str]:
+        """Between two catch-ups, so that the next one brings any edit that `read` has not seen."""
+        async with self._reading:
+            return self._catalog.store(await read())
 
     async def write(self, check: Check[T]) -> Change[T]:
         database = self._database
@@ -52,7 +62,7 @@ class Edits:
             for _ in range(MAX_TRIES):
                 number = await self.catch_up() + 1
                 change = await check()
-                if not change.definitions:
+                if not (change.definitions or change.items):
                     return change
                 if await database.once(_append, database.journal, number, change):
                     await self.catch_up()

@@ -1,7 +1,7 @@
 """Keeps the schedules in force on this replica in line with its assignment, lane by lane."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
 
 import trio
 
@@ -10,7 +10,7 @@ from schedsup.cluster.database import Database, retry_through_outages
 from schedsup.state.catalog import Catalog
 from schedsup_actors.engine import Engine
 from schedsup_actors.model.definitions import Schedule
-from schedsup_actors.model.messages import Adopt, Define, Release
+from schedsup_actors.model.messages import Adopt, Define, Release, Unload
 from schedsup_actors.store.leases import LeasedStore
 
 SLICE = 1000  # schedules in one step
@@ -77,9 +77,24 @@ class Rebalancer:
             self.unsettled.update(lost)
             await self._engine.ask(Release(lost, only_idle=False))
 
-    async def borrow(self, name: str) -> None:
-        self._borrowed.add(name)
-        await self.settle([name])
+    async def borrow(self, names: Collection[str]) -> None:
+        self._borrowed.update(names)
+        await self.settle(list(names))
+
+    async def unload(self, request: Unload) -> int:
+        """Stored entries that are idle, and those that have become another replica's."""
+        async with self._lock:
+            idle: list[str] = await self._engine.ask(request)
+            for name in idle:
+                self._given.pop(name, None)
+            unheld = (name for name in self._catalog.loaded_entries if not self.has(name))
+            names = {*idle, *(name for name in unheld if not self._wants(name, ()))}
+            self.unsettled.update(self._catalog.store(dict.fromkeys(names)))
+            self.unsettled -= names
+            self._borrowed -= names
+            if idle:
+                await self._database.persist(self._store.release, idle)
+        return len(idle)
 
     async def apply_edits(self, names: Iterable[str]) -> None:
         """Once this returns, the old definitions never fire here."""
@@ -158,9 +173,15 @@ class Rebalancer:
         # An edit that was made before the lease was taken has not been passed on to anybody.
         await retry_through_outages(self._catch_up)
         snapshot = await self._database.persist(self._database.journal.snapshot, names)
+        unknown = [name for name in names if name not in self._catalog.schedules]
+        rows = (
+            await self._database.persist(self._database.journal.definitions, unknown)
+            if unknown
+            else []
+        )
+        absent = tuple({*unknown} - {row.name for row in rows})  # the rest are only not loaded
         known = (self._catalog.schedules.get(name) for name in names if self._may_keep(name))
         schedules = tuple(filter(None, known))
-        absent = tuple(name for name in names if name not in self._catalog.schedules)
         held_lanes = self._held_lanes() if any(s.job.continues for s in schedules) else frozenset()
         self._given.update(dict.fromkeys(names))
         self._given.update((schedule.name, schedule) for schedule in schedules)

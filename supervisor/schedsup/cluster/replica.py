@@ -1,7 +1,7 @@
 """The tree of a replica: its engine starts empty, and is given the schedules that it leases."""
 
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -21,13 +21,14 @@ from schedsup.cluster.rebalance import Rebalancer
 from schedsup.config import Config
 from schedsup.config.code import CodeEntry
 from schedsup.state.catalog import Catalog
-from schedsup.state.definitions import Check
+from schedsup.state.definitions import Check, Definitions
 from schedsup.state.members import working
 from schedsup.state.project import Project
 from schedsup.state.tree import EDIT_SLICE, Tree
 from schedsup_actors.engine import Dependencies, Engine, Workers
 from schedsup_actors.log import Log
 from schedsup_actors.model.errors import CutOff, Outage, StoreError, Unavailable
+from schedsup_actors.model.messages import Unload
 from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.pools.actor import ProcessWorkers
 from schedsup_actors.store import leases
@@ -40,13 +41,14 @@ T = TypeVar("T")
 FIND_HOLDER_S = 15.0
 LOOK_AGAIN_S = 0.05
 RETIRE_S = 3.0
+REFRESH = "refresh"  # a forwarded call whose arguments are the names that were edited
 
 
 class Replica(Tree):
     def __init__(
         self, project: Project, catalog: Catalog, run_mode: RunMode, log: Log, database: Database
     ) -> None:
-        complete = frozenset({"config", "resource", "self"})
+        complete = frozenset({"config", "resource", "self", "stored"})
         super().__init__(catalog, replace(run_mode, complete=complete), log)
         self.edits = Edits(catalog, database, self._note_edits)
         self.carry_out: Callable[[ForwardedCall], Awaitable[object]] = self.refresh
@@ -205,19 +207,56 @@ class Replica(Tree):
             self._member.note_new_config()
 
     async def write(self, check: Check[T], *names: str) -> T:
+        held_here = set() if self._run_mode.timers else set(self._catalog.in_state)
         change = await self.edits.write(check)
-        for name in {*names, *change.definitions}:  # its holder must know before the answer
-            if not (self._run_mode.timers or self._rebalancer.assignment.engines):
-                await self._rebalancer.borrow(name)  # or its cursor would miss the edit
-            await self.at_holder(name, "refresh", (), partial(self._apply, name), or_nobody=True)
+        edited = {*names, *change.definitions}
+        if not (self._run_mode.timers or self._rebalancer.assignment.engines):
+            # Or their cursors would miss the edit.
+            await self._rebalancer.borrow(edited & {*held_here, *self._catalog.in_state})
+        await self._refresh_holders(edited)
         return change.answer
 
-    async def _apply(self, name: str) -> None:
-        await self._rebalancer.apply_edits([name])
+    async def _refresh_holders(self, names: set[str]) -> None:
+        """Whoever holds one of these must have its edit before anybody is told that it is done."""
+        deadline_s, database = trio.current_time() + FIND_HOLDER_S, self._database
+        while names and (
+            holders := await database.for_request(leases.holders_of, database.journal, names)
+        ):
+            if trio.current_time() > deadline_s:
+                raise Unavailable(f"no replica answers for {min(holders)!r} just now")
+            names = set(holders)
+            for holder in set(holders.values()):
+                held = [name for name in holders if holders[name] == holder]
+                with suppress(Moved):
+                    call = ForwardedCall(held[0], REFRESH, Raw(msgpack.encode(held)))
+                    is_here = holder == self._rebalancer.engine_id
+                    await (self.refresh(call) if is_here else self._forwarder.send(holder, call))
+                    names.difference_update(held)
+            await trio.sleep(LOOK_AGAIN_S if names else 0)
 
     async def refresh(self, call: ForwardedCall) -> None:
         await self.edits.catch_up()
-        await self._apply(call.name)
+        names = msgpack.decode(call.arguments) if call.method == REFRESH else [call.name]
+        await self._rebalancer.apply_edits(names)
+
+    def would_hold(self, name: str, session_id: str) -> bool:
+        """A command takes what it needs where no replica is at work."""
+        assignment = self._rebalancer.assignment
+        session = self._catalog.sessions.by_id.get(session_id)
+        lane = "/" + name if not session_id or (session and session.per_schedule) else session_id
+        return lane in assignment if self._run_mode.timers else not assignment.engines
+
+    async def not_held(self, names: Collection[str]) -> list[str]:
+        holders = await self._database.for_request(leases.holders_of, self._database.journal, names)
+        return [name for name in names if name not in holders]
+
+    async def load(self, read: Callable[[], Awaitable[Definitions]]) -> None:
+        rebalancer, names = self._rebalancer, await self.edits.load(read)
+        rebalancer.unsettled.update(names)  # if this is cut short, the next round sees to them
+        await (rebalancer.settle(names) if self._run_mode.timers else rebalancer.borrow(names))
+
+    async def unload(self, request: Unload) -> int:
+        return await self._rebalancer.unload(request)
 
     def holds(self, name: str) -> bool:
         return self._rebalancer.has(name)
@@ -228,18 +267,16 @@ class Replica(Tree):
         method: str,
         arguments: tuple[object, ...],
         here: Callable[[], Awaitable[T]],
-        *,
-        or_nobody: bool = False,
-    ) -> T | Raw | None:
+    ) -> T | Raw:
         """Call `here` if this replica holds the schedule; otherwise, get its holder's answer."""
         deadline_s, database = trio.current_time() + FIND_HOLDER_S, self._database
         while trio.current_time() < deadline_s:
-            holder = await database.for_request(leases.holder_of, database.journal, name)
+            holder = (await database.for_request(leases.holders_of, database.journal, [name])).get(
+                name
+            )
             with suppress(Moved):
-                if holder is None and or_nobody:
-                    return None
                 if holder is None and not self._rebalancer.assignment.engines:
-                    await self._rebalancer.borrow(name)
+                    await self._rebalancer.borrow([name])
                 elif holder == self._rebalancer.engine_id:
                     return await here()
                 elif holder is not None:

@@ -23,8 +23,8 @@ from schedsup_actors.store.output import read_output
 from schedsup_actors.store.postgres import write_output
 from schedsup_actors.store.postgres_connections import PooledConnection
 from schedsup_actors.store.postgres_schema import lock_out_replicas
+from schedsup_actors.store.sql import Connection
 from schedsup_actors.store.sqlite import SqliteJournal
-from schedsup_actors.store.tables import Connection
 from schedsup_actors.system.files import fsync_folder
 
 # A start, a health check or a login leaves items too, but none that anybody would miss.

@@ -76,4 +76,4 @@ def _renamed_session(entry: CodeEntry, config: Config) -> CompiledSession | None
     name, sessions = entry.spec.values.get("session"), config.compiled_sessions
     if name is None or name in sessions:
         return None
-    return next((s for s in sessions.values() if s.session.id == entry.schedule.session), None)
+    return config.session_with_id(entry.schedule.session)

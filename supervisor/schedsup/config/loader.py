@@ -53,6 +53,14 @@ class Config(Struct, frozen=True):
     imports: tuple[Mapping[str, Any], ...] = ()  # valid bodies, in the contract's keys
     crontab_lines: Mapping[str, Line] = {}  # by the name of their schedule
 
+    def session_with_id(self, session_id: str | None) -> CompiledSession | None:
+        if (found := self.compiled_sessions.get(session_id or "")) is None or (
+            found.session.id != session_id
+        ):
+            sessions = self.compiled_sessions.values() if session_id else ()
+            return next((s for s in sessions if s.session.id == session_id), None)
+        return found
+
 
 def find_config(explicit: Path | None) -> Path | None:
     """The file that was asked for, even if it is missing; else the default one that is there.

@@ -123,6 +123,7 @@ LIMITS: Settings = {
     "max_running": ("max_running", values.integer(1)),
     "max_python_workers": ("max_python_workers", values.integer(1)),
     "max_entries": ("max_entries", values.integer(1)),
+    "max_stored_entries": ("max_stored_entries", values.integer(1)),
     "history_age": ("history_age_ms", values.positive_duration),
     "history_records": ("history_records", values.integer(1)),
     "output_per_run": ("output_run_bytes", size),

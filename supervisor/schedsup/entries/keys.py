@@ -29,16 +29,18 @@ class Use(Flag):
     SESSION = auto()
     CRONTAB = auto()  # a `# schedsup:` comment
     REQUEST = auto()  # a manual run, or a run that schedules itself
+    BEARER = auto()  # a stored entry that is made over HTTP
     INHERITED = auto()  # the session's value stands for an entry that sets none
     SESSION_DECIDES = auto()  # an entry may set it only if its session is private
 
 
 _ENTRY = Use.ENTRY | Use.DEFAULTS | Use.CRONTAB
 _BOTH = _ENTRY | Use.SESSION
+_STORED = _ENTRY | Use.BEARER
 _INHERITED = _BOTH | Use.INHERITED
 _PRIVATE = _BOTH | Use.SESSION_DECIDES  # for an entry, only with a private session
 
-Group = Literal["runner", "prompt", "place", "guard", "alert"]
+Group = Literal["timing", "runner", "prompt", "place", "guard", "alert"]
 Case = Literal["prompt", "session", "shared session"]
 
 
@@ -93,21 +95,23 @@ class _Required(TypedDict):
     """The keys that the library takes by position."""
 
     name: Annotated[str, Key(
-        values.name, "NAME", "What its history is kept under.", Use.ENTRY | Use.CRONTAB)]
+        values.name, "NAME", "What its history is kept under.",
+        Use.ENTRY | Use.CRONTAB | Use.BEARER)]
     when: Annotated[str | When, Key(
         values.when, "WHEN", 'As in "30 9 * * mon-fri", "every 15m" or "in 8m".',
-        _ENTRY & ~Use.CRONTAB)]
+        _STORED & ~Use.CRONTAB, group="timing")]
 
 
 class EntryKeys(TypedDict, total=False):
     """In the order in which `schedule add` lists and writes them."""
 
     timezone: Annotated[str | ZoneInfo, Key(
-        values.zone, "ZONE", "An IANA zone; by default the host's.")]
-    session: Annotated[str, Key(values.word, "NAME", "A session of the config to run in.")]
+        values.zone, "ZONE", "An IANA zone; by default the host's.", _STORED, group="timing")]
+    session: Annotated[str, Key(
+        values.word, "NAME", "A session of the config to run in.", _STORED)]
     prompt: Annotated[str, Key(
         values.prompt, "TEXT", "The prompt. - reads it from stdin, out of sight of `ps`.",
-        group="prompt")]
+        _STORED, group="prompt")]
     prompt_file: Annotated[FilePath, Key(
         values.path, "FILE", "A file that holds the prompt.", group="prompt")]
 
@@ -143,14 +147,14 @@ class EntryKeys(TypedDict, total=False):
         group="place")]
 
     mode: Annotated[Mode, Key(
-        choice(*MODES), "MODE", "read-only, ask, auto or yolo.", _BOTH | Use.REQUEST,
-        default="read-only")]
+        choice(*MODES), "MODE", "read-only, ask, auto or yolo.",
+        _BOTH | Use.REQUEST | Use.BEARER, default="read-only")]
     scope: Annotated[Mapping[str, object] | Names, Key(
         scopes.scope, "KEY=VALUE", "Limit tools, paths, hosts, calls or until.",
-        _BOTH | Use.REQUEST, repeats=True)]
+        _BOTH | Use.REQUEST | Use.BEARER, repeats=True)]
     allowlist: Annotated[Names, Key(
         scopes.tools, "TOOLS", "The only tools that it may use, with commas.",
-        _BOTH | Use.REQUEST)]
+        _BOTH | Use.REQUEST | Use.BEARER)]
     approve: Annotated[Names, Key(
         scopes.approve, "RULES", 'What claude may do without asking, as in "Bash(npm *)".',
         _PRIVATE, only_for=_CLAUDE)]
@@ -167,26 +171,28 @@ class EntryKeys(TypedDict, total=False):
 
     overlap: Annotated[Overlap, Key(
         choice(*get_args(Overlap)), "POLICY", "If its session is busy: skip, reject or queue-one.",
-        default="skip", default_with={"prompt": "queue-one", "shared session": "queue-one"})]
+        _STORED, default="skip",
+        default_with={"prompt": "queue-one", "shared session": "queue-one"})]
     catch_up: Annotated[CatchUp, Key(
         values.catch_up, "POLICY", "For missed runs: skip, once, all or a number.",
-        _ENTRY | Use.REQUEST, default="once")]
+        _STORED | Use.REQUEST, default="once")]
     catch_up_within: Annotated[Duration, Key(
-        or_none(values.positive_duration), "DURATION", "Drop missed runs that are older.")]
+        or_none(values.positive_duration), "DURATION", "Drop missed runs that are older.", _STORED)]
     first_run: Annotated[FirstRun, Key(
         choice(*get_args(FirstRun)), "now|next", "Whether it runs as soon as it is seen.")]
     dst: Annotated[Dst, Key(
         choice("literal", "once"), "literal|once", "The rule for times that DST drops or repeats.",
-        default="once", default_with={"prompt": "literal"})]
+        _STORED, default="once", default_with={"prompt": "literal"}, group="timing")]
     jitter: Annotated[Duration, Key(
         values.duration, "DURATION", "Delay each run by up to this much.", default=0)]
     max_delay: Annotated[Duration, Key(
-        values.duration, "DURATION", "A run that is later counts as missed.")]
+        values.duration, "DURATION", "A run that is later counts as missed.", _STORED)]
     timeout: Annotated[Duration | None, Key(
-        or_none(values.positive_duration), "DURATION", "Stop a run that takes longer.", _INHERITED,
-        default_with={"prompt": 3_600_000})]
+        or_none(values.positive_duration), "DURATION", "Stop a run that takes longer.",
+        _INHERITED | Use.BEARER, default_with={"prompt": 3_600_000})]
     retries: Annotated[int, Key(
-        integer(0, 100), "N", "Repeat a failed run up to N times.", _INHERITED, default=0)]
+        integer(0, 100), "N", "Repeat a failed run up to N times.", _INHERITED | Use.BEARER,
+        default=0)]
 
     precheck: Annotated[CommandLine, Key(
         or_none(values.command), "LINE", "A command whose exit 1 skips the run.", group="guard")]
@@ -215,7 +221,8 @@ class EntryKeys(TypedDict, total=False):
     notify_output: Annotated[bool, Key(
         values.flag, "", "Add output to alerts.", _INHERITED, default=False, group="alert")]
     enabled: Annotated[bool, Key(
-        values.flag, "", "Whether it runs; by default it does.", default=True)]
+        values.flag, "", "Whether it runs; by default it does.", _STORED, default=True,
+        group="timing")]
 
 
 class _SessionOnly(TypedDict, total=False):
@@ -254,3 +261,6 @@ def built_in_defaults(*cases: Case) -> dict[str, Any]:
 RUNNER_KEYS = in_group("runner")
 PROMPT_KEYS = in_group("prompt")
 PLACE_KEYS = in_group("place")
+# Of a stored entry: what no list shows, and what no answer does.
+CONTENT_KEYS = ("prompt", "payload", "args", "kwargs")
+SECRET_KEYS = ("env", "headers", "url", "notify", "ping", "signing_secret")

@@ -25,7 +25,6 @@ from schedsup.web.address import is_served, read_owner
 from schedsup.web.routes import routes_of
 from schedsup_actors.clock import system_clock
 from schedsup_actors.model.errors import RequestError, SchedsupError, Unavailable
-from schedsup_actors.model.messages import Await
 from schedsup_actors.model.run_mode import RunMode
 
 if TYPE_CHECKING:
@@ -189,4 +188,4 @@ class _Local:
 async def _linger(owner: "Owner", error: type[BaseException] | None, *_: object) -> None:
     """Other commands may have started runs through this process."""
     if error is None or issubclass(error, Exception):
-        await owner.tree.ask(Await("idle"))
+        await owner.stored.drain()

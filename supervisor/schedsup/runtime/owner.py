@@ -25,6 +25,8 @@ from schedsup.state.members import working
 from schedsup.state.ownership import Ownership, ownership
 from schedsup.state.project import Project
 from schedsup.state.resource_editor import ResourceEditor
+from schedsup.state.stored_editor import StoredEditor
+from schedsup.state.stored_loader import StoredLoader
 from schedsup.state.tree import real_world
 from schedsup_actors.channels import Wakeup
 from schedsup_actors.clock import WallClock, system_clock
@@ -33,6 +35,8 @@ from schedsup_actors.model.errors import Unavailable
 from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.store.sqlite import SqliteJournal
 from schedsup_actors.supervision import ChildSpec, children, one_error
+
+TIDY_S = 3.0  # what is left is still due, so the next start sees to it
 
 
 def _backend_type(config: Config) -> Callable[..., OwnedBackend]:
@@ -69,6 +73,7 @@ class Owner:
         self._reading = reading = backend.reading
         self._editor = ResourceEditor(catalog, tree, self._files, reading, wall)
         self._self_schedules = SelfSchedules(catalog, tree, reading, wall)
+        self.stored = StoredLoader(catalog, tree, reading, wall)
         self._reloader = Reloader(project, catalog, tree, self._editor, reading, wall, self.log)
         self._reloader.admit = backend.admit_reload
         self.reload = self._reloader.reload
@@ -80,6 +85,8 @@ class Owner:
             tree,
             self._editor,
             self._self_schedules,
+            StoredEditor(catalog, tree, reading, self.stored, wall),
+            self.stored,
             self.reload,
             self.monitor.health,
             self._metrics.scrape,
@@ -190,7 +197,13 @@ class Owner:
                 lock, outbox = ChildSpec("lock", locks.watch), ChildSpec("outbox", self._outbox.run)
                 async with children([lock, outbox, api]):
                     dependencies = replace(dependencies, on_kept=self._outbox.post)
-                    await self.tree.run(dependencies, on_armed, self._outbox.flush)
+                    await self.tree.run(dependencies, on_armed, self._tidy)
+
+    async def _tidy(self) -> None:
+        """After the last run has ended."""
+        with trio.move_on_after(TIDY_S), suppress(Unavailable):
+            await self.stored.unload()
+        await self._outbox.flush()
 
     async def _run_api(
         self,
@@ -206,6 +219,7 @@ class Owner:
         async with trio.open_nursery() as nursery:
             await nursery.start(self._api.run)
             nursery.start_soon(self._self_schedules.keep_clearing)
+            nursery.start_soon(self.stored.run)
             self.monitor.enter("running")
             on_started()
             while True:

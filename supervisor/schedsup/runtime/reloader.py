@@ -94,6 +94,10 @@ class Reloader:
     async def _check(self, old: Config, new: Config, changed: list[Schedule]) -> None:
         for schedule in changed:
             self._catalog.check_name_is_free(schedule.name, schedule.origin)
+        names = [schedule.name for schedule in changed]
+        names += (body["scheduleId"] for body in new.imports)
+        if self._tree.engine is not None:
+            await self._reading.read(lambda r: self._catalog.check_rows_leave_free(r, names))
         if (new.contract_limits, new.sessions) != (old.contract_limits, old.sessions):
             resources = list(self._catalog.resources.by_id.values())
             await in_thread(_check_capacity, new, resources)

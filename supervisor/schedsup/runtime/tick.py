@@ -9,16 +9,19 @@ from schedsup.config import Config
 from schedsup.runtime.connect import RETRY_S, owners_service, read_catalog
 from schedsup.runtime.owner import Owner
 from schedsup.runtime.signals import obeying_signals
+from schedsup.state.definitions import from_rows
 from schedsup.state.ownership import AlreadyOwned
 from schedsup.state.project import Project
 from schedsup.state.reading import FileReading
+from schedsup.state.stored_loader import MAX_LOADED
 from schedsup_actors.clock import WallClock, system_clock
 from schedsup_actors.log import Sink
 from schedsup_actors.model.errors import RequestError, Unavailable
-from schedsup_actors.model.messages import Await
-from schedsup_actors.model.records import RecordView, view
+from schedsup_actors.model.records import RecordView, Snapshot, view
 from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.policy.dry_run import first_decisions
+from schedsup_actors.policy.planning import NEVER_MS
+from schedsup_actors.store import Reader
 
 # An owner that does not answer is starting, leaving or busy. It is waited for this long.
 MAX_WAIT_S = 3.0
@@ -62,7 +65,7 @@ async def _own(owner: Owner) -> None:
     async with obeying_signals(owner, None), owner.running():
         while not owner.tree.stopping.is_set():
             with suppress(Unavailable):  # the engine is restarting
-                await owner.tree.ask(Await("idle"))
+                await owner.stored.drain()
                 break
             await trio.sleep(RETRY_S)
 
@@ -79,8 +82,16 @@ async def _hand_over(project: Project) -> bool:
 def dry_run(project: Project, held_ms: int | None) -> list[RecordView]:
     """What a tick would decide at once. It takes no lock, and writes nothing."""
     catalog = read_catalog(project)
-    snapshot = FileReading(project.journal_path).read_now(lambda reader: reader.snapshot())
-    schedules, limits = list(catalog.schedules.values()), require_embedded(catalog.config).limits
     now_ms = int(_clock(held_ms)())
+
+    def read(reader: Reader) -> Snapshot:
+        due = [name for name, _, _ in reader.due_entries(-NEVER_MS, now_ms, MAX_LOADED)]
+        catalog.store(from_rows(reader.definitions(due)))
+        snapshot = reader.snapshot()
+        snapshot.cursors.update(reader.cursors(catalog.schedules.keys() - snapshot.cursors.keys()))
+        return snapshot
+
+    snapshot = FileReading(project.journal_path).read_now(read)
+    schedules, limits = list(catalog.schedules.values()), require_embedded(catalog.config).limits
     run_mode = replace(_run_mode(held_ms), edited_ms=catalog.edited_ms)
     return [view(r) for r in first_decisions(snapshot, schedules, limits, run_mode, now_ms)]

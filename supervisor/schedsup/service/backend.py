@@ -19,6 +19,8 @@ from schedsup_actors.store import Store
 if TYPE_CHECKING:  # these load the engine, which a command that only reads does without
     from schedsup.service.self_schedules import SelfSchedules
     from schedsup.state.resource_editor import ResourceEditor
+    from schedsup.state.stored_editor import StoredEditor
+    from schedsup.state.stored_loader import StoredLoader
     from schedsup.state.tree import Tree
 
 Method = Callable[..., Awaitable[Any]]
@@ -31,6 +33,8 @@ class Supervisor(NamedTuple):
     tree: "Tree"
     editor: "ResourceEditor"
     self_schedules: "SelfSchedules"
+    stored_editor: "StoredEditor"
+    stored_loader: "StoredLoader"
     reload: Callable[[], Awaitable[None]]
     health: Callable[[], Awaitable[Health]]
     metrics: Callable[..., Awaitable[bytes]]
@@ -66,6 +70,7 @@ class Backend:
         self, method: HolderMethod, service: object, /, *args: object, **kwargs: object
     ) -> Any:
         """Carry it out at the replica that holds its schedule. A folder has only this one."""
+        await method.locate(service, *args, *kwargs.values())  # which loads a stored entry
         return await method.run(service, *args, **kwargs)
 
 

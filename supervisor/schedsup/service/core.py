@@ -5,6 +5,7 @@ RequestError, with a code, for what cannot be done, and Unavailable when the sch
 to answer. What it reads is what has been committed.
 """
 
+from schedsup.service.entries import EntryOperations
 from schedsup.service.overview import OverviewOperations
 from schedsup.service.resources import ResourceOperations
 from schedsup.service.runs import RunOperations
@@ -13,6 +14,11 @@ from schedsup.service.status import StatusOperations
 
 
 class Service(
-    StatusOperations, ScheduleOperations, ResourceOperations, RunOperations, OverviewOperations
+    StatusOperations,
+    ScheduleOperations,
+    ResourceOperations,
+    RunOperations,
+    EntryOperations,
+    OverviewOperations,
 ):
     """Made from a `Backend`. `web.client` has the same methods, over HTTP."""

@@ -19,7 +19,7 @@ _describe = lru_cache(maxsize=4096)(describe)
 
 def next_ms(schedule: Schedule, cursor: Cursor | None, now_ms: int) -> int | None:
     """The next instant to come, as it would be if the definition were applied now."""
-    if cursor is None and isinstance(schedule.when, Interval):
+    if cursor is None and isinstance(schedule.when, Interval) and schedule.anchor_ms is None:
         return None
     if cursor is None:
         cursor = edits.first_cursor(schedule, now_ms)
@@ -46,7 +46,7 @@ def cursors_and_last(
 
 def earliest_ms(reader: Reader, schedules: Sequence[Schedule], now_ms: int) -> int | None:
     few = [schedule.name for schedule in schedules] if len(schedules) <= MAX_NAMED else None
-    cursors = reader.cursors(few)
+    cursors = reader.cursors(few)  # without a stored entry's, its next instant is the same
     upcoming = (next_ms(schedule, cursors.get(schedule.name), now_ms) for schedule in schedules)
     return min(filter(None, upcoming), default=None)
 
@@ -54,6 +54,9 @@ def earliest_ms(reader: Reader, schedules: Sequence[Schedule], now_ms: int) -> i
 def _schedule(
     schedule: Schedule, cursor: Cursor | None, last: Record | None, now_ms: int
 ) -> ScheduleView:
+    if schedule.origin == "stored":  # it counts from its edit, whether or not an engine has seen it
+        first = edits.first_cursor(schedule, now_ms)
+        cursor = first if cursor is None else edits.reconcile(cursor, schedule, now_ms)
     upcoming_ms = next_ms(schedule, cursor, now_ms)
     return ScheduleView(
         name=schedule.name,

@@ -11,8 +11,11 @@ from msgspec.structs import replace
 
 from schedsup.entries.requests import read_narrowing
 from schedsup.entries.self_schedules import check_enforceable
-from schedsup.service.backend import Operations, at_holder
+from schedsup.entries.values import valid_name
+from schedsup.service.backend import at_holder
+from schedsup.service.entries import EntryOperations
 from schedsup.service.views import OutputChunk, PageSize, RecordView, RunRequest
+from schedsup.state.idempotency import KEY_LIFE_MS, key_conflict
 from schedsup_actors.model.errors import RequestError, unknown_schedule
 from schedsup_actors.model.jobs import Narrowing
 from schedsup_actors.model.messages import Cancel, Trigger
@@ -23,12 +26,13 @@ from schedsup_actors.store import Reader
 MAX_LOOK_BACK = 1000  # records, for a schedule's latest run
 
 
-class RunOperations(Operations):
-    def _is_defined(self, name: str) -> bool:
-        return name in self._backend.catalog().schedules
+class RunOperations(EntryOperations):
+    def _is_defined(self, reader: Reader, name: str) -> bool:
+        is_stored = valid_name(name) == name and reader.definitions([name])
+        return bool(is_stored) or name in self._backend.catalog().schedules
 
     async def _locate_schedule(self, name: str, *_: object) -> str:
-        return (await self._catalog()).get(name).name
+        return await self._in_force(name)
 
     @at_holder(_locate_schedule)
     async def trigger(
@@ -51,8 +55,6 @@ class RunOperations(Operations):
         return WeakValueDictionary()
 
     async def _trigger_once(self, name: str, narrowed: Narrowing | None, key: str) -> Record:
-        from schedsup.state.resource_editor import KEY_LIFE_MS, key_conflict  # loads the engine
-
         tree, now_ms = self._supervisor.tree, self._now_ms()
         receipt = Item(RECEIPT, f"{name} {key}", None, now_ms + KEY_LIFE_MS)
         async with self._key_locks.setdefault(receipt.key, trio.Lock()):
@@ -88,7 +90,7 @@ class RunOperations(Operations):
         def query(reader: Reader) -> list[RecordView]:
             records = reader.history(schedule, limit, before_id)
             if schedule and not (
-                records or reader.cursors([schedule]) or self._is_defined(schedule)
+                records or reader.cursors([schedule]) or self._is_defined(reader, schedule)
             ):
                 raise unknown_schedule(schedule)
             return _with_deliveries(reader, records)
@@ -133,13 +135,13 @@ def _by_ticket(reader: Reader, reference: str) -> Record | None:
     return next((r for r in found if reference in (r.ticket, str(r.id))), None)
 
 
-def _find_run(reader: Reader, reference: str, is_defined: Callable[[str], bool]) -> Record:
+def _find_run(reader: Reader, reference: str, is_defined: Callable[[Reader, str], bool]) -> Record:
     cursor = reader.cursors([reference]).get(reference)
     if cursor is None and (record := _by_ticket(reader, reference)):
         return record
     if record := next(_runs(reader, reference, cursor), None):
         return record
-    if cursor is not None or is_defined(reference):
+    if cursor is not None or is_defined(reader, reference):
         raise RequestError(f"{reference!r} has no run on record", code="run_not_found")
     raise RequestError(f"there is no schedule or ticket {reference!r}", code="run_not_found")
 
@@ -153,9 +155,9 @@ def _runs(reader: Reader, name: str, cursor: Cursor | None) -> Iterator[Record]:
     yield from (record for record in history if record.ticket)
 
 
-def _find_open(reader: Reader, reference: str, is_defined: Callable[[str], bool]) -> Record:
+def _find_open(reader: Reader, reference: str, is_defined: Callable[[Reader, str], bool]) -> Record:
     """What `cancel` means: a run, or a schedule's run, or else what that schedule has waiting."""
-    if not (is_defined(reference) or reader.cursors([reference])):
+    if not (is_defined(reader, reference) or reader.cursors([reference])):
         return _find_run(reader, reference, is_defined)
     if records := reader.open_records(reference):
         return next((record for record in records if record.ticket), records[0])

@@ -2,10 +2,12 @@
 
 from msgspec.structs import replace
 
+from schedsup.config.stored import to_schedule
 from schedsup.contract.resource import edit_of
 from schedsup.entries.requests import SelfScheduleRequest
 from schedsup.service import queries
 from schedsup.service.backend import at_holder
+from schedsup.service.entries import EntryOperations
 from schedsup.service.resources import ResourceOperations
 from schedsup.service.views import (
     Control,
@@ -14,39 +16,51 @@ from schedsup.service.views import (
     SelfScheduleView,
 )
 from schedsup.state.catalog import ORIGINS
+from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.errors import RequestError
 from schedsup_actors.model.messages import Define, Reset
 from schedsup_actors.model.records import record_id
 from schedsup_actors.timing import format_local, parse_instant
 
 
-class ScheduleOperations(ResourceOperations):
+class ScheduleOperations(ResourceOperations, EntryOperations):
     async def timetable(
         self, limit: PageSize = 100, after: str | None = None
     ) -> list[ScheduleView]:
         """By name."""
-        catalog = await self._catalog()
         found: list[ScheduleView] = []
-        while page := catalog.page(min(limit - len(found), queries.MAX_NAMED), after):
+        while page := await self._page(min(limit - len(found), queries.MAX_NAMED), after):
             found += await self._read(lambda r: queries.timetable(r, page, self._now_ms()))
             after = page[-1].name
         return found
 
+    async def _page(self, limit: int, after: str | None) -> list[Schedule]:
+        catalog, rows = await self._catalog(), await self._stored_page("", None, limit, after)
+        stored = {entry.name: entry for entry in rows}
+        in_memory = {schedule.name: schedule for schedule in catalog.page(limit, after)}
+        return [
+            in_memory.get(name) or to_schedule(stored[name], catalog.config)
+            for name in sorted(stored.keys() | in_memory.keys())[:limit]
+        ]
+
     async def schedule(self, name: str) -> ScheduleView:
-        one = [(await self._catalog()).get(name)]
+        one = [await self._schedule_named(name)]
         return (await self._read(lambda r: queries.timetable(r, one, self._now_ms())))[0]
 
     async def _locate_control(self, name: str, control: Control) -> str | None:
-        """A resource is enabled and disabled by an edit, which any replica can make."""
-        is_edit = (await self._catalog()).get(name).origin == "resource" and control != "reset"
-        return None if is_edit else name
+        """Some are enabled and disabled by an edit, which any replica can make."""
+        origin = (await self._schedule_named(name)).origin
+        is_edit = origin in ("resource", "stored") and control != "reset"
+        return None if is_edit else await self._in_force(name)
 
     @at_holder(_locate_control)
     async def control(self, name: str, control: Control) -> ScheduleView:
         catalog, tree = self._backend.catalog(), self._supervisor.tree
-        schedule = catalog.get(name)
+        schedule = catalog.schedules.get(name) or await self._schedule_named(name)
         if control == "reset":
             await tree.ask(Reset(name))
+        elif schedule.origin == "stored":
+            await self._set_enabled(name, control == "enable")
         elif schedule.origin == "resource":
             await self.edit(edit_of(catalog.resources.get(name), control))
         elif control == "enable" and not schedule.enabled:
@@ -59,7 +73,9 @@ class ScheduleOperations(ResourceOperations):
     async def remove(self, name: str) -> None:
         """Delete one that is stored in the state, whatever its revision."""
         catalog = await self._catalog()
-        if (origin := catalog.get(name).origin) == "self":
+        if (origin := (await self._schedule_named(name)).origin) == "stored":
+            await self.delete_entry(name)
+        elif origin == "self":
             await self._supervisor.self_schedules.remove(name)
         elif origin == "resource":
             await self.edit(edit_of(catalog.resources.get(name), "delete"))

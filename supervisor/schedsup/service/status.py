@@ -22,6 +22,7 @@ from schedsup_actors.model.messages import StartTimers
 from schedsup_actors.model.records import Member, view
 from schedsup_actors.model.runners import runner_kind
 from schedsup_actors.policy import edits
+from schedsup_actors.policy.planning import NEVER_MS
 from schedsup_actors.store import Reader
 from schedsup_actors.timing import format_instant
 
@@ -55,21 +56,25 @@ class StatusOperations(Operations):
             self._now_ms(),
             self._backend.project.config_path,
         )
-        schedules = list(catalog.schedules.values())
+        schedules = [s for s in catalog.schedules.values() if s.origin != "stored"]
 
         def query(reader: Reader) -> StatusView:
             paused = set(reader.paused())
             running, queued = reader.count_open()
             members = [member for member in reader.members() if member.role != "guest"]
             wakes_ms = [next_ms, *(member.next_ms for member in members if member.is_live)]
+            wakes_ms += (due_ms for _, _, due_ms in reader.due_entries(now_ms, NEVER_MS - 1, 1))
+            stored = reader.count_stored()
+            stored_off = reader.count_disabled() + len(paused - {s.name for s in schedules})
             wake_ms = min(filter(None, wakes_ms), default=None)
             return StatusView(
                 supervisor="running" if any(member.is_live for member in members) else "stopped",
                 pid=None,
                 config=str(path) if path else None,
                 state_dir=str(self._backend.project.state_dir),
-                schedules=len(schedules),
-                enabled=sum(s.enabled and s.name not in paused for s in schedules),
+                schedules=len(schedules) + stored,
+                enabled=sum(s.enabled and s.name not in paused for s in schedules)
+                + max(0, stored - stored_off),
                 running=running,
                 queued=queued,
                 next_wake_at=None if wake_ms is None else format_instant(wake_ms),

@@ -15,7 +15,7 @@ from schedsup.state.project import Project
 from schedsup_actors.model.errors import RequestError, StoreError, Unavailable
 from schedsup_actors.model.records import Batch, orphaned
 from schedsup_actors.store.sqlite import SqliteJournal
-from schedsup_actors.store.tables import write_batch
+from schedsup_actors.store.writes import write_batch
 from schedsup_actors.system.files import fsync, fsync_folder, make_private_folder, private_opener
 
 MAX_TRIES = 1000

@@ -1,33 +1,38 @@
 """The catalog: every source's definitions, and the schedules in force that they compile to."""
 
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from schedsup.config import Config
+from schedsup.config import Config, stored
 from schedsup.config.code import CodeEntry, recompile
+from schedsup.config.stored import StoredEntry
 from schedsup.contract.resource import Resource
 from schedsup.contract.resource_set import ResourceSet
 from schedsup.contract.schedules import since_ms, to_schedule
 from schedsup.entries import self_schedules
 from schedsup.entries.self_schedules import SelfSchedule
 from schedsup.entries.sessions import SessionCatalog
-from schedsup.state.definitions import Definition
+from schedsup.state.definitions import Definition, Definitions
+from schedsup_actors.channels import Wakeup
 from schedsup_actors.clock import WallClock, system_clock
 from schedsup_actors.model.definitions import Origin, Schedule
 from schedsup_actors.model.errors import RequestError, unknown_schedule
+from schedsup_actors.store import Reader
 from schedsup_actors.timing import parse_instant
 
 T = TypeVar("T")
 
+HORIZON_MS = 30_000  # a stored entry is loaded this long before it is due
 _MAX_INSERTS = 100  # past this, to sort again is cheaper
 ORIGINS: dict[Origin, str] = {
     "config": "an entry of the config",
     "code": "an entry declared in code",
     "resource": "a schedule resource",
     "self": "a self-schedule",
+    "stored": "a stored entry",
 }
 
 
@@ -40,7 +45,9 @@ class Catalog:
     def __init__(self, config: Config, wall: WallClock = system_clock) -> None:
         self.config = config
         self.declared: dict[str, CodeEntry] = {}
-        self.in_state: dict[str, Definition] = {}
+        self.in_state: dict[str, Definition] = {}  # of the stored entries, only those loaded
+        self.loaded_entries: set[str] = set()
+        self.entries_due = Wakeup()  # set when an edit makes one that is not loaded due soon
         self.schedules = dict(config.schedules)
         self.sessions = SessionCatalog(config.sessions.values())
         self.resources = ResourceSet(config.contract_limits)  # those that are in force
@@ -60,7 +67,7 @@ class Catalog:
         hidden = (self._name_taken(name) for name in sorted(self._hidden))
         return [
             *self.file_problems,
-            *(f"a stored resource is not loaded: {error}" for error in hidden),
+            *(f"a schedule in the state is not loaded: {error}" for error in hidden),
             *(f"an entry declared in code cannot run: {fault}" for fault in self._faults.values()),
         ]
 
@@ -90,13 +97,20 @@ class Catalog:
         if name in self.schedules and self.schedules[name].origin != origin:
             raise self._name_taken(name)
 
+    def check_rows_leave_free(self, reader: Reader, names: Collection[str]) -> None:
+        """For names that are to be another source's. The catalog lacks most stored entries."""
+        for row in reader.definitions([name for name in names if name not in self.schedules]):
+            if row.origin == "stored":
+                message = f"the name {row.name!r} is taken by {ORIGINS['stored']}"
+                raise RequestError(message, code="schedule_exists")
+
     def _name_taken(self, name: str) -> RequestError:
         message = f"the name {name!r} is taken by {ORIGINS[self.schedules[name].origin]}"
         return RequestError(message, code="schedule_exists")
 
     def reconfigure(self, config: Config, edited: Iterable[str]) -> list[str]:
         """Take a config in which these entries are new, changed or gone."""
-        follows = self.in_state if config.sessions != self.config.sessions else ()
+        follows = self.loaded_entries if config.sessions == self.config.sessions else self.in_state
         self.config, self.rejection = config, []
         self.sessions = SessionCatalog(config.sessions.values())
         self.resources.limits = config.contract_limits
@@ -110,9 +124,23 @@ class Catalog:
         _update(self.declared, entries)
         return self.refresh(entries)
 
-    def store(self, definitions: Mapping[str, Definition | None]) -> list[str]:
+    def in_memory(self, definitions: Definitions) -> Definitions:
+        """Of edits to the state, those that concern it. A stored entry does once it is loaded."""
+        found = {}
+        soon_ms = self._wall() + HORIZON_MS
+        for name, new in definitions.items():
+            due_ms = new.due_ms if isinstance(new, StoredEntry) else None
+            if name in self.in_state or (new is not None and due_ms is None):
+                found[name] = new
+            elif due_ms is not None and due_ms <= soon_ms:
+                self.entries_due.set()
+        return found
+
+    def store(self, definitions: Definitions) -> list[str]:
         """Take what the state holds under these names."""
         _update(self.in_state, definitions)
+        self.loaded_entries.difference_update(definitions)
+        self.loaded_entries.update(n for n, d in definitions.items() if isinstance(d, StoredEntry))
         return self.refresh(definitions)
 
     def refresh(self, names: Iterable[str]) -> list[str]:
@@ -156,6 +184,8 @@ class Catalog:
 
     def compile(self, definition: Definition) -> Schedule:
         """Under the sessions as they are now."""
+        if isinstance(definition, StoredEntry):
+            return stored.to_schedule(definition, self.config)
         if isinstance(definition, Resource):
             return to_schedule(definition, self.sessions, since_ms(definition, int(self._wall())))
         session = self.sessions.by_id.get(definition.session or "")

@@ -4,7 +4,9 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct, msgpack
+from msgspec.structs import replace
 
+from schedsup.config.stored import StoredEntry
 from schedsup.contract.resource import Resource
 from schedsup.entries.self_schedules import SelfSchedule
 from schedsup_actors.model.definitions import Origin
@@ -12,10 +14,14 @@ from schedsup_actors.model.records import DefinitionRow, Item
 
 T = TypeVar("T")
 
-Definition = Resource | SelfSchedule
+Definition = Resource | SelfSchedule | StoredEntry
 Definitions = Mapping[str, Definition | None]  # by name; None stands for one that is deleted
 
-_KINDS: dict[Origin, type[Definition]] = {"resource": Resource, "self": SelfSchedule}
+_KINDS: dict[Origin, type[Definition]] = {
+    "resource": Resource,
+    "self": SelfSchedule,
+    "stored": StoredEntry,
+}
 _ORIGINS = {kind: origin for origin, kind in _KINDS.items()}
 _DECODERS: dict[Origin, msgpack.Decoder[Any]] = {o: msgpack.Decoder(k) for o, k in _KINDS.items()}
 
@@ -33,17 +39,27 @@ Check = Callable[[], Awaitable[Change[T]]]
 
 
 def to_rows(definitions: Definitions) -> tuple[DefinitionRow, ...]:
-    return tuple(
-        DefinitionRow(name)
-        if definition is None
-        else DefinitionRow(name, _ORIGINS[type(definition)], msgpack.encode(definition))
-        for name, definition in definitions.items()
-    )
+    return tuple(map(_to_row, definitions, definitions.values()))
+
+
+def _to_row(name: str, definition: Definition | None) -> DefinitionRow:
+    if definition is None:
+        return DefinitionRow(name)
+    origin, body = _ORIGINS[type(definition)], msgpack.encode(definition)
+    if not isinstance(entry := definition, StoredEntry):
+        return DefinitionRow(name, origin, body)
+    session, enabled = entry.session or "", entry.keys["enabled"]
+    return DefinitionRow(name, origin, body, entry.revision, session, enabled, entry.due_ms)
 
 
 def from_rows(
     rows: Iterable[DefinitionRow], names: Collection[str] = ()
 ) -> dict[str, Definition | None]:
     """Those of `names` that have no row are given as deleted."""
-    found = {row.name: _DECODERS[row.origin].decode(row.body) for row in rows if row.origin}
-    return dict.fromkeys(names) | found
+    return dict.fromkeys(names) | {row.name: _from_row(row) for row in rows}
+
+
+def _from_row(row: DefinitionRow) -> Definition:
+    assert row.origin is not None
+    found: Definition = _DECODERS[row.origin].decode(row.body)
+    return replace(found, due_ms=row.due_ms) if isinstance(found, StoredEntry) else found

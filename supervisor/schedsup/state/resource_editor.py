@@ -1,6 +1,5 @@
 """Edits of resources: their revisions, their idempotency keys, and the files that follow them."""
 
-import hashlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
@@ -8,34 +7,28 @@ from typing import TypeVar
 from weakref import WeakValueDictionary
 
 import trio
-from msgspec import Struct, json, msgpack
+from msgspec import msgpack
 
 from schedsup.contract.files import ResourceFiles
 from schedsup.contract.resource import Edit, Resource
+from schedsup.contract.validation import check_id
 from schedsup.state.catalog import Catalog
 from schedsup.state.definitions import Change
+from schedsup.state.idempotency import Claim
 from schedsup.state.reading import Reading
 from schedsup.state.resource_files import marker, no_marker
 from schedsup.state.tree import Tree
 from schedsup_actors.clock import WallClock
-from schedsup_actors.model.errors import RequestError
 from schedsup_actors.model.messages import Keep
 from schedsup_actors.model.records import CONVERSATION, Item
+from schedsup_actors.store import Reader
 from schedsup_actors.system.threads import in_thread
 
 T = TypeVar("T")
 
-KEY_LIFE_MS = 24 * 3_600_000
-# Kinds of item.
-_ANSWER = "answer"  # to an idempotency key
-DISABLED = "disabled"  # by an edit, which no import undoes
+DISABLED = "disabled"  # the kind of item that marks an edit which no import undoes
 
 Present = Callable[[Resource], Awaitable[Resource]]
-
-
-class _Answer(Struct, array_like=True):
-    request: bytes  # a digest
-    resource: Resource | None
 
 
 class ResourceEditor:
@@ -62,8 +55,16 @@ class ResourceEditor:
 
     async def _check(self, edit: Edit, present: Present) -> Change[Resource | None]:
         name, catalog = edit.schedule_id, self._catalog
-        if (first := await self._first_answer(edit)) is not None:
-            return Change(first.resource)
+        claim, now_ms = Claim.of(edit.action, name, edit.key, edit.body), int(self._wall())
+
+        def look(reader: Reader) -> Item | None:
+            first = claim.read(reader, now_ms) if claim else None
+            if first is None and edit.action == "create":
+                catalog.check_rows_leave_free(reader, [check_id(name)])
+            return first
+
+        if (first := await self._reading.read(look)) and claim:
+            return Change(msgpack.decode(claim.answer_in(first), type=Resource | None))
         catalog.release_capacity(name)
         if edit.action == "create":
             catalog.check_name_is_free(name, "resource")
@@ -72,7 +73,8 @@ class ResourceEditor:
         catalog.resources.apply(name, resource)  # at once, to hold its share of the capacity
         answer = await present(resource) if resource else None
         is_disabled = resource is not None and not resource.enabled
-        items = [Item(DISABLED, name, b"" if is_disabled else None), *self._remember(edit, answer)]
+        items = [Item(DISABLED, name, b"" if is_disabled else None)]
+        items += [claim.item(answer, now_ms)] if claim else []
         if resource is None:  # its ID may be given to somebody else
             items.append(Item(CONVERSATION, "/" + name, None))
         return self._change(answer, name, before, resource, *items)
@@ -125,35 +127,3 @@ class ResourceEditor:
             await in_thread(self._files.publish, name, resource)
             await self._tree.ask(Keep((no_marker(name),)))
             self._unpublished.discard(name)
-
-    async def _first_answer(self, edit: Edit) -> _Answer | None:
-        if edit.key is None:
-            return None
-        now_ms = int(self._wall())
-        items = await self._reading.read(lambda reader: reader.items(_ANSWER, now_ms, _key(edit)))
-        if not items:
-            return None
-        answer = msgpack.decode(items[0].body or b"", type=_Answer)
-        if answer.request != _digest(edit):
-            raise key_conflict()
-        return answer
-
-    def _remember(self, edit: Edit, answer: Resource | None) -> tuple[Item, ...]:
-        if edit.key is None:
-            return ()
-        body = msgpack.encode(_Answer(_digest(edit), answer))
-        return (Item(_ANSWER, _key(edit), body, int(self._wall()) + KEY_LIFE_MS),)
-
-
-def key_conflict() -> RequestError:
-    message = "this idempotency key has been used for a different request"
-    return RequestError(message, code="idempotency_conflict")
-
-
-def _key(edit: Edit) -> str:
-    return json.encode((edit.action, edit.schedule_id, edit.key)).decode()
-
-
-def _digest(edit: Edit) -> bytes:
-    """Of the body alone: a client that retries may have read a newer revision meanwhile."""
-    return hashlib.sha256(json.encode(edit.body, order="sorted")).digest()

@@ -15,7 +15,7 @@ from schedsup.state.definitions import from_rows, to_rows
 from schedsup_actors.model.records import Batch, Item
 from schedsup_actors.store import Reader
 from schedsup_actors.store.sqlite import SqliteJournal
-from schedsup_actors.store.tables import write_batch
+from schedsup_actors.store.writes import write_batch
 
 UNPUBLISHED = "unpublished"  # the kind of item that a marker is
 

@@ -16,7 +16,7 @@ import trio
 
 from schedsup.config.code import CodeEntry
 from schedsup.state.catalog import Catalog
-from schedsup.state.definitions import Check, from_rows, to_rows
+from schedsup.state.definitions import Change, Check, Definitions, from_rows, to_rows
 from schedsup.state.project import Project
 from schedsup.state.protection import Protection
 from schedsup_actors.clock import WallClock
@@ -24,7 +24,7 @@ from schedsup_actors.engine import Dependencies, Engine
 from schedsup_actors.log import Log
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.errors import ActorCrashed, Unavailable
-from schedsup_actors.model.messages import Await, Define, Request, Stop
+from schedsup_actors.model.messages import Await, Define, Request, Stop, Unload
 from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.pools.actor import LaunchHooks, ProcessWorkers
 from schedsup_actors.store import Store
@@ -68,6 +68,7 @@ class Tree:
         self._run_mode = run_mode
         self._log = log
         self._in_doubt: set[str] = set()  # their edits may or may not have been committed
+        self._written_during: list[set[str]] = []  # each check that is under way
         self._drain_until_s = math.inf
         self._drain = trio.CancelScope()
 
@@ -90,22 +91,56 @@ class Tree:
 
         `names` are in force by the time of the answer even if the check finds nothing to write.
         """
-        engine, catalog = self._require_engine(), self._catalog
-        change = await check()
-        if not (edited := change.definitions):
+        engine, change = await self._checked(check)
+        if not (change.definitions or change.items):
             return change.answer
+        catalog, rows = self._catalog, to_rows(change.definitions)
+        edited = catalog.in_memory(change.definitions)
         sent = {name: catalog.compile(d) for name, d in edited.items() if d is not None}
         removed = tuple(name for name in edited if name not in sent)
-        self._in_doubt.update(edited)
+        for written in (self._in_doubt, *self._written_during):
+            written.update(change.definitions)
         with trio.CancelScope(shield=True):  # a client that hangs up leaves nothing half done
-            await engine.ask(
-                Define((*sent.values(),), removed, None, change.items, to_rows(edited))
-            )
-            self._in_doubt.difference_update(edited)
+            await engine.ask(Define((*sent.values(),), removed, None, change.items, rows))
+            self._in_doubt.difference_update(change.definitions)
             # Self-schedules follow their creators, and a reload may have come during the commit.
-            stale = catalog.store(edited)
+            stale = catalog.store(catalog.in_memory(change.definitions))
             await self.apply([n for n in stale if catalog.schedules.get(n) != sent.get(n)])
         return change.answer
+
+    async def _checked(self, check: Check[T]) -> tuple[Engine, Change[T]]:
+        """Again, if an edit by another source has had one of its names meanwhile."""
+        while True:
+            engine, written = self._require_engine(), set(self._in_doubt)
+            self._written_during.append(written)
+            try:
+                change = await check()
+            finally:
+                self._written_during = [w for w in self._written_during if w is not written]
+            if written.isdisjoint(change.definitions):
+                return engine, change
+            await trio.sleep(0.01)
+
+    def would_hold(self, name: str, session_id: str) -> bool:
+        """Whether a stored entry is this process's to run."""
+        return True
+
+    async def not_held(self, names: Collection[str]) -> list[str]:
+        """Those that no process has in force."""
+        return [name for name in names if name not in self._catalog.schedules]
+
+    async def load(self, read: Callable[[], Awaitable[Definitions]]) -> None:
+        """Put stored entries in force."""
+        with trio.CancelScope(shield=True):
+            await self.apply(self._catalog.store(await read()))
+
+    async def unload(self, request: Unload) -> int:
+        """Returns how many stored entries the engine has let go of."""
+        with trio.CancelScope(shield=True):
+            names = await self.ask(request)
+            followers = self._catalog.store(dict.fromkeys(names))[len(names) :]
+            await self.apply(followers)
+        return len(names)
 
     async def declare(self, name: str, entry: CodeEntry | None) -> None:
         """Put an entry of the program's code in force. None removes it."""
@@ -157,7 +192,7 @@ class Tree:
     async def _started(self, world: Dependencies, run_mode: RunMode) -> AsyncIterator[Engine]:
         if doubted := set(self._in_doubt):
             rows = await world.offload(world.store.definitions, doubted)
-            self._catalog.store(from_rows(rows, doubted))
+            self._catalog.store(self._catalog.in_memory(from_rows(rows, doubted)))
             self._in_doubt -= doubted
         engine = self._new_engine(world, run_mode)
         async with self._running(engine, self._catalog.schedules.values()):

@@ -1,0 +1,52 @@
+"""Which stored entries leave the engine's memory, and when each is next due.
+
+A row's `due_ms` only moves forward here, while nothing of the entry runs or waits. So whatever
+was in memory at a crash is still due afterwards, and is loaded again.
+"""
+
+from collections.abc import Mapping
+
+from schedsup_actors.model.definitions import Schedule
+from schedsup_actors.model.messages import Unload
+from schedsup_actors.model.records import Cursor, DueUpdate
+from schedsup_actors.policy.planning import NEVER_MS, series_of
+from schedsup_actors.policy.runs import ActiveRuns
+from schedsup_actors.policy.schedule_table import ScheduleTable
+from schedsup_actors.policy.turn import TurnBuilder
+from schedsup_actors.timing import At
+
+UNLOAD_SLICE = 250  # in one turn
+
+
+def due_ms(schedule: Schedule, cursor: Cursor) -> int | None:
+    """Its first undecided instant. None if it is a one-shot that has been decided."""
+    if not cursor.active:
+        return NEVER_MS
+    next_ms = cursor.extra_ms or series_of(schedule, cursor).after(cursor.floor_ms)
+    return next_ms or (None if isinstance(schedule.when, At) else NEVER_MS)
+
+
+def unload(
+    request: Unload,
+    schedules: Mapping[str, Schedule],
+    table: ScheduleTable,
+    running: ActiveRuns,
+    turn: TurnBuilder,
+) -> list[str]:
+    """One that stays is looked at again once a record of it is written."""
+    has_run = {run.record.schedule for run in running.runs.values()}
+    unloaded: list[str] = []
+    for name in list(table.may_be_idle):
+        if name in table.stored and name not in has_run and not table.has_waiting(name):
+            schedule = schedules[name]
+            next_ms = due_ms(schedule, turn.cursors[name])
+            if next_ms is None or next_ms > request.until_ms:
+                if next_ms and turn.monotonic_s < table.stored[name] + request.min_age_s:
+                    continue
+                turn.dues.append(DueUpdate(name, schedule.revision, next_ms))
+                table.forget(name)
+                unloaded.append(name)
+        del table.may_be_idle[name]
+        if len(unloaded) == UNLOAD_SLICE:
+            break
+    return unloaded

@@ -1,0 +1,46 @@
+"""The journal's tables, as the steps from each stored format to the next.
+
+Records are only ever appended at the end of their table, with no index by schedule: in a burst,
+such an index would dirty one page for each run. A schedule's records form a chain instead, from
+its cursor's `last_id` through each record's `prev`.
+"""
+
+_FORMAT_1 = (
+    """CREATE TABLE meta (
+        fence TEXT NOT NULL, next_id BIGINT NOT NULL, swept_id BIGINT NOT NULL)""",
+    "INSERT INTO meta VALUES ('', 1, 0)",
+    """CREATE TABLE records (
+        id INTEGER PRIMARY KEY, prev BIGINT NOT NULL, seq BIGINT NOT NULL, schedule TEXT NOT NULL,
+        observed_ms BIGINT NOT NULL, mark SMALLINT NOT NULL, body BLOB NOT NULL)""",
+    "CREATE INDEX open_records ON records (id, mark) WHERE mark > 0",
+    """CREATE TABLE cursors (
+        name TEXT NOT NULL UNIQUE, last_id BIGINT NOT NULL, seq BIGINT NOT NULL,
+        floor_ms BIGINT NOT NULL, absent_ms BIGINT, paused SMALLINT NOT NULL,
+        body BLOB NOT NULL)""",
+    "CREATE INDEX absent_cursors ON cursors (absent_ms) WHERE absent_ms IS NOT NULL",
+    """CREATE TABLE items (
+        kind TEXT NOT NULL, key TEXT NOT NULL, body BLOB NOT NULL, expires_ms BIGINT,
+        PRIMARY KEY (kind, key))""",
+    "CREATE INDEX expiring_items ON items (expires_ms) WHERE expires_ms IS NOT NULL",
+)
+# Format 1 kept definitions as items.
+_FORMAT_1_ITEMS = "items WHERE kind IN ('resource', 'self')"
+FORMAT_1_DEFINITIONS = f"""SELECT key AS name, kind AS origin, body, '' AS revision, '' AS session,
+    1 AS enabled, CAST(NULL AS BIGINT) AS due_ms FROM {_FORMAT_1_ITEMS}"""
+_FORMAT_2 = (
+    # The body comes last, since SQLite reads a row from its start.
+    """CREATE TABLE definitions (
+        name TEXT PRIMARY KEY, origin TEXT NOT NULL, revision TEXT NOT NULL, session TEXT NOT NULL,
+        enabled SMALLINT NOT NULL, due_ms BIGINT, body BLOB NOT NULL)""",
+    f"""INSERT INTO definitions SELECT name, origin, revision, session, enabled, due_ms, body
+        FROM ({FORMAT_1_DEFINITIONS}) old""",
+    f"DELETE FROM {_FORMAT_1_ITEMS}",
+    "CREATE INDEX due_definitions ON definitions (session, due_ms) WHERE due_ms IS NOT NULL",
+    "CREATE INDEX resident_definitions ON definitions (origin) WHERE due_ms IS NULL",
+    "CREATE INDEX disabled_definitions ON definitions (origin) WHERE enabled = 0",
+    "ALTER TABLE meta ADD stored_entries BIGINT NOT NULL DEFAULT 0",
+    "ALTER TABLE cursors ADD resident SMALLINT NOT NULL DEFAULT 1",  # 0 for a stored entry's
+    "CREATE INDEX resident_cursors ON cursors (resident) WHERE resident = 1",
+    "CREATE INDEX paused_cursors ON cursors (paused) WHERE paused = 1",
+)
+MIGRATIONS: tuple[tuple[str, ...], ...] = (_FORMAT_1, _FORMAT_2)

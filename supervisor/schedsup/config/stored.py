@@ -1,0 +1,203 @@
+"""Stored entries: what the state keeps of one, and its schedule under the config in force."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from schedsup.config.loader import Config
+from schedsup.entries.compile import CompiledSession, Compiler, compile_in_session
+from schedsup.entries.keys import KEYS, Use, built_in_defaults, in_group, readers
+from schedsup.entries.problems import ConfigError, Invalid, Report
+from schedsup.entries.spec import EntrySpec, read_entry
+from schedsup_actors.model.definitions import Schedule, Session
+from schedsup_actors.model.errors import RequestError
+from schedsup_actors.model.jobs import Place
+from schedsup_actors.policy.edits import first_cursor
+from schedsup_actors.policy.planning import NEVER_MS
+from schedsup_actors.policy.unloading import due_ms
+from schedsup_actors.timing import Reboot, TimingError, resolve_relative
+
+MAX_FAULTS_SHOWN = 5
+
+_TIMING_KEYS = in_group("timing")
+
+
+class StoredEntry(Struct, frozen=True, array_like=True, gc=False):
+    """An entry that a program has created at run time. Add fields only at the end."""
+
+    name: str
+    # As they were given, as JSON. Those that say when it is due are all filled in, so that no
+    # change of the config or the host can move it while it is only a row.
+    keys: dict[str, Any]
+    session: str | None  # the ID
+    by_bearer: bool  # it came over HTTP, so it has no more than its session allows
+    revision: str = ""
+    created_ms: int = 0
+    updated_ms: int = 0
+    edited_ms: int = 0  # these two are as in its Schedule
+    anchor_ms: int = 0
+    due_ms: int | None = None  # as in its row
+
+    def __repr__(self) -> str:
+        return f"StoredEntry({self.name!r})"
+
+
+class Draft(NamedTuple):
+    """A valid entry that has yet to be given its revision and times."""
+
+    entry: StoredEntry
+    schedule: Schedule
+
+
+class Drafter:
+    """Checks the entries of one request."""
+
+    def __init__(self, config: Config, now_ms: int, *, by_bearer: bool) -> None:
+        self._config = config
+        self._now_ms = now_ms
+        self._by_bearer = by_bearer
+        self._known = readers(Use.BEARER if by_bearer else Use.ENTRY)
+        self._report = Report()
+        inputs = config.inputs if by_bearer else config.inputs.afresh()
+        self._compiler = Compiler(config.defaults, inputs, self._report)
+
+    def draft(self, given: Mapping[str, Any], index: int | None = None) -> Draft:
+        """Raises RequestError, which names the entry and the key. A null counts as absent."""
+        keys = {key: value for key, value in given.items() if value is not None}
+        spec = self._read(keys, () if index is None else ("put", index))
+        parent = self._compiler.find_session(spec, self._config.compiled_sessions)
+        if self._by_bearer:
+            self._check_session(spec, parent)
+        schedule = None if self._report.has_faults else self._compiler.compile(spec, parent)
+        if schedule is not None and self._by_bearer:
+            self._check_timeout(spec, schedule, parent)
+        self._raise_faults()
+        assert schedule is not None
+        del keys["name"]
+        keys["when"], keys["enabled"] = schedule.when.text, schedule.enabled
+        keys["timezone"], keys["dst"] = schedule.timezone, schedule.dst
+        if keys.pop("prompt_file", None) and schedule.job.prompt:
+            keys["prompt"] = schedule.job.prompt.text
+        entry = StoredEntry(schedule.name, keys, schedule.session, self._by_bearer)
+        return Draft(entry, schedule)
+
+    def _read(self, keys: dict[str, Any], address: tuple[str | int, ...]) -> EntrySpec:
+        fault = None
+        if isinstance(when := keys.get("when"), str):
+            try:
+                keys["when"] = resolve_relative(when, self._now_ms)
+            except TimingError as error:
+                keys["when"], fault = "manual", Invalid(str(error))
+        refused = [key for key in keys if key not in self._known and key in KEYS]
+        taken = {key: keys[key] for key in keys if key not in refused} if refused else keys
+        spec = _to_spec(read_entry(taken, address, self._report, self._known))
+        if fault is not None:
+            spec.fault(self._report, "when", fault)
+        for key in refused:
+            where = "over HTTP" if self._by_bearer else "on an entry"
+            spec.fault(self._report, key, Invalid(f"cannot be set {where}", "remove it"))
+        if self._by_bearer:
+            spec.values.setdefault("timezone", "UTC")
+        return spec
+
+    def _check_session(self, spec: EntrySpec, parent: CompiledSession | None) -> None:
+        if parent is None and not (spec.sets("session") or self._config.defaults.sets("session")):
+            fault = Invalid("is missing", "name a session of the config that has a runner")
+            spec.fault(self._report, "session", fault)
+        elif parent is not None and parent.session.runner is None:
+            fault = Invalid("has no runner", f"give [sessions.{parent.session.name}] one")
+            spec.fault(self._report, "session", fault)
+
+    def _check_timeout(
+        self, spec: EntrySpec, schedule: Schedule, parent: CompiledSession | None
+    ) -> None:
+        if _narrower_timeout(schedule, parent, self._config) is not schedule:
+            fault = Invalid("is longer than its session allows", "shorten it, or remove it")
+            spec.fault(self._report, "timeout", fault)
+
+    def _raise_faults(self) -> None:
+        try:
+            self._report.check()
+        except ConfigError as error:
+            shown = (str(p).replace("\n    fix: ", "; ") for p in error.problems[:MAX_FAULTS_SHOWN])
+            raise RequestError(". ".join(shown), code="invalid_schedule") from None
+
+
+def _to_spec(spec: EntrySpec) -> EntrySpec:
+    spec.origin = "stored"
+    spec.values.setdefault("first_run", "next")
+    return spec
+
+
+def _narrower_timeout(
+    schedule: Schedule, parent: CompiledSession | None, config: Config
+) -> Schedule:
+    """With no longer a timeout than it would have if it set none."""
+    job, most_ms = schedule.job, None
+    built_in = built_in_defaults("prompt") if job.prompt else {}
+    for layer in (built_in, config.defaults.values, parent.inherited if parent else {}):
+        most_ms = layer.get("timeout", most_ms)
+    if most_ms is None or (job.timeout_ms is not None and job.timeout_ms <= most_ms):
+        return schedule
+    return replace(schedule, job=replace(job, timeout_ms=most_ms))
+
+
+def revise(draft: Draft, old: StoredEntry | None, revision: str, now_ms: int, renew: bool) -> Draft:
+    """The entry as it is to be stored. Its timing goes on unless that changes, or `renew`."""
+    keys, created_ms, edited_ms, anchor_ms = draft.entry.keys, now_ms, now_ms, now_ms
+    is_retimed = old is None or renew or any(keys.get(k) != old.keys.get(k) for k in _TIMING_KEYS)
+    if old is not None:
+        created_ms = old.created_ms
+        edited_ms = max(now_ms, old.edited_ms + 1) if is_retimed else old.edited_ms
+        anchor_ms = old.anchor_ms if keys["when"] == old.keys["when"] else edited_ms
+    schedule = replace(draft.schedule, edited_ms=edited_ms, anchor_ms=anchor_ms, revision=revision)
+    next_ms = _first_due_ms(schedule) if old is None or is_retimed else old.due_ms
+    entry = replace(
+        draft.entry,
+        revision=revision,
+        created_ms=created_ms,
+        updated_ms=now_ms,
+        edited_ms=edited_ms,
+        anchor_ms=anchor_ms,
+        due_ms=next_ms,
+    )
+    return Draft(entry, schedule)
+
+
+def _first_due_ms(schedule: Schedule) -> int | None:
+    if isinstance(schedule.when, Reboot):  # each start must have it
+        return None
+    return due_ms(schedule, first_cursor(schedule, 0)) or NEVER_MS
+
+
+def to_schedule(entry: StoredEntry, config: Config) -> Schedule:
+    """It is narrowed to its session, or gets `NoRunner` if the config has made it invalid."""
+    report, parent = Report(), config.session_with_id(entry.session)
+    spec = _to_spec(read_entry({"name": entry.name, **entry.keys}, (), report))
+    spec.lenient = True
+    schedule = Compiler(config.defaults, config.inputs, report).compile(spec, parent)
+    has_session = entry.session is None or (parent is not None and _may_run(entry, parent))
+    if schedule is None or report.has_faults or not has_session:
+        schedule = _without_runner(spec, entry, parent)
+    elif entry.by_bearer:
+        schedule = _narrower_timeout(schedule, parent, config)
+    return replace(
+        schedule, edited_ms=entry.edited_ms, anchor_ms=entry.anchor_ms, revision=entry.revision
+    )
+
+
+def _may_run(entry: StoredEntry, parent: CompiledSession) -> bool:
+    return parent.session.runner is not None or not entry.by_bearer
+
+
+def _without_runner(
+    spec: EntrySpec, entry: StoredEntry, parent: CompiledSession | None
+) -> Schedule:
+    """Only its timing, so that each occurrence is rejected on record."""
+    kept = {k: v for k, v in spec.values.items() if k in ("name", "first_run", *_TIMING_KEYS)}
+    session = Session(entry.session or "", "", Place("/"))
+    if parent is not None:
+        session = replace(parent.session, runner=None)
+    return compile_in_session(EntrySpec((), None, kept, origin="stored", lenient=True), session)

@@ -1,0 +1,244 @@
+"""Operations on stored entries."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+import trio
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from schedsup.config.stored import Draft, Drafter, StoredEntry, to_schedule
+from schedsup.entries import values
+from schedsup.entries.keys import CONTENT_KEYS, SECRET_KEYS
+from schedsup.service import queries
+from schedsup.service.backend import Operations
+from schedsup.service.views import PageSize
+from schedsup.state.definitions import from_rows
+from schedsup.state.idempotency import Claim
+from schedsup_actors.model.definitions import Schedule
+from schedsup_actors.model.errors import RequestError, unknown_schedule
+from schedsup_actors.model.records import Record, view
+from schedsup_actors.policy.planning import NEVER_MS
+from schedsup_actors.timing import format_instant
+
+if TYPE_CHECKING:  # it loads the engine
+    from schedsup.state.stored_editor import Saved
+
+MAX_BATCH = 1000
+_CHECKED_AT_ONCE = 100  # nothing else runs meanwhile, timers included
+
+# An entry's keys, beside these. A request may hold them too, as a GET gave them: they are ignored.
+EntryView = dict[str, Any]
+_READ_ONLY = ("etag", "created_at", "updated_at", "next_at", "last")
+
+
+class Conditions(Struct, frozen=True):
+    """`If-Match` and `If-None-Match: *`."""
+
+    etags: tuple[str, ...] | None = None
+    if_absent: bool = False
+
+
+class EntryBatch(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    put: Annotated[list[dict[str, Any]], Meta(max_length=MAX_BATCH)] = []
+    delete: Annotated[list[str], Meta(max_length=MAX_BATCH)] = []
+
+    def __repr__(self) -> str:
+        return "EntryBatch()"
+
+
+class BatchResult(Struct, frozen=True):
+    created: int
+    replaced: int
+    deleted: int  # a name that had no entry is not counted, and is no error
+
+
+class PutResult(NamedTuple):
+    entry: EntryView
+    created: bool
+
+
+class EntryOperations(Operations):
+    async def entries(
+        self,
+        prefix: Annotated[str, Meta(max_length=128)] = "",
+        session: str | None = None,
+        limit: PageSize = 100,
+        after: Annotated[str, Meta(max_length=128)] | None = None,
+    ) -> list[EntryView]:
+        """By name, without their prompts and payloads."""
+        catalog = await self._catalog()
+        session_id = None if session is None else catalog.sessions.resolve(session).id
+        found = await self._stored_page(prefix, session_id, limit, after)
+        return await self._show(found, CONTENT_KEYS)
+
+    async def _stored_page(
+        self, prefix: str, session_id: str | None, limit: int, after: str | None
+    ) -> list[StoredEntry]:
+        if prefix and not values.valid_name(prefix):
+            return []
+        start = (after or "").encode("ascii", "replace").decode().partition("\0")[0]
+        rows = await self._read(lambda r: r.stored_entries(prefix, session_id, limit, start))
+        return [entry for entry in from_rows(rows).values() if isinstance(entry, StoredEntry)]
+
+    async def entry(self, name: str) -> EntryView:
+        """With its prompt and payload."""
+        if (found := await self._stored(name)) is None:
+            raise RequestError("no stored entry has that name", code="schedule_not_found")
+        return (await self._show([found], ()))[0]
+
+    async def _stored(self, name: str) -> StoredEntry | None:
+        names = [name] if values.valid_name(name) == name else []
+        found = from_rows(await self._read(lambda reader: reader.definitions(names))).get(name)
+        return found if isinstance(found, StoredEntry) else None
+
+    async def _schedule_named(self, name: str) -> Schedule:
+        """Of any source, whether or not it is in memory."""
+        catalog = await self._catalog()
+        if (known := catalog.schedules.get(name)) and known.origin != "stored":
+            return known
+        if (entry := await self._stored(name)) is None:
+            raise unknown_schedule(name, *catalog.rejection)
+        return to_schedule(entry, catalog.config)
+
+    async def _in_force(self, name: str) -> str:
+        """Its name, once some engine has it."""
+        if (await self._schedule_named(name)).origin == "stored":
+            await self._supervisor.stored_loader.hold([name])
+        return name
+
+    async def _show(self, entries: Sequence[StoredEntry], hidden: Sequence[str]) -> list[EntryView]:
+        config, now_ms = self._backend.catalog().config, self._now_ms()
+
+        def query(reader: Any) -> list[EntryView]:
+            cursors, last = queries.cursors_and_last(reader, [entry.name for entry in entries])
+            views = []
+            for entry in entries:
+                cursor = cursors.get(entry.name)
+                next_ms = queries.next_ms(to_schedule(entry, config), cursor, now_ms)
+                views.append(_view(entry, hidden, next_ms, last.get(entry.name)))
+            return views
+
+        return await self._read(query)
+
+    async def put_entry(
+        self,
+        name: str,
+        keys: dict[str, Any],
+        key: str | None = None,
+        conditions: Conditions | None = None,
+    ) -> PutResult:
+        """Create or replace one, with only the keys that a bearer may set."""
+        if keys.get("name", name) != name:
+            raise RequestError("name: is not the one in the path", code="invalid_schedule")
+        put = await self._draft([keys | {"name": name}], by_bearer=True, numbered=False)
+        saved = await self._edit(put, (), Claim.of("put", name, key, keys), conditions)
+        entry = saved.entry
+        assert entry is not None
+        return PutResult(
+            _view(entry, (), _upcoming_ms(entry, put[0].schedule)), bool(saved.created)
+        )
+
+    async def delete_entry(
+        self, name: str, key: str | None = None, conditions: Conditions | None = None
+    ) -> None:
+        """A run in progress goes on."""
+        claim = Claim.of("delete entry", name, key, None)
+        await self._edit((), [_checked(name, "name")], claim, conditions, must_exist=True)
+
+    async def edit_entries(self, batch: EntryBatch, key: str | None = None) -> BatchResult:
+        """All or nothing, with only the keys that a bearer may set."""
+        return await self._edit_many(batch, key, by_bearer=True)
+
+    async def store_entries(self, batch: EntryBatch, key: str | None = None) -> BatchResult:
+        """As `edit_entries`, with any keys: only for one who could edit the config as well."""
+        return await self._edit_many(batch, key, by_bearer=False)
+
+    async def _edit_many(self, batch: EntryBatch, key: str | None, by_bearer: bool) -> BatchResult:
+        if len(batch.put) + len(batch.delete) > MAX_BATCH:
+            message = f"a batch holds up to {MAX_BATCH:,} entries in all"
+            raise RequestError(message, code="invalid_schedule")
+        delete = [_checked(name, "delete") for name in batch.delete]
+        put = await self._draft(batch.put, by_bearer=by_bearer, numbered=True)
+        names = [*delete, *(draft.entry.name for draft in put)]
+        if len(set(names)) < len(names):
+            twice = next(name for name in names if names.count(name) > 1)
+            raise RequestError(f"name: {twice!r} is in the batch twice", code="invalid_schedule")
+        saved = await self._edit(put, delete, Claim.of("batch", "", key, batch))
+        return BatchResult(saved.created, saved.replaced, saved.deleted)
+
+    async def _draft(
+        self, given: Sequence[Mapping[str, Any]], *, by_bearer: bool, numbered: bool
+    ) -> list[Draft]:
+        drafter = Drafter(self._backend.catalog().config, self._now_ms(), by_bearer=by_bearer)
+        drafts = []
+        for index, keys in enumerate(given):
+            if index % _CHECKED_AT_ONCE == _CHECKED_AT_ONCE - 1:
+                await trio.lowlevel.checkpoint()
+            if not keys.keys().isdisjoint(_READ_ONLY):
+                keys = {key: value for key, value in keys.items() if key not in _READ_ONLY}
+            drafts.append(drafter.draft(keys, index if numbered else None))
+        return drafts
+
+    async def _edit(
+        self,
+        put: Sequence[Draft],
+        delete: Sequence[str],
+        claim: Claim | None = None,
+        conditions: Conditions | None = None,
+        **more: bool,
+    ) -> "Saved":
+        from schedsup.state.stored_editor import EntryEdit
+
+        edit: EntryEdit = EntryEdit(put, delete, claim, **more)  # type: ignore[arg-type]
+        if conditions is not None:
+            edit.if_absent = conditions.if_absent
+            if conditions.etags is not None:
+                edit.if_revision = [etag.strip('"') for etag in conditions.etags]
+        return await self._supervisor.stored_editor.edit(edit)
+
+    async def _set_enabled(self, name: str, enabled: bool) -> None:
+        """An edit of its definition, which also lifts a pause after failures."""
+        while (entry := await self._stored(name)) is not None:
+            cursor = (await self._read(lambda reader: reader.cursors([name]))).get(name)
+            entry = replace(entry, keys=entry.keys | {"enabled": enabled})
+            put = [Draft(entry, to_schedule(entry, self._backend.catalog().config))]
+            try:
+                unchanged = Conditions((entry.revision,))
+                await self._edit(put, (), None, unchanged, renew=bool(cursor and cursor.paused))
+                return
+            except RequestError as error:
+                if error.code != "revision_conflict":
+                    raise
+        raise unknown_schedule(name)
+
+
+def _checked(name: str, key: str) -> str:
+    if values.valid_name(name) != name:
+        raise RequestError(f"{key}: that is not a valid name", code="invalid_schedule")
+    return name
+
+
+def _upcoming_ms(entry: StoredEntry, schedule: Schedule) -> int | None:
+    """As of its edit, so that a replay gives the same."""
+    if entry.due_ms == NEVER_MS:
+        return None
+    if schedule.when.text != entry.keys["when"]:  # a replayed `in` has been resolved anew
+        return entry.due_ms
+    stored = replace(schedule, edited_ms=entry.edited_ms, anchor_ms=entry.anchor_ms)
+    return queries.next_ms(stored, None, entry.updated_ms)
+
+
+def _view(
+    entry: StoredEntry, hidden: Sequence[str], next_ms: int | None, last: Record | None = None
+) -> EntryView:
+    shown = {k: v for k, v in entry.keys.items() if k not in hidden and k not in SECRET_KEYS}
+    return {
+        "name": entry.name,
+        **shown,
+        "etag": f'"{entry.revision}"',
+        "created_at": format_instant(entry.created_ms),
+        "updated_at": format_instant(entry.updated_ms),
+        "next_at": None if next_ms is None else format_instant(next_ms),
+        "last": None if last is None else view(last),
+    }
