@@ -16,16 +16,22 @@ import trio.testing
 from msgspec.structs import replace
 
 from schedsup.config import declare_entry, empty_config
+from schedsup.service.backend import Backend, Supervisor
+from schedsup.service.core import Service
 from schedsup.state.catalog import Catalog
+from schedsup.state.project import Project
+from schedsup.state.stored_editor import StoredEditor
+from schedsup.state.stored_loader import StoredLoader
 from schedsup.state.tree import Tree
 from schedsup_actors.engine import Dependencies
 from schedsup_actors.log import Log
 from schedsup_actors.model.definitions import Limits
 from schedsup_actors.model.errors import SchedsupError
-from schedsup_actors.model.messages import Await, Reports
+from schedsup_actors.model.messages import Reports
 from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.model.wire import ABORTED, Abort, Finished, Launch, Started
 from schedsup_actors.store.sqlite import SqliteJournal
+from schedsup_actors.supervision import ChildSpec, children
 from schedsup_actors.timing import parse_instant
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
@@ -93,6 +99,17 @@ class Disk:
     def fail(self, error, *, after=0, written=False):
         """A StoreError is a failing disk; any other error crashes the journal's actor."""
         self.faults.extend([*[None] * after, (error, written)])
+
+
+class InlineReading:
+    """As `Disk`, for reads."""
+
+    def __init__(self, store):
+        self._store = store
+
+    async def read(self, query):
+        await trio.lowlevel.checkpoint()
+        return query(self._store)
 
 
 @dataclass(eq=False)
@@ -212,20 +229,37 @@ class Rig:
     def boot(self, *schedules, run_mode=None, **limits):
         """Start a supervisor, and do not wait for it."""
         by_name = {schedule.name: schedule for schedule in schedules}
-        self.catalog = Catalog(replace(CONFIG, schedules=by_name, limits=Limits(**limits)))
+        self.catalog = Catalog(
+            replace(CONFIG, schedules=by_name, limits=Limits(**limits)), self.wall
+        )
         run_mode = replace(
             run_mode or RunMode(), edited_ms=lambda name, _: self.edited_ms.get(name)
         )
         self.tree = Tree(self.catalog, run_mode, self._log)
+        self.service = self._serve(InlineReading(self.store))
         self.error = None  # what it exited with
         self.ready, self.exited, self._process = trio.Event(), trio.Event(), trio.CancelScope()
         self._limits = limits
         self._nursery.start_soon(self._supervise)
 
+    def _serve(self, reading):
+        catalog, tree, wall = self.catalog, self.tree, self.wall
+        self.stored = StoredLoader(catalog, tree, reading, wall)
+        editor = StoredEditor(catalog, tree, reading, self.stored, wall)
+        backend = Backend(Project(None, Path("/")), lambda: catalog, reading, wall)
+        backend.supervisor = Supervisor(tree, None, None, editor, self.stored, None, None, None)
+        return Service(backend)
+
+    async def _load_stored(self, *, task_status):
+        task_status.started()
+        await self.ready.wait()
+        await self.stored.run()
+
     async def _supervise(self):
         try:
             with self._process:
-                await self.tree.run(self._world, self.ready.set)
+                async with children([ChildSpec("stored", self._load_stored)]):
+                    await self.tree.run(self._world, self.ready.set)
         except SchedsupError as error:
             self.error = error
         self.ready.set()
@@ -243,9 +277,12 @@ class Rig:
         config = replace(self.catalog.config, schedules=entries)
         await self.tree.apply(self.catalog.reconfigure(config, edited))
 
+    async def start_without_timers(self):
+        await self.start(run_mode=RunMode(source="tick", boot=False, timers=False))
+
     async def tick(self, *schedules):
         await self.start(*schedules, run_mode=RunMode(source="tick", boot=False))
-        await self.tree.ask(Await("idle"))
+        await self.stored.drain()
         await self.stop()
 
     async def stop(self, drain_s=math.inf):
@@ -262,7 +299,7 @@ class Rig:
         """With these schedules, or else with those in force."""
         await (self.crash() if crash else self.stop())
         self.wall.step(down_s)
-        await self.start(*(schedules or self.catalog.schedules.values()), **self._limits)
+        await self.start(*(schedules or self.catalog.config.schedules.values()), **self._limits)
 
     async def until(self, wall_s):
         await trio.sleep(wall_s - self.wall.seconds())
