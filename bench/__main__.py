@@ -23,11 +23,12 @@ import replicas
 import report
 import startup
 import steady
+import stored
 from harness import RESULTS, Invalid
 
 MODULES = (
     *(burst, steady, next_occurrence, footprint, reload, startup),
-    *(api, dashboard, refusals, replicas),
+    *(api, dashboard, refusals, replicas, stored),
 )
 ROWS: dict[str, report.Row] = {name: row for module in MODULES for name, row in module.ROWS.items()}
 

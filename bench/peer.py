@@ -8,11 +8,16 @@ import os
 import sys
 import threading
 import time
-from datetime import UTC, datetime
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from stamp import stamp
+
+CREATES = 2000
 
 Job = dict[str, Any]
 
@@ -26,12 +31,12 @@ def _ready() -> None:
     print('"ready"', flush=True)
 
 
-def _sqlite_store() -> Any:
+def _sqlite_store(synchronous: str = "NORMAL") -> Any:
     from apscheduler.jobstores.sqlalchemy import SQLAlchemyJobStore
     from sqlalchemy import create_engine, event
 
     engine = create_engine("sqlite:///jobs.db")
-    pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL"
+    pragmas = f"PRAGMA journal_mode=WAL; PRAGMA synchronous={synchronous}"
     event.listen(engine, "connect", lambda connection, _: connection.executescript(pragmas))
     return SQLAlchemyJobStore(engine=engine)
 
@@ -104,6 +109,70 @@ def dbos(jobs: list[Job], url: str = "sqlite:///dbos.db") -> None:
     _ready()
 
 
+def _note_rate(create: Callable[[int], object]) -> None:
+    start_s = time.perf_counter()
+    for number in range(CREATES):
+        create(number)
+    Path("rate").write_text(str(CREATES / (time.perf_counter() - start_s)))
+    _ready()
+
+
+def _started_apscheduler(synchronous: str, threads: int = 1) -> Any:
+    from apscheduler.executors.pool import ThreadPoolExecutor
+    from apscheduler.schedulers.background import BackgroundScheduler
+
+    scheduler = BackgroundScheduler(
+        jobstores={"default": _sqlite_store(synchronous)},
+        executors={"default": ThreadPoolExecutor(threads)},
+        job_defaults={"misfire_grace_time": None},
+        timezone=UTC,
+    )
+    scheduler.start()
+    return scheduler
+
+
+def apscheduler_creates(_: list[Job]) -> None:
+    """One-shots, each fsynced."""
+    scheduler, later = _started_apscheduler("FULL"), datetime.now(UTC) + timedelta(days=1)
+    _note_rate(lambda n: scheduler.add_job(stamp, "date", [n], id=str(n), run_date=later))
+
+
+def dbos_creates(_: list[Job]) -> None:
+    """Workflows that are enqueued with a delay."""
+    from dbos import DBOS, SetEnqueueOptions
+
+    DBOS(config={"name": "bench", "system_database_url": "sqlite:///dbos.db", "log_level": "ERROR"})
+    run = DBOS.workflow()(stamp)
+    DBOS.launch()
+    queue = DBOS.register_queue("later")
+
+    def create(number: int) -> None:
+        with SetEnqueueOptions(delay_seconds=86_400):
+            queue.enqueue(run, number)
+
+    _note_rate(create)
+
+
+_connections = threading.local()
+
+
+def call(url: str, number: int) -> None:
+    if not hasattr(_connections, "kept"):
+        _connections.kept = HTTPConnection(urlsplit(url).netloc)
+    _connections.kept.request("POST", "/", json.dumps({"schedule": f"call-{number}"}))
+    _connections.kept.getresponse().read()
+
+
+def apscheduler_calls(jobs: list[Job], threads: str) -> None:
+    [job], scheduler = jobs, _started_apscheduler("NORMAL", int(threads))
+    due = datetime.fromtimestamp(job["due_s"], UTC)
+    scheduler.pause()
+    for number in range(job["count"]):
+        scheduler.add_job(call, "date", [job["url"], number], id=str(number), run_date=due)
+    scheduler.resume()
+    _ready()
+
+
 def floor(jobs: list[Job]) -> None:
     """No scheduler: a process for each core sleeps until the instant, and spawns its share."""
     cores, environment = len(os.sched_getaffinity(0)), dict(os.environb)
@@ -120,6 +189,5 @@ def floor(jobs: list[Job]) -> None:
 
 
 if __name__ == "__main__":
-    start = {"apscheduler": apscheduler, "dbos": dbos, "floor": floor}[sys.argv[1]]
-    start(json.loads(Path("jobs.json").read_bytes()), *sys.argv[2:])
+    globals()[sys.argv[1]](json.loads(Path("jobs.json").read_bytes()), *sys.argv[2:])
     threading.Event().wait()

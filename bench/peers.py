@@ -16,7 +16,8 @@ SETTINGS = (
     "functions, 2 and 10 for commands; 1 alone on SQLite and at 100,000). Its SQLite store uses "
     "WAL with `synchronous=NORMAL`, so it does not fsync each run. DBOS polls its queue every 50 "
     "ms. Neither logs its runs. In the mixed burst, APScheduler gets the jitter as whole seconds "
-    "and has no sessions. yacron has its defaults."
+    "and has no sessions. For creates, APScheduler's store fsyncs, and both peers are called in "
+    "their own process, one create after another. yacron has its defaults."
 )
 YACRON = "yacron==0.19.0"
 

@@ -9,6 +9,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 from unittest import SkipTest
 from urllib.parse import urlsplit
 
@@ -24,7 +25,7 @@ MANY = 100_000
 DBOS = "DBOS on the same server"
 
 
-def _ask(url: str, sql: str) -> list[tuple[int, ...]]:
+def ask(url: str, sql: str) -> list[tuple[int, ...]]:
     import psycopg
 
     with psycopg.connect(url, autocommit=True) as db:
@@ -47,66 +48,75 @@ def _private_server() -> Iterator[str]:
 
 
 @contextmanager
-def _databases() -> Iterator[Callable[[], str]]:
+def databases() -> Iterator[Callable[[], str]]:
     with ExitStack() as stack:
         server = os.environ.get("BENCH_DATABASE_URL") or stack.enter_context(_private_server())
 
         def create() -> str:
             name = f"bench_{secrets.token_hex(4)}"
-            _ask(server, f"CREATE DATABASE {name}")
+            ask(server, f"CREATE DATABASE {name}")
             stack.callback(_ask, server, f"DROP DATABASE {name} WITH (FORCE)")
             return urlsplit(server)._replace(path=f"/{name}").geturl()
 
         yield create
 
 
-def _head(url: str) -> str:
+def head(url: str) -> str:
     return f'[server]\ndatabase_url = "{url}"\n'
 
 
 def _burst() -> Figures:
-    with _databases() as create:
+    with databases() as create:
         dbos = peers.DBOS._replace(argv=("dbos", create()), loads_per_s=250)
-        return burst.cron({DBOS: (dbos,)}, lambda: _head(create()), mixed=False)
+        return burst.cron({DBOS: (dbos,)}, lambda: head(create()), mixed=False)
 
 
 def _failover() -> Figures:
-    """From `kill -9` of one of three replicas, until all that it had idle has run elsewhere."""
     keys = {"when": "every 2s", "first_run": "next"}
     entries = [harness.job("function", number) | keys for number in range(PROBES)]
-    with _databases() as create, ExitStack() as stack:
-        head, folders, replicas = _head(create()), [], []
-        for _ in range(3):
-            folders.append(folder := stack.enter_context(harness.scratch()))
-            harness.write_config(folder, entries, head)
-            replicas.append(stack.enter_context(harness.supervisor(folder)))
+    with databases() as create, ExitStack() as stack:
+        folders, replicas = start_three(stack, entries, head(create()))
         harness.wait_for_stamps(folders[-1], PROBES // 2)
-        time.sleep(0.5)  # between two rounds of runs
-        moved = harness.stamps(folders[-1]).keys()
-        replicas[-1].process.kill()
-        killed_s = time.time()
+        return {"seconds": failover_s(folders, replicas[-1])}
 
-        def resumed_s() -> dict[int, float]:
-            seen = [pair for folder in folders[:-1] for pair in harness.stamps(folder).items()]
-            later = [(start, n) for n, starts in seen for start in starts if start > killed_s]
-            return {n: start for start, n in sorted(later, reverse=True) if n in moved}
 
-        harness.wait_until(lambda: len(resumed_s()) == len(moved), "every schedule has moved")
-        return {"seconds": max(resumed_s().values()) - killed_s}
+def start_three(
+    stack: ExitStack, entries: list[harness.Entry], config_head: str, *flags: str
+) -> tuple[list[Path], list[harness.Running]]:
+    folders = [stack.enter_context(harness.scratch()) for _ in range(3)]
+    for folder in folders:
+        harness.write_config(folder, entries, config_head)
+    return folders, [stack.enter_context(harness.supervisor(f, *flags)) for f in folders]
+
+
+def failover_s(folders: list[Path], last: harness.Running) -> float:
+    """From `kill -9` of the last replica, until all that it had idle has run elsewhere."""
+    time.sleep(0.5)  # between two rounds of runs
+    moved = harness.stamps(folders[-1]).keys()
+    last.process.kill()
+    killed_s = time.time()
+
+    def resumed_s() -> dict[int, float]:
+        seen = [pair for folder in folders[:-1] for pair in harness.stamps(folder).items()]
+        later = [(start, n) for n, starts in seen for start in starts if start > killed_s]
+        return {n: start for start, n in sorted(later, reverse=True) if n in moved}
+
+    harness.wait_until(lambda: len(resumed_s()) == len(moved), "every schedule has moved")
+    return max(resumed_s().values()) - killed_s
 
 
 def _costs() -> Figures:
     keys = {"when": "every 30s", "first_run": "next"}
-    with _databases() as create, harness.scratch() as folder:
+    with databases() as create, harness.scratch() as folder:
         entries = [harness.job("function", number) | keys for number in range(MANY)]
-        harness.write_config(folder, entries, _head(url := create()))
+        harness.write_config(folder, entries, head(url := create()))
         with harness.supervisor(folder) as replica:
             sizes = """SELECT pg_total_relation_size('schedsup.cursors')
                 + pg_total_relation_size('schedsup.leases'),
                 pg_total_relation_size('schedsup.records'), pg_current_wal_lsn() - '0/0'"""
-            [(schedule_bytes, _, wal_before)], pss_mb = _ask(url, sizes), replica.pss_mb()
+            [(schedule_bytes, _, wal_before)], pss_mb = ask(url, sizes), replica.pss_mb()
             harness.wait_for_stamps(folder, MANY)
-            [(_, record_bytes, wal_after)] = _ask(url, sizes)
+            [(_, record_bytes, wal_after)] = ask(url, sizes)
         starts_s = sorted(starts[0] for starts in harness.stamps(folder).values())
         if len(lateness.instants_ms(folder)) != MANY:
             raise Invalid("not every job ran")

@@ -3,6 +3,7 @@
 import os
 import struct
 import time
+from typing import Any
 
 _FILE = os.open(os.environ["STAMPS"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
@@ -16,3 +17,11 @@ def spin() -> None:
     deadline_s = time.monotonic() + 60
     while time.monotonic() < deadline_s:
         pass
+
+
+def stamp_payload(run: Any) -> None:
+    stamp(run.payload)
+
+
+def ignore() -> None:
+    """For entries that are never due while a row is measured."""

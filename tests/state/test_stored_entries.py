@@ -25,7 +25,9 @@ async def names(rig):
     return [entry["name"] for entry in await rig.service.entries()]
 
 
-async def test_a_one_shot_is_only_a_row_until_it_is_due_and_goes_when_it_is_over(autojump_clock, rig):
+async def test_a_one_shot_is_only_a_row_until_it_is_due_and_goes_when_it_is_over(
+    autojump_clock, rig
+):
     await put(rig, "a", "in 5m")
     await rig.until(4 * MINUTE)
     assert (await names(rig), rig.catalog.schedules) == (["a"], {})
@@ -55,7 +57,9 @@ async def test_a_second_in_moves_it_and_a_delete_never_fires(autojump_clock, rig
 
 
 @pytest.mark.parametrize(("catch_up", "fate"), [("once", "completed"), ("skip", "skipped missed")])
-async def test_a_past_at_follows_catch_up_once_however_often_it_is_put(autojump_clock, rig, catch_up, fate):
+async def test_a_past_at_follows_catch_up_once_however_often_it_is_put(
+    autojump_clock, rig, catch_up, fate
+):
     for when in ("07:00", "07:00", "06:00", "07:00", "06:00"):
         await put(rig, "a", f"at 2027-03-01T{when}:00Z", catch_up=catch_up)
         await trio.sleep(5)
