@@ -11,8 +11,21 @@ Origin = Literal["config", "code", "resource", "self", "stored"]
 Overlap = Literal["skip", "queue-one", "reject"]
 CatchUp = Literal["skip", "once", "all"] | int
 Topic = Literal["success", "failure", "indeterminate", "missed", "recovery"]
+RetryOn = Literal["failure", "indeterminate"]
 
 MIB = 1024 * 1024
+MAX_DOUBLED_DELAY_MS = 300_000
+
+
+def doubling_delays(first_ms: int) -> tuple[int, ...]:
+    """The waits between attempts that a single `retry_delay` stands for."""
+    if first_ms >= MAX_DOUBLED_DELAY_MS:
+        return (first_ms,)
+    return (first_ms, *doubling_delays(min(2 * first_ms, MAX_DOUBLED_DELAY_MS)))
+
+
+RETRY_DELAYS_MS = doubling_delays(1000)
+RETRY_ON: frozenset[RetryOn] = frozenset({"failure"})
 
 
 class Guards(Struct, frozen=True, gc=False):
@@ -51,8 +64,11 @@ class Session(Struct, frozen=True, gc=False):
     continues: bool = True
     schedule_self: bool = False
     guards: Guards | None = None
-    retries: int = 0  # these two are for its resources
+    retries: int = 0  # these four are for its resources and self-schedules
     alerts: Alerts | None = None
+    retry_delays_ms: tuple[int, ...] = RETRY_DELAYS_MS
+    retry_on: frozenset[RetryOn] = RETRY_ON
+    concurrency: int | None = None  # with `per_schedule`: the most runs of its copies at once
 
 
 class Rules(Struct, frozen=True, gc=False):
@@ -65,6 +81,8 @@ class Rules(Struct, frozen=True, gc=False):
     jitter_ms: int = 0
     max_delay_ms: int = 300_000
     retries: int = 0
+    retry_delays_ms: tuple[int, ...] = RETRY_DELAYS_MS  # before each retry; the last one repeats
+    retry_on: frozenset[RetryOn] = RETRY_ON
 
 
 class Schedule(Struct, frozen=True, gc=False):
@@ -93,6 +111,9 @@ class Schedule(Struct, frozen=True, gc=False):
     edited_ms: int | None = None
     anchor_ms: int | None = None
     revision: str = ""  # of its row
+    start_ms: int | None = None  # it has no occurrence before this, and an interval counts from it
+    description: str | None = None
+    concurrency: int | None = None  # its session's
 
     @property
     def lane(self) -> str:

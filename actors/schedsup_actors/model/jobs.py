@@ -42,6 +42,7 @@ class Url(Struct, frozen=True, array_like=True, tag=True, gc=False):
 
     url: Secret
     headers: tuple[tuple[str, Secret], ...] = ()
+    signing_secret: Secret | None = None  # the key, in base64
 
 
 class Agent(Struct, frozen=True, array_like=True, tag=True, gc=False):
@@ -111,3 +112,4 @@ class Job(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     enforces: tuple[str, ...] = ()  # the caveats that a command, function or URL says it honours
     continues: bool = False  # an agent goes on with its session's conversation
     schedule_self: bool = False
+    payload: Secret | None = None  # as JSON

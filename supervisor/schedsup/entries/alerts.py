@@ -13,7 +13,8 @@ from schedsup_actors.model.jobs import Secret
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://.*", re.DOTALL)
 # Apprise's own URLs hold commas and spaces, so only what starts like a URL starts the next one.
 _BETWEEN_URLS = re.compile(r"(?<![\s,])[\s,]++(?=[A-Za-z][A-Za-z0-9+.-]*+://|\$\{)")
-_read_topic = values.choice(*get_args(Topic))
+
+topics = values.choices(*get_args(Topic))
 
 
 def urls(value: object) -> tuple[Secret, ...]:
@@ -23,14 +24,6 @@ def urls(value: object) -> tuple[Secret, ...]:
     if not isinstance(value, list | tuple):
         raise values.wrong_type(value, "a list of URLs", 'write it as ["https://host/path"]')
     return tuple(map(values.secret, value))
-
-
-def topics(value: object) -> frozenset[str]:
-    if isinstance(value, str):
-        value = value.replace(",", " ").split()
-    if not isinstance(value, list | tuple | set | frozenset):
-        raise values.wrong_type(value, "a list", 'write it as ["failure", "recovery"]')
-    return frozenset(map(_read_topic, value))
 
 
 def check_notify_url(url: str) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from schedsup.entries import values
+from schedsup.entries import periods, values
 from schedsup.entries.authority import Grants
 from schedsup.entries.inputs import Inputs
 from schedsup.entries.keys import (
@@ -92,7 +92,16 @@ class Compiler:
             retries=keys["retries"],
             # A `ping` stands for one schedule, so a session has none.
             alerts=self._runners.alerts(keys | {"ping": None}, table, table) if runner else None,
+            retry_delays_ms=keys["retry_delay"],
+            retry_on=keys["retry_on"],
+            concurrency=keys.get("concurrency"),
         )
+        if session.concurrency and not session.per_schedule and "per_schedule" not in table.bad:
+            fault = Invalid(
+                "applies only with per_schedule, as a shared session runs one thing at a time",
+                "add per_schedule = true, or remove it",
+            )
+            table.fault(self._report, "concurrency", fault)
         self._check_runner_keys(table, runner)
         inherited = {key: value for key, value in table.values.items() if key in _INHERITED}
         return CompiledSession(session, table, inherited)
@@ -121,6 +130,7 @@ class Compiler:
         timezone = keys.get("timezone") or self._host_zone(spec)
         if job is None or timezone is None or "name" not in keys or "when" not in keys:
             return None
+        start_ms, end_ms = self._period(spec, timezone)
         return Schedule(
             name=keys["name"],
             when=keys["when"],
@@ -133,14 +143,24 @@ class Compiler:
             enabled=keys["enabled"],
             origin=spec.origin,
             since_ms=spec.since_ms,
-            until_ms=spec.until_ms,
+            until_ms=spec.until_ms if end_ms is None else end_ms,
             host=spec.creators[0] if spec.creators else None,
             depth=spec.depth,
             creators=spec.creators,
             guards=self._grants.guards(job, spec, keys, session),
             alerts=self._alerts(spec, keys, parent),
             zone_is_hosts="timezone" not in keys,
+            start_ms=start_ms,
+            description=keys.get("description"),
+            concurrency=session.concurrency if session else None,
         )
+
+    def _period(self, spec: EntrySpec, timezone: str) -> tuple[int | None, int | None]:
+        start_ms = periods.first_ms(spec.values.get("start"), timezone)
+        end_ms = periods.last_ms(spec.values.get("end"), timezone)
+        if start_ms is not None and end_ms is not None and end_ms < start_ms:
+            spec.fault(self._report, "end", Invalid("is before start", "change one of them"))
+        return start_ms, end_ms
 
     def _check_keys(self, spec: EntrySpec, session: Session | None) -> None:
         for key, example in _REQUIRED.items():
@@ -199,10 +219,13 @@ class Compiler:
             model=keys.get("model"),
             thinking=keys.get("thinking"),
             continues=is_agent and keys["context"] == "continue",
+            payload=keys.get("payload"),
         )
         if parent:
-            return shared(self._grants.within(job, spec, parent.session, parent.table, own))
-        return shared(self._grants.alone(job, spec, prompted=prompt is not None))
+            job = self._grants.within(job, spec, parent.session, parent.table, own)
+        else:
+            job = self._grants.alone(job, spec, prompted=prompt is not None)
+        return job if job.payload else shared(job)  # payloads are large, and seldom equal
 
     def _alerts(
         self, spec: EntrySpec, keys: Mapping[str, Any], parent: CompiledSession | None
@@ -252,6 +275,8 @@ def compile_in_session(spec: EntrySpec, session: Session) -> Schedule:
     inherited = {
         "timeout": session.timeout_ms,
         "retries": session.retries,
+        "retry_delay": session.retry_delays_ms,
+        "retry_on": session.retry_on,
         "context": "continue" if session.continues else "fresh",
         "model": session.model,
         "thinking": session.thinking,
@@ -287,6 +312,8 @@ def _rules(keys: Mapping[str, Any], job: Job) -> Rules:
         jitter_ms=keys["jitter"],
         max_delay_ms=keys.get("max_delay", MAX_DELAY_MS + keys["jitter"]),
         retries=keys["retries"],
+        retry_delays_ms=keys["retry_delay"],
+        retry_on=keys["retry_on"],
     )
     return shared(rules)
 

@@ -6,16 +6,24 @@ from the rows. They are the fields of a TypedDict, so that a type checker can re
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from datetime import timedelta
+from datetime import date, timedelta
 from enum import Flag, auto
 from functools import cache
 from os import PathLike
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict, get_args
 from zoneinfo import ZoneInfo
 
-from schedsup.entries import alerts, functions, scopes, values
+from schedsup.entries import alerts, functions, payloads, periods, retries, scopes, values
 from schedsup.entries.values import Reader, choice, integer, or_none
-from schedsup_actors.model.definitions import Alerts, CatchUp, Overlap, Topic
+from schedsup_actors.model.definitions import (
+    RETRY_DELAYS_MS,
+    RETRY_ON,
+    Alerts,
+    CatchUp,
+    Overlap,
+    RetryOn,
+    Topic,
+)
 from schedsup_actors.model.jobs import Agent, Mode, Python, Runner, Url
 from schedsup_actors.policy.authority import ENFORCED, MODES
 from schedsup_actors.timing import Dst, When
@@ -107,6 +115,14 @@ class EntryKeys(TypedDict, total=False):
 
     timezone: Annotated[str | ZoneInfo, Key(
         values.zone, "ZONE", "An IANA zone; by default the host's.", _STORED, group="timing")]
+    start: Annotated[str | date, Key(
+        periods.bound, "TIME", "No run is due before this date or time.",
+        _STORED & ~Use.DEFAULTS, group="timing")]
+    end: Annotated[str | date, Key(
+        periods.bound, "TIME", "No run is due after this date or time.",
+        _STORED & ~Use.DEFAULTS, group="timing")]
+    description: Annotated[str, Key(
+        values.description, "LINE", "What it is for, in a line.", _STORED & ~Use.DEFAULTS)]
     session: Annotated[str, Key(
         values.word, "NAME", "A session of the config to run in.", _STORED)]
     prompt: Annotated[str, Key(
@@ -114,6 +130,8 @@ class EntryKeys(TypedDict, total=False):
         _STORED, group="prompt")]
     prompt_file: Annotated[FilePath, Key(
         values.path, "FILE", "A file that holds the prompt.", group="prompt")]
+    payload: Annotated[object, Key(
+        payloads.payload, "JSON", "Data for each run, up to 64 KiB.", _STORED | Use.REQUEST)]
 
     command: Annotated[CommandLine, Key(
         values.command, "LINE", "A shell command. A prompt arrives on its stdin.",
@@ -130,6 +148,9 @@ class EntryKeys(TypedDict, total=False):
     headers: Annotated[Mapping[str, str], Key(
         _read_headers, "NAME=VALUE", "A header for --url.", _PRIVATE,
         only_for=_URL, repeats=True)]
+    signing_secret: Annotated[str, Key(
+        values.secret, "SECRET", "Sign the POSTs of --url; ${NAME} is expanded.", _PRIVATE,
+        only_for=_URL)]
     agent: Annotated[Literal["claude", "codex", "pi"], Key(
         choice(*ENFORCED), "CLI", "The agent that gets the prompt: claude, codex or pi.",
         _PRIVATE & ~Use.CRONTAB, group="runner")]
@@ -191,8 +212,14 @@ class EntryKeys(TypedDict, total=False):
         or_none(values.positive_duration), "DURATION", "Stop a run that takes longer.",
         _INHERITED | Use.BEARER, default_with={"prompt": 3_600_000})]
     retries: Annotated[int, Key(
-        integer(0, 100), "N", "Repeat a failed run up to N times.", _INHERITED | Use.BEARER,
-        default=0)]
+        integer(0, retries.MAX_RETRIES), "N", "Repeat a failed run up to N times.",
+        _INHERITED | Use.BEARER, default=0)]
+    retry_delay: Annotated[Duration | Sequence[Duration], Key(
+        retries.delays, "DURATION", "The first wait, which doubles; or each wait, with commas.",
+        _INHERITED | Use.BEARER, default=RETRY_DELAYS_MS)]
+    retry_on: Annotated[str | Sequence[RetryOn], Key(
+        retries.outcomes, "OUTCOMES", "What is repeated: failure, indeterminate or both.",
+        _INHERITED | Use.BEARER, default=RETRY_ON)]
 
     precheck: Annotated[CommandLine, Key(
         or_none(values.command), "LINE", "A command whose exit 1 skips the run.", group="guard")]
@@ -230,6 +257,8 @@ class _SessionOnly(TypedDict, total=False):
         values.name, "ID", "What its state is bound to; by default its name.", Use.SESSION)]
     per_schedule: Annotated[bool, Key(
         values.flag, "", "Give each schedule its own copy of it.", Use.SESSION, default=False)]
+    concurrency: Annotated[int, Key(
+        integer(1), "N", "The most runs of its copies at once.", Use.SESSION)]
 # fmt: on
 
 

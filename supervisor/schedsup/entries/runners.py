@@ -1,6 +1,7 @@
 """Builds what runs and where, from a session's or an entry's table laid over the defaults."""
 
 import pickle
+from base64 import b64decode
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache, partial
@@ -159,7 +160,14 @@ class Runners:
         headers = {k: v.strip() for k, v in self._expand(table, "headers", variables).items()}
         self.attempt(self.holder(table, "headers"), "headers", _check_headers, headers)
         pairs = tuple((name, Secret(value)) for name, value in sorted(headers.items()))
-        return shared(Url(Secret(url or ""), shared(pairs)))
+        return shared(Url(Secret(url or ""), shared(pairs), self._signing_key(table, variables)))
+
+    def _signing_key(self, table: Table, variables: Mapping[str, str]) -> Secret | None:
+        holder = self.holder(table, "signing_secret")
+        if (template := holder.values.get("signing_secret")) is None:
+            return None
+        text = self.attempt(holder, "signing_secret", self._inputs.expand, template, variables)
+        return None if text is None else self.attempt(holder, "signing_secret", _read_key, text)
 
 
 @lru_cache(maxsize=1)
@@ -175,6 +183,22 @@ def _pickle(args: tuple[object, ...], kwargs: dict[str, object]) -> bytes:
             f"cannot be pickled for the worker process ({type(error).__name__})",
             "pass plain data, and open files and connections inside the function",
         ) from None
+
+
+def _read_key(text: str) -> Secret:
+    """A Standard Webhooks secret: `whsec_`, which may be left out, and the key in base64."""
+    encoded = text.strip().removeprefix("whsec_").rstrip("=")
+    encoded += "=" * (-len(encoded) % 4)
+    try:
+        size = len(b64decode(encoded, validate=True))
+    except ValueError:
+        size = 0
+    if not 24 <= size <= 64:
+        raise Invalid(
+            "must be whsec_ and then 24 to 64 bytes in base64",
+            "make one with: echo whsec_$(openssl rand -base64 32)",
+        )
+    return Secret(encoded)
 
 
 def _check_headers(headers: Mapping[str, str]) -> None:

@@ -19,10 +19,12 @@ from schedsup_actors.timing import TimingError, When, check_zone, parse_duration
 Reader = Callable[[Any], Any]
 
 MAX_PROMPT_BYTES = 1024 * 1024
+MAX_DESCRIPTION = 200
 MAX_DURATION_MS = 100 * 366 * 86_400_000
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}")
 _ORIGIN = re.compile(r"(https?)://([a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?/?")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")  # bidi overrides too
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True)
 _FLAGS |= dict.fromkeys(("false", "no", "off", "0"), False)
 _KINDS: dict[type | tuple[type, ...], str] = {
@@ -64,6 +66,14 @@ def text(value: object) -> str:
 
 def word(value: object) -> str:
     return text(value).strip()
+
+
+def description(value: object) -> str:
+    if len(result := word(value)) > MAX_DESCRIPTION:
+        raise Invalid(f"is longer than {MAX_DESCRIPTION} characters", "shorten it")
+    if _CONTROL.search(result):
+        raise Invalid("holds a line break or a control character", "write it as one line")
+    return result
 
 
 def secret(value: object) -> Secret:
@@ -174,6 +184,20 @@ def choice(*options: str) -> Callable[[object], str]:
             return given
         guess = nearest(given, options)
         raise Invalid(f"must be one of {', '.join(options)}", guess and f'did you mean "{guess}"?')
+
+    return read
+
+
+def choices(*options: str) -> Callable[[object], frozenset[str]]:
+    """Any of the options: a list, or text with commas."""
+    read_one = choice(*options)
+
+    def read(value: object) -> frozenset[str]:
+        if isinstance(value, str):
+            value = value.replace(",", " ").split()
+        if not isinstance(value, list | tuple | set | frozenset):
+            raise wrong_type(value, "a list", f'write it as ["{options[0]}", "{options[1]}"]')
+        return frozenset(map(read_one, value))
 
     return read
 
