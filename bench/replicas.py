@@ -55,7 +55,7 @@ def databases() -> Iterator[Callable[[], str]]:
         def create() -> str:
             name = f"bench_{secrets.token_hex(4)}"
             ask(server, f"CREATE DATABASE {name}")
-            stack.callback(_ask, server, f"DROP DATABASE {name} WITH (FORCE)")
+            stack.callback(ask, server, f"DROP DATABASE {name} WITH (FORCE)")
             return urlsplit(server)._replace(path=f"/{name}").geturl()
 
         yield create
