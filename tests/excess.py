@@ -10,7 +10,7 @@ from itertools import repeat
 from live import PATIENCE_S
 from schedsup.contract.limits import ContractLimits
 from schedsup.entries.text_files import MAX_CONFIG_BYTES
-from schedsup.web.bodies import MAX_BODY_BYTES
+from schedsup.web.wire import MAX_BODY_BYTES
 from schedsup_actors.model.definitions import Limits
 
 MEMORY_BYTES = 1024**3

@@ -9,7 +9,7 @@ from schedsup.api import openapi
 from schedsup.service.core import Service
 from schedsup.web.app import HEADERS, JsonApp, as_json, path_of, wrong_method
 from schedsup.web.handlers import Call, Endpoint, Router, endpoint_of, read_query
-from schedsup.web.routes import ROUTES, RUN_ROUTES
+from schedsup.web.routes import LOCAL_ROUTES, ROUTES, RUN_ROUTES
 from schedsup.web.tokens import is_same
 from schedsup_actors.log import Log
 from schedsup_actors.model.errors import RequestError, SchedsupError, Unavailable
@@ -21,6 +21,7 @@ async def _document(call: Call) -> openapi.Json:
 
 _DOCUMENT = Endpoint("GET", "/v1/openapi.json", _document)
 _ROUTER = Router([*map(endpoint_of, ROUTES), _DOCUMENT])
+_LOCAL_ROUTER = Router([*map(endpoint_of, ROUTES + LOCAL_ROUTES), _DOCUMENT])
 _PUBLIC = ("/healthz", "/readyz", "/metrics")
 _PUBLIC_METHODS = ["GET", "HEAD"]
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -43,11 +44,14 @@ class BearerApi(JsonApp):
 
     async def _answer_bearer(self, request: Request) -> Response:
         token = await self._authenticate(request)
-        endpoint, call = await _ROUTER.read(request, self._service, token)
+        endpoint, call = await self._router_for(token).read(request, self._service, token)
         data = await endpoint.handle(call)
         if endpoint is _DOCUMENT:
             return as_json(200, data, {})
         return self._succeed(request, data, endpoint.status)
+
+    def _router_for(self, token: str) -> Router:
+        return _ROUTER
 
     async def _answer_public(self, request: Request) -> Response:
         if request.method not in _PUBLIC_METHODS:
@@ -82,6 +86,19 @@ class BearerApi(JsonApp):
 def _bearer(request: Request) -> str:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
+
+
+class SocketApi(BearerApi):
+    """On the owner's Unix socket, where its own token also opens the local routes."""
+
+    def __init__(
+        self, service: Service, bearer: str, owner_token: str, instance_id: str, log: Log
+    ) -> None:
+        super().__init__(service, (bearer, owner_token), instance_id, log)
+        self._owner_token = owner_token
+
+    def _router_for(self, token: str) -> Router:
+        return _LOCAL_ROUTER if is_same(token, self._owner_token) else _ROUTER
 
 
 class RunApi(BearerApi):

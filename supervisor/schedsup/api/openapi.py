@@ -8,6 +8,9 @@ import msgspec
 from starlette.routing import compile_path
 
 from schedsup.contract.resource import Resource
+from schedsup.entries.json_schema import table_schema
+from schedsup.entries.keys import SECRET_KEYS, Use, readers
+from schedsup.service.entries import EntryBatch, EntryInput, EntryState, EntryView
 from schedsup.web import wire
 from schedsup.web.routes import ROUTES, Route
 
@@ -15,14 +18,18 @@ Json = dict[str, Any]
 
 _REFERENCE = "#/components/schemas/{name}"
 _EXAMPLE = {"sessionRef": "review", "cron": "30 9 * * 1-5", "prompt": "Review the open work."}
+_ENTRY = {"when": "in 14d", "session": "review", "prompt": "Review the open work."}
+_EXAMPLES = {EntryInput: _ENTRY, EntryBatch: {"put": [{"name": "review:42", **_ENTRY}]}}
 
 
 @cache
 def document() -> Json:
-    types = [wire.Failure, *(route.data for route in ROUTES)]
-    (failure, *data), schemas = msgspec.json.schema_components(types, ref_template=_REFERENCE)
+    types = [wire.Failure, EntryState, *(route.data for route in ROUTES)]
+    (failure, _, *data), schemas = msgspec.json.schema_components(types, ref_template=_REFERENCE)
     _, envelope = msgspec.json.schema_components([wire.Envelope])
     schemas |= envelope | {"ResourceInput": _input(schemas[Resource.__name__])}
+    schemas = {name: _without_nulls(schema) for name, schema in schemas.items()}
+    entries = _entry_schemas(schemas.pop(EntryState.__name__))
     paths: dict[str, Json] = {}
     for route, schema in zip(ROUTES, data, strict=True):
         paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schema, failure)
@@ -30,12 +37,37 @@ def document() -> Json:
         "openapi": "3.1.0",
         "info": {"title": "schedsup", "version": wire.API_VERSION},
         "security": [{"bearer": []}],
-        "paths": paths,
+        "paths": _with_references(paths, entries),
         "components": {
-            "schemas": {name: _without_nulls(schema) for name, schema in schemas.items()},
+            "schemas": _with_references(schemas, entries) | entries,
             "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}},
         },
     }
+
+
+def _entry_schemas(state: Json) -> dict[str, Json]:
+    def with_state(table: Json) -> Json:
+        read_only = {k: field | {"readOnly": True} for k, field in state["properties"].items()}
+        return table | {"properties": table["properties"] | read_only}
+
+    shown = [name for name in readers(Use.ENTRY) if name not in SECRET_KEYS]
+    return {
+        "Entry": with_state(table_schema(shown, ["name", "when", *state["required"]])),
+        "EntryInput": with_state(table_schema(readers(Use.BEARER), ["when"])),
+        "NamedEntryInput": with_state(table_schema(readers(Use.BEARER), ["name", "when"])),
+    }
+
+
+def _with_references(node: Any, schemas: dict[str, Json]) -> Any:
+    """A plain object that has the title of one of these stands for it."""
+    match node:
+        case {"title": str(title)} if title in schemas:
+            return {"$ref": _REFERENCE.format(name=title)}
+        case dict():
+            return {key: _with_references(item, schemas) for key, item in node.items()}
+        case list():
+            return [_with_references(item, schemas) for item in node]
+    return node
 
 
 def _input(resource: Json) -> Json:
@@ -53,7 +85,7 @@ def _without_nulls(schema: Json) -> Json:
 
 
 def _not_null(field: Json) -> Json:
-    if field.get("default", ...) is not None:
+    if field.get("default", ...) is not None or "anyOf" not in field:
         return field
     kinds: list[Json] = [kind for kind in field["anyOf"] if kind != {"type": "null"}]
     return kinds[0] if len(kinds) == 1 else {"anyOf": kinds}
@@ -62,7 +94,7 @@ def _not_null(field: Json) -> Json:
 def _operation(route: Route, data: Json, failure: Json) -> Json:
     envelope = {"$ref": _REFERENCE.format(name="Envelope")}
     success = {"allOf": [envelope, {"required": ["data"], "properties": {"data": data}}]}
-    answer = {"description": HTTPStatus(route.status).phrase, "content": _content(success)}
+    answer: Json = {"description": HTTPStatus(route.status).phrase, "content": _content(success)}
     operation: Json = {
         "operationId": route.name,
         "summary": route.summary,
@@ -72,18 +104,21 @@ def _operation(route: Route, data: Json, failure: Json) -> Json:
             "default": {"description": "`error.code` says why", "content": _content(failure)},
         },
     }
-    if route.data is Resource:
-        operation["responses"][str(route.status)]["headers"] = {
-            "ETag": {"required": True, "schema": {"type": "string"}}
-        }
+    if route.data in (Resource, EntryView):
+        answer["headers"] = {"ETag": {"required": True, "schema": {"type": "string"}}}
+    if route.may_create:
+        operation["responses"]["201"] = answer | {"description": HTTPStatus.CREATED.phrase}
     if route.action in ("create", "update"):
         body = {"$ref": _REFERENCE.format(name="ResourceInput")}
         operation["requestBody"] = {"required": True, "content": _content(body, example=_EXAMPLE)}
-    if struct := route.parameter_in("body"):
-        schema = _without_nulls(msgspec.json.schema(struct.kind)["$defs"][struct.kind.__name__])
+    if given := route.parameter_in("body"):
+        schema = msgspec.json.schema(given.kind)
+        if "$defs" in schema:
+            schema = _without_nulls(schema["$defs"][given.kind.__name__])
+        example = {"example": _EXAMPLES[given.kind]} if given.kind in _EXAMPLES else {}
         operation["requestBody"] = {
-            "required": bool(schema["required"]),
-            "content": _content(schema),
+            "required": given.default is not None,
+            "content": _content(schema, **example),
         }
     return operation
 
@@ -103,5 +138,8 @@ def _parameters(route: Route) -> list[Json]:
     if route.action not in (None, "create"):
         found.append(("If-Match", "header", True, text))
         found.append((wire.CREATED_AT, "header", False, text | {"format": "date-time"}))
+    if route.parameter_in("conditions"):
+        found.append(("If-Match", "header", False, text))
+        found.append(("If-None-Match", "header", False, {"enum": ["*"]}))
     found.append(("X-Request-Id", "header", False, text))
     return [dict(zip(("name", "in", "required", "schema"), row, strict=True)) for row in found]

@@ -262,11 +262,9 @@ class _SessionOnly(TypedDict, total=False):
 # fmt: on
 
 
-KEYS: dict[str, Key] = {
-    name: row.__metadata__[0]
-    for rows in (_Required, EntryKeys, _SessionOnly)
-    for name, row in rows.__annotations__.items()
-}
+_ROWS = _Required.__annotations__ | EntryKeys.__annotations__ | _SessionOnly.__annotations__
+KEYS: dict[str, Key] = {name: row.__metadata__[0] for name, row in _ROWS.items()}
+TYPES: dict[str, Any] = {name: row.__origin__ for name, row in _ROWS.items()}
 
 
 @cache
@@ -292,4 +290,14 @@ PROMPT_KEYS = in_group("prompt")
 PLACE_KEYS = in_group("place")
 # Of a stored entry: what no list shows, and what no answer does.
 CONTENT_KEYS = ("prompt", "payload", "args", "kwargs")
-SECRET_KEYS = ("env", "headers", "url", "notify", "ping", "signing_secret")
+SECRET_KEYS = (
+    "command",
+    "precheck",
+    "verify",
+    "env",
+    "headers",
+    "url",
+    "notify",
+    "ping",
+    "signing_secret",
+)

@@ -192,13 +192,16 @@ class Api:
 
     def _app(self, listener: trio.SocketListener, tokens: list[str] | None) -> "ASGIApp":
         """With None for `tokens`, it serves runs alone."""
-        from schedsup.api.app import BearerApi, RunApi
+        from schedsup.api.app import BearerApi, RunApi, SocketApi
 
         service, instance_id, log = self._service, self._instance_id, self._log
         if tokens is None:
             return RunApi(service, (), instance_id, log)
+        if listener not in self._tcp_listeners:
+            token, owner_token = tokens
+            return SocketApi(service, token, owner_token, instance_id, log)
         api = BearerApi(service, tokens, instance_id, log)
-        if self._site is None or listener not in self._tcp_listeners:
+        if self._site is None:
             return api
         from schedsup.dashboard.app import Dashboard
 

@@ -1,24 +1,27 @@
 """Operations on stored entries."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import trio
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, to_builtins
 from msgspec.structs import replace
 
 from schedsup.config.stored import Draft, Drafter, StoredEntry, to_schedule
 from schedsup.entries import values
 from schedsup.entries.keys import CONTENT_KEYS, SECRET_KEYS
+from schedsup.entries.problems import Invalid
 from schedsup.service import queries
 from schedsup.service.backend import Operations
-from schedsup.service.views import PageSize
+from schedsup.service.views import PageSize, RecordView
 from schedsup.state.definitions import from_rows
 from schedsup.state.idempotency import Claim
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.errors import RequestError, unknown_schedule
 from schedsup_actors.model.records import Record, view
 from schedsup_actors.policy.planning import NEVER_MS
+from schedsup_actors.store import Reader
 from schedsup_actors.timing import format_instant
 
 if TYPE_CHECKING:  # it loads the engine
@@ -27,20 +30,31 @@ if TYPE_CHECKING:  # it loads the engine
 MAX_BATCH = 1000
 _CHECKED_AT_ONCE = 100  # nothing else runs meanwhile, timers included
 
-# An entry's keys, beside these. A request may hold them too, as a GET gave them: they are ignored.
-EntryView = dict[str, Any]
-_READ_ONLY = ("etag", "created_at", "updated_at", "next_at", "last")
+# The titles name their schemas, which follow from the table of keys.
+EntryInput = Annotated[dict[str, Any], Meta(title="EntryInput")]
+NamedEntryInput = Annotated[dict[str, Any], Meta(title="NamedEntryInput")]
+EntryView = Annotated[dict[str, Any], Meta(title="Entry")]  # its keys, and an `EntryState`
+
+
+class EntryState(Struct, frozen=True, omit_defaults=True):
+    """What an answer has beside an entry's keys. A request may hold it too, and it is ignored."""
+
+    etag: str
+    created_at: str
+    updated_at: str
+    next_at: str | None
+    last: RecordView | None = None
 
 
 class Conditions(Struct, frozen=True):
     """`If-Match` and `If-None-Match: *`."""
 
-    etags: tuple[str, ...] | None = None
+    revisions: tuple[str, ...] | None = None  # ETags, without their quotes; `*` stands for any
     if_absent: bool = False
 
 
 class EntryBatch(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    put: Annotated[list[dict[str, Any]], Meta(max_length=MAX_BATCH)] = []
+    put: Annotated[list[NamedEntryInput], Meta(max_length=MAX_BATCH)] = []
     delete: Annotated[list[str], Meta(max_length=MAX_BATCH)] = []
 
     def __repr__(self) -> str:
@@ -110,7 +124,7 @@ class EntryOperations(Operations):
     async def _show(self, entries: Sequence[StoredEntry], hidden: Sequence[str]) -> list[EntryView]:
         config, now_ms = self._backend.catalog().config, self._now_ms()
 
-        def query(reader: Any) -> list[EntryView]:
+        def query(reader: Reader) -> list[EntryView]:
             cursors, last = queries.cursors_and_last(reader, [entry.name for entry in entries])
             views = []
             for entry in entries:
@@ -124,20 +138,18 @@ class EntryOperations(Operations):
     async def put_entry(
         self,
         name: str,
-        keys: dict[str, Any],
+        keys: EntryInput,
         key: str | None = None,
         conditions: Conditions | None = None,
     ) -> PutResult:
         """Create or replace one, with only the keys that a bearer may set."""
         if keys.get("name", name) != name:
-            raise RequestError("name: is not the one in the path", code="invalid_schedule")
-        put = await self._draft([keys | {"name": name}], by_bearer=True, numbered=False)
-        saved = await self._edit(put, (), Claim.of("put", name, key, keys), conditions)
-        entry = saved.entry
-        assert entry is not None
-        return PutResult(
-            _view(entry, (), _upcoming_ms(entry, put[0].schedule)), bool(saved.created)
-        )
+            raise _invalid("name: is not the one in the path")
+        draft = _draft(self._drafter(by_bearer=True), keys | {"name": _checked(name, "name")})
+        saved = await self._edit([draft], (), Claim.of("put", name, key, keys), conditions)
+        assert saved.entry is not None
+        next_ms = _upcoming_ms(saved.entry, draft.schedule)
+        return PutResult(_view(saved.entry, CONTENT_KEYS, next_ms), bool(saved.created))
 
     async def delete_entry(
         self, name: str, key: str | None = None, conditions: Conditions | None = None
@@ -148,53 +160,57 @@ class EntryOperations(Operations):
 
     async def edit_entries(self, batch: EntryBatch, key: str | None = None) -> BatchResult:
         """All or nothing, with only the keys that a bearer may set."""
-        return await self._edit_many(batch, key, by_bearer=True)
+        return await self._edit_many(batch, self._drafter(by_bearer=True), key)
 
-    async def store_entries(self, batch: EntryBatch, key: str | None = None) -> BatchResult:
+    async def store_entries(
+        self, batch: EntryBatch, key: str | None = None, conditions: Conditions | None = None
+    ) -> BatchResult:
         """As `edit_entries`, with any keys: only for one who could edit the config as well."""
-        return await self._edit_many(batch, key, by_bearer=False)
+        if conditions is not None and len(batch.put) + len(batch.delete) != 1:
+            raise _invalid("a condition is for a batch of one")
+        return await self._edit_many(batch, self._drafter(by_bearer=False), key, conditions)
 
-    async def _edit_many(self, batch: EntryBatch, key: str | None, by_bearer: bool) -> BatchResult:
-        if len(batch.put) + len(batch.delete) > MAX_BATCH:
-            message = f"a batch holds up to {MAX_BATCH:,} entries in all"
-            raise RequestError(message, code="invalid_schedule")
-        delete = [_checked(name, "delete") for name in batch.delete]
-        put = await self._draft(batch.put, by_bearer=by_bearer, numbered=True)
-        names = [*delete, *(draft.entry.name for draft in put)]
-        if len(set(names)) < len(names):
-            twice = next(name for name in names if names.count(name) > 1)
-            raise RequestError(f"name: {twice!r} is in the batch twice", code="invalid_schedule")
-        saved = await self._edit(put, delete, Claim.of("batch", "", key, batch))
-        return BatchResult(saved.created, saved.replaced, saved.deleted)
+    def _drafter(self, *, by_bearer: bool) -> Drafter:
+        return Drafter(self._backend.catalog().config, self._now_ms(), by_bearer=by_bearer)
 
-    async def _draft(
-        self, given: Sequence[Mapping[str, Any]], *, by_bearer: bool, numbered: bool
-    ) -> list[Draft]:
-        drafter = Drafter(self._backend.catalog().config, self._now_ms(), by_bearer=by_bearer)
-        drafts = []
-        for index, keys in enumerate(given):
+    async def _edit_many(
+        self,
+        batch: EntryBatch,
+        drafter: Drafter,
+        key: str | None,
+        conditions: Conditions | None = None,
+    ) -> BatchResult:
+        if (size := len(batch.put) + len(batch.delete)) > MAX_BATCH:
+            raise _invalid(f"a batch holds up to {MAX_BATCH:,} items, in put and delete together")
+        delete = [_checked(name, f"delete[{index}]") for index, name in enumerate(batch.delete)]
+        put = []
+        for index, keys in enumerate(batch.put):
             if index % _CHECKED_AT_ONCE == _CHECKED_AT_ONCE - 1:
                 await trio.lowlevel.checkpoint()
-            if not keys.keys().isdisjoint(_READ_ONLY):
-                keys = {key: value for key, value in keys.items() if key not in _READ_ONLY}
-            drafts.append(drafter.draft(keys, index if numbered else None))
-        return drafts
+            try:
+                put.append(_draft(drafter, keys))
+            except RequestError as error:
+                raise _invalid(f"put[{index}]: {error}") from None
+        if len(names := Counter([*delete, *(draft.entry.name for draft in put)])) < size:
+            raise _invalid(f"name: {names.most_common(1)[0][0]!r} is in the batch twice")
+        saved = await self._edit(put, delete, Claim.of("batch", "", key, batch), conditions)
+        return BatchResult(saved.created, saved.replaced, saved.deleted)
 
     async def _edit(
         self,
         put: Sequence[Draft],
         delete: Sequence[str],
-        claim: Claim | None = None,
-        conditions: Conditions | None = None,
-        **more: bool,
+        claim: Claim | None,
+        conditions: Conditions | None,
+        *,
+        must_exist: bool = False,
+        renew: bool = False,
     ) -> "Saved":
         from schedsup.state.stored_editor import EntryEdit
 
-        edit: EntryEdit = EntryEdit(put, delete, claim, **more)  # type: ignore[arg-type]
+        edit = EntryEdit(put, delete, claim, must_exist=must_exist, renew=renew)
         if conditions is not None:
-            edit.if_absent = conditions.if_absent
-            if conditions.etags is not None:
-                edit.if_revision = [etag.strip('"') for etag in conditions.etags]
+            edit.if_revision, edit.if_absent = conditions.revisions, conditions.if_absent
         return await self._supervisor.stored_editor.edit(edit)
 
     async def _set_enabled(self, name: str, enabled: bool) -> None:
@@ -213,10 +229,23 @@ class EntryOperations(Operations):
         raise unknown_schedule(name)
 
 
-def _checked(name: str, key: str) -> str:
-    if values.valid_name(name) != name:
-        raise RequestError(f"{key}: that is not a valid name", code="invalid_schedule")
-    return name
+def _invalid(message: str) -> RequestError:
+    return RequestError(message, code="invalid_schedule")
+
+
+def _checked(name: str, place: str) -> str:
+    try:
+        if values.name(name) == name:
+            return name
+    except Invalid as fault:
+        raise _invalid(f"{place}: {fault.message}; {fault.fix}") from None
+    raise _invalid(f"{place}: has a space at its start or end")
+
+
+def _draft(drafter: Drafter, keys: dict[str, Any]) -> Draft:
+    if not keys.keys().isdisjoint(ignored := EntryState.__struct_fields__):
+        keys = {key: value for key, value in keys.items() if key not in ignored}
+    return drafter.draft(keys)
 
 
 def _upcoming_ms(entry: StoredEntry, schedule: Schedule) -> int | None:
@@ -233,12 +262,11 @@ def _view(
     entry: StoredEntry, hidden: Sequence[str], next_ms: int | None, last: Record | None = None
 ) -> EntryView:
     shown = {k: v for k, v in entry.keys.items() if k not in hidden and k not in SECRET_KEYS}
-    return {
-        "name": entry.name,
-        **shown,
-        "etag": f'"{entry.revision}"',
-        "created_at": format_instant(entry.created_ms),
-        "updated_at": format_instant(entry.updated_ms),
-        "next_at": None if next_ms is None else format_instant(next_ms),
-        "last": None if last is None else view(last),
-    }
+    state = EntryState(
+        f'"{entry.revision}"',
+        format_instant(entry.created_ms),
+        format_instant(entry.updated_ms),
+        None if next_ms is None else format_instant(next_ms),
+        None if last is None else view(last),
+    )
+    return {"name": entry.name, **shown, **to_builtins(state)}

@@ -10,6 +10,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from schedsup.contract.resource import Resource
+from schedsup.service.entries import PutResult
 from schedsup.web import wire
 from schedsup_actors.log import Log
 from schedsup_actors.model.errors import RequestError, SchedsupError
@@ -61,6 +62,8 @@ class JsonApp(ABC):
     async def _answer(self, request: Request) -> Response: ...
 
     def _succeed(self, request: Request, data: object, status: int = 200) -> Response:
+        if isinstance(data, PutResult):
+            data, status = data.entry, 201 if data.created else 200
         success = wire.Success(wire.API_VERSION, _id_of(request), self._instance_id, True, data)
         return as_json(status, success, etag_header(data))
 
@@ -75,9 +78,12 @@ class JsonApp(ABC):
 
 
 def etag_header(data: object) -> dict[str, str]:
-    return (
-        {"etag": wire.etag(data.schedule_id, data.revision)} if isinstance(data, Resource) else {}
-    )
+    match data:
+        case Resource():
+            return {"etag": wire.etag(data.schedule_id, data.revision)}
+        case {"etag": str(etag)}:  # a stored entry
+            return {"etag": etag}
+    return {}
 
 
 def path_of(request: Request) -> str:

@@ -8,30 +8,30 @@ import msgspec
 import trio
 from starlette.requests import ClientDisconnect, Request
 
+from schedsup.web.wire import MAX_BODY_BYTES
 from schedsup_actors.model.errors import RequestError
 
-MAX_BODY_BYTES = 512 * 1024  # the longest prompt fits with every character escaped
 MAX_DEPTH = 16
 BODY_S = 10.0
 
 
-async def read_body(request: Request) -> bytes:
-    _check_size(int(request.headers.get("content-length", 0)))
+async def read_body(request: Request, max_bytes: int = MAX_BODY_BYTES) -> bytes:
+    _check_size(int(request.headers.get("content-length", 0)), max_bytes)
     body = bytearray()
     try:
         with trio.fail_after(BODY_S):
             async for chunk in request.stream():
                 body += chunk
-                _check_size(len(body))
+                _check_size(len(body), max_bytes)
     except (trio.TooSlowError, ClientDisconnect):
         message = f"the body did not arrive within {BODY_S:g} s"
         raise RequestError(message, code="request_timeout") from None
     return bytes(body)
 
 
-def _check_size(size: int) -> None:
-    if size > MAX_BODY_BYTES:
-        raise RequestError(f"the body is over {MAX_BODY_BYTES} bytes", code="body_too_large")
+def _check_size(size: int, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise RequestError(f"the body is over {max_bytes} bytes", code="body_too_large")
 
 
 def decode_json(body: bytes) -> Any:

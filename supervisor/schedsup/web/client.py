@@ -67,15 +67,16 @@ class _Client:
             items += (page := await self._send(route, arguments | {"limit": size}))
             if len(page) < size:
                 break
-            arguments[marker] = getattr(page[-1], field)
+            last = page[-1]
+            arguments[marker] = last[field] if isinstance(last, dict) else getattr(last, field)
         return items
 
     async def _send(self, route: Route, arguments: dict[str, Any]) -> Any:
         request = _Request(route, arguments)
         headers = self._headers | request.headers
         with trio.move_on_after(ANSWER_S):
-            answer = await self._exchange(route.method, request.target, headers, request.body)
-            return route.unwrap(_unwrap(route.data, *answer))
+            status, body = await self._exchange(route.method, request.target, headers, request.body)
+            return route.unwrap(_unwrap(route.data, status, body), status)
         raise unanswered()
 
     # These two are outside the table: they need no bearer, and have no envelope.
@@ -138,6 +139,8 @@ class _Request:
                 self.headers |= _bearer(value)
             case "key":
                 self.headers["idempotency-key"] = wire.check_key(value)
+            case "conditions":
+                self.headers |= wire.headers_of(value)
             case "body":
                 self._put_body(value)
 

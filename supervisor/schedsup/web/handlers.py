@@ -42,10 +42,14 @@ class Endpoint(NamedTuple):
     handle: Handler
     query: type[msgspec.Struct] = NoQuery
     status: int = 200
+    max_body_bytes: int = wire.MAX_BODY_BYTES
 
 
 def endpoint_of(route: Route) -> Endpoint:
-    return Endpoint(route.method, route.path, partial(_handle, route), route.query, route.status)
+    handle = partial(_handle, route)
+    return Endpoint(
+        route.method, route.path, handle, route.query, route.status, route.max_body_bytes
+    )
 
 
 class Router:
@@ -58,7 +62,8 @@ class Router:
         if request.headers.get("upgrade", "").lower() == "websocket":
             raise RequestError("there is no WebSocket route", code="route_not_found")
         endpoint, subject = self._find(request.method, path_of(request))
-        query, body = read_query(request, endpoint.query), await read_body(request)
+        query = read_query(request, endpoint.query)
+        body = await read_body(request, endpoint.max_body_bytes)
         return endpoint, Call(service, subject, query, request.headers, body, token)
 
     def _find(self, method: str, path: str) -> tuple[Endpoint, str]:
@@ -92,9 +97,11 @@ def _argument(route: Route, parameter: Parameter, call: Call) -> object:
         case "key":
             key = call.headers.get("idempotency-key")
             return None if key is None else wire.check_key(key)
+        case "conditions":
+            return wire.conditions_in(call.headers)
         case "body":
             is_left_out = not call.body and parameter.default is None
-            return None if is_left_out else _read_struct(call.body, parameter.kind)
+            return None if is_left_out else _read_json(call.body, parameter.kind)
 
 
 def _read_edit(action: Action, call: Call) -> Edit:
@@ -108,11 +115,13 @@ def _read_edit(action: Action, call: Call) -> Edit:
     return Edit(action, call.subject, body, revision, key, keeps_prompt, created_at)
 
 
-def _read_struct(body: bytes, kind: type[msgspec.Struct]) -> msgspec.Struct:
+def _read_json(body: bytes, kind: Any) -> object:
     try:
         return msgspec.convert(decode_json(body), kind)
     except msgspec.ValidationError as error:  # but for an unknown key, it quotes no text
-        problem = "there is an unknown key" if "unknown field" in str(error) else error
+        known = ", ".join(getattr(kind, "__struct_fields__", ()))
+        unknown = f"there is an unknown key; the keys here are {known}"
+        problem = unknown if "unknown field" in str(error) else error
         raise RequestError(f"in the body: {problem}", code="invalid_schedule") from None
 
 

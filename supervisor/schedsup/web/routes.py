@@ -7,9 +7,12 @@ a row and its method's signature. A parameter travels by the first of these rule
     an `Edit`                       as the resource contract says: path, headers and body
     `token`                         as the bearer
     `key`                           as the Idempotency-Key
-    a struct                        as the query of a GET, and otherwise as the JSON body
+    `Conditions`                    as If-Match and If-None-Match
+    a struct, or an entry's keys    as the query of a GET, and otherwise as the JSON body
     the first of the rest           in the path, if that has a place for one
     any other                       in the query, within the bounds of its annotation
+
+A `PutResult` comes back as its entry, with 201 if that is new.
 """
 
 import inspect
@@ -22,12 +25,13 @@ from msgspec import NODEFAULT, Struct, defstruct
 
 from schedsup.contract.resource import Action, Edit, Resource
 from schedsup.service.core import Service
+from schedsup.service.entries import Conditions, EntryInput, EntryView, PutResult
 from schedsup.service.views import Control
 from schedsup.web import wire
 
 RUN_ROUTES = "/v1/self"  # under this, the bearer is a run's token, which opens nothing else
 
-Place = Literal["edit", "bearer", "key", "whole query", "body", "path", "query"]
+Place = Literal["edit", "bearer", "key", "conditions", "whole query", "body", "path", "query"]
 
 
 class Parameter(NamedTuple):
@@ -55,6 +59,7 @@ class Route:
     _: KW_ONLY
     dashboard: str | None = None  # its path under the dashboard's prefix, if it is served there
     status: int = 200
+    max_body_bytes: int = wire.MAX_BODY_BYTES
     fixed: dict[str, object] = field(default_factory=dict)
     action: Action | None = None  # of its `Edit`
     wrapper: type[Struct] | None = None  # holds a list that the operation returns
@@ -82,7 +87,9 @@ class Route:
             return "edit"
         if name in ("token", "key"):
             return "bearer" if name == "token" else "key"
-        if _struct_in(kind):
+        if kind is Conditions:
+            return "conditions"
+        if _struct_in(kind) or kind is EntryInput:
             return "whole query" if self.method == "GET" else "body"
         return "path" if path_is_free else "query"
 
@@ -106,7 +113,13 @@ class Route:
             return wire.Deleted
         if self.action:
             return Resource
+        if self.may_create:
+            return EntryView
         return self.wrapper or self.signature.return_annotation or wire.Done
+
+    @property
+    def may_create(self) -> bool:
+        return self.signature.return_annotation is PutResult
 
     def wrap(self, result: object) -> object:
         """What the operation returned, as an answer's `data`."""
@@ -114,7 +127,9 @@ class Route:
             return self.data(True)
         return self.wrapper(result) if self.wrapper else result
 
-    def unwrap(self, data: Any) -> Any:
+    def unwrap(self, data: Any, status: int) -> Any:
+        if self.may_create:
+            return PutResult(data, status == 201)
         if isinstance(data, wire.Deleted | wire.Done):
             return None
         return getattr(data, data.__struct_fields__[0]) if self.wrapper else data
@@ -190,6 +205,17 @@ ROUTES = (
     _control("enable", "Lift a disable"),
     _control("disable", "Stop it from firing"),
     _control("reset", "Move its cursor to now", in_dashboard=False),
+    Route("listEntries", "GET", "/v1/entries", Service.entries,
+          "Stored entries by name, without their prompts and payloads",
+          wrapper=wire.Entries, next_page=("after", "name")),
+    Route("editEntries", "POST", "/v1/entries", Service.edit_entries,
+          "Put and delete stored entries, all or nothing", max_body_bytes=wire.MAX_BATCH_BYTES),
+    Route("getEntry", "GET", "/v1/entries/{name}", Service.entry,
+          "A stored entry, with its prompt and payload"),
+    Route("putEntry", "PUT", "/v1/entries/{name}", Service.put_entry,
+          "Create or replace a stored entry"),
+    Route("deleteEntry", "DELETE", "/v1/entries/{name}", Service.delete_entry,
+          "Delete a stored entry"),
     Route("getBoard", "GET", "/v1/board", Service.board,
           "Schedules and their outcomes, the troubled first", dashboard="/board"),
     Route("getTimeline", "GET", "/v1/timeline", Service.timeline,
@@ -210,8 +236,14 @@ ROUTES = (
     Route("cancelSelf", "DELETE", RUN_ROUTES + "/{name}", Service.cancel_self,
           "With a run's token: cancel one"),
 )
+# These can make the supervisor run any code. They exist only on the Unix socket, for the token in
+# owner.json, and are in no document.
+LOCAL_ROUTES = (
+    Route("storeEntries", "POST", "/local/entries", Service.store_entries,
+          "Put and delete stored entries, with any keys", max_body_bytes=wire.MAX_BATCH_BYTES),
+)
 # fmt: on
 
 
 def routes_of(operation: str) -> list[Route]:
-    return [route for route in ROUTES if route.operation.__name__ == operation]
+    return [route for route in ROUTES + LOCAL_ROUTES if route.operation.__name__ == operation]

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from schedsup.contract import fields
 from schedsup.contract.resource import Resource
+from schedsup.service.entries import Conditions, EntryView
 from schedsup.service.views import RecordView, ScheduleView, SelfScheduleView, SessionView
 from schedsup_actors.model.errors import (
     Outage,
@@ -24,6 +25,9 @@ API_VERSION: Literal["1.0"] = "1.0"
 KEY_PATTERN = "^[!-~]([ -~]{0,510}[!-~])?$"
 # An ETag holds only the ID and the revision, which a resource that is created again repeats.
 CREATED_AT = "If-Created-At"
+
+MAX_BODY_BYTES = 512 * 1024  # the longest prompt fits with every character escaped
+MAX_BATCH_BYTES = 4 * 1024 * 1024  # 4 KiB for each entry of a full batch
 
 # Any other RequestError is a 400.
 STATUSES = {
@@ -79,6 +83,10 @@ class Timetable(Struct, frozen=True):
     schedules: list[ScheduleView]
 
 
+class Entries(Struct, frozen=True):
+    entries: list[EntryView]
+
+
 class Runs(Struct, frozen=True):
     runs: list[RecordView]
 
@@ -112,6 +120,24 @@ def revision_in(if_match: str, schedule_id: str) -> int | None:
 def created_at_in(headers: Mapping[str, str]) -> str | None:
     given = headers.get(CREATED_AT)
     return None if given is None else fields.instant(given, CREATED_AT)
+
+
+def conditions_in(headers: Mapping[str, str]) -> Conditions | None:
+    """What is not a strong ETag matches nothing."""
+    if_match, if_none_match = headers.get("if-match"), headers.get("if-none-match")
+    if if_none_match not in (None, "*"):
+        raise RequestError("If-None-Match: an edit takes only *", code="invalid_header")
+    if if_match is None:
+        return Conditions(if_absent=True) if if_none_match else None
+    tags = (re.fullmatch(r'"(\w+)"|(\*)', tag.strip()) for tag in if_match.split(","))
+    return Conditions(tuple(tag[1] or tag[2] for tag in tags if tag), bool(if_none_match))
+
+
+def headers_of(conditions: Conditions) -> dict[str, str]:
+    headers = {"if-none-match": "*"} if conditions.if_absent else {}
+    if conditions.revisions is not None:
+        headers["if-match"] = ", ".join(r if r == "*" else f'"{r}"' for r in conditions.revisions)
+    return headers
 
 
 def check_key(key: str) -> str:
