@@ -10,6 +10,7 @@ from pathlib import Path
 
 from schedsup_actors.agents.credentials import is_needed
 from schedsup_actors.agents.file_access import FileAccess
+from schedsup_actors.agents.prompt import agent_prompt
 from schedsup_actors.model.jobs import Agent, Protected
 from schedsup_actors.model.wire import OVER_BUDGET, Launch, Setup
 from schedsup_actors.system.exits import SpawnError
@@ -33,11 +34,11 @@ class Adapter(ABC):
     def __init__(
         self, launch: Launch, setup: Setup, inherited: dict[str, str], account: Account | None
     ) -> None:
-        assert isinstance(launch.job.runner, Agent) and launch.job.prompt is not None
+        assert isinstance(launch.job.runner, Agent)
         self.launch, self.job = launch, launch.job
         self.cli = launch.job.runner.cli
         self.approve = () if self.job.mode == "read-only" else launch.job.runner.approve
-        self.prompt = launch.job.prompt.text
+        self.prompt = agent_prompt(launch.job)
         self.resumed = launch.conversation if self.job.continues else None
         self.state_dir = Path(setup.state_dir).resolve()
         self.cwd = Path(self.job.place.cwd).resolve()

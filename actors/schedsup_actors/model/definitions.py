@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from schedsup_actors.model.jobs import Command, Job, Mode, Place, Runner, Scope, Secret
-from schedsup_actors.timing import Dst, When
+from schedsup_actors.timing import Dst, Period, When
 
 Origin = Literal["config", "code", "resource", "self", "stored"]
 Overlap = Literal["skip", "queue-one", "reject"]
@@ -111,7 +111,7 @@ class Schedule(Struct, frozen=True, gc=False):
     edited_ms: int | None = None
     anchor_ms: int | None = None
     revision: str = ""  # of its row
-    start_ms: int | None = None  # it has no occurrence before this, and an interval counts from it
+    period: Period | None = None  # its `start` and `end`
     description: str | None = None
     concurrency: int | None = None  # its session's
 

@@ -82,10 +82,11 @@ class Scope(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Narrowing(Struct, frozen=True, omit_defaults=True, gc=False):
-    """What somebody asks for. They get no more of it than they already have."""
+    """What somebody asks for. They get no more authority than they already have."""
 
     mode: Mode | None = None
     scope: Scope | None = None
+    payload: Secret | None = None  # of a manual run, in place of its schedule's
 
 
 class Protected(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -94,7 +95,7 @@ class Protected(Struct, frozen=True, omit_defaults=True, gc=False):
     config_files: tuple[str, ...] = ()
     programs: tuple[str, ...] = ()  # the files that its commands and functions start from
     secret_files: tuple[str, ...] = ()  # token files and env files
-    secret_variables: tuple[str, ...] = ()  # those used in `notify`, `ping`, `url` or `headers`
+    secret_variables: tuple[str, ...] = ()  # those used in `notify`, `ping`, `url` or its keys
     granted_paths: tuple[str, ...] = ()  # the `scope.paths` that the config gives this schedule
 
 

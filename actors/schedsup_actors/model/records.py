@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from schedsup_actors.model.definitions import Origin
 from schedsup_actors.model.jobs import EndState, Narrowing
-from schedsup_actors.timing import Dst, format_instant
+from schedsup_actors.timing import Dst, Period, format_instant
 
 Source = Literal["timer", "tick", "manual"]
 Disposition = Literal["admitted", "queued", "skipped", "rejected"]
@@ -51,7 +51,7 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
     pid: int | None = None  # with pid_ms, its start time: lets recovery find the process
     pid_ms: int | None = None
     private: bool = False  # the run had a prompt, which its output may quote
-    narrowed: Narrowing | None = None  # what a manual run was limited to
+    narrowed: Narrowing | None = None  # what a manual run asked for
     conversation: Conversation | None = None
     cost_usd: float | None = None
     denials: int | None = None
@@ -132,6 +132,7 @@ class Cursor(Struct, frozen=True, array_like=True, gc=False):
     zone_is_hosts: bool = True  # as in its Schedule
     reported_floor_ms: int = 0  # the floor, when it was last found ahead of the clock
     edited_ms: int | None = None  # as in its Schedule
+    period: Period | None = None
 
 
 class Item(Struct, frozen=True, gc=False):

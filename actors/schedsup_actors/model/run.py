@@ -8,6 +8,7 @@ from msgspec import Struct, json, to_builtins
 from schedsup_actors.model.jobs import Mode, Pairs, Scope
 from schedsup_actors.model.wire import TICKET_VARIABLE, Launch, Setup
 
+PAYLOAD_VARIABLE = "SCHEDSUP_PAYLOAD"
 TOKEN_VARIABLES = ("SCHEDSUP_RUN_TOKEN", "SCHEDSUP_STATE_DIR")
 
 
@@ -24,6 +25,7 @@ class Run(Struct, frozen=True):
     thinking: str | None
     scope: dict[str, Any]  # only the caveats that are set; `until` is in seconds
     token: str | None  # for `schedule_self`, where the session allows it
+    payload: Any = None  # decoded afresh for each attempt
 
     def __repr__(self) -> str:
         return f"Run(schedule={self.schedule!r}, ticket={self.ticket!r})"
@@ -45,6 +47,7 @@ def describe_run(launch: Launch) -> Run:
         job.thinking,
         {} if job.scope is None else json.decode(scope_json(job.scope)),
         None if launch.token is None else launch.token.text,
+        None if job.payload is None else json.decode(job.payload.text),
     )
 
 

@@ -42,7 +42,8 @@ def narrow(job: Job, asked: Narrowing) -> Job:
         calls=_least(held.calls, wanted.calls),
         until_ms=_least(held.until_ms, wanted.until_ms),
     )
-    return replace(job, mode=mode, scope=None if scope == Scope() else scope)
+    payload = asked.payload or job.payload
+    return replace(job, mode=mode, scope=None if scope == Scope() else scope, payload=payload)
 
 
 def cuts(asked: Narrowing, granted: Job) -> list[str]:

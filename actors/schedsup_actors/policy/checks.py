@@ -33,7 +33,7 @@ def job_for(step: Step, job: Job, guards: Guards | None) -> Job:
     command = guards.precheck if step is Step.PRECHECK else guards.verify
     assert command is not None
     prompt = None if job.prompt is None else _NO_TEXT
-    return Job(command, job.place, prompt, mode=job.mode, scope=job.scope)
+    return Job(command, job.place, prompt, mode=job.mode, scope=job.scope, payload=job.payload)
 
 
 def finds_nothing_to_do(step: Step, report: Finished) -> bool:

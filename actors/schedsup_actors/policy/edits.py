@@ -17,7 +17,7 @@ from schedsup_actors.timing import (
     When,
     format_instant,
     parse_when,
-    series,
+    series_in,
 )
 
 FLOOR_AHEAD_MS = 3_600_000
@@ -37,7 +37,7 @@ def drop_reason(cursor: Cursor, schedule: Schedule | None) -> str | None:
         return "removed"
     if cursor.paused or not schedule.enabled:
         return "disabled"
-    if cursor.edited_ms != schedule.edited_ms:
+    if cursor.edited_ms != schedule.edited_ms or cursor.period != schedule.period:
         return "rescheduled"
     is_same = _same_zone(cursor, schedule) and cursor.dst == schedule.dst
     return None if is_same and _same_when(cursor, schedule) else "rescheduled"
@@ -74,7 +74,21 @@ def _same_when(cursor: Cursor, schedule: Schedule) -> bool:
 
 
 def _stored_series(cursor: Cursor) -> Series:
-    return series(_stored_when(cursor), cursor.timezone, cursor.dst, cursor.anchor_ms)
+    when = _stored_when(cursor)
+    return series_in(cursor.period, when, cursor.timezone, cursor.dst, cursor.anchor_ms)
+
+
+def _with_extra(cursor: Cursor, instant_ms: int) -> Cursor:
+    """Add a first run or @reboot, unless it would be before `start` or after `end`."""
+    if cursor.period and not cursor.period.holds(instant_ms, cursor.timezone):
+        return cursor
+    return replace(cursor, extra_ms=instant_ms)
+
+
+def counts_from_first_sight(schedule: Schedule) -> bool:
+    """Whether it is an interval whose grid is not known until an engine has seen it."""
+    has_start = schedule.period is not None and schedule.period.start is not None
+    return isinstance(schedule.when, Interval) and schedule.anchor_ms is None and not has_start
 
 
 def _stored_when(cursor: Cursor) -> When:
@@ -87,7 +101,7 @@ def first_cursor(schedule: Schedule, now_ms: int, edited_ms: int | None = None) 
         return _stored_cursor(schedule, schedule.edited_ms, None)
     when = schedule.when
     runs_now = schedule.rules.first_run == "now" and isinstance(when, Cron | Interval)
-    if edited_ms is None or (runs_now and isinstance(when, Interval)):
+    if edited_ms is None or (runs_now and counts_from_first_sight(schedule)):
         edited_ms = now_ms
     cursor = Cursor(
         schedule.name,
@@ -99,10 +113,11 @@ def first_cursor(schedule: Schedule, now_ms: int, edited_ms: int | None = None) 
         floor_ms=edited_ms if schedule.since_ms is None else schedule.since_ms,
         active=schedule.enabled,
         zone_is_hosts=schedule.zone_is_hosts,
+        period=schedule.period,
     )
     if runs_now and schedule.enabled:
         has_come = edited_ms < now_ms and series_of(schedule, cursor).count(edited_ms, now_ms)
-        cursor = cursor if has_come else replace(cursor, extra_ms=now_ms)
+        cursor = cursor if has_come else _with_extra(cursor, now_ms)
     return _open_for_at(schedule, cursor, 0, edited_ms)
 
 
@@ -123,12 +138,13 @@ def _stored_cursor(schedule: Schedule, edited_ms: int, before: Cursor | None) ->
         active=schedule.enabled,
         zone_is_hosts=False,
         edited_ms=edited_ms,
+        period=schedule.period,
     )
     past_ms = _past_at_ms(schedule, cursor, 0, edited_ms)
     if past_ms is not None:
         cursor = replace(cursor, floor_ms=past_ms - 1)
     elif schedule.rules.first_run == "now" and schedule.enabled and anchor_ms == edited_ms:
-        cursor = replace(cursor, extra_ms=edited_ms)
+        cursor = _with_extra(cursor, edited_ms)
     if before is None:
         return cursor
     instant_ms = _past_at_ms(schedule, cursor, 0, before.floor_ms)
@@ -175,6 +191,7 @@ def reconcile(cursor: Cursor, schedule: Schedule, edited_ms: int) -> Cursor:
         timezone=cursor.timezone if is_resolved else schedule.timezone,
         zone_is_hosts=schedule.zone_is_hosts,
         dst=schedule.dst,
+        period=schedule.period,
         anchor_ms=cursor.anchor_ms if same_when else edited_ms,
     )
     return _open_for_at(schedule, restarted, cursor.floor_ms, edited_ms)
@@ -257,7 +274,7 @@ def unfired_extra(cursor: Cursor) -> Dropped | None:
 
 def on_boot(schedule: Schedule, cursor: Cursor, now_ms: int) -> Cursor:
     if isinstance(schedule.when, Reboot) and cursor.active:
-        return replace(cursor, extra_ms=now_ms)
+        return _with_extra(cursor, now_ms)
     return cursor
 
 

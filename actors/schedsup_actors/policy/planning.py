@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from schedsup_actors.model.definitions import CatchUp, Rules, Schedule
 from schedsup_actors.model.messages import Cause, Occurrence, Plan
 from schedsup_actors.model.records import Cursor
-from schedsup_actors.timing import Series, jitter_ms, series
+from schedsup_actors.timing import Between, Series, jitter_ms, series_in
 
 T = TypeVar("T")
 
@@ -40,24 +40,9 @@ def _most(policy: CatchUp) -> int:
 
 
 def series_of(schedule: Schedule, cursor: Cursor) -> Series:
-    instants = series(schedule.when, cursor.timezone, schedule.dst, cursor.anchor_ms)
-    return instants if schedule.until_ms is None else _Expiring(instants, schedule.until_ms)
-
-
-class _Expiring(Series):
-    def __init__(self, instants: Series, until_ms: int) -> None:
-        self._instants = instants
-        self._until_ms = until_ms
-
-    def after(self, ms: int) -> int | None:
-        instant_ms = self._instants.after(ms)
-        return None if instant_ms is None or instant_ms > self._until_ms else instant_ms
-
-    def before(self, ms: int) -> int | None:
-        return self._instants.before(min(ms, self._until_ms))
-
-    def count(self, after_ms: int, until_ms: int) -> int:
-        return self._instants.count(min(after_ms, self._until_ms), min(until_ms, self._until_ms))
+    when, until_ms = schedule.when, schedule.until_ms
+    instants = series_in(cursor.period, when, cursor.timezone, schedule.dst, cursor.anchor_ms)
+    return instants if until_ms is None else Between(instants, -NEVER_MS, until_ms)
 
 
 def deadline_ms(rules: Rules, instant_ms: int) -> int:

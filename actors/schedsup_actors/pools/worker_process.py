@@ -37,7 +37,7 @@ _WITHHELD = frozenset(
     f"SCHEDSUP_{name}"
     for name in (
         *("TOKEN", "DASHBOARD_TOKEN", "DATABASE_URL", "RUN_TOKEN"),
-        *("TICKET", "MODE", "MODEL", "THINKING", "SCOPE", "DETACHES"),
+        *("TICKET", "MODE", "MODEL", "THINKING", "SCOPE", "DETACHES", "PAYLOAD"),
     )
 )
 EXIT_MARGIN_S = 1.0

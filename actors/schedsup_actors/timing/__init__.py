@@ -11,6 +11,7 @@ from schedsup_actors.timing.instants import (
     to_ms,
 )
 from schedsup_actors.timing.occurrences import Dst, Series, due, jitter_ms, series
+from schedsup_actors.timing.periods import Between, Bound, Period, series_in
 from schedsup_actors.timing.when import (
     At,
     Cron,
@@ -26,6 +27,8 @@ from schedsup_actors.timing.zones import check_zone, tz_database_version
 
 __all__ = [
     "At",
+    "Between",
+    "Bound",
     "Cron",
     "Dialect",
     "Dst",
@@ -33,6 +36,7 @@ __all__ = [
     "Interval",
     "Manual",
     "NeverMatches",
+    "Period",
     "Reboot",
     "Series",
     "TimingError",
@@ -50,6 +54,7 @@ __all__ = [
     "parse_when",
     "resolve_relative",
     "series",
+    "series_in",
     "to_datetime",
     "to_ms",
     "tz_database_version",

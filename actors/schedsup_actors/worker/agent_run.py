@@ -70,6 +70,8 @@ class AgentRun(CommandRun):
         self._command = Command(tuple(adapter.prepare()))
         if adapter.keeps_stdin_open:
             self._prompt, adapter.unsent = memoryview(adapter.unsent), b""
+        else:
+            self._prompt = memoryview(adapter.prompt.encode())
         return super()._spawn(stdio)
 
     def _variables(self) -> dict[str, str | None]:

@@ -20,6 +20,7 @@ from schedsup_actors.system.http_client import (
 )
 from schedsup_actors.worker.capture import Capture
 from schedsup_actors.worker.link import Link, ms_since, now_ms
+from schedsup_actors.worker.signing import signature_headers
 
 CONNECT_TIMEOUT_S = 30.0
 MAX_LOGGED_BYTES = 1024 * 1024  # of an answer; the rest goes only to the kept output
@@ -90,7 +91,11 @@ class Call:
         fields = msgspec.structs.asdict(describe_run(launch))
         if launch.token is None:
             del fields["token"]
+        if launch.job.payload is None:
+            del fields["payload"]
         body = msgspec.json.encode(fields | {"scheduled_for": launch.scheduled_for})
+        if key := runner.signing_secret:
+            headers.update(signature_headers(launch, body, key, now_ms() // 1000))
         url, trace = httpx.URL(runner.url.text), {"trace": self._trace}
         async with (
             _client(url) as client,

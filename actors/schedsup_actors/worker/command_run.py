@@ -9,7 +9,7 @@ import time
 from functools import partial
 
 from schedsup_actors.model.jobs import Command
-from schedsup_actors.model.run import run_variables, scope_json, token_variables
+from schedsup_actors.model.run import PAYLOAD_VARIABLE, run_variables, scope_json, token_variables
 from schedsup_actors.model.wire import (
     ABORTED,
     DETACHES_VARIABLE,
@@ -274,6 +274,8 @@ class CommandRun:
         variables["SCHEDSUP_SCOPE"] = "{}" if job.scope is None else scope_json(job.scope)
         if self.detaches:
             variables[DETACHES_VARIABLE] = "1"
+        if job.payload is not None:
+            variables[PAYLOAD_VARIABLE] = job.payload.text
         if job.model is not None:
             variables["SCHEDSUP_MODEL"] = job.model
         if job.thinking is not None:

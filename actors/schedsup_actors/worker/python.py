@@ -26,7 +26,7 @@ from typing import TextIO
 from msgspec.structs import replace
 
 from schedsup_actors.model.jobs import Place, Python
-from schedsup_actors.model.run import run_variables, token_variables
+from schedsup_actors.model.run import PAYLOAD_VARIABLE, run_variables, token_variables
 from schedsup_actors.model.wire import Finished, Launch, Printed, Ready, Report, Started, Stream
 from schedsup_actors.system.exits import SpawnError, missing_cwd
 from schedsup_actors.system.users import UNREADABLE_PYTHON, Account, account_of
@@ -323,6 +323,9 @@ class Worker:
             self._changes.undos.clear()  # the worker's own changes stand
         if launch.token is not None:  # undone with the run's changes
             os.environ.update(token_variables(launch, self._link.setup))
+        if launch.job.payload is not None:  # likewise
+            with suppress(ValueError):  # Windows takes only 32,767 characters; `run` has them all
+                os.environ[PAYLOAD_VARIABLE] = launch.job.payload.text
         outcome = functions.call(launch, runner)
         if self._hint and outcome[1] in ("import_failed", "exception"):
             print(f"schedsup: {self._hint}", file=sys.stderr)

@@ -67,8 +67,10 @@ def schedule_reports(config: Config) -> list[ScheduleReport]:
 
     def one(schedule: Schedule) -> ScheduleReport:
         description, upcoming, notes = describe_when(
-            schedule.when, schedule.timezone, schedule.dst, after_ms
+            schedule.when, schedule.timezone, schedule.dst, schedule.period, after_ms
         )
+        period = schedule.period
+        is_in_period = period is None or period.holds(after_ms, schedule.timezone)
         job = schedule.job
         agent = job.runner.cli if isinstance(job.runner, Agent) else None
         if line := config.crontab_lines.get(schedule.name):
@@ -94,7 +96,7 @@ def schedule_reports(config: Config) -> list[ScheduleReport]:
             mode=job.mode,
             scope=job.scope,
             has_prompt=job.prompt is not None,
-            first_run=schedule.rules.first_run,
+            first_run=schedule.rules.first_run if is_in_period else "next",
             next=upcoming if schedule.enabled else None,
             notes=notes if schedule.enabled else (),
         )
@@ -110,12 +112,15 @@ def _up_to_the_runner(job: Job) -> str:
 
 
 def _describe_when(
-    when: timing.When, zone: str, dst: timing.Dst, after_ms: int
+    when: timing.When, zone: str, dst: timing.Dst, period: timing.Period | None, after_ms: int
 ) -> tuple[str, dict[str, str] | None, tuple[str, ...]]:
-    notes = timing.dst_notes(when, zone, dst, after_ms, after_ms + _YEAR_MS)
-    # An interval's grid starts when the schedule is first seen, which only the state knows.
-    gridless = isinstance(when, timing.Interval)
-    ms = None if gridless else timing.series(when, zone, dst, after_ms).after(after_ms)
+    bounds = period or timing.Period()
+    from_ms = max(after_ms, bounds.first_ms(zone) - 1)
+    until_ms = min(from_ms + _YEAR_MS, bounds.last_ms(zone))
+    notes = timing.dst_notes(when, zone, dst, from_ms, until_ms) if from_ms < until_ms else []
+    # Without a start, an interval counts from when it is first seen, which only the state knows.
+    gridless = isinstance(when, timing.Interval) and bounds.start is None
+    ms = None if gridless else timing.series_in(period, when, zone, dst, after_ms).after(after_ms)
     upcoming = None if ms is None else instant_json(ms, zone)
     return timing.describe(when), upcoming, tuple(note.text for note in notes)
 
@@ -146,6 +151,12 @@ def _row(report: ScheduleReport, schedule: Schedule) -> tuple[Cell, ...]:
 def _why_no_next(schedule: Schedule) -> str:
     if not schedule.enabled:
         return "disabled"
+    if (period := schedule.period) and period.end:
+        has_no_more = period.start or isinstance(schedule.when, timing.Cron)
+        if period.last_ms(schedule.timezone) < now_ms():
+            return "it has ended"
+        if has_no_more and isinstance(schedule.when, timing.Cron | timing.Interval):
+            return "none before its end"
     match schedule.when:
         case timing.Interval(period_ms):
             return f"within {timing.format_duration(period_ms)}"

@@ -11,7 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from schedsup.cli.options import complete_names, json_option, project_options, read_prompt
+from schedsup.cli.options import (
+    complete_names,
+    json_option,
+    parse_json,
+    project_options,
+    read_prompt,
+)
 from schedsup.cli.output import now_ms, print_json, say
 from schedsup_actors.model.errors import RequestError
 
@@ -37,15 +43,6 @@ def _path(text: str) -> Path | str:
 
 def _count(text: str) -> int | str:
     return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else text
-
-
-def _json(text: str) -> object:
-    import msgspec
-
-    try:
-        return msgspec.json.decode(text)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        raise click.BadParameter("it is not JSON") from None
 
 
 def _pairs(texts: tuple[str, ...]) -> dict[str, str]:
@@ -75,7 +72,7 @@ _TO_TOML: dict[str, Callable[[Any], object]] = {
     "TEXT": _prompt,
     "FILE": _path,
     "FOLDER": _path,
-    "JSON": _json,
+    "JSON": parse_json,
     "NAME=VALUE": _pairs,
     "KEY=VALUE": _scope,
     "N": _count,

@@ -191,6 +191,15 @@ def read_prompt(file: BinaryIO) -> str:
         raise click.UsageError(f"the prompt {fault.message}") from None
 
 
+def parse_json(text: str) -> object:
+    import msgspec
+
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        raise click.BadParameter("it is not JSON") from None
+
+
 def narrowing_options(function: Callback) -> Callback:
     """`--mode`, `--scope` and `--allowlist`, which can only take authority away."""
     mode = click.option("--mode", metavar="MODE", help="read-only, ask, auto or yolo, at most.")

@@ -9,7 +9,7 @@ from schedsup.cli.options import json_option, project_flags
 from schedsup.cli.output import Column, now_ms, print_json, print_table, say, say_wrapped, span
 
 if TYPE_CHECKING:
-    from schedsup_actors.timing import Dst, When
+    from schedsup_actors.timing import Bound, Dst, Period, When
 
 _RULES: "dict[Dst, str]" = {
     "literal": 'With dst = "literal", the default with a prompt:',
@@ -26,6 +26,8 @@ class _Upcoming(NamedTuple):
 @click.argument("expression", metavar="WHEN", nargs=-1, required=True)
 @click.option("--timezone", metavar="ZONE", help="An IANA zone; by default the host's.")
 @click.option("--after", metavar="ISO", help="Start after this time; by default now.")
+@click.option("--start", metavar="TIME", help="As an entry's `start`.")
+@click.option("--end", metavar="TIME", help="As an entry's `end`.")
 @click.option(
     "-n", "--count", type=click.IntRange(1, 100_000), default=5, metavar="N", help="5 by default."
 )
@@ -40,6 +42,8 @@ def preview(
     expression: tuple[str, ...],
     timezone: str | None,
     after: str | None,
+    start: str | None,
+    end: str | None,
     count: int,
     dst: "Dst | None",
     as_json: bool,
@@ -55,7 +59,9 @@ def preview(
     zone = timing.check_zone(timezone) if timezone else _host_zone()
     after_ms = timing.parse_instant(after, zone) if after else now_ms() // 1000 * 1000
     when = timing.parse_when(timing.resolve_relative(" ".join(expression), after_ms))
-    by_rule = [_upcoming(when, zone, rule, after_ms, count) for rule in ([dst] if dst else _RULES)]
+    period = timing.Period(_bound("--start", start), _bound("--end", end))
+    rules = [dst] if dst else _RULES
+    by_rule = [_upcoming(when, zone, rule, period, after_ms, count) for rule in rules]
     differ = by_rule[0] != by_rule[-1]
     if as_json:
         print_json([instant_json(ms, zone) for ms in by_rule[0].instants])
@@ -84,14 +90,30 @@ def _host_zone() -> str:
         raise click.UsageError(f"{fault.message}; give --timezone") from None
 
 
-def _upcoming(when: "When", zone: str, dst: "Dst", after_ms: int, count: int) -> _Upcoming:
+def _bound(flag: str, text: str | None) -> "Bound | None":
+    if text is None:
+        return None
+    from schedsup.entries.periods import bound
+    from schedsup.entries.problems import Invalid
+
+    try:
+        return bound(text)
+    except Invalid as fault:
+        fix = f": {fault.fix}" if fault.fix else ""
+        raise click.BadParameter(f"it {fault.message}{fix}", param_hint=flag) from None
+
+
+def _upcoming(
+    when: "When", zone: str, dst: "Dst", period: "Period", after_ms: int, count: int
+) -> _Upcoming:
     from schedsup_actors import timing
 
-    series, last_ms = timing.series(when, zone, dst, after_ms), after_ms
+    series, last_ms = timing.series_in(period, when, zone, dst, after_ms), after_ms
     instants: list[int] = []
     while len(instants) < count and (ms := series.after(last_ms)) is not None:
         instants.append(last_ms := ms)
-    notes = timing.dst_notes(when, zone, dst, after_ms, last_ms)
+    from_ms = min(max(after_ms, period.first_ms(zone) - 1), last_ms)
+    notes = timing.dst_notes(when, zone, dst, from_ms, last_ms)
     return _Upcoming(instants, [note.text for note in notes])
 
 

@@ -11,6 +11,7 @@ from schedsup.cli.options import (
     complete_names,
     json_option,
     narrowing_options,
+    parse_json,
     project_flags,
     service_options,
 )
@@ -115,6 +116,12 @@ def status(target: "Target", name: str | None, as_json: bool) -> None:
 @schedule.command()
 @_name
 @narrowing_options
+@click.option(
+    "--payload",
+    metavar="JSON",
+    callback=lambda _, __, text: None if text is None else parse_json(text),
+    help="Data for this run alone.",
+)
 @json_option
 @service_options
 def run(
@@ -123,17 +130,22 @@ def run(
     mode: str | None,
     scope: tuple[str, ...],
     allowlist: str | None,
+    payload: object,
     as_json: bool,
 ) -> None:
     """Run a schedule now, print its output, and exit with 1 unless it completes.
 
     Its overlap policy applies. Its own occurrences are not moved.
     """
+    from schedsup.entries.requests import read_narrowing
     from schedsup.runtime.connect import call
     from schedsup.service.views import RunRequest
 
+    read_narrowing(None, None, None, payload)  # one that is too large is refused before it is sent
+    request = RunRequest(mode, list(scope) or None, allowlist, payload)
+
     async def follow(service: "Service") -> "RecordView":
-        record = await service.trigger(name, RunRequest(mode, list(scope) or None, allowlist))
+        record = await service.trigger(name, request)
         if not as_json:
             with suppress(BrokenPipeError):
                 await copy_output(service, record.id, True, write_output)

@@ -90,7 +90,9 @@ def _upcoming(schedule: ScheduleView) -> str:
         return "none: it is disabled"
     if schedule.first_run_due:
         return _AT_ONCE + (f", and then {later}" if later else "")
-    if schedule.unseen and schedule.when.startswith("every"):
+    if not later and schedule.end_at and parse_instant(schedule.end_at) < now_ms():
+        return "none: it has ended"
+    if schedule.unseen and schedule.when.startswith("every") and not schedule.start_at:
         return f"one period after {_AT_ONCE.removeprefix('at ')}"
     return later or (
         "none: its time has passed" if schedule.when[:3] == "at " else "none is planned"
@@ -107,15 +109,19 @@ def print_schedule(schedule: ScheduleView, revision: int | None) -> None:
     when = last and local_and_utc(parse_instant(last.scheduled_for), schedule.timezone)[0]
     facts = {
         "Name": schedule.name,
+        "About": schedule.about,
         "Source": schedule.source + ("" if revision is None else f", at revision {revision}"),
         "When": f"{schedule.description} ({schedule.when})",
         "Zone": f"{schedule.timezone}, dst {schedule.dst}",
+        "Start": schedule.start_at and moment(schedule.start_at, schedule.timezone),
+        "End": schedule.end_at and moment(schedule.end_at, schedule.timezone),
         "Next": _upcoming(schedule),
         "Last": last and f"{result(last).text}, due {when}",
         "Session": schedule.session,
         "Runs": f"a prompt to its {schedule.runner}, {schedule.mode}"
         if schedule.has_prompt
         else schedule.runner,
+        "Payload": schedule.has_payload and "set",
         "Overlap": schedule.overlap,
         "Catch-up": f"{schedule.catch_up}, after {format_duration(schedule.max_delay_ms)}",
         "Jitter": schedule.jitter_ms and format_duration(schedule.jitter_ms),

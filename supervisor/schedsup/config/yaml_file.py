@@ -31,7 +31,7 @@ class Bare(str):
     """An unquoted scalar that reads as a number or a boolean.
 
     It stays text, so that `UMASK: 022` and `model: 4.10` keep their digits. Only a function's
-    arguments, and a resource's numbers and flags, take the value that YAML gives it.
+    arguments, a payload, and a resource's numbers and flags take the value that YAML gives it.
     """
 
     def typed(self) -> bool | int | float:
@@ -145,7 +145,7 @@ class _Builder:
             table[key] = _merged(value, event) if key == "<<" else value
         if isinstance(base := table.pop("<<", None), dict):
             table = base | table
-        for key in ("args", "kwargs"):
+        for key in ("args", "kwargs", "payload"):
             if key in table and _holds_arguments(address):
                 table[key] = typed(table[key])
         return table

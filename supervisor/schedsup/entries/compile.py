@@ -31,7 +31,7 @@ from schedsup.entries.spec import EntrySpec, label_of
 from schedsup.entries.tables import Table, read_table
 from schedsup_actors.model.definitions import Alerts, Rules, Schedule, Session
 from schedsup_actors.model.jobs import Agent, Command, Job, NoRunner, Python, Runner, Secret
-from schedsup_actors.timing import Cron, Interval, When
+from schedsup_actors.timing import Cron, Interval, Period, When
 
 MAX_DELAY_MS = 300_000  # beyond the jitter
 
@@ -130,7 +130,6 @@ class Compiler:
         timezone = keys.get("timezone") or self._host_zone(spec)
         if job is None or timezone is None or "name" not in keys or "when" not in keys:
             return None
-        start_ms, end_ms = self._period(spec, timezone)
         return Schedule(
             name=keys["name"],
             when=keys["when"],
@@ -143,24 +142,25 @@ class Compiler:
             enabled=keys["enabled"],
             origin=spec.origin,
             since_ms=spec.since_ms,
-            until_ms=spec.until_ms if end_ms is None else end_ms,
+            until_ms=spec.until_ms,
             host=spec.creators[0] if spec.creators else None,
             depth=spec.depth,
             creators=spec.creators,
             guards=self._grants.guards(job, spec, keys, session),
             alerts=self._alerts(spec, keys, parent),
             zone_is_hosts="timezone" not in keys,
-            start_ms=start_ms,
+            period=self._period(spec, keys["when"], timezone),
             description=keys.get("description"),
             concurrency=session.concurrency if session else None,
         )
 
-    def _period(self, spec: EntrySpec, timezone: str) -> tuple[int | None, int | None]:
-        start_ms = periods.first_ms(spec.values.get("start"), timezone)
-        end_ms = periods.last_ms(spec.values.get("end"), timezone)
-        if start_ms is not None and end_ms is not None and end_ms < start_ms:
-            spec.fault(self._report, "end", Invalid("is before start", "change one of them"))
-        return start_ms, end_ms
+    def _period(self, spec: EntrySpec, when: When, timezone: str) -> Period | None:
+        if "start" not in spec.values and "end" not in spec.values:
+            return None
+        period = Period(spec.values.get("start"), spec.values.get("end"))
+        if found := periods.find_fault(period, when, timezone):
+            spec.fault(self._report, *found)
+        return period
 
     def _check_keys(self, spec: EntrySpec, session: Session | None) -> None:
         for key, example in _REQUIRED.items():

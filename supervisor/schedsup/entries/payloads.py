@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from datetime import date, time
 
-from msgspec import json
+from msgspec import DecodeError, json
 
 from schedsup.entries import values
 from schedsup.entries.problems import Invalid
@@ -24,6 +24,14 @@ def payload(value: object) -> Secret | None:
     if len(encoded) > MAX_BYTES:
         raise _too_large()
     return Secret(encoded.decode())
+
+
+def from_json(text: str) -> object:
+    """For a source that has only text."""
+    try:
+        return json.decode(text)
+    except (DecodeError, UnicodeError, RecursionError):
+        raise Invalid("is not JSON", """write it as payload='{"customer": 42}'""") from None
 
 
 def _too_large() -> Invalid:

@@ -10,16 +10,17 @@ from schedsup_actors.model.runners import runner_kind
 from schedsup_actors.policy import edits
 from schedsup_actors.policy.planning import series_of
 from schedsup_actors.store import Reader
-from schedsup_actors.timing import Interval, describe, format_instant
+from schedsup_actors.timing import Period, describe, format_instant
 
 MAX_NAMED = 2000  # schedules in one query
 
+_ALWAYS = Period()
 _describe = lru_cache(maxsize=4096)(describe)
 
 
 def next_ms(schedule: Schedule, cursor: Cursor | None, now_ms: int) -> int | None:
     """The next instant to come, as it would be if the definition were applied now."""
-    if cursor is None and isinstance(schedule.when, Interval) and schedule.anchor_ms is None:
+    if cursor is None and edits.counts_from_first_sight(schedule):
         return None
     if cursor is None:
         cursor = edits.first_cursor(schedule, now_ms)
@@ -58,14 +59,14 @@ def _schedule(
         first = edits.first_cursor(schedule, now_ms)
         cursor = first if cursor is None else edits.reconcile(cursor, schedule, now_ms)
     upcoming_ms = next_ms(schedule, cursor, now_ms)
+    zone = (cursor if cursor and not edits.drop_reason(cursor, schedule) else schedule).timezone
+    period = schedule.period or _ALWAYS
     return ScheduleView(
         name=schedule.name,
         source=schedule.origin,
         when=schedule.when.text,
         description=_describe(schedule.when),
-        timezone=(
-            cursor if cursor and not edits.drop_reason(cursor, schedule) else schedule
-        ).timezone,
+        timezone=zone,
         enabled=schedule.enabled and not (cursor and cursor.paused),
         session=schedule.session or schedule.name,
         runner=runner_kind(schedule.job.runner).name,
@@ -83,4 +84,8 @@ def _schedule(
         paused=cursor is not None and cursor.paused,
         next_at=None if upcoming_ms is None else format_instant(upcoming_ms),
         last=view(last) if last else None,
+        about=schedule.description,
+        start_at=format_instant(period.first_ms(zone)) if period.start else None,
+        end_at=format_instant(period.last_ms(zone)) if period.end else None,
+        has_payload=schedule.job.payload is not None,
     )

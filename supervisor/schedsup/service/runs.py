@@ -9,7 +9,7 @@ import trio
 from msgspec import Meta, msgpack
 from msgspec.structs import replace
 
-from schedsup.entries.requests import read_narrowing
+from schedsup.entries.requests import is_same_request, read_narrowing
 from schedsup.entries.self_schedules import check_enforceable
 from schedsup.entries.values import valid_name
 from schedsup.service.backend import at_holder
@@ -44,7 +44,9 @@ class RunOperations(EntryOperations):
         """
         job, narrowed = self._backend.catalog().get(name).job, None
         if request is not None and request != RunRequest():
-            narrowed = read_narrowing(request.mode, request.scope, request.allowlist)
+            narrowed = read_narrowing(
+                request.mode, request.scope, request.allowlist, request.payload
+            )
             check_enforceable(narrow(job, narrowed))
         if key is None:
             return view(await self._supervisor.tree.ask(Trigger(name, narrowed)))
@@ -61,7 +63,7 @@ class RunOperations(EntryOperations):
             with trio.CancelScope(shield=True):  # a retry must find what a hang-up left
                 first = await self._read(lambda r: _by_key(r, receipt.key, now_ms))
                 record: Record = first or await tree.ask(Trigger(name, narrowed, receipt))
-        if record.narrowed != narrowed:
+        if not is_same_request(record.narrowed, narrowed):
             raise key_conflict()
         return record
 

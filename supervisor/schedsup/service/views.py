@@ -45,6 +45,10 @@ class ScheduleView(Struct, frozen=True, omit_defaults=True, gc=False):
     paused: bool = False  # a `schedule disable` stands
     next_at: str | None = None  # absent if it has none, or if that depends on when it is first seen
     last: RecordView | None = None
+    about: str | None = None  # the entry's own `description`; the field above is `when` in words
+    start_at: str | None = None
+    end_at: str | None = None
+    has_payload: bool = False
 
 
 class SessionView(Struct, frozen=True, omit_defaults=True):
@@ -83,11 +87,15 @@ class StatusView(Struct, frozen=True):
 
 
 class RunRequest(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Less authority for one manual run, as its user wrote it."""
+    """Less authority for one manual run, or a payload of its own, as its user wrote it."""
 
     mode: str | None = None
     scope: dict[str, Any] | list[str] | None = None
     allowlist: list[str] | str | None = None
+    payload: Any = None
+
+    def __repr__(self) -> str:
+        return "RunRequest()"
 
 
 class SelfScheduleView(Struct, frozen=True, omit_defaults=True):

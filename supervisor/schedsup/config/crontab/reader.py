@@ -13,7 +13,7 @@ from schedsup.config.crontab.lines import JobLine, name_of
 from schedsup.config.crontab.user_column import UserColumn
 from schedsup.config.host_lookup import is_own_user, user_exists
 from schedsup.config.shell import ends_in_background
-from schedsup.entries import values
+from schedsup.entries import payloads, values
 from schedsup.entries.keys import KEYS, Use
 from schedsup.entries.problems import Address, Invalid, Lines, Report, nearest, with_paste_hint
 from schedsup.entries.spec import ENTRY_READERS, EntrySpec, ShellEnvironment, read_entry
@@ -220,6 +220,11 @@ class Crontab:
                 own.setdefault(key, []).append(value)
             elif key in own:
                 self._fault(number, None, Invalid("a key is given twice for one job", "keep one"))
+            elif key == "payload":
+                try:
+                    own[key] = payloads.from_json(value)
+                except Invalid as fault:
+                    self._fault(number, key, fault)
             else:
                 own[key] = value
         if "notify" in own:

@@ -27,6 +27,7 @@ export function schedulePage(root, { signal, name }) {
     patch(root,
       h("div.title", {},
         h("div", {}, h("h1", {}, name, !schedule.enabled && h("span.tag", {}, "Disabled")),
+          schedule.about && h("p", {}, schedule.about),
           h("p.quiet", {}, capital(schedule.description), " · ", h("code", {}, schedule.when), ` · ${schedule.timezone}`)),
         h("div.actions", {},
           schedule.source === "resource" && h("a.button", { key: "edit", href: at`#/edit/${name}` }, "Edit"),
