@@ -119,7 +119,7 @@ def parse_when(text: str, *, dialect: Dialect = "schedsup") -> When:
 
 def resolve_relative(text: str, now_ms: int) -> str:
     """Turn `in 8m` into the `at` that it means now. Any other text is returned as it is."""
-    found = _split_keyword(text)
+    found = _split_keyword(text) if "in" in text.lower() else None
     if found and found[0] == "in":
         return At(now_ms + parse_duration(found[1])).text
     return text

@@ -1,12 +1,14 @@
 """Stored entries: what the state keeps of one, and its schedule under the config in force."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from schedsup.config.loader import Config
+from schedsup.entries import values
 from schedsup.entries.compile import CompiledSession, Compiler, compile_in_session
 from schedsup.entries.keys import KEYS, Use, built_in_defaults, in_group, readers
 from schedsup.entries.problems import ConfigError, Invalid, Report
@@ -22,6 +24,10 @@ from schedsup_actors.timing import Reboot, TimingError, resolve_relative
 MAX_FAULTS_SHOWN = 5
 
 _TIMING_KEYS = in_group("timing")
+# The entries of a batch mostly differ only in these, on which nothing else depends, unless it is
+# one of the next.
+_OWN_KEYS = ("name", "when", "payload")
+_DEPENDS_ON_WHEN = {*_TIMING_KEYS, "first_run"} - {"when", "timezone", "dst", "enabled"}
 
 
 class StoredEntry(Struct, frozen=True, array_like=True, gc=False):
@@ -62,10 +68,35 @@ class Drafter:
         self._report = Report()
         inputs = config.inputs if by_bearer else config.inputs.afresh()
         self._compiler = Compiler(config.defaults, inputs, self._report)
+        self._alike: dict[str, Draft] = {}  # by all but their own keys
 
     def draft(self, given: Mapping[str, Any], index: int | None = None) -> Draft:
         """Raises RequestError, which names the entry and the key. A null counts as absent."""
         keys = {key: value for key, value in given.items() if value is not None}
+        shared = repr([(key, None if key in _OWN_KEYS else keys[key]) for key in keys])
+        if (alike := self._alike.get(shared)) is not None:
+            with suppress(Invalid, TimingError):  # the long way reports it
+                return self._like(alike, keys)
+        is_plain = "when" in keys and _DEPENDS_ON_WHEN.isdisjoint(keys)
+        draft = self._compile(keys, index)
+        if is_plain and _DEPENDS_ON_WHEN.isdisjoint(self._config.defaults.values):
+            self._alike[shared] = draft
+        return draft
+
+    def _like(self, other: Draft, keys: dict[str, Any]) -> Draft:
+        """A third of the time that it takes to compile it."""
+        name, when = values.name(keys["name"]), keys["when"]
+        when = values.when(resolve_relative(when, self._now_ms) if type(when) is str else when)
+        own, job = {"when": when.text}, other.schedule.job
+        if "payload" in keys:
+            own["payload"] = keys["payload"]
+            job = replace(job, payload=KEYS["payload"].read(keys["payload"]))
+        return Draft(
+            replace(other.entry, name=name, keys=other.entry.keys | own),
+            replace(other.schedule, name=name, when=when, job=job),
+        )
+
+    def _compile(self, keys: dict[str, Any], index: int | None) -> Draft:
         spec = self._read(keys, () if index is None else ("put", index))
         parent = self._compiler.find_session(spec, self._config.compiled_sessions)
         if self._by_bearer:

@@ -13,6 +13,7 @@ from schedsup_actors.model.jobs import Secret
 MAX_BYTES = 64 * 1024
 MAX_DEPTH = 32
 
+_SCALARS, _NESTS = (str, int), (dict, list, tuple, Mapping)  # the first spares a slow check
 _INTEGERS = range(-(2**63), 2**64)  # what the state can keep
 
 
@@ -48,7 +49,7 @@ class _Copier:
         self._bytes_left -= 1 + (len(value) if isinstance(value, str) else 0)
         if self._bytes_left < 0:
             raise _too_large()
-        if not isinstance(value, dict | list | tuple | Mapping):
+        if type(value) in _SCALARS or not isinstance(value, _NESTS):
             return _scalar(value)
         if depth == MAX_DEPTH:
             raise Invalid(f"is nested more than {MAX_DEPTH} levels deep", "flatten it")

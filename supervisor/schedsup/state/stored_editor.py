@@ -19,6 +19,7 @@ from schedsup.state.tree import Tree
 from schedsup_actors.clock import WallClock
 from schedsup_actors.model.errors import RequestError, SchedsupError, Unavailable
 from schedsup_actors.model.records import CONVERSATION, Item
+from schedsup_actors.policy.budgets import DAY_MS
 from schedsup_actors.policy.edits import first_cursor
 from schedsup_actors.policy.planning import MAX_CATCH_UP, NEVER_MS, series_of
 from schedsup_actors.store import Reader
@@ -207,7 +208,7 @@ def _decided_instants(reader: Reader, drafts: list[Draft], now_ms: int) -> set[t
     """The name and `when` of each one-shot among these whose instant its history has."""
     past = {}
     for entry, schedule in drafts:
-        if isinstance(schedule.when, At):
+        if isinstance(schedule.when, At) and schedule.when.ms < now_ms + DAY_MS:  # in any zone
             cursor = first_cursor(replace(schedule, edited_ms=now_ms), now_ms)
             if instant_ms := series_of(schedule, cursor).before(now_ms):
                 past[entry.name, entry.keys["when"]] = instant_ms
