@@ -60,6 +60,7 @@ class Journal:
         self._commit_times = commit_times
         self._sweeps = sweeps  # not by a held clock, which could age all history at a stroke
         self._debt = 0
+        self._has_unindexed = False  # as after a migration, which no write has paid for
         self._swept_s = trio.current_time()
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
@@ -82,7 +83,7 @@ class Journal:
         if self._debt > MAX_SWEEP_DEBT:
             return self._swept_s + SWEEP_GAP_S
         wait_s = SWEEP_AFTER_WRITE_S if self._debt else SWEEP_WHEN_IDLE_S
-        due_s = self._swept_s + (0 if self._debt >= SWEEP_ROWS else wait_s)
+        due_s = self._swept_s + (0 if self._debt >= SWEEP_ROWS or self._has_unindexed else wait_s)
         return max(due_s, trio.current_time() + self._bursts.remaining_s + SWEEP_GAP_S)
 
     async def catch_up(self) -> None:
@@ -94,6 +95,8 @@ class Journal:
     async def sweep(self) -> None:
         limits, now_ms = self._limits, self._believed_ms()
         before_ms = now_ms - limits.history_age_ms
-        await self._offload(self._store.sweep, before_ms, limits.history_records, now_ms)
+        self._has_unindexed = await self._offload(
+            self._store.sweep, before_ms, limits.history_records, now_ms
+        )
         self._debt = max(0, self._debt - SWEEP_ROWS)
         self._swept_s = trio.current_time()

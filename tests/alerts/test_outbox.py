@@ -12,7 +12,7 @@ from schedsup.alerts.formats import Failure
 from schedsup.alerts.outbox import MAX_QUEUED, Outbox
 from schedsup_actors.model.jobs import Secret
 from schedsup_actors.model.records import Record
-from schedsup_actors.policy.alert_rules import OUTBOX, Alert
+from schedsup_actors.policy.alert_rules import OUTBOX, Alert, Digest
 
 
 def item(number, schedule="job", is_ping=False):
@@ -26,7 +26,7 @@ async def open_outbox(send, journal):
     """Yields a function that commits an alert and posts it."""
 
     async def keep(message):
-        for kept in message.items:
+        for kept in getattr(message, "items", ()):
             if kept.kind == OUTBOX:
                 journal[kept.key] = kept
                 if kept.body is None:
@@ -80,3 +80,24 @@ async def test_retry_after_holds_all_alerts_to_its_url_across_a_restart(
         await trio.sleep(60)
     assert sorted(sent) == [(0, "000"), (30, "001"), (30, "002")]
     assert journal == {}
+
+
+async def test_a_digest_grows_for_a_minute_and_no_bound_drops_one(autojump_clock, monkeypatch):
+    journal, sent = {}, []
+
+    async def deliver(_, alert, **__):
+        sent.append((round(trio.current_time()), alert.digest.count))
+
+    def digest(number, count):
+        record = Record(number, 0, 1, "job", "job", 0, 0, "timer", "skipped")
+        url, counted = Secret("http://127.0.0.1/hook"), Digest(count, ("job",), 0)
+        return Alert(str(number), url, "missed", False, record, False, 0, digest=counted).as_item()
+
+    monkeypatch.setattr("schedsup.alerts.outbox.in_thread", deliver)
+    async with open_outbox(None, journal) as post:
+        await post(*(digest(number, 1) for number in range(2 * MAX_QUEUED)))
+        await trio.sleep(30)
+    async with open_outbox(None, journal) as post:
+        await post(digest(0, 7))
+        await trio.sleep(60)
+    assert (sorted(sent), journal) == ([(60, 1)] * (2 * MAX_QUEUED - 1) + [(60, 7)], {})

@@ -138,6 +138,12 @@ class Unload(Message, frozen=True):
     min_age_s: float  # one that was loaded since may be about to get a request
 
 
+class CloseDigest(Struct, frozen=True):
+    """Add no more to this digest. By the answer, its last version has gone to the outbox."""
+
+    key: str
+
+
 class Keep(Message, frozen=True):
     items: tuple[Item, ...]
     dues: tuple[DueUpdate, ...] = ()
@@ -190,6 +196,7 @@ Instruction = (
     | Adopt
     | Release
     | Unload
+    | CloseDigest
     | Keep
     | Trigger
     | Identify

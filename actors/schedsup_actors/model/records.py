@@ -14,8 +14,11 @@ from schedsup_actors.timing import Dst, Period, format_instant
 Source = Literal["timer", "tick", "manual"]
 Disposition = Literal["admitted", "queued", "skipped", "rejected"]
 State = Literal["running"] | EndState
+Outcome = Literal[
+    "running", "completed", "failed", "indeterminate", "queued", "skipped", "rejected"
+]
 Conversation = Literal["new", "continued", "restarted"]
-Fate = Literal["delivered", "retrying", "abandoned"]
+Fate = Literal["delivered", "retrying", "abandoned", "digested"]
 Role = Literal["active", "draining", "guest"]  # a guest is a command that has no timers
 
 ID_SLOTS = 256
@@ -70,6 +73,26 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
     @property
     def is_open(self) -> bool:
         return self.state == "running" or self.disposition == "queued"
+
+
+class RecordFilter(Struct, frozen=True):
+    """What a search of the history asks for. None matches all."""
+
+    names: str | None = None  # a glob, with `*` and `?`
+    state: Outcome | None = None  # or, for what has not run, the disposition
+    reason: str | None = None  # or the error code
+    session: str | None = None
+    since_ms: int | None = None  # of `observed_ms`
+    until_ms: int | None = None  # exclusive
+
+    @property
+    def prefix(self) -> str:
+        """What every name that matches starts with."""
+        return (self.names or "").partition("*")[0].partition("?")[0]
+
+    @property
+    def is_glob(self) -> bool:
+        return self.names not in (None, self.prefix)
 
 
 def orphaned(run: Record) -> Record:

@@ -3,7 +3,7 @@
 An alert is committed with the record that it tells of, so a crash loses neither without the other.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal, get_args
 
 from msgspec import Struct, msgpack
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from schedsup_actors.model.definitions import Alerts, Schedule, Topic
 from schedsup_actors.model.jobs import Secret
-from schedsup_actors.model.records import Item, Record
+from schedsup_actors.model.records import DELIVERY, Delivery, Fate, Item, Record
 from schedsup_actors.policy.schedule_table import ScheduleTable
 from schedsup_actors.policy.turn import TurnBuilder
 
@@ -28,6 +28,14 @@ _TOPICS: dict[str | None, Topic] = {
 }
 
 
+class Digest(Struct, frozen=True):
+    """What an alert stands for, if it is many of one topic."""
+
+    count: int
+    names: tuple[str, ...]  # of the first few schedules
+    last_ms: int
+
+
 class Alert(Struct, frozen=True):
     """One thing to tell one URL."""
 
@@ -40,9 +48,24 @@ class Alert(Struct, frozen=True):
     made_ms: int
     attempts: int = 0
     retry_ms: int = 0
+    digest: Digest | None = None  # then `record` is that of the first
 
     def as_item(self) -> Item:
         return Item(OUTBOX, self.key, msgpack.encode(self))
+
+    @property
+    def kind(self) -> Literal["notify", "ping"]:
+        return "ping" if self.is_ping else "notify"
+
+    @property
+    def topic(self) -> str:
+        return "digest" if self.digest else self.event
+
+    def delivery(self, fate: Fate, error: str | None, expires_ms: int) -> Item:
+        """What its record's history says of it."""
+        body = msgpack.encode(Delivery(self.kind, self.topic, fate, self.attempts, error))
+        key = f"{self.record.id} {self.key}{' digest' if self.digest else ''}"
+        return Item(DELIVERY, key, body, expires_ms)
 
 
 def failures_after(failures: int, record: Record) -> int:
@@ -57,10 +80,20 @@ def topic_of_end(record: Record, failures_before: int, alerts: Alerts) -> Topic:
     return "recovery" if recovered and "recovery" in alerts.on else _TOPICS[record.state]
 
 
+def may_be_digested(event: Topic | Always, alerts: Alerts) -> bool:
+    """Whoever asks for successes wants each one, and a recovery stands in for one."""
+    return event != "success" and not (event == "recovery" and "success" in alerts.on)
+
+
 class AlertRules:
     def __init__(
-        self, turn: TurnBuilder, table: ScheduleTable, schedules: Mapping[str, Schedule]
+        self,
+        turn: TurnBuilder,
+        table: ScheduleTable,
+        schedules: Mapping[str, Schedule],
+        digested: Callable[[Alert, float], bool],
     ) -> None:
+        self._digested = digested
         self._turn = turn
         self._table = table
         self._schedules = schedules
@@ -125,7 +158,11 @@ class AlertRules:
 
     def _notify(self, alerts: Alerts, event: Topic | Always, record: Record) -> None:
         for url in alerts.notify if event in get_args(Always) or event in alerts.on else ():
-            self._post(Alert(self._key(), url, event, False, record, alerts.output, self._now_ms))
+            alert = Alert(self._key(), url, event, False, record, alerts.output, self._now_ms)
+            if not (
+                may_be_digested(event, alerts) and self._digested(alert, self._turn.monotonic_s)
+            ):
+                self._post(alert)
 
     def _ping(self, alerts: Alerts, event: Ping, record: Record) -> None:
         if alerts.ping is not None:

@@ -15,6 +15,7 @@ One occurrence passes through the parts in this order:
     limits, queues   hold it until its lane, `max_running` and its pool each have a slot
     runs             follows its run through checks, timeouts and retries to its end
     alert_rules      turns what became of it into alerts and pauses
+    digests          makes one alert of a flood of them
 
 A lane is what runs exclude one another in: a session, or a schedule's own copy of one. Edits go
 through `schedule_table`, by the rules in `edits`. Every part writes to the one `TurnBuilder`.
@@ -32,6 +33,7 @@ from schedsup_actors.model.jobs import Narrowing
 from schedsup_actors.model.messages import (
     Adopt,
     Cancel,
+    CloseDigest,
     Define,
     Due,
     Identify,
@@ -55,6 +57,7 @@ from schedsup_actors.policy.alert_rules import AlertRules
 from schedsup_actors.policy.budgets import Budgets
 from schedsup_actors.policy.clock_readings import ClockReadings, stored_readings
 from schedsup_actors.policy.conversations import Conversations
+from schedsup_actors.policy.digests import Digests
 from schedsup_actors.policy.dispatcher import Dispatcher
 from schedsup_actors.policy.due_queue import DueQueue
 from schedsup_actors.policy.limits import Limiter
@@ -88,7 +91,8 @@ class Gate:
         self._dispatcher = dispatcher = Dispatcher(turn, running, limiter, schedules, source)
         dispatcher.only = None if run_mode.timers else set()
         self.table = ScheduleTable(turn, dispatcher, schedules, run_mode)
-        self._alert_rules = AlertRules(turn, self.table, schedules)
+        self._digests = Digests(limits.history_age_ms)
+        self._alert_rules = AlertRules(turn, self.table, schedules, self._digests.absorbs)
         self.due = DueQueue(turn, running, dispatcher, self.table, limiter.total, schedules, source)
         self._expired_ms = expired_ms  # history from before then is past its age
         self._readings = stored_readings(snapshot.items)
@@ -113,6 +117,7 @@ class Gate:
 
     def take(self) -> Turn:
         self._alert_rules.follow()
+        self._keep(self._digests.take())
         if stored := self.table.stored:
             names = (record.schedule for record in self.turn.records.values())
             self.table.may_be_idle.update((name, None) for name in names if name in stored)
@@ -142,7 +147,9 @@ class Gate:
         self.turn.orders.append(Warm([s.job for s in schedules if s.enabled]))
 
     def without(self, lost: Collection[str], turn: Turn) -> Turn:
-        return handover.without(lost, turn, self.table, self.running)
+        turn = handover.without(lost, turn, self.table, self.running)
+        items = self._digests.without(lost, turn.batch.items)
+        return replace(turn, batch=replace(turn.batch, items=items))
 
     def _restore(
         self,
@@ -193,7 +200,7 @@ class Gate:
         self._apply(request)
         return None
 
-    def _apply(self, edit: Define | Adopt | Keep | Reset | StartTimers) -> None:
+    def _apply(self, edit: Define | Adopt | Keep | CloseDigest | Reset | StartTimers) -> None:
         match edit:
             case Define():
                 self._define(edit)
@@ -202,6 +209,8 @@ class Gate:
             case Keep(items, dues):
                 self._keep(items)
                 self.turn.dues += dues
+            case CloseDigest(key):
+                self._digests.close(key)
             case Reset(name):
                 self._reset(name)
             case StartTimers():

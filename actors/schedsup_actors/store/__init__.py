@@ -11,6 +11,7 @@ from schedsup_actors.model.records import (
     Item,
     Member,
     Record,
+    RecordFilter,
     Snapshot,
 )
 
@@ -30,10 +31,11 @@ class Store(Protocol):
 
     def cursors(self, names: Collection[str] | None = None) -> dict[str, Cursor]: ...
 
-    def sweep(self, before_ms: int, keep: int, now_ms: int) -> None:
+    def sweep(self, before_ms: int, keep: int, now_ms: int) -> bool:
         """Look at the next `SWEEP_ROWS` records, and delete those past either limit.
 
-        As many items go too, if they have expired.
+        As many items go too, if they have expired. Then index some records for `search`, and
+        return whether more are waiting for that.
         """
 
 
@@ -46,6 +48,9 @@ class Reader(Protocol):
 
     def history(self, name: str | None, limit: int, before: int | None = None) -> list[Record]:
         """Newest first."""
+
+    def search(self, wanted: RecordFilter, limit: int, before: int | None = None) -> list[Record]:
+        """Newest first, by `observed_ms`."""
 
     def open_records(self, name: str | None = None, limit: int | None = None) -> list[Record]:
         """Oldest first."""

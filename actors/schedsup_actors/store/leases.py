@@ -162,8 +162,8 @@ class LeasedStore:
     def cursors(self, names: Collection[str] | None = None) -> dict[str, Cursor]:
         return self._journal.cursors(names)
 
-    def sweep(self, before_ms: int, keep: int, now_ms: int) -> None:
-        self._journal.sweep(before_ms, keep, now_ms)
+    def sweep(self, before_ms: int, keep: int, now_ms: int) -> bool:
+        return self._journal.sweep(before_ms, keep, now_ms)
 
     def send_heartbeat(self, heartbeat: Heartbeat) -> bool:
         """Renew every lease. False if some may have been taken away since the last commit."""

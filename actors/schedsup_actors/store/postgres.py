@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Literal
 
 from schedsup_actors.model.records import Item, Member
+from schedsup_actors.store.history import POSTGRES
 from schedsup_actors.store.postgres_connections import Connections, PooledConnection
 from schedsup_actors.store.postgres_schema import LEASE_MS, migrate, stored_format
 from schedsup_actors.store.schema import MIGRATIONS
@@ -31,6 +32,8 @@ _SWEEP_OUTPUTS = """DELETE FROM outputs WHERE ticket IN (
 
 class PostgresJournal(Tables):
     """For any number of threads. It raises Outage for what another try may mend."""
+
+    _dialect = POSTGRES
 
     def __init__(self, url: str, schema: str = DEFAULT_SCHEMA) -> None:
         self._connections = Connections(url, schema)

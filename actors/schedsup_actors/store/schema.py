@@ -1,8 +1,9 @@
 """The journal's tables, as the steps from each stored format to the next.
 
-Records are only ever appended at the end of their table, with no index by schedule: in a burst,
-such an index would dirty one page for each run. A schedule's records form a chain instead, from
-its cursor's `last_id` through each record's `prev`.
+A commit only appends records at the end of their table, and enters them in no index by schedule:
+in a burst, that would dirty one page for each run. A schedule's records form a chain instead, from
+its cursor's `last_id` through each record's `prev`. The indexes for searches take a record only
+once the sweep has given it an `outcome`: see `history`.
 """
 
 _FORMAT_1 = (
@@ -42,5 +43,14 @@ _FORMAT_2 = (
     "ALTER TABLE cursors ADD resident SMALLINT NOT NULL DEFAULT 1",  # 0 for a stored entry's
     "CREATE INDEX resident_cursors ON cursors (resident) WHERE resident = 1",
     "CREATE INDEX paused_cursors ON cursors (paused) WHERE paused = 1",
+    *(f"ALTER TABLE records ADD {column} TEXT" for column in ("outcome", "reason", "session")),
+    "CREATE INDEX unindexed_records ON records (id) WHERE outcome IS NULL",
+    "CREATE INDEX records_by_time ON records (observed_ms, id, schedule) WHERE outcome IS NOT NULL",
+    "CREATE INDEX records_by_name ON records (schedule, observed_ms, id) WHERE outcome IS NOT NULL",
+    *(
+        f"""CREATE INDEX records_by_{column} ON records ({column}, observed_ms, id)
+            WHERE {column} IS NOT NULL"""
+        for column in ("outcome", "reason", "session")
+    ),
 )
 MIGRATIONS: tuple[tuple[str, ...], ...] = (_FORMAT_1, _FORMAT_2)

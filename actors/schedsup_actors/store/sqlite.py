@@ -9,11 +9,12 @@ from pathlib import Path
 
 from schedsup_actors.model.errors import StoreError
 from schedsup_actors.model.records import Batch, Member, Snapshot
+from schedsup_actors.store.history import SQLITE
 from schedsup_actors.store.output import read_output
 from schedsup_actors.store.schema import MIGRATIONS
 from schedsup_actors.store.sql import Connection
 from schedsup_actors.store.tables import Tables
-from schedsup_actors.store.writes import WRITES, write_batch, write_rows
+from schedsup_actors.store.writes import RECORD_COLUMNS, WRITES, write_batch, write_rows
 from schedsup_actors.system.files import fsync_folder, private_opener
 
 _EXPORT_ROWS = 1000
@@ -29,6 +30,8 @@ _WRITER_SETTINGS = (
 
 class SqliteJournal(Tables):
     """One connection, for any thread. Readers open their own, so they never delay the writer."""
+
+    _dialect = SQLITE
 
     def __init__(self, path: Path | None, db: sqlite3.Connection) -> None:
         self._path = path
@@ -135,7 +138,8 @@ class SqliteJournal(Tables):
         """Write every row into another database's transaction."""
         with self.reading() as db:
             for table in WRITES:
-                found = db.execute(f"SELECT * FROM {table}")
+                columns = RECORD_COLUMNS if table == "records" else "*"
+                found = db.execute(f"SELECT {columns} FROM {table}")
                 while rows := found.fetchmany(_EXPORT_ROWS):
                     write_rows(target, table, rows)
         target.execute("UPDATE meta SET stored_entries = ?", (self.count_stored(),))

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, TypeVar
 
 from msgspec import DecodeError, msgpack
@@ -19,9 +20,11 @@ from schedsup_actors.model.records import (
     Item,
     Mark,
     Record,
+    RecordFilter,
     Snapshot,
 )
 from schedsup_actors.store import SWEEP_ROWS
+from schedsup_actors.store.history import MAX_ID, Dialect, Search, index_records
 from schedsup_actors.store.schema import FORMAT_1_DEFINITIONS, MIGRATIONS
 from schedsup_actors.store.sql import Connection, among
 
@@ -51,12 +54,12 @@ _PAST_A_LIMIT = """id > ? AND id <= ? AND mark <= 0 AND (
 _RECORD = msgpack.Decoder(Record)
 _CURSOR = msgpack.Decoder(Cursor)
 _DELIVERY = msgpack.Decoder(Delivery)
-_MAX_ID = 2**63 - 1
 
 
 class Tables(ABC):
     """The journal's queries, which are the same on SQLite and on PostgreSQL."""
 
+    _dialect: Dialect
     _is_format_1 = False  # a command that only reads leaves an older state as it is
 
     @abstractmethod
@@ -92,7 +95,7 @@ class Tables(ABC):
         records = sorted(self._select_among(_RECORD, sql, names), key=lambda record: record.id)
         return Snapshot(self.cursors(names), records, next_id, items)
 
-    def sweep(self, before_ms: int, keep: int, now_ms: int) -> None:
+    def sweep(self, before_ms: int, keep: int, now_ms: int) -> bool:
         with self.writing() as db:
             db.execute(_SWEEP_ITEMS, (now_ms, SWEEP_ROWS))
             [(after_id,)] = db.execute("SELECT swept_id FROM meta").fetchall()
@@ -102,14 +105,14 @@ class Tables(ABC):
             ).fetchall()
             until_id = found[0][0] if found else 0  # after the last slice, start again
             sql = f"SELECT id, schedule FROM records WHERE {_PAST_A_LIMIT}"
-            past = dict(
-                db.execute(sql, (after_id, until_id or _MAX_ID, before_ms, keep)).fetchall()
-            )
+            past = dict(db.execute(sql, (after_id, until_id or MAX_ID, before_ms, keep)).fetchall())
             swept = past.keys() - self._outliving(db, past, before_ms)
             among(db, "DELETE FROM records WHERE id IN {}", swept)
             db.execute(_SWEEP_CURSORS, (before_ms, SWEEP_ROWS))
             if until_id != after_id:
                 db.execute("UPDATE meta SET swept_id = ?", (until_id,))
+        with self.writing() as db:  # apart, so that replicas do not wait for `meta` meanwhile
+            return index_records(db, self._dialect, partial(self._decode, _RECORD))
 
     def _outliving(self, db: Connection, past: dict[int, str], before_ms: int) -> list[int]:
         """Of these records, the latest runs and failures. They age from their end."""
@@ -124,7 +127,7 @@ class Tables(ABC):
     def history(self, name: str | None, limit: int, before: int | None = None) -> list[Record]:
         if name is None:
             sql = "SELECT body FROM records WHERE id < ? ORDER BY id DESC LIMIT ?"
-            return self._select(_RECORD, sql, before or _MAX_ID, limit)
+            return self._select(_RECORD, sql, before or MAX_ID, limit)
         if before is None:
             sql = _CHAIN.format("SELECT last_id FROM cursors WHERE name = ?")
             chain = self._select(_RECORD, sql, name, limit)
@@ -134,15 +137,20 @@ class Tables(ABC):
         if len(chain) == limit or (chain and not chain[-1].prev):
             return chain
         # The sweep has cut the chain, and may have left these behind the gap.
-        below = chain[-1].id if chain else before or _MAX_ID
+        below = chain[-1].id if chain else before or MAX_ID
         ids = {n for c in self.cursors([name]).values() for n in (c.run_id, c.failure_id)}
         kept = sorted(self.records([n for n in ids if n < below]), key=lambda record: -record.id)
         return [*chain, *kept][:limit]
 
+    def search(self, wanted: RecordFilter, limit: int, before: int | None = None) -> list[Record]:
+        with self.reading() as db:
+            search = Search(db, self._dialect, partial(self._decode, _RECORD), wanted, limit)
+            return search.page(before, has_indexes=not self._is_format_1)
+
     def open_records(self, name: str | None = None, limit: int | None = None) -> list[Record]:
         sql = """SELECT body FROM records WHERE mark > 0 AND schedule = coalesce(?, schedule)
             ORDER BY id LIMIT ?"""
-        return self._select(_RECORD, sql, name, limit or _MAX_ID)
+        return self._select(_RECORD, sql, name, limit or MAX_ID)
 
     def count_open(self) -> tuple[int, int]:
         with self.reading() as db:

@@ -16,7 +16,8 @@ from schedsup_actors.model.records import (
 )
 from schedsup_actors.store.sql import Connection, among, with_rows
 
-_WRITE_RECORDS = """INSERT INTO records VALUES {}
+RECORD_COLUMNS = "id, prev, seq, schedule, observed_ms, mark, body"  # the sweep fills in the rest
+_WRITE_RECORDS = f"""INSERT INTO records ({RECORD_COLUMNS}) VALUES {{}}
     ON CONFLICT (id) DO UPDATE SET mark = excluded.mark, body = excluded.body"""
 _WRITE_CURSORS = """INSERT INTO cursors VALUES {} ON CONFLICT (name) DO UPDATE SET
     last_id = excluded.last_id, seq = excluded.seq, floor_ms = excluded.floor_ms,

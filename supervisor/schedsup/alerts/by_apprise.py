@@ -34,7 +34,8 @@ _plain_send = requests.Session.send
 
 
 def send(alert: Alert, message: Message) -> Failure | None:
-    url, title = alert.url.text, without_mentions(f"schedsup: {alert.record.schedule}")
+    subject = f"{alert.event} digest" if alert.digest else alert.record.schedule
+    url, title = alert.url.text, without_mentions(f"schedsup: {subject}")
     services = apprise.Apprise(url, apprise.AppriseAsset(async_mode=False))
     is_chat = url.partition(":")[0].lower().removesuffix("s") not in _NOT_CHATS
 

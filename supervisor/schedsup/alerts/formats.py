@@ -14,8 +14,9 @@ import msgspec
 
 from schedsup.service.outcomes import outcome_in_words
 from schedsup_actors.model.records import view
-from schedsup_actors.policy.alert_rules import Alert
+from schedsup_actors.policy.alert_rules import Alert, Digest
 from schedsup_actors.system.http_client import retry_after_ms
+from schedsup_actors.timing import format_instant
 
 Json = dict[str, object]
 
@@ -26,6 +27,14 @@ _HEADLINES = {
     "missed": "did not run",
     "recovery": "works again",
     "paused": "is paused after repeated failures, until `schedsup schedule enable`",
+}
+_DIGEST_HEADLINES = {
+    "failure": "failed",
+    "indeterminate": "cut off",
+    "missed": "did not run",
+    "recovery": "working again",
+    "paused": "paused after repeated failures",
+    "clock": "held back, as the clock has already shown that time",
 }
 _PING_PATHS = {"start": "/start", "success": "", "fail": "/fail"}
 _UPTIME_KUMA_PATH = re.compile(r".*/api/push/[^/]+/?")
@@ -52,6 +61,8 @@ class Request(NamedTuple):
 
 
 def message_of(alert: Alert, host: str, output: str | None) -> Message:
+    if alert.digest:
+        return _digest_message(alert, alert.digest, host)
     record = view(alert.record)
     if alert.event == "clock":
         news = (
@@ -64,6 +75,25 @@ def message_of(alert: Alert, host: str, output: str | None) -> Message:
     text = without_mentions(f"{record.schedule} on {host} {news}")
     fields = {"event": alert.event, "host": host, **msgspec.to_builtins(record)}
     return Message(text, output, fields)
+
+
+def _digest_message(alert: Alert, digest: Digest, host: str) -> Message:
+    first_at, last_at = format_instant(alert.made_ms), format_instant(digest.last_ms)
+    text = (
+        f"{digest.count:,} more on {host} from {first_at} to {last_at}:"
+        f" {_DIGEST_HEADLINES[alert.event]}. Among them: {', '.join(digest.names)}."
+    )
+    fields: Json = {
+        "event": "digest",
+        "host": host,
+        "id": str(alert.record.id),
+        "topic": alert.event,
+        "count": digest.count,
+        "names": list(digest.names),
+        "first_at": first_at,
+        "last_at": last_at,
+    }
+    return Message(without_mentions(text), None, fields)
 
 
 def without_mentions(text: str) -> str:

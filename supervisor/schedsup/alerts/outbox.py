@@ -4,7 +4,6 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Literal
 
 import trio
 from msgspec import msgpack
@@ -19,24 +18,26 @@ from schedsup_actors.clock import WallClock
 from schedsup_actors.engine import Engine
 from schedsup_actors.log import Log
 from schedsup_actors.model.errors import Unavailable
-from schedsup_actors.model.messages import Keep
-from schedsup_actors.model.records import DELIVERY, Delivery, Fate, Item
+from schedsup_actors.model.messages import CloseDigest, Keep
+from schedsup_actors.model.records import Fate, Item
 from schedsup_actors.policy.alert_rules import OUTBOX, Alert
 from schedsup_actors.policy.budgets import DAY_MS
+from schedsup_actors.policy.digests import WINDOW_S
 from schedsup_actors.policy.runs import backoff_s
 from schedsup_actors.system.http_client import MAX_RETRY_AFTER_MS
 from schedsup_actors.system.threads import in_thread
 
 MAX_SENDERS = 16
 MAX_SENDERS_TO_ONE_URL = 2
-MAX_QUEUED = 100  # for one schedule and URL; past it, the oldest is given up
+MAX_QUEUED = 100  # for one schedule and URL; past it, the oldest is given up. Not for digests
 GIVE_UP_MS = DAY_MS
 MAX_ATTEMPT_S = 3 * TIMEOUT_S
 MAX_FLUSH_S = 2 * TIMEOUT_S
+CLOSE_AGAIN_S = 0.1
 
 
 class _Queue:
-    """One schedule's alerts to one URL, which are sent in order."""
+    """One schedule's alerts to one URL, or the digests to it, which are sent in order."""
 
     def __init__(self) -> None:
         self.alerts: deque[Alert] = deque()
@@ -87,14 +88,21 @@ class Outbox:
         self._threads = trio.CapacityLimiter(math.inf)  # apart from the journal's
         self._receivers: defaultdict[str, _Receiver] = defaultdict(_Receiver)
         self._dropping = 0  # alerts that have left their queue, and not yet the journal
+        self._growing: dict[str, Alert] = {}  # the latest version of each digest not yet closed
+        self._flushing = trio.Event()
 
     def post(self, items: Iterable[Item]) -> None:
         """Take in whatever of these committed items is for the outbox."""
         for item in items:
             if item.kind == OUTBOX and item.body is not None:
-                if item.key not in self._engines:
-                    self._arrivals.append(msgpack.decode(item.body, type=Alert))
+                if item.key in self._growing:
+                    self._growing[item.key] = msgpack.decode(item.body, type=Alert)
+                elif item.key not in self._engines:
+                    alert = msgpack.decode(item.body, type=Alert)
+                    self._arrivals.append(alert)
                     self._arrived.set()
+                    if alert.digest and not alert.attempts:
+                        self._growing[item.key] = alert
                 self._engines[item.key] = self._tree.engine
 
     def _is_ours(self, alert: Alert) -> bool:
@@ -108,13 +116,16 @@ class Outbox:
 
     async def flush(self) -> None:
         """Before an exit, give all that is due one attempt. The next start has the rest."""
+        self._flushing.set()
         with trio.move_on_after(MAX_FLUSH_S):
             while (
                 self._arrivals
                 or self._dropping
+                or self._growing
                 or not all(queue.waiting for queue in self._queues.values())
             ):
                 await trio.sleep(0.01)
+        self._flushing = trio.Event()
         self._engines.clear()  # an attempt from here on might not be recorded
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
@@ -126,7 +137,23 @@ class Outbox:
                     self._take_in(self._arrivals.popleft(), nursery)
                     await trio.lowlevel.checkpoint()
 
+    async def _close_digest(self, digest: Alert, nursery: trio.Nursery) -> None:
+        """Let it grow for a minute, or until an exit, and then queue its last version."""
+        with trio.move_on_after(max(0, WINDOW_S - max(0, self._wall() - digest.made_ms) / 1000)):
+            await self._flushing.wait()
+        while self._is_ours(digest):
+            with suppress(Unavailable):
+                await self._tree.ask(CloseDigest(digest.key))
+                self._take_in(self._growing.pop(digest.key), nursery)
+                return
+            await trio.sleep(CLOSE_AGAIN_S)
+        del self._growing[digest.key]
+        self._engines.pop(digest.key, None)
+
     def _take_in(self, alert: Alert, nursery: trio.Nursery) -> None:
+        if alert.key in self._growing:
+            nursery.start_soon(self._close_digest, alert, nursery, name="outbox digest")
+            return
         if is_needless(alert):
             self._drop(alert, nursery)
             return
@@ -135,13 +162,13 @@ class Outbox:
             alert = replace(alert, retry_ms=0)
         elif wait_ms > backoff_s(alert.attempts) * 1000:  # an earlier start got a Retry-After
             self._receivers[alert.url.text].retry_after(wait_ms)
-        key = (alert.url.text, alert.record.schedule)
+        key = (alert.url.text, "" if alert.digest else alert.record.schedule)
         if key not in self._queues:
             self._queues[key] = _Queue()
             nursery.start_soon(self._serve, key, name="outbox queue")
         queue = self._queues[key]
         queue.alerts.append(alert)
-        if len(queue.alerts) > MAX_QUEUED:
+        if len(queue.alerts) > MAX_QUEUED and not alert.digest:
             oldest = 1 if queue.sending else 0
             self._drop(queue.alerts[oldest], nursery)
             del queue.alerts[oldest]
@@ -218,13 +245,10 @@ class Outbox:
 
     async def _record_attempt(self, alert: Alert, fate: Fate, error: str | None) -> None:
         record = alert.record
-        kind: Literal["notify", "ping"] = "ping" if alert.is_ping else "notify"
-        delivery = Delivery(kind, alert.event, fate, alert.attempts, error)
         expires_ms = int(self._wall()) + self._keep_ms
         items = [alert.as_item() if fate == "retrying" else Item(OUTBOX, alert.key, None)]
         if not alert.is_ping or error is not None or alert.attempts > 1:  # pings are many
-            key = f"{record.id} {alert.key}"
-            items.append(Item(DELIVERY, key, msgpack.encode(delivery), expires_ms))
+            items.append(alert.delivery(fate, error, expires_ms))
         await self._keep(*items)
         if fate != "retrying":
             self._engines.pop(alert.key, None)
@@ -232,10 +256,11 @@ class Outbox:
             fate, self._log.error
         )
         fields: dict[str, object] = {
-            "kind": kind,
-            "topic": alert.event,
+            "kind": alert.kind,
+            "topic": alert.topic,
             "attempts": alert.attempts,
         }
+        fields |= {"count": alert.digest.count} if alert.digest else {}
         fields |= {"error": error} if error else {}
         say(f"notify.{fate}", schedule=record.schedule, id=str(record.id), **fields)
 

@@ -2,13 +2,14 @@
 
 import re
 import sys
+import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from schedsup.cli.options import complete_names, json_option, service_options
-from schedsup.cli.output import print_json, say
+from schedsup.cli.output import print_json, say, viewer_zone
 
 if TYPE_CHECKING:
     from schedsup.runtime.connect import Target
@@ -21,23 +22,46 @@ if TYPE_CHECKING:
 @click.option(
     "-n", "--limit", type=click.IntRange(1, 10**9), default=50, metavar="N", help="50 by default."
 )
+@click.option(
+    "--state",
+    metavar="STATE",
+    help="running, completed, failed, indeterminate, queued, skipped or rejected.",
+)
+@click.option("--reason", metavar="REASON", help="A reason or an error code, such as timeout.")
+@click.option("--session", metavar="ID", help="Only this session's.")
+@click.option("--since", metavar="TIME", help="Decided at this time or later, or within 2h, say.")
+@click.option("--until", metavar="TIME", help="Decided before this time, or this long ago.")
+@click.option("--before", metavar="ID", help="Go on after this record, the last of a page.")
 @json_option
 @service_options
-def history(target: "Target", name: str | None, limit: int, as_json: bool) -> None:
+def history(target: "Target", name: str | None, limit: int, as_json: bool, **filters: Any) -> None:
     """Show what ran, what did not, and why.
 
-    The newest come first. NAME picks one schedule.
+    The newest come first. NAME picks one schedule, or with * and ? all that match.
     """
     from schedsup.cli.tables import print_records
     from schedsup.runtime.connect import call
 
-    records = call(target, lambda service: service.history(name, limit))
+    for key in ("since", "until"):
+        if filters[key] is not None:
+            filters[key] = _instant(key, filters[key])
+    records = call(target, lambda service: service.history(name, limit, **filters))
     if as_json:
         print_json(records)
     elif records:
         print_records(records)
+    elif any(value is not None for value in filters.values()):
+        say("No record matches.")
     else:
         say(f"Nothing is recorded for {name}." if name else "Nothing is recorded yet.")
+
+
+def _instant(key: str, text: str) -> str:
+    """Fixed here, so that it is in the zone that the table shows, and the same for every page."""
+    from schedsup.service.history_filters import read_moment
+    from schedsup_actors.timing import format_instant
+
+    return format_instant(read_moment(key, text, int(time.time() * 1000), viewer_zone()))
 
 
 _OUTPUT_POLL_S = 0.1

@@ -7,12 +7,13 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from functools import partial
-from typing import Self, TypeVar
+from typing import Self, TypeVar, Unpack
 
 import anyio.from_thread
 import anyio.to_thread
 
 from schedsup.library.runtime import Duration, SchedulerRuntime
+from schedsup.service.history_filters import HistoryFilters
 from schedsup.service.views import RecordView, ScheduleView, StatusView
 from schedsup.state.project import PathLike
 from schedsup_actors.model.errors import SchedsupError
@@ -108,5 +109,7 @@ class BackgroundScheduler:
     def schedules(self, limit: int = 1000, after: str | None = None) -> list[ScheduleView]:
         return self._call(self._runtime.schedules, limit, after)
 
-    def history(self, name: str | None = None, limit: int = 50) -> list[RecordView]:
-        return self._call(self._runtime.history, name, limit)
+    def history(
+        self, name: str | None = None, limit: int = 50, **filters: Unpack[HistoryFilters]
+    ) -> list[RecordView]:
+        return self._call(partial(self._runtime.history, name, limit, **filters))

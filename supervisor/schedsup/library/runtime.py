@@ -3,13 +3,14 @@
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import timedelta
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import trio
 
 from schedsup.config import declare_entry
 from schedsup.runtime.logs import library_sink
 from schedsup.runtime.owner import Owner
+from schedsup.service.history_filters import HistoryFilters, as_arguments
 from schedsup.service.views import RecordView, ScheduleView, StatusView
 from schedsup.state.project import PathLike, Project
 from schedsup_actors.channels import Reply
@@ -111,9 +112,11 @@ class SchedulerRuntime:
         """A page of schedules, by name, each with its next run and its latest record."""
         return await self._owner.service.timetable(limit, after)
 
-    async def history(self, name: str | None = None, limit: int = 50) -> list[RecordView]:
-        """Decisions, newest first."""
-        return await self._owner.service.history(name, limit)
+    async def history(
+        self, name: str | None = None, limit: int = 50, **filters: Unpack[HistoryFilters]
+    ) -> list[RecordView]:
+        """Decisions, newest first. `name` may be a glob."""
+        return await self._owner.service.history(name, limit, **as_arguments(filters))
 
 
 class _Started(Reply[None]):

@@ -14,12 +14,22 @@ from schedsup.entries.self_schedules import check_enforceable
 from schedsup.entries.values import valid_name
 from schedsup.service.backend import at_holder
 from schedsup.service.entries import EntryOperations
+from schedsup.service.history_filters import read_filter
 from schedsup.service.views import OutputChunk, PageSize, RecordView, RunRequest
 from schedsup.state.idempotency import KEY_LIFE_MS, key_conflict
 from schedsup_actors.model.errors import RequestError, unknown_schedule
 from schedsup_actors.model.jobs import Narrowing
 from schedsup_actors.model.messages import Cancel, Trigger
-from schedsup_actors.model.records import RECEIPT, Cursor, Item, Record, record_id, view
+from schedsup_actors.model.records import (
+    RECEIPT,
+    Cursor,
+    Item,
+    Outcome,
+    Record,
+    RecordFilter,
+    record_id,
+    view,
+)
 from schedsup_actors.policy.authority import narrow
 from schedsup_actors.store import Reader
 
@@ -81,20 +91,35 @@ class RunOperations(EntryOperations):
         return view(await self._supervisor.tree.ask(Cancel(record.id)))
 
     async def history(
-        self, schedule: str | None = None, limit: PageSize = 50, before: str | None = None
+        self,
+        schedule: str | None = None,
+        limit: PageSize = 50,
+        before: str | None = None,
+        state: Outcome | None = None,
+        reason: str | None = None,
+        session: str | None = None,
+        since: str | None = None,
+        until: str | None = None,
     ) -> list[RecordView]:
-        """Newest first. `before` is the ID of the last record of the page before."""
+        """Newest first. `before` is the ID of the last record of the page before.
+
+        `schedule` is a name, or a glob with `*` and `?`. `reason` also finds an `error_code`.
+        `since` and `until` bound `observed_at`: each is an instant, or a duration before now.
+        """
         await self._backend.refresh()  # a name with no records may be another replica's new one
         before_id = None if before is None else record_id(before)
         if before is not None and before_id is None:
             raise RequestError("`before` takes the ID of a record", code="invalid_query")
+        wanted = read_filter(schedule, state, reason, session, since, until, self._now_ms())
+        name = None if wanted.is_glob else schedule
 
         def query(reader: Reader) -> list[RecordView]:
-            records = reader.history(schedule, limit, before_id)
-            if schedule and not (
-                records or reader.cursors([schedule]) or self._is_defined(reader, schedule)
-            ):
-                raise unknown_schedule(schedule)
+            if wanted == RecordFilter(name):
+                records = reader.history(name, limit, before_id)
+            else:
+                records = reader.search(wanted, limit, before_id)
+            if name and not (records or reader.cursors([name]) or self._is_defined(reader, name)):
+                raise unknown_schedule(name)
             return _with_deliveries(reader, records)
 
         return await self._read(query)

@@ -1,0 +1,62 @@
+"""A flood of alerts becomes a few messages whose counts add up."""
+
+from msgspec import msgpack
+
+from rig import MINUTE, entry, open_rig
+from schedsup_actors.model.jobs import Secret
+from schedsup_actors.model.records import DELIVERY, Record
+from schedsup_actors.policy.alert_rules import OUTBOX, Alert
+from schedsup_actors.policy.digests import MAX_NAMES, Digests
+
+URL = "http://127.0.0.1/hook"
+
+
+def alert(number, topic="failure", url=URL):
+    record = Record(number, 0, 1, f"job{number}", "s", 0, 0, "timer", "admitted", "failed")
+    return Alert(f"{number:03}", Secret(url), topic, False, record, False, 0)
+
+
+def decoded(items):
+    return [msgpack.decode(item.body, type=Alert) for item in items if item.kind == OUTBOX]
+
+
+def test_only_the_sixth_within_a_minute_of_one_topic_and_url_is_digested():
+    digests = Digests(0)
+    assert not any(digests.absorbs(alert(n), n * 12) for n in range(10))
+    assert digests.absorbs(alert(10), 109)
+    assert not digests.absorbs(alert(11, "missed"), 109)
+    assert not digests.absorbs(alert(12, url=URL + "2"), 109)
+    assert not digests.absorbs(alert(13), 169)
+
+
+def test_a_digest_counts_nothing_that_was_undone_or_came_after_its_close():
+    digests = Digests(0)
+    for n in range(8):
+        digests.absorbs(alert(n), 0)
+    items = digests.without({"job5"}, digests.take())
+    assert [item.key for item in items if item.kind == DELIVERY] == ["6 006", "7 007"]
+    digests.absorbs(alert(8), 0)
+    assert digests.without({"job8"}, digests.take()) == []
+    digests.absorbs(alert(9), 0)
+    digests.close("005")
+    digests.absorbs(alert(10), 0)
+    found = [(a.key, a.record.id, a.digest.count, a.digest.names) for a in decoded(digests.take())]
+    assert found == [("005", 6, 3, ("job6", "job7", "job9")), ("010", 10, 1, ("job10",))]
+
+
+async def test_an_outage_is_a_few_items_that_outlast_a_crash(autojump_clock):
+    names = [f"job{n}" for n in range(150)]
+    async with open_rig() as rig:
+        for name in names:
+            rig.workers.ends[name] = ["failed"]
+        keys = {"notify": [URL], "notify_on": ["failure", "success", "recovery"], "ping": URL}
+        await rig.start(*(entry(name, "every 1m", **keys) for name in names))
+        await rig.until(2.5 * MINUTE)
+        await rig.restart(crash=True)
+        alerts = decoded(rig.store.items(OUTBOX, 0))
+        *singles, last = (a for a in alerts if a.event == "failure")
+        assert [a.digest for a in singles] == [None] * 5
+        assert (last.digest.count, len(last.digest.names)) == (145, MAX_NAMES)
+        assert [sum(a.event == e for a in alerts) for e in ("fail", "recovery")] == [150, 150]
+        told = rig.store.deliveries([r.id for r in rig.records()]).values()
+        assert [(d.topic, d.fate) for [d] in told] == [("failure", "digested")] * 145

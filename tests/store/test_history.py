@@ -1,0 +1,103 @@
+"""Searches of the history give the same answers before, while and after records are indexed."""
+
+import random
+from contextlib import closing
+from fnmatch import fnmatchcase
+
+import pytest
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from batches import batch
+from schedsup_actors.model.records import RecordFilter, mark_of
+from schedsup_actors.store import history
+from schedsup_actors.store.schema import MIGRATIONS
+from schedsup_actors.store.sqlite import SqliteJournal, _connect
+from schedsup_actors.store.writes import write_batch
+
+NAMES = ["a", "A", "a_b", "a.b", "a:1", "a:12", "b:1"]
+GLOBS = [*NAMES, "a*", "a_*", "a:?", "*:1", "*", "?", "%", "a%*", "a\\*", "' OR 1=1 --*"]
+ENDS = [
+    {},
+    {"state": "running"},
+    {"state": "failed", "error_code": "timeout"},
+    {"state": None, "disposition": "queued", "reason": "overlap"},
+    {"state": None, "disposition": "skipped", "reason": "overlap"},
+]
+
+
+def made_up(rng):
+    written = batch(rng.choices(NAMES, k=150))
+    written.records[:] = [
+        replace(r, session=rng.choice("xy"), observed_ms=rng.randrange(40), **rng.choice(ENDS))
+        for r in written.records
+    ]
+    return written
+
+
+def check(journal, records, rng):
+    matches = 0
+    for _ in range(40):
+        choices = (GLOBS, ["completed", "failed", "queued", "skipped", "running"])
+        choices += (["overlap", "timeout"], "xy", range(30), range(10, 40))
+        wanted = RecordFilter(*(rng.choice(c) if rng.random() < 0.35 else None for c in choices))
+        expected = [
+            r
+            for r in sorted(records, key=lambda r: (r.observed_ms, r.id), reverse=True)
+            if fnmatchcase(r.schedule, wanted.names or "*")
+            and wanted.state in (None, r.state, r.disposition)
+            and wanted.reason in (None, r.reason, r.error_code)
+            and wanted.session in (None, r.session)
+            and (wanted.since_ms or 0) <= r.observed_ms < (wanted.until_ms or 99)
+        ]
+        found = []
+        while page := journal.search(wanted, 25, found[-1].id if found else None):
+            found += page
+        assert found == expected, wanted
+        matches += len(found)
+    assert matches
+
+
+@pytest.fixture(autouse=True)
+def small_slices(monkeypatch):
+    for name, rows in {"INDEX_ROWS": 50, "_SCAN_ROWS": 40, "_MAX_COUNTED": 50}.items():
+        monkeypatch.setattr(history, name, rows)
+
+
+@pytest.mark.parametrize("backend", ["sqlite", "postgres"])
+def test_every_filter_pages_alike_however_much_is_indexed(backend, request):
+    if backend == "sqlite":
+        journal = SqliteJournal.in_memory()
+    else:
+        from schedsup_actors.store.postgres import PostgresJournal
+
+        journal = PostgresJournal.open(request.getfixturevalue("database_url"))
+    rng = random.Random(1)
+    written = made_up(rng)
+    with closing(journal):
+        with journal.writing() as db:
+            write_batch(db, written)
+        for is_behind in (True, False):
+            check(journal, written.records, rng)
+            assert journal.sweep(0, 999, 0) is is_behind
+        check(journal, written.records, rng)
+        with journal.reading() as db:
+            left = db.execute("SELECT id FROM records WHERE outcome IS NULL ORDER BY id").fetchall()
+        assert left == [(r.id,) for r in written.records if r.is_open]
+
+
+def test_format_1_is_searched_before_and_after_its_migration(tmp_path):
+    rng, path = random.Random(2), tmp_path / "journal.db"
+    records = made_up(rng).records
+    with closing(_connect(path.as_uri())) as db:
+        for statement in ("BEGIN", *MIGRATIONS[0], "PRAGMA user_version = 1"):
+            db.execute(statement)
+        for r in records:
+            row = (r.id, r.prev, r.seq, r.schedule, r.observed_ms, mark_of(r), msgpack.encode(r))
+            db.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        db.execute("COMMIT")
+    with closing(SqliteJournal.open_to_read(path)) as reader:
+        check(reader, records, rng)
+    with closing(SqliteJournal.open(path)) as journal:
+        journal.sweep(0, 999, 0)
+        check(journal, records, rng)
