@@ -2,14 +2,13 @@
 
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import Any, Final, TypedDict, get_args
+from typing import Any, TypedDict, get_args
 
 from schedsup_actors.model.errors import RequestError
 from schedsup_actors.model.records import Outcome, RecordFilter
 from schedsup_actors.timing import TimingError, format_instant, parse_duration, parse_instant, to_ms
 
 MAX_FILTER_CHARACTERS = 512
-_TIMES: Final = ("since", "until")
 
 Moment = str | datetime | timedelta  # a duration is that long before now
 
@@ -56,7 +55,8 @@ def read_moment(key: str, text: str, now_ms: int, timezone: str = "UTC") -> int:
 
 def as_arguments(filters: HistoryFilters) -> dict[str, Any]:
     """For the service, which takes times as text."""
-    return {**filters, **{key: _as_text(filters.get(key)) for key in _TIMES}}
+    since, until = _as_text(filters.get("since")), _as_text(filters.get("until"))
+    return {**filters, "since": since, "until": until}
 
 
 def _as_text(moment: Moment | None) -> str | None:
