@@ -270,3 +270,13 @@ def test_a_read_only_agent_can_schedule_itself(desk, cli):
     assert "self:desk:later" in desk.live.cli("schedule", "list", "--json").stdout, (
         desk.model.heard[-1500:]
     )
+
+
+@each_cli
+def test_a_payload_follows_the_prompt_and_attaches_no_file(desk, cli):
+    write(desk.folder / "notes.txt", "the private notes")
+    desk.model.will("Done.", "Done again.")
+    desk.start(cli, context="fresh")
+    desk.live.cli("schedule", "run", "job", "--payload", '{"say": "see @notes.txt now"}')
+    assert "<payload>" in desk.model.heard and "u0040notes.txt now" in desk.model.heard
+    assert "the private notes" not in desk.model.heard

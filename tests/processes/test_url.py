@@ -1,3 +1,4 @@
+import base64
 import json
 import socket
 import threading
@@ -5,14 +6,16 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from standardwebhooks import Webhook, WebhookVerificationError
 
 from live import once
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.requests.append((self.headers, body))
+        raw = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.raw.append((self.headers, raw))
+        self.server.requests.append((self.headers, json.loads(raw)))
         if self.path == "/hang":
             self.server.closing.wait()
         elif self.path in ("/cut", "/stall"):
@@ -45,7 +48,7 @@ class Handler(BaseHTTPRequestHandler):
 def server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.requests, server.closing = [], threading.Event()
-        server.busy_at_s = []
+        server.busy_at_s, server.raw = [], []
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         yield server
@@ -135,3 +138,19 @@ def test_a_bad_setting_for_http_fails_only_the_url_runs(live, closed_port, varia
     assert live.ended("other")["state"] == "completed"
     supervisor.stop()
     assert supervisor.events("actor.restarted") == []
+
+
+def test_each_attempt_is_signed_under_its_occurrences_id(live, server):
+    secret = "whsec_" + base64.b64encode(bytes(range(32))).decode()
+    signed = {"url": f"{server.url}/500", "signing_secret": "${SECRET}", "retries": 1}
+    live.configure(once("a", session="s", payload="é"), once("b", **signed), sessions={"s": signed})
+    supervisor = live.start(env={"SECRET": secret})
+    assert live.ended("a")["attempts"] == live.ended("b")["attempts"] == 2
+    ids = set()
+    for headers, raw in server.raw:
+        ids.add((Webhook(secret).verify(raw, dict(headers))["schedule"], headers["webhook-id"]))
+        with pytest.raises(WebhookVerificationError):
+            Webhook(secret).verify(raw + b" ", dict(headers))
+    assert len(server.raw) == 4
+    assert len(ids) == len({message_id for _, message_id in ids}) == 2
+    assert secret[6:-1] not in supervisor.stdout + supervisor.stderr
