@@ -49,6 +49,7 @@ class Alert(Struct, frozen=True):
     attempts: int = 0
     retry_ms: int = 0
     digest: Digest | None = None  # then `record` is that of the first
+    description: str | None = None  # its schedule's
 
     def as_item(self) -> Item:
         return Item(OUTBOX, self.key, msgpack.encode(self))
@@ -159,6 +160,8 @@ class AlertRules:
     def _notify(self, alerts: Alerts, event: Topic | Always, record: Record) -> None:
         for url in alerts.notify if event in get_args(Always) or event in alerts.on else ():
             alert = Alert(self._key(), url, event, False, record, alerts.output, self._now_ms)
+            if (schedule := self._schedules.get(record.schedule)) and schedule.description:
+                alert = replace(alert, description=schedule.description)
             if not (
                 may_be_digested(event, alerts) and self._digested(alert, self._turn.monotonic_s)
             ):

@@ -43,6 +43,7 @@ _ZERO_WIDTH_SPACE = "\u200b"
 # The first character of @everyone, <users/all>, <at>, (met)all(met), [CQ:at] and their like.
 # Apprise makes <!channel> even of `!channel>`.
 _MENTION_START = re.compile(r"[@<](?=\S)|!(?=\w)|\((?=met\))|\[(?=CQ:)")
+_MARKUP_START = re.compile(r"\](?=\()|`(?=`)")  # a link that hides its address, or a code block
 
 
 class Message(NamedTuple):
@@ -71,9 +72,15 @@ def message_of(alert: Alert, host: str, output: str | None) -> Message:
         )
     else:
         news = f"{_HEADLINES[alert.event]}. Due {record.scheduled_for}, {outcome_in_words(record)}."
+    who, fields = (
+        record.schedule,
+        {"event": alert.event, "host": host, **msgspec.to_builtins(record)},
+    )
+    if alert.description:
+        who += " (" + _MARKUP_START.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", alert.description) + ")"
+        fields["description"] = alert.description
     # Chats that take Slack's format at any address, such as Mattermost, show `text`.
-    text = without_mentions(f"{record.schedule} on {host} {news}")
-    fields = {"event": alert.event, "host": host, **msgspec.to_builtins(record)}
+    text = without_mentions(f"{who} on {host} {news}")
     return Message(text, output, fields)
 
 
