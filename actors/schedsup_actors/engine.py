@@ -170,7 +170,7 @@ class Engine:
             snapshot.cursors.update(await read_cursors(lacking))
         self._readings = stored_readings(snapshot.items)
         workers = self._workers = dependencies.workers(self.id)
-        await workers.reap([run for run in snapshot.open_records if run.state == "running"])
+        await workers.reap([run for run in snapshot.open_records if run.in_attempt])
 
         to_journal, commits = trio.open_memory_channel[Commit](dependencies.capacity)
         to_workers, orders = trio.open_memory_channel[Orders](dependencies.capacity)

@@ -102,12 +102,15 @@ async def test_the_shortest_drain_bounds_the_wait(autojump_clock, rig, second_s,
 
 
 @pytest.mark.parametrize("takes_s", [0, 5], ids=["in its backoff", "while it runs"])
-async def test_nothing_is_retried_after_a_stop(autojump_clock, rig, takes_s):
+async def test_a_stop_leaves_the_next_attempt_to_the_next_start(autojump_clock, rig, takes_s):
     rig.workers.takes_s["a"], rig.workers.ends["a"] = takes_s, ["failed"]
     await rig.start(entry("a", AT_1, retries=3))
     await rig.until(1.5)
     await rig.stop()
-    assert (rig.story(), rig.starts()) == ([(1, "failed exit")], [1])
+    assert (rig.story(), rig.starts()) == ([(1, "running exit")], [1])
+    await rig.restart(down_s=10)
+    await trio.sleep(10)
+    assert (rig.story(), len(rig.starts())) == ([(1, "completed")], 2)
 
 
 @pytest.mark.parametrize("when", ["during recovery", "before a crash of the actors"])

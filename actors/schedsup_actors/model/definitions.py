@@ -123,6 +123,11 @@ class Schedule(Struct, frozen=True, gc=False):
         return self.session
 
     @property
+    def lease_key(self) -> str:
+        """Schedules with one key have one replica, which alone can count their runs."""
+        return self.session if self.session and self.concurrency else self.lane
+
+    @property
     def session_name(self) -> str:
         """A private session is known by its schedule's name."""
         return self.session or self.host or self.name

@@ -186,7 +186,7 @@ class Stop(Message, frozen=True):
 
 
 class Await(Message, frozen=True):
-    """Answered once every timer is set (`armed`), or nothing is due, waits or runs (`idle`)."""
+    """Answered once every timer is set (`armed`), or nothing runs or is about to (`idle`)."""
 
     until: Literal["armed", "idle"]
 

@@ -30,6 +30,16 @@ RECEIPT = "receipt"  # of a manual run that was asked for with an idempotency ke
 DELIVERY = "delivery"  # keyed by its record's ID, a space, and its alert's key
 
 
+class RetryWait(Struct, frozen=True, array_like=True, gc=False):
+    """A run's wait for its next attempt."""
+
+    due_ms: int
+    wait_ms: int
+    lane: str  # which it holds meanwhile
+    outcome: EndState  # of the attempt before
+    in_precheck: bool  # the next attempt starts there
+
+
 class Record(Struct, frozen=True, array_like=True, gc=False):
     """The latest decision about one occurrence, or about a stretch that waits or is dropped."""
 
@@ -58,6 +68,19 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
     conversation: Conversation | None = None
     cost_usd: float | None = None
     denials: int | None = None
+    retry: RetryWait | None = None  # between attempts, when it is `running` but has no process
+    if_lost: RetryWait | None = None  # what follows if this attempt's supervisor dies; no `due_ms`
+    waited_ms: int = 0  # between its attempts
+    resumed_by: str | None = None  # the engine of its latest attempt, if it has had several
+
+    @property
+    def engine(self) -> str | None:
+        """The one whose workers have, or last had, its processes."""
+        return self.resumed_by or self.owner
+
+    @property
+    def in_attempt(self) -> bool:
+        return self.state == "running" and self.retry is None
 
     @property
     def ticket(self) -> str | None:
@@ -68,7 +91,7 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
     def ended_ms(self) -> int:
         """As far as is known."""
         started_ms = self.scheduled_ms + (self.late_ms or 0)
-        return max(self.observed_ms, started_ms + (self.duration_ms or 0))
+        return max(self.observed_ms, started_ms + (self.duration_ms or 0) + self.waited_ms)
 
     @property
     def is_open(self) -> bool:
@@ -97,7 +120,7 @@ class RecordFilter(Struct, frozen=True):
 
 def orphaned(run: Record) -> Record:
     """The end of a run whose supervisor is gone."""
-    return replace(run, state="indeterminate", error_code="supervisor_lost")
+    return replace(run, state="indeterminate", error_code="supervisor_lost", if_lost=None)
 
 
 class Mark(IntEnum):
@@ -107,7 +130,7 @@ class Mark(IntEnum):
     MISSED = -1
     FINE = 0
     RUNNING = 1
-    QUEUED = 2
+    QUEUED = 2  # or between attempts
 
 
 # By a record's state, or else its disposition.
@@ -122,6 +145,8 @@ _ASKED_FOR = ("precheck", "coalesced", "cancelled", "disabled", "removed", "resc
 
 
 def mark_of(record: Record) -> int:
+    if record.retry is not None:
+        return Mark.QUEUED.value
     mark = _MARKS.get(record.state or record.disposition, _FAILED)
     return 0 if mark < 0 and (record.reason or record.error_code) in _ASKED_FOR else mark
 
@@ -265,6 +290,7 @@ class RecordView(Struct, frozen=True, omit_defaults=True, gc=False):
     cost_usd: float | None = None
     denials: int | None = None
     deliveries: tuple[Delivery, ...] = ()
+    retry_at: str | None = None
 
 
 def view(record: Record) -> RecordView:
@@ -288,4 +314,5 @@ def view(record: Record) -> RecordView:
         record.conversation,
         record.cost_usd,
         record.denials,
+        retry_at=None if record.retry is None else format_instant(record.retry.due_ms),
     )

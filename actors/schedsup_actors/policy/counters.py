@@ -70,8 +70,8 @@ class Counters:
     def _count_end(self, record: Record) -> None:
         if record.id in self._started:
             self._started.remove(record.id)
-        elif record.error_code != "supervisor_lost":  # its job could not start
-            self.decisions[_ADMITTED] += 1
+        elif record.error_code != "supervisor_lost" and not (record.attempts and record.late_ms):
+            self.decisions[_ADMITTED] += 1  # its job could not start
         self.runs[record.state] += 1
         if record.duration_ms is not None:
             self.duration.add(record.duration_ms)

@@ -9,14 +9,24 @@ from schedsup_actors.model.jobs import NoRunner
 from schedsup_actors.model.messages import Cause, Occurrence
 from schedsup_actors.model.records import Disposition, Record, Source
 from schedsup_actors.model.wire import ABORTED, Finished, Returned
-from schedsup_actors.policy.limits import CATCH_UP, OVERLAP, WORKERS, Limit, Limiter, first_full
+from schedsup_actors.policy.limits import (
+    CATCH_UP,
+    CONCURRENCY,
+    OVERLAP,
+    WORKERS,
+    Limit,
+    Limiter,
+    first_full,
+)
 from schedsup_actors.policy.planning import MAX_CATCH_UP, deadline_ms, series_of
 from schedsup_actors.policy.queues import LaneQueues
+from schedsup_actors.policy.retries import RetryWaits
 from schedsup_actors.policy.runs import ActiveRuns, Phase
 from schedsup_actors.policy.turn import MISSED, START, TurnBuilder, Verdict
 
 _WAIT_IN_ORDER = Verdict("queued", CATCH_UP)
 _NO_SESSION = Verdict("rejected", "session_unavailable")
+_NO_ATTEMPT_LEFT = Verdict("skipped")  # an edit has lowered `retries`
 _OVER_BUDGET = Verdict("skipped", "budget")
 
 _IN_A_BUSY_SESSION: dict[Overlap, Disposition] = {
@@ -37,6 +47,8 @@ def _waited_too_long(rules: Rules, record: Record, now_ms: int) -> bool:
     return (
         rules.catch_up == "skip"
         and record.source != "manual"
+        and record.reason != CONCURRENCY
+        and record.retry is None
         and now_ms > deadline_ms(rules, record.scheduled_ms)
     )
 
@@ -51,6 +63,7 @@ class Dispatcher:
         source: Source,
     ) -> None:
         self.queues = LaneQueues()
+        self.retries = RetryWaits(turn, limiter)
         self.only: set[str] | None = None  # while timers are off: the lanes that may move
         self._turn = turn
         self._running = running
@@ -60,8 +73,10 @@ class Dispatcher:
 
     @property
     def any_waiting(self) -> bool:
-        lines = self.queues.lines
-        return bool(lines) if self.only is None else any(lane in lines for lane in self.only)
+        """With no run in progress: whether anything is about to start."""
+        lines, is_held = self.queues.lines, self._limiter.if_held
+        lanes = lines if self.only is None else self.only & lines.keys()
+        return self.retries.any_short(self.only) or not all(map(is_held, lanes))
 
     @property
     def may_catch_up(self) -> bool:
@@ -82,7 +97,7 @@ class Dispatcher:
         if verdict is START:
             self._running.start(record, schedule, limits)
         elif verdict.disposition == "queued":
-            self.enqueue(schedule.lane, record)
+            self.enqueue(schedule, record)
         return record
 
     def would_start(self, occurrence: Occurrence) -> bool:
@@ -92,7 +107,7 @@ class Dispatcher:
         schedule, lane, total = occurrence.schedule, limits[0].key, self._limiter.total
         if type(schedule.job.runner) is NoRunner:
             return _NO_SESSION
-        if (limit := first_full(limits)) is None:
+        if (limit := limits[0] if self.queues.has_retry(lane) else first_full(limits)) is None:
             if not (total.waiting or lane in self.queues.lines or occurrence.count):
                 return START if schedule.guards is None else self._refusal(schedule) or START
             limit = total  # it goes behind those that wait already
@@ -101,20 +116,32 @@ class Dispatcher:
             return MISSED
         return verdict
 
-    def _refusal(self, schedule: Schedule) -> Verdict | None:
+    def _refusal(self, schedule: Schedule, *, is_retry: bool = False) -> Verdict | None:
         """Why it may not start although it has its slots. Nothing waits for a budget."""
         if type(schedule.job.runner) is NoRunner:
             return _NO_SESSION
-        guards = schedule.guards
-        if guards is not None and self._running.budgets.is_spent(schedule.lane, guards):
+        guards, budgets = schedule.guards, self._running.budgets
+        is_spent = budgets.is_out_of_money if is_retry else budgets.is_spent
+        if guards is not None and is_spent(schedule.lane, guards):
             return _OVER_BUDGET
         return None
 
-    def enqueue(self, lane: str, record: Record, *, front: bool = False) -> None:
-        if lane not in self.queues.lines:
-            self._limiter.wait(lane, self._limiter.if_held(lane) or self._limiter.total)
+    def enqueue(self, schedule: Schedule, record: Record, *, front: bool = False) -> None:
+        lane, limiter = schedule.lane, self._limiter
+        if record.retry is not None:
+            self.retries.begin(lane, record.id, record.retry)
+            front = True
+        if record.retry is not None or lane not in self.queues.lines:
+            if busy := limiter.if_held(lane):
+                self._wait_for_lane(busy)
+            elif limiter.reserve(lane, schedule):
+                limiter.wait(lane, limiter.total)
         if (older := self.queues.push(lane, record, front=front)) is not None:
             self._turn.skip(older, "coalesced")
+
+    def _wait_for_lane(self, lane: Limit) -> None:
+        self._limiter.unreserve(lane.key)
+        self._limiter.wait(lane.key, lane)
 
     def allow_lane(self, lane: str) -> None:
         """Let what waits in it start, although timers are off."""
@@ -145,7 +172,7 @@ class Dispatcher:
         limiter, queues = self._limiter, self.queues
         while lane in queues.lines and (self.only is None or lane in self.only):
             if busy := limiter.if_held(lane):
-                return limiter.wait(lane, busy)
+                return self._wait_for_lane(busy)
             record = queues.first(lane)
             schedule = self._schedules[record.schedule]
             limits = limiter.needed_by(schedule)
@@ -153,17 +180,24 @@ class Dispatcher:
                 limits += (limiter.catch_up,)
             if _waited_too_long(schedule.rules, record, self._turn.now_ms):
                 self._turn.drop(queues.remove(lane, record), MISSED)
-            elif refusal := self._refusal(schedule):
+            elif record.retry is not None and (record.attempts or 1) > schedule.rules.retries:
+                self._turn.drop(queues.remove(lane, record), _NO_ATTEMPT_LEFT)
+            elif refusal := self._refusal(schedule, is_retry=record.retry is not None):
                 self._turn.drop(queues.remove(lane, record), refusal)
+            elif not limiter.reserve(lane, schedule):
+                return None
             elif record.reason == CATCH_UP and served is not limiter.catch_up:
                 return limiter.wait(lane, limiter.catch_up)
-            elif full := first_full(limits):
+            elif full := first_full(each for each in limits if each.reason != CONCURRENCY):
                 return limiter.wait(lane, full)
             else:
                 self._start(queues.remove(lane, record), schedule, limits)
-        return limiter.stop_waiting(lane)
+        limiter.stop_waiting(lane)
+        return limiter.unreserve(lane)
 
     def _start(self, record: Record, schedule: Schedule, limits: tuple[Limit, ...]) -> None:
+        if record.retry is not None:
+            return self._running.resume(record, schedule, limits)
         if record.count is not None and record.count > 1:
             self._queue_rest(record, schedule, record.count - 1)
         record = replace(
@@ -175,7 +209,7 @@ class Dispatcher:
             owner=self._turn.owner,
             reason=None,
         )
-        self._running.start(self._turn.write(record), schedule, limits)
+        return self._running.start(self._turn.write(record), schedule, limits)
 
     def _queue_rest(self, stretch: Record, schedule: Schedule, count: int) -> None:
         """Of a stretch whose first occurrence starts."""
@@ -193,6 +227,7 @@ class Dispatcher:
             self._running.on_finished(Finished(report.id, "failed", ABORTED))
         elif (
             run.record.late_ms is not None
+            or run.attempts > 1
             or self._schedules.get(run.record.schedule) is not run.schedule
         ):
             self._running.launch(run)  # it cannot go back to being an occurrence that waits
@@ -200,4 +235,4 @@ class Dispatcher:
             # Where others of its schedule wait behind it, it must not coalesce with them.
             reason = CATCH_UP if run.lane in self.queues.lines else WORKERS
             record = self._running.withdraw(run, "queued", reason, "trigger.queued")
-            self.enqueue(run.lane, record, front=True)
+            self.enqueue(run.schedule, record, front=True)

@@ -26,7 +26,7 @@ def first_decisions(
     expired_ms = observe(stored_readings(snapshot.items), now_ms, age_ms).believed_ms - age_ms
     gate = Gate(snapshot, "", limits, run_mode, lambda: expired_ms)
     gate.set_time(now_ms, 0)
-    gate.recover([r for r in snapshot.open_records if r.disposition == "queued"], schedules)
+    gate.recover([r for r in snapshot.open_records if not r.in_attempt], schedules)
     records: dict[int, Record] = {}
     while True:
         for run in gate.running.runs.values():  # as if it had been reported as started

@@ -55,6 +55,7 @@ class DueQueue:
         if self._running.stopping:
             undecided.clear()  # their cursors have not moved: the next start finds them
             return None
+        self._dispatcher.retries.end_due()
         if self._total.free > 0:
             self._had_room_s = turn.monotonic_s
         orders = len(turn.orders)
@@ -118,13 +119,16 @@ class DueQueue:
     @property
     def is_idle(self) -> bool:
         """Nothing runs, and nothing is about to."""
-        starting = self.undecided or self._dispatcher.any_waiting
-        return not self._running.runs and (self._running.stopping or not starting)
+        if self._running.runs:
+            return False
+        return self._running.stopping or not (self.undecided or self._dispatcher.any_waiting)
 
     @property
     def next_turn_s(self) -> float:
         """When to advance again if no message comes, on the monotonic clock."""
         alarm_s = self._running.alarm_s
+        if not self._running.stopping:
+            alarm_s = min(alarm_s, self._dispatcher.retries.alarm_s)
         has_work = self.undecided or self._total.waiting or self._dispatcher.may_catch_up
         if self._running.stopping or not has_work:
             return alarm_s

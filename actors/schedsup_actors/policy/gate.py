@@ -12,8 +12,9 @@ One occurrence passes through the parts in this order:
     planning         works out a schedule's next `Plan`, which the clock holds until it is due
     due_queue        takes the due plans a slice at a time, and drops those that an edit outdated
     dispatcher       starts, queues or drops each `Occurrence`; a manual run enters here
-    limits, queues   hold it until its lane, `max_running` and its pool each have a slot
-    runs             follows its run through checks, timeouts and retries to its end
+    limits, queues   hold it until its lane and each of its other limits has a slot
+    runs             follows its run through checks and timeouts to the end of an attempt
+    retries          puts a run that gets another attempt back in its queue, for a while
     alert_rules      turns what became of it into alerts and pauses
     digests          makes one alert of a flood of them
 
@@ -49,7 +50,7 @@ from schedsup_actors.model.messages import (
     Unload,
     Warm,
 )
-from schedsup_actors.model.records import Item, Record, Snapshot, orphaned
+from schedsup_actors.model.records import Item, Record, Snapshot
 from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.model.wire import Finished, Output, Returned, Spent, Started
 from schedsup_actors.policy import handover
@@ -61,6 +62,7 @@ from schedsup_actors.policy.digests import Digests
 from schedsup_actors.policy.dispatcher import Dispatcher
 from schedsup_actors.policy.due_queue import DueQueue
 from schedsup_actors.policy.limits import Limiter
+from schedsup_actors.policy.retries import after_loss
 from schedsup_actors.policy.runs import ActiveRuns
 from schedsup_actors.policy.schedule_table import ScheduleTable
 from schedsup_actors.policy.turn import Turn, TurnBuilder
@@ -86,11 +88,18 @@ class Gate:
         turn, schedules, source = self.turn, self._schedules, run_mode.source
         self.limiter = limiter = Limiter(limits)
         self.running = running = ActiveRuns(
-            turn, limiter, budgets, self._conversations, secret, clock_held=run_mode.clock_held
+            turn,
+            limiter,
+            budgets,
+            self._conversations,
+            schedules,
+            secret,
+            clock_held=run_mode.clock_held,
         )
         self._dispatcher = dispatcher = Dispatcher(turn, running, limiter, schedules, source)
         dispatcher.only = None if run_mode.timers else set()
-        self.table = ScheduleTable(turn, dispatcher, schedules, run_mode)
+        self.table = ScheduleTable(turn, dispatcher, limiter, schedules, run_mode)
+        running.requeue = self.table.requeue
         self._digests = Digests(limits.history_age_ms)
         self._alert_rules = AlertRules(turn, self.table, schedules, self._digests.absorbs)
         self.due = DueQueue(turn, running, dispatcher, self.table, limiter.total, schedules, source)
@@ -162,10 +171,12 @@ class Gate:
     ) -> None:
         seen_ms = self._readings.latest_ms if at_start and self._readings else None
         for record in open_records:
-            if record.state == "running":
-                self.turn.end(orphaned(record))
-            else:
+            if not record.in_attempt:
                 self.table.hold(record)
+            elif (left := after_loss(record, self.turn.now_ms)).is_open:
+                self.table.hold(self.turn.write(left, "run.retrying"))
+            else:
+                self.turn.end(left)
         self.table.define(schedules, boot=boot, seen_ms=seen_ms)
         self.table.note_absences(absent, self._expired_ms(), seen_ms)
 
@@ -284,7 +295,7 @@ class Gate:
         raise RequestError("that run has already ended", code="run_ended")
 
     def _stop(self, *, cancel: bool) -> list[Record]:
-        self.running.stop()
+        self.running.stopping = True
         runs = list(self.running.runs.values())
         for run in runs if cancel else ():
             self.running.cancel(run, "shutdown")

@@ -16,10 +16,10 @@ from schedsup_actors.policy.turn import Turn
 def release(request: Release, table: ScheduleTable, running: ActiveRuns) -> list[str]:
     """Returns those that are let go. What they have waiting stays queued in the journal."""
     has_run = {run.record.schedule for run in running.runs.values()}
-    busy_lanes = {run.lane for run in running.runs.values()}
+    busy = {key for run in running.runs.values() for key in (run.lane, run.schedule.lease_key)}
     released = []
     for name in request.names:
-        if request.only_idle and (name in has_run or table.lane_of(name) in busy_lanes):
+        if request.only_idle and (name in has_run or table.lease_key_of(name) in busy):
             continue
         if name in has_run:
             table.drain(name)

@@ -1,9 +1,12 @@
-"""Limits that a run waits for: its lane, `max_running`, its pool, and the catch-up window.
+"""Limits that a run waits for: its lane, `concurrency`, `max_running`, its pool and catch-ups.
 
 A run holds one slot of each of its limits (`Run.slots`), and may give some back before others.
 The occurrences of a lane wait in `queues.py`; the lane waits here for the first of them, at
 whichever limit is in its way. A limit with a free slot puts its first lanes in the queue of
 `max_running` too, which the dispatcher serves. They keep their places until they start.
+
+A session's `concurrency` comes before the shared limits: its next slot is reserved for its first
+lane, which then waits for the others. So a long queue never moves from one limit to another.
 
 To add a limit, return it from `Limiter.needed_by`.
 """
@@ -21,6 +24,7 @@ from schedsup_actors.model.runners import POOLS, RUNNERS, runner_kind
 
 # The reasons that a waiting record gets.
 OVERLAP, MAX_RUNNING, WORKERS, CATCH_UP = "overlap", "max_running", "workers", "catch_up"
+CONCURRENCY = "concurrency"
 
 # Runs of catch-ups that may be on their way to a start at once, in front of one that is on time.
 CATCH_UP_WINDOW = 16
@@ -67,12 +71,53 @@ class Limiter:
         }
         self._in_use: dict[str, Limit] = {}  # by key: so that an idle lane takes no memory
         self._waits_at: dict[str, Limit] = {}  # by lane; never `total`
+        self._sessions: dict[str, Limit] = {}  # by ID, of those that are `per_schedule`
+        self._reserved: dict[str, Limit] = {}  # by lane: a slot of its session's
 
     def needed_by(self, schedule: Schedule) -> tuple[Limit, ...]:
         """Its lane comes first."""
-        lane = schedule.lane
-        own = self._in_use.get(lane) or Limit(lane, 1, OVERLAP)
-        return (own, *self._shared[type(schedule.job.runner)])
+        own, shared = self.lane(schedule.lane), self._shared[type(schedule.job.runner)]
+        return (own, self._session(schedule), *shared) if schedule.per_schedule else (own, *shared)
+
+    def lane(self, lane: str) -> Limit:
+        return self._in_use.get(lane) or Limit(lane, 1, OVERLAP)
+
+    def _session(self, schedule: Schedule) -> Limit:
+        """Its runs are counted even with no `concurrency`, since a reload may set one."""
+        if (limit := self._sessions.get(name := schedule.session_name)) is None:
+            limit = self._sessions[name] = Limit(f"session/{name}", _UNLIMITED, CONCURRENCY)
+        return limit
+
+    def set_concurrency(self, schedule: Schedule) -> None:
+        limit = self._session(schedule)
+        limit.capacity = schedule.concurrency or _UNLIMITED
+        self._offer_slots(limit)
+
+    def reserve(self, lane: str, schedule: Schedule) -> bool:
+        """Have a slot of its session's `concurrency` for the lane, or else wait for one."""
+        if not schedule.per_schedule:
+            return True
+        limit = self._session(schedule)
+        was_reserved = self._reserved.get(lane) is limit
+        if was_reserved and limit.free >= 0:
+            return True
+        self.unreserve(lane)
+        if limit.free > 0:
+            self._reserve(lane, limit)
+            return True
+        self.wait(lane, limit)
+        if was_reserved:  # a reload has lowered the limit since
+            limit.waiting.move_to_end(lane, last=False)
+        return False
+
+    def _reserve(self, lane: str, limit: Limit) -> None:
+        self.unreserve(lane)  # an edit may have moved it from another session
+        self.take((limit,))
+        self._reserved[lane] = limit
+
+    def unreserve(self, lane: str) -> None:
+        if (limit := self._reserved.pop(lane, None)) is not None:
+            self.give_back((limit,))
 
     def if_held(self, key: str) -> Limit | None:
         limit = self._in_use.get(key)
@@ -112,7 +157,13 @@ class Limiter:
 
     def _offer_slots(self, limit: Limit) -> None:
         """The dispatcher serves `total`, and then `catch_up`, from their own queues."""
-        if limit is not self.total and limit is not self.catch_up:
+        if limit.reason == CONCURRENCY:
+            while limit.waiting and limit.free > 0:
+                lane, _ = limit.waiting.popitem(last=False)
+                del self._waits_at[lane]
+                self._reserve(lane, limit)
+                self.total.waiting[lane] = None
+        elif limit is not self.total and limit is not self.catch_up:
             for lane in islice(limit.waiting, max(limit.free, 0)):
                 self.total.waiting[lane] = None
 

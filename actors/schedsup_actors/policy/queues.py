@@ -8,11 +8,11 @@ from schedsup_actors.policy.limits import CATCH_UP
 
 
 class LaneQueues:
-    """A schedule has one place in its lane's line, and one more for each record of a catch-up."""
+    """A schedule has one place in its lane's line, and one more for each catch-up or retry."""
 
     def __init__(self) -> None:
         self.lines: dict[str, OrderedDict[str | int, Record]] = {}
-        self.catching_up: Counter[str] = Counter()
+        self.catching_up: Counter[str] = Counter()  # by schedule: the occurrences in those
 
     def __iter__(self) -> Iterator[tuple[str, Record]]:
         return ((lane, record) for lane, line in self.lines.items() for record in line.values())
@@ -37,6 +37,9 @@ class LaneQueues:
 
     def first(self, lane: str) -> Record:
         return next(iter(self.lines[lane].values()))
+
+    def has_retry(self, lane: str) -> bool:
+        return lane in self.lines and self.first(lane).retry is not None
 
     def remove(self, lane: str, record: Record) -> Record:
         line, key = self.lines[lane], _key(record)
@@ -66,4 +69,4 @@ def in_waiting_order(records: list[Record]) -> list[Record]:
 
 
 def _key(record: Record) -> str | int:
-    return record.id if record.reason == CATCH_UP else record.schedule
+    return record.id if record.reason == CATCH_UP or record.retry else record.schedule

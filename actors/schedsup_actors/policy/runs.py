@@ -1,7 +1,8 @@
-"""The runs in progress, each a state machine: its checks, attempts, timeout and end."""
+"""The runs in progress, each a state machine: the checks, timeout and end of an attempt."""
 
 import hmac
 import math
+from collections.abc import Callable, Mapping
 from enum import IntEnum, auto
 
 from msgspec import Struct
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.jobs import Job, Secret
-from schedsup_actors.model.records import Record, record_id
+from schedsup_actors.model.records import Record, RetryWait, record_id
 from schedsup_actors.model.wire import (
     ABORTED,
     CONVERSATION_LOST,
@@ -20,7 +21,7 @@ from schedsup_actors.model.wire import (
     Spent,
     Started,
 )
-from schedsup_actors.policy import checks
+from schedsup_actors.policy import checks, retries
 from schedsup_actors.policy.authority import narrow
 from schedsup_actors.policy.budgets import Budgets
 from schedsup_actors.policy.checks import Step
@@ -30,40 +31,12 @@ from schedsup_actors.policy.turn import TurnBuilder
 from schedsup_actors.timing import format_instant
 
 _JOB = Step.JOB
-FIRST_BACKOFF_S = 1.0
-MAX_BACKOFF_S = 300.0
 
 
 class Phase(IntEnum):
     ACTIVE = auto()  # a worker has it
     TIMED_OUT = auto()  # its processes are being ended; it may be tried again
-    CANCELLED = auto()  # its processes are being ended, for good
-    BACKOFF = auto()  # between two attempts, holding its session
-    ENDED = auto()
-
-
-class RunEvent(IntEnum):
-    ALARM = auto()  # its timeout, or its backoff, is over
-    CANCEL = auto()
-    STOP = auto()
-    RETRYABLE = auto()  # the attempt failed, and another is allowed
-    FINISHED = auto()
-
-
-TRANSITIONS: dict[tuple[Phase, RunEvent], Phase] = {
-    (Phase.ACTIVE, RunEvent.ALARM): Phase.TIMED_OUT,
-    (Phase.ACTIVE, RunEvent.CANCEL): Phase.CANCELLED,
-    (Phase.ACTIVE, RunEvent.RETRYABLE): Phase.BACKOFF,
-    (Phase.ACTIVE, RunEvent.FINISHED): Phase.ENDED,
-    (Phase.TIMED_OUT, RunEvent.CANCEL): Phase.CANCELLED,
-    (Phase.TIMED_OUT, RunEvent.RETRYABLE): Phase.BACKOFF,
-    (Phase.TIMED_OUT, RunEvent.FINISHED): Phase.ENDED,
-    (Phase.CANCELLED, RunEvent.RETRYABLE): Phase.ENDED,
-    (Phase.CANCELLED, RunEvent.FINISHED): Phase.ENDED,
-    (Phase.BACKOFF, RunEvent.ALARM): Phase.ACTIVE,
-    (Phase.BACKOFF, RunEvent.CANCEL): Phase.ENDED,
-    (Phase.BACKOFF, RunEvent.STOP): Phase.ENDED,
-}
+    CANCELLED = auto()  # its processes are being ended, on request or for a stop
 
 
 class Run(Struct, gc=False):
@@ -74,13 +47,14 @@ class Run(Struct, gc=False):
     slots: tuple[Limit, ...]  # it holds one of each
     phase: Phase = Phase.ACTIVE
     step: Step = _JOB
-    attempts: int = 1
     announced: bool = False
     aborted_for: str | None = None
-    result: Finished | None = None  # of the latest step
     spent_ms: int = 0  # in all attempts
-    waited_ms: int = 0  # between them
     charged_usd: float = 0.0  # for the step in progress
+
+    @property
+    def attempts(self) -> int:
+        return self.record.attempts or 1
 
 
 class ActiveRuns:
@@ -90,13 +64,16 @@ class ActiveRuns:
         limiter: Limiter,
         budgets: Budgets,
         conversations: Conversations,
+        schedules: Mapping[str, Schedule],
         secret: bytes,
         *,
         clock_held: bool,
     ) -> None:
         self.runs: dict[int, Run] = {}
         self.stopping = False
-        self.alarm_s = math.inf  # no timeout or backoff is over before this
+        self.alarm_s = math.inf  # no timeout is over before this
+        self.requeue: Callable[[Record], None]  # given a run that waits for its next attempt
+        self._schedules = schedules
         self.budgets = budgets
         self._conversations = conversations
         self._alarms: dict[int, float] = {}
@@ -107,16 +84,39 @@ class ActiveRuns:
         self._clock_held = clock_held
 
     def start(self, record: Record, schedule: Schedule, limits: tuple[Limit, ...]) -> None:
-        lane = limits[0].key
-        job = schedule.job if record.narrowed is None else narrow(schedule.job, record.narrowed)
-        run = self.runs[record.id] = Run(record, schedule, job, lane, limits)
+        run, lane = self._add(record, schedule, limits), limits[0].key
         if (guards := schedule.guards) is not None:
             # Charged to when it was due, or lateness would push a daily run out of its budget.
             due_ms = max(record.scheduled_ms, self._turn.now_ms - schedule.rules.max_delay_ms)
             self.budgets.charge_run(lane, guards, record.id, due_ms)
             run.step = Step.PRECHECK if guards.precheck else _JOB
-        self._limiter.take(limits)
         self.launch(run)
+
+    def resume(self, record: Record, schedule: Schedule, limits: tuple[Limit, ...]) -> None:
+        """Make the next attempt, under the schedule as it is now."""
+        assert record.retry is not None
+        resumed = replace(
+            record,
+            session=schedule.session_name,
+            error_code=None,
+            exit_code=None,
+            attempts=(record.attempts or 1) + 1,
+            retry=None,
+            resumed_by=self._turn.owner,
+        )
+        run = self._add(self._turn.write(resumed), schedule, limits)
+        if record.retry.in_precheck and schedule.guards and schedule.guards.precheck:
+            run.step = Step.PRECHECK
+        run.announced = run.step is _JOB and record.late_ms is not None
+        run.spent_ms = record.duration_ms or 0
+        self.launch(run)
+
+    def _add(self, record: Record, schedule: Schedule, limits: tuple[Limit, ...]) -> Run:
+        lane = limits[0].key
+        job = schedule.job if record.narrowed is None else narrow(schedule.job, record.narrowed)
+        run = self.runs[record.id] = Run(record, schedule, job, lane, limits)
+        self._limiter.take(limits)
+        return run
 
     def launch(self, run: Run) -> None:
         record, job, conversation, token = run.record, run.job, None, None
@@ -127,6 +127,8 @@ class ActiveRuns:
             token = Secret(self._token(record)) if job.schedule_self else None
         if job.prompt is not None and not record.private:
             run.record = self._turn.write(replace(record, private=True))
+        if "indeterminate" in run.schedule.rules.retry_on:
+            self._plan_for_loss(run)
         if record.scheduled_ms != self._due_ms:  # the runs of a burst share one
             self._due_ms, self._due = record.scheduled_ms, format_instant(record.scheduled_ms)
         due, ticket = self._due, record.ticket or ""
@@ -138,6 +140,13 @@ class ActiveRuns:
             left_usd = guards.daily_usd - self.budgets.spent_usd(run.lane)
             launch = replace(launch, budget_usd=left_usd, needs_price=guards.daily_runs is None)
         self._turn.orders.append(launch)
+
+    def _plan_for_loss(self, run: Run) -> None:
+        """On the record, since whoever finds it may not have the schedule yet."""
+        wait_ms = self._wait_ms(run, Finished(run.record.id, "indeterminate"))
+        in_precheck = run.step is Step.PRECHECK
+        plan = wait_ms is not None and RetryWait(0, wait_ms, run.lane, "indeterminate", in_precheck)
+        run.record = self._turn.write(replace(run.record, if_lost=plan or None))
 
     def _token(self, record: Record) -> str:
         proof = hmac.digest(self._secret, str(record.id).encode(), "sha256")
@@ -209,20 +218,46 @@ class ActiveRuns:
         self._alarms.pop(report.id, None)
         if report.error_code == ABORTED:
             report = replace(report, error_code=run.aborted_for)
-        run.result = report
-        # Never after `indeterminate`: the attempt may have done its work.
-        if report.state == "failed" and self._may_retry(run):
-            self._advance(run, RunEvent.RETRYABLE)
+        ended = replace(
+            run.record,
+            state=report.state,
+            error_code=report.error_code,
+            exit_code=report.exit_code,
+            duration_ms=None if report.duration_ms is None else run.spent_ms,
+            if_lost=None,
+        )
+        self.forget(run)
+        if not run.schedule.rules.retries or (wait_ms := self._wait_ms(run, report)) is None:
+            self._turn.end(ended)
+        elif reason := self._why_outdated(run):
+            self._turn.end(replace(ended, reason=reason))
         else:
-            self._advance(run, RunEvent.FINISHED)
+            now_ms, in_precheck = self._turn.now_ms, run.step is Step.PRECHECK
+            ended = replace(ended, duration_ms=run.spent_ms or ended.duration_ms)
+            record = retries.waiting(ended, run.lane, now_ms, wait_ms, in_precheck=in_precheck)
+            self._turn.events.append(("run.retrying", replace(ended, retry=record.retry), None))
+            self.requeue(self._turn.write(record))
 
-    def _may_retry(self, run: Run) -> bool:
-        if run.attempts > run.schedule.rules.retries or self.stopping:
-            return False
-        guards, left_ms = run.schedule.guards, _time_left_ms(run)
+    def _wait_ms(self, run: Run, result: Finished) -> int | None:
+        """Before its next attempt, if it is to have one."""
+        rules, guards = run.schedule.rules, run.schedule.guards
+        if run.attempts > rules.retries or not retries.is_retried(rules, result):
+            return None
+        if run.aborted_for == "cancelled":
+            return None
         if guards is not None and self.budgets.is_out_of_money(run.lane, guards):
-            return False
-        return left_ms is None or left_ms > _wait_ms(run)
+            return None
+        wait_ms = retries.delay_ms(rules.retry_delays_ms, run.attempts)
+        wait_ms, left_ms = max(wait_ms, result.retry_after_ms or 0), _time_left_ms(run)
+        return wait_ms if left_ms is None or left_ms > wait_ms else None
+
+    def _why_outdated(self, run: Run) -> str | None:
+        """An edit during an attempt does to the next what it does to all that waits."""
+        if (current := self._schedules.get(run.record.schedule)) is None:
+            return "removed"
+        if not self._turn.cursors[current.name].active:
+            return "disabled"
+        return "rescheduled" if retries.is_overtaken(run.schedule, current) else None
 
     def _conclude_step(self, run: Run, report: Finished) -> Finished | None:
         """The attempt's result, or None if it goes on or was no run after all."""
@@ -277,20 +312,17 @@ class ActiveRuns:
             state=None,
             owner=owner,
             late_ms=None,
+            if_lost=None,
         )
         return self._turn.write(record, event)
 
     def cancel(self, run: Run, reason: str) -> None:
-        if run.phase is Phase.BACKOFF:
-            run.result = Finished(run.record.id, "failed", reason, duration_ms=0)
         if run.phase is not Phase.CANCELLED:
+            run.phase, run.aborted_for = Phase.CANCELLED, reason
+            self._turn.orders.append(Abort(run.record.id))
+        if reason == "cancelled" and run.record.if_lost is not None:
             run.aborted_for = reason
-        self._advance(run, RunEvent.CANCEL)
-
-    def stop(self) -> None:
-        self.stopping = True
-        for run in list(self.runs.values()):
-            self._advance(run, RunEvent.STOP)
+            run.record = self._turn.write(replace(run.record, if_lost=None))
 
     def fire_alarms(self) -> None:
         now_s = self._turn.monotonic_s
@@ -298,75 +330,18 @@ class ActiveRuns:
             return
         for run_id in [run_id for run_id, at_s in self._alarms.items() if at_s <= now_s]:
             del self._alarms[run_id]
-            self._advance(self.runs[run_id], RunEvent.ALARM)
+            if (run := self.runs[run_id]).phase is Phase.ACTIVE:
+                run.phase, run.aborted_for = Phase.TIMED_OUT, "timeout"
+                self._turn.orders.append(Abort(run_id))
         self.alarm_s = min(self._alarms.values(), default=math.inf)
 
     def _set_alarm(self, run: Run, after_s: float) -> None:
         at_s = self._alarms[run.record.id] = self._turn.monotonic_s + after_s
         self.alarm_s = min(self.alarm_s, at_s)
 
-    def _advance(self, run: Run, event: RunEvent) -> None:
-        phase = TRANSITIONS.get((run.phase, event))
-        if phase is not None:
-            run.phase = phase
-            _ON_ENTRY[phase](self, run)
-
-    def _retry(self, run: Run) -> None:
-        run.attempts += 1
-        run.record = self._turn.write(replace(run.record, attempts=run.attempts))
-        self.launch(run)
-
-    def _time_out(self, run: Run) -> None:
-        run.aborted_for = "timeout"
-        self._abort(run)
-
-    def _abort(self, run: Run) -> None:
-        self._turn.orders.append(Abort(run.record.id))
-
-    def _back_off(self, run: Run) -> None:
-        self._turn.events.append(("run.retrying", _with_result(run), None))
-        run.waited_ms += _wait_ms(run)
-        self._set_alarm(run, _wait_ms(run) / 1000)
-
-    def _end(self, run: Run) -> None:
-        self._alarms.pop(run.record.id, None)
-        run.record = self._turn.end(_with_result(run))
-        self.forget(run)
-
-
-_ON_ENTRY = {
-    Phase.ACTIVE: ActiveRuns._retry,
-    Phase.TIMED_OUT: ActiveRuns._time_out,
-    Phase.CANCELLED: ActiveRuns._abort,
-    Phase.BACKOFF: ActiveRuns._back_off,
-    Phase.ENDED: ActiveRuns._end,
-}
-
 
 def _time_left_ms(run: Run) -> int | None:
     scope = run.job.scope
     if scope is None or scope.until_ms is None:
         return None
-    return scope.until_ms - run.spent_ms - run.waited_ms
-
-
-def backoff_s(attempts: int) -> float:
-    return min(FIRST_BACKOFF_S * 2.0 ** min(attempts - 1, 32), MAX_BACKOFF_S)
-
-
-def _wait_ms(run: Run) -> int:
-    """Before its next attempt."""
-    asked_ms = run.result.retry_after_ms if run.result else None
-    return max(int(backoff_s(run.attempts) * 1000), asked_ms or 0)
-
-
-def _with_result(run: Run) -> Record:
-    result = run.result
-    assert result is not None
-    return replace(
-        run.record,
-        state=result.state,
-        error_code=result.error_code,
-        exit_code=result.exit_code,
-        duration_ms=None if result.duration_ms is None else run.spent_ms,
-    )
+    return scope.until_ms - run.spent_ms - run.record.waited_ms

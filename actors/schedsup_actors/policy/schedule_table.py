@@ -11,6 +11,7 @@ from schedsup_actors.model.records import Cursor, Record
 from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.policy import edits
 from schedsup_actors.policy.dispatcher import Dispatcher
+from schedsup_actors.policy.limits import Limiter
 from schedsup_actors.policy.queues import in_waiting_order
 from schedsup_actors.policy.turn import TurnBuilder, Undefined, Verdict
 from schedsup_actors.timing import Reboot
@@ -21,6 +22,7 @@ class ScheduleTable:
         self,
         turn: TurnBuilder,
         dispatcher: Dispatcher,
+        limiter: Limiter,
         schedules: dict[str, Schedule],
         run_mode: RunMode,
     ) -> None:
@@ -39,6 +41,7 @@ class ScheduleTable:
         self._removed: deque[tuple[int, str]] = deque()  # when, and which
         self._turn = turn
         self._dispatcher = dispatcher
+        self._limiter = limiter
         self._run_mode = run_mode
 
     def replan(self, name: str, needed_ms: int = 0) -> None:
@@ -49,8 +52,19 @@ class ScheduleTable:
         turn.replan(Replan(name, generation, schedule, turn.cursors[name]), needed_ms)
 
     def hold(self, record: Record) -> None:
-        """Take a queued record from an earlier start."""
+        """Take a record that waits from an earlier start."""
         self._awaiting_definition.setdefault(record.schedule, []).append(record)
+        cursor = self._turn.cursors.get(record.schedule)
+        # A stored entry is about to be loaded, whereas one in code may never be declared again.
+        if record.retry is not None and cursor is not None and cursor.origin == "stored":
+            self._dispatcher.retries.hold_lane(record.id, record.retry)
+
+    def requeue(self, record: Record) -> None:
+        """Take a run that now waits for its next attempt."""
+        if record.schedule in self.draining:
+            self.hold(record)
+        else:
+            self._dispatcher.enqueue(self._schedules[record.schedule], record)
 
     def define(
         self, schedules: Iterable[Schedule], *, boot: bool, seen_ms: int | None = None
@@ -64,7 +78,7 @@ class ScheduleTable:
         for schedule in self._created_by(defined):
             waiting += self._define(schedule, False, seen_ms)
         for record in in_waiting_order(waiting):
-            self._dispatcher.enqueue(self._schedules[record.schedule].lane, record)
+            self._dispatcher.enqueue(self._schedules[record.schedule], record)
 
     def _created_by(self, names: set[str]) -> list[Schedule]:
         found = (self._schedules[name] for name in sorted(self._self_schedules))
@@ -80,7 +94,8 @@ class ScheduleTable:
         before, old = turn.cursors.get(name), self._schedules.get(name)
         edited_ms = schedule.edited_ms or self._counts_from_ms(name, schedule.origin, seen_ms)
         cursor = self._edited_cursor(edits.as_in_force(schedule, turn.cursors), edited_ms)
-        is_moving = old is None or old.lane != schedule.lane or name in self._awaiting_definition
+        is_moving = old is None or (old.lane, old.session) != (schedule.lane, schedule.session)
+        is_moving = is_moving or name in self._awaiting_definition
         moved = self._take_waiting(name) if is_moving and name not in self.draining else []
         # A command may have any TZ, and a stretch that waits was counted in the old zone.
         if self._run_mode.timers and old is None and not any(record.count for record in moved):
@@ -99,6 +114,8 @@ class ScheduleTable:
             self.may_be_idle[name] = None
         elif self.stored:
             self.stored.pop(name, None)
+        if schedule.per_schedule:
+            self._limiter.set_concurrency(schedule)
         if schedule.creators:
             self._self_schedules.add(name)
         self.any_alerts_or_guards |= bool(schedule.alerts or schedule.guards)
@@ -219,10 +236,13 @@ class ScheduleTable:
         waiting = self._awaiting_definition.pop(name, [])
         if (schedule := self._schedules.get(name)) is not None:
             waiting += self._dispatcher.queues.remove_schedule(schedule.lane, name)
+        for record in waiting:
+            self._dispatcher.retries.end(record.id)
         return waiting
 
     def take_one_waiting(self, record_id: int) -> Record | None:
         """Out of its line, or out of those that wait for a definition."""
+        self._dispatcher.retries.end(record_id)
         queues = self._dispatcher.queues
         for lane, record in queues:
             if record.id == record_id:
@@ -238,8 +258,8 @@ class ScheduleTable:
         in_line = name in queues.lines.get(self._schedules[name].lane, ())
         return in_line or name in queues.catching_up or name in self._awaiting_definition
 
-    def lane_of(self, name: str) -> str | None:
-        return self._schedules[name].lane if name in self._schedules else None
+    def lease_key_of(self, name: str) -> str | None:
+        return self._schedules[name].lease_key if name in self._schedules else None
 
     def drain(self, name: str) -> None:
         if name in self._schedules and name not in self.draining:

@@ -189,6 +189,13 @@ class TurnBuilder:
         return self.drop(record, Verdict("skipped", reason))
 
     def drop(self, record: Record, verdict: Verdict) -> Record:
-        """Close the record of an occurrence that was waiting."""
+        """Close the record of an occurrence that was waiting, or of a run between attempts."""
+        if (retry := record.retry) is not None:
+            run = replace(record, retry=None, waited_ms=record.waited_ms - retry.wait_ms)
+            if verdict.reason == "cancelled":
+                return self.end(
+                    replace(run, state="failed", error_code="cancelled", exit_code=None)
+                )
+            return self.end(replace(run, state=retry.outcome, reason=verdict.reason))
         record = replace(record, disposition=verdict.disposition, reason=verdict.reason)
         return self.write(record, _EVENTS[verdict.disposition])

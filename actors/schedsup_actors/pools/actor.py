@@ -187,6 +187,6 @@ def _reap(runs: Sequence[Record], grace_s: float) -> None:
             return ProcessSet(run.ticket, run.pid)
         return ProcessSet(run.ticket, former_group=run.pid)
 
-    workers = [ProcessSet(workers_of=owner) for owner in {run.owner for run in runs}]
+    workers = [ProcessSet(workers_of=engine) for engine in {run.engine for run in runs}]
     end_all([*workers, *map(target, runs)], grace_s)
     end_all(map(target, runs), 0)  # whatever a dying worker still started

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from schedsup_actors.model.definitions import MIB
 from schedsup_actors.model.errors import CutOff, StoreError
 from schedsup_actors.model.records import (
     CLOCK,
@@ -21,7 +22,7 @@ from schedsup_actors.model.records import (
     Role,
     Snapshot,
 )
-from schedsup_actors.store.output import read_output
+from schedsup_actors.store.output import read_output, restore_output
 from schedsup_actors.store.postgres import PostgresJournal, lock, notify, write_output
 from schedsup_actors.store.postgres_schema import LEASE_MS
 from schedsup_actors.store.sql import Connection, among
@@ -60,6 +61,7 @@ class LeasedStore:
         self.lost: deque[str] = deque()  # for whoever follows `held`
         # Told the tickets of this engine's runs, before a commit that changes them returns.
         self.on_running: Callable[[str, Collection[str]], None] = lambda engine, tickets: None
+        self.output_run_bytes = MIB
         self._journal = journal
         self._output_dir = output_dir
         self._run_lease_ms = run_lease_ms
@@ -97,6 +99,7 @@ class LeasedStore:
             return unheld
         if batch is not self._batch:
             self._batch, self._batch_number = batch, self._batch_number + 1
+        self._fetch_outputs(batch)
         outputs = self._last_outputs(batch)
         with self._journal.writing() as db:
             epoch, number = self._lock(db)
@@ -130,19 +133,28 @@ class LeasedStore:
         for name in lost:
             self.held.pop(name, None)
 
+    def _fetch_outputs(self, batch: Batch) -> None:
+        """Of the runs that are about to be retried, whose earlier attempts may be another's."""
+        for run in batch.records:
+            ticket = run.ticket if run.resumed_by and run.in_attempt else None
+            if ticket and ticket not in self._uploaded:
+                kept, total = self._journal.output(ticket, 0)
+                restore_output(self._output_dir, ticket, kept, total, self.output_run_bytes)
+
     def _last_outputs(self, batch: Batch) -> list[tuple[str, bytes, int]]:
-        """A run's output is complete in the commit that ends it."""
-        ended = (r.ticket for r in batch.records if r.owner == self.engine and not r.is_open)
+        """A run's output is complete in the commit that ends an attempt."""
+        ended = (r.ticket for r in batch.records if r.engine == self.engine and not r.in_attempt)
         found = ((ticket, *read_output(self._output_dir, ticket, 0)) for ticket in ended if ticket)
         return [output for output in found if output[2]]
 
     def _follow_runs(self, batch: Batch) -> None:
         before = set(self._uploaded)
         for record in batch.records:
-            if record.state == "running":
-                self._uploaded.setdefault(f"{self.engine}-{record.id}", 0)
+            ticket = record.ticket or f"{self.engine}-{record.id}"
+            if record.in_attempt:
+                self._uploaded.setdefault(ticket, 0)
             else:
-                self._uploaded.pop(f"{self.engine}-{record.id}", None)
+                self._uploaded.pop(ticket, None)
         if (running := set(self._uploaded)) != before:
             self.on_running(self.engine, running)
 

@@ -94,6 +94,16 @@ def read_output(folder: Path, ticket: str, offset: int) -> tuple[bytes, int]:
     return first + ring[: total - start - len(first)], max(total, offset)
 
 
+def restore_output(folder: Path, ticket: str, kept: bytes, total: int, size: int) -> None:
+    """Go on from what earlier attempts of a run wrote on another machine."""
+    if not kept or read_output(folder, ticket, 0)[1] >= total:
+        return
+    size = max(size, total) if len(kept) == total else len(kept)
+    turn = -total % size if total > size else 0
+    with suppress(OSError), open(folder / ticket, "wb", opener=private_opener) as file:
+        file.write(_HEADER.pack(total, size) + kept[turn:] + kept[:turn])
+
+
 def sweep_output(folder: Path, before_s: float, total_bytes: int) -> None:
     """Keep the newest files that fit, and none last written before `before_s`."""
     files = []

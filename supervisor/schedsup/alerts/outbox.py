@@ -23,7 +23,7 @@ from schedsup_actors.model.records import Fate, Item
 from schedsup_actors.policy.alert_rules import OUTBOX, Alert
 from schedsup_actors.policy.budgets import DAY_MS
 from schedsup_actors.policy.digests import WINDOW_S
-from schedsup_actors.policy.runs import backoff_s
+from schedsup_actors.policy.retries import backoff_s
 from schedsup_actors.system.http_client import MAX_RETRY_AFTER_MS
 from schedsup_actors.system.threads import in_thread
 

@@ -67,7 +67,7 @@ class Rebalancer:
 
     def _lane(self, name: str) -> str:
         schedule = self._catalog.schedules.get(name)
-        return schedule.lane if schedule else self._store.held.get(name, "/" + name)
+        return schedule.lease_key if schedule else self._store.held.get(name, "/" + name)
 
     async def _forget_losses(self) -> None:
         """One lost during its adoption is in the engine, and would fire from a stale cursor."""
@@ -190,5 +190,4 @@ class Rebalancer:
 
     def _held_lanes(self) -> frozenset[str]:
         """A run in one of these may end, with a new conversation, after a snapshot is read."""
-        held = self._store.held.copy()
-        return frozenset(lane for name, lane in held.items() if self._given.get(name))
+        return frozenset(s.lane for name, s in self._given.items() if s and self.has(name))

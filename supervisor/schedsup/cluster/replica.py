@@ -110,6 +110,7 @@ class Replica(Tree):
             # Another config has been in force until now, however old this one's file is.
             run_mode = replace(run_mode, edited_ms=lambda name, origin: None)
         store = LeasedStore(database.journal, self._project.output_dir, config.server.run_lease_ms)
+        store.output_run_bytes = config.limits.output_run_bytes
         tickets_file = self._project.state_dir / "running"
         watchdog = LeaseWatchdog(
             config.server.run_lease_ms, config.shutdown.kill_after_ms, tickets_file
@@ -181,7 +182,8 @@ class Replica(Tree):
         while True:
             with suppress(Outage):
                 records = await self._database.once(self._database.journal.open_records)
-                await dependencies.workers(before).reap([r for r in records if r.owner == before])
+                left = [r for r in records if r.in_attempt and r.engine == before]
+                await dependencies.workers(before).reap(left)
                 return await self._database.once(leases.retire, self._database.journal, before)
             if self.stopping.is_set():
                 raise StoreError("stopped while the database could not be reached")
@@ -243,7 +245,8 @@ class Replica(Tree):
         """A command takes what it needs where no replica is at work."""
         assignment = self._rebalancer.assignment
         session = self._catalog.sessions.by_id.get(session_id)
-        lane = "/" + name if not session_id or (session and session.per_schedule) else session_id
+        is_split = session is not None and session.per_schedule and not session.concurrency
+        lane = "/" + name if not session_id or is_split else session_id
         return lane in assignment if self._run_mode.timers else not assignment.engines
 
     async def not_held(self, names: Collection[str]) -> list[str]:

@@ -38,6 +38,7 @@ MAX_DELAY_MS = 300_000  # beyond the jitter
 _REQUIRED = {"name": 'name = "nightly-backup"', "when": 'when = "30 9 * * mon-fri"'}
 _ONLY_FOR = {name: key.only_for for name, key in KEYS.items() if key.only_for}
 _SESSION_DECIDES = frozenset((*readers(Use.SESSION_DECIDES), "enforces"))
+RETRIES_IF_CUT_OFF = 3  # with none, to ask for that in `retry_on` would do nothing
 _INHERITED = frozenset(readers(Use.INHERITED))
 _ALERT_KEYS = in_group("alert")
 _NO_KEYS = Table((), None)
@@ -126,6 +127,10 @@ class Compiler:
         if parent:
             keys |= parent.inherited
         keys |= spec.values
+        if "indeterminate" in keys["retry_on"] and not keys["retries"]:
+            given = (self._defaults.values, parent.inherited if parent else {}, spec.values)
+            if not any("retries" in values for values in given):
+                keys["retries"] = RETRIES_IF_CUT_OFF
         job = self._job(spec, keys, prompt, parent)
         timezone = keys.get("timezone") or self._host_zone(spec)
         if job is None or timezone is None or "name" not in keys or "when" not in keys:

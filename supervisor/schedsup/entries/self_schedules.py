@@ -174,7 +174,9 @@ def _held_by_creator(
     if host is not None and host.session == stored.session:
         job = {field: getattr(host.job, field) for field in _JOB_AND_SESSION_FIELDS}
         held = Session(session_id, host.session_name, **job, guards=host.guards, alerts=alerts)
-        return replace(held, per_schedule=session is not None and session.per_schedule)
+        if session is None:
+            return held
+        return replace(held, per_schedule=session.per_schedule, concurrency=session.concurrency)
     if session is not None:
         budget, own = session.guards or Guards(), stored.guards or Guards()
         guards = replace(own, daily_runs=budget.daily_runs, daily_usd=budget.daily_usd)

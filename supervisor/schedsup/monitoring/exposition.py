@@ -22,7 +22,7 @@ _ACTORS = (
 )
 _DECISIONS = (
     ("admitted", ""),
-    *(("queued", why) for why in ("overlap", "max_running", "catch_up")),
+    *(("queued", why) for why in ("overlap", "max_running", "concurrency", "catch_up")),
     *(("rejected", why) for why in ("overlap", "session_unavailable")),
     *(("skipped", why) for why in ("overlap", "coalesced", "missed", "precheck", "budget")),
 )

@@ -8,6 +8,7 @@ _WORDS = {
     "missed": "its time was missed",
     "catch_up": "its turn in a catch-up",
     "max_running": "max_running was reached",
+    "concurrency": "its session's concurrency was reached",
     "workers": "every Python worker was busy",
     "removed": "the schedule was removed",
     "disabled": "the schedule was disabled",
@@ -22,10 +23,13 @@ _WORDS = {
 
 
 def outcome_in_words(record: RecordView) -> str:
-    outcome = record.state or record.disposition
+    outcome: str = record.state or record.disposition
+    if record.retry_at is not None:
+        outcome = f"waiting to retry at {record.retry_at}"
     times = f" {record.count:,} times" if record.count and record.count > 1 else ""
     notes = (
         _why(record),
+        f"not retried, as {_WORDS.get(record.reason)}" if record.state and record.reason else "",
         f"{record.denials} denied" if record.denials else "",
         "its conversation was lost" if record.conversation == "restarted" else "",
         "a notification failed" * any(d.fate != "delivered" for d in record.deliveries),

@@ -105,7 +105,7 @@ class SelfSchedules:
 
 
 def _unfinished(reader: Reader, schedules: Iterable[Schedule]) -> list[str]:
-    """Those with an occurrence still to be decided, or one that waits."""
+    """Those with an occurrence still to be decided, or one that waits or may be retried."""
     by_name = {schedule.name: schedule for schedule in schedules}
     cursors = reader.cursors(by_name)
 
@@ -113,6 +113,7 @@ def _unfinished(reader: Reader, schedules: Iterable[Schedule]) -> list[str]:
         cursor = cursors.get(name)
         if cursor is None or series_of(by_name[name], cursor).after(cursor.floor_ms) is not None:
             return True
-        return any(record.disposition == "queued" for record in reader.open_records(name))
+        may_retry = by_name[name].rules.retries > 0
+        return any(may_retry or r.disposition == "queued" for r in reader.open_records(name))
 
     return list(filter(is_unfinished, by_name))

@@ -84,7 +84,7 @@ def _stamps(folder: Path) -> _Stamps:
 def _disown_runs(draft: Project) -> None:
     """A supervisor ends the processes of the runs that it finds open. These are the original's."""
     with closing(SqliteJournal.open(draft.journal_path)) as journal:
-        ended = [orphaned(run) for run in journal.open_records() if run.state == "running"]
+        ended = [orphaned(run) for run in journal.open_records() if run.in_attempt]
         with journal.writing() as db:
             write_batch(db, Batch(ended, []))
 
