@@ -2,6 +2,7 @@
 
 from msgspec import msgpack
 
+from live import once
 from rig import MINUTE, entry, open_rig
 from schedsup_actors.model.jobs import Secret
 from schedsup_actors.model.records import DELIVERY, Record
@@ -60,3 +61,16 @@ async def test_an_outage_is_a_few_items_that_outlast_a_crash(autojump_clock):
         assert [sum(a.event == e for a in alerts) for e in ("fail", "recovery")] == [150, 150]
         told = rig.store.deliveries([r.id for r in rig.records()]).values()
         assert [(d.topic, d.fate) for [d] in told] == [("failure", "digested")] * 145
+
+
+def test_a_tick_sends_its_digest_before_it_ends_and_the_history_finds_the_rest(live, hook):
+    failing = (once(f"job{n}", command="exit 3", notify=[hook.url]) for n in range(12))
+    live.configure(*failing)
+    live.cli("tick")
+    [digest] = [body for body in hook.taken if body["event"] == "digest"]
+    assert (len(hook.taken), digest["topic"], digest["count"]) == (6, "failure", 7)
+    filters = ("--state", "failed", "--reason", "exit", "--since", "2h")
+    records = live.json("history", "job*", *filters)
+    digested = [r["schedule"] for r in records if r["deliveries"][0]["fate"] == "digested"]
+    assert (len(records), sorted(digested)) == (12, sorted(digest["names"]))
+    assert live.json("history", "job?", "--until", "2h") == []

@@ -153,9 +153,18 @@ class Search:
                 {self._dialect.use_index.format(index)} WHERE {where.sql} LIMIT ?) counted"""
             [(counts[index],)] = self._db.execute(sql, (*where.values, _MAX_COUNTED)).fetchall()
         # All that a prefix matches must be sorted. The other indexes are in order already.
-        if self._is_glob and counts.get("records_by_name") == _MAX_COUNTED:
+        is_broad = self._is_glob and counts.get("records_by_name") == _MAX_COUNTED
+        if is_broad and (len(counts) > 1 or self._is_common_lately(bounds)):
             del counts["records_by_name"]
         return min(counts, key=counts.__getitem__, default="records_by_time")
+
+    def _is_common_lately(self, bounds: _Condition) -> bool:
+        """Whether a short walk back in time fills the page with names that match."""
+        index, matches = self._dialect.use_index.format("records_by_time"), self._name_matches()
+        sql = f"""SELECT 1 FROM (SELECT schedule FROM records {index} WHERE {bounds.sql}
+            ORDER BY observed_ms DESC, id DESC LIMIT ?) latest WHERE {matches.sql} LIMIT ?"""
+        values = (*bounds.values, _MAX_COUNTED, *matches.values, self._limit)
+        return len(self._db.execute(sql, values).fetchall()) == self._limit
 
     def _name_matches(self) -> _Condition:
         if (glob := self._wanted.names) is None:
