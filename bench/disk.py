@@ -10,7 +10,7 @@ import harness
 
 
 def main() -> None:
-    harness.borrow_from_tests("processes")
+    harness.borrow_from_tests("store")
     from test_disk import FAULTS, SCENES, fail_writes
 
     from live import Live

@@ -13,7 +13,7 @@ CYCLES_ON_ONE_STATE = 100  # with more, the first records would be swept before 
 
 
 def main(cycles: int = 1000, first_seed: int = 0) -> None:
-    harness.borrow_from_tests("processes")
+    harness.borrow_from_tests("runtime")
     from test_chaos import wreak_havoc
 
     from live import Live

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("audit", "live")
+pytest.register_assert_rewrite("audit", "live", "served")
 
 from live import Live  # noqa: E402
 from postgres import Postgres  # noqa: E402

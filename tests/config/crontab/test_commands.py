@@ -4,7 +4,7 @@ from pathlib import Path
 
 from live import until
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "crontab"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "crontab"
 EACH_SECOND = "* * * * * * *"
 
 

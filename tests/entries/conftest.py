@@ -1,0 +1,1 @@
+from configs import entry, load, refusal  # noqa: F401

@@ -1,0 +1,1 @@
+from served import api, served  # noqa: F401
