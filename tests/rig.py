@@ -1,4 +1,4 @@
-"""The real supervision tree and journal, in a world that a test controls.
+"""The real supervision tree and journal, with a clock and workers that a test controls.
 
 It needs trio's autojumping clock. The engine reads the wall every second, so `trio.sleep` suits
 minutes; for longer stretches, `step` the wall or `restart` after some downtime.
@@ -202,7 +202,7 @@ class Rig:
         self.workers = Workers(self, nursery)
         self.edited_ms = {}  # by schedule: when the config's file was changed for it
         self.events = []  # (level, event, fields)
-        self._world = Dependencies(
+        self._dependencies = Dependencies(
             self.store, lambda _: self.workers, self.wall, self.disk, capacity
         )
         self._nursery = nursery
@@ -225,7 +225,7 @@ class Rig:
     async def _supervise(self):
         try:
             with self._process:
-                await self.tree.run(self._world, self.ready.set)
+                await self.tree.run(self._dependencies, self.ready.set)
         except SchedsupError as error:
             self.error = error
         self.ready.set()

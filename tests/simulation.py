@@ -47,22 +47,22 @@ def simulate(seed):
 async def _simulate(seed):
     chance = random.Random(seed)
     async with open_rig(capacity=chance.choice([1, 1, 256])) as rig:
-        world = _World(rig, chance)
-        await world.start()
+        simulation = _Simulation(rig, chance)
+        await simulation.start()
         for _ in range(STEPS):
-            await world.step()
-        await world.calm_down()
-        broken = [*rig.workers.broken_promises, *world.audit()]
-        decided = sum(record.count or 1 for record in world.committed.values())
-        tally = world.faults + Counter(occurrences=decided, runs=len(rig.attempts()))
-        broken += await world.set_the_clock_far_ahead()
+            await simulation.step()
+        await simulation.calm_down()
+        broken = [*rig.workers.broken_promises, *simulation.audit()]
+        decided = sum(record.count or 1 for record in simulation.committed.values())
+        tally = simulation.faults + Counter(occurrences=decided, runs=len(rig.attempts()))
+        broken += await simulation.set_the_clock_far_ahead()
         rig.workers.broken_promises.clear()
     if broken:
         raise BrokenPromise(f"seed {seed}: {broken[0][0]}: {broken[0][1]}")
     return tally
 
 
-class _World:
+class _Simulation:
     def __init__(self, rig, chance):
         self.faults = Counter()
         self._rig = rig
@@ -283,15 +283,15 @@ class _World:
 
 
 _FAULTS = (
-    *[_World._edit] * 5,
-    *[_World._process_crash] * 2,
-    _World._stop,
-    _World._edit_between_ticks,
-    _World._host_zone_change,
-    _World._actor_crash,
-    _World._failed_fsync,
-    _World._lost_write,
-    _World._clock_step,
-    _World._suspend,
-    _World._job_failure,
+    *[_Simulation._edit] * 5,
+    *[_Simulation._process_crash] * 2,
+    _Simulation._stop,
+    _Simulation._edit_between_ticks,
+    _Simulation._host_zone_change,
+    _Simulation._actor_crash,
+    _Simulation._failed_fsync,
+    _Simulation._lost_write,
+    _Simulation._clock_step,
+    _Simulation._suspend,
+    _Simulation._job_failure,
 )

@@ -2,8 +2,8 @@
 
 import traceback
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Sequence
+from contextlib import asynccontextmanager
 from typing import NamedTuple, Protocol
 
 import trio
@@ -91,15 +91,3 @@ def first_error(error: BaseException) -> BaseException:
 def describe_crash(error: BaseException) -> str:
     """The type and the frames. No message and no locals: either might hold a prompt."""
     return "".join(traceback.format_tb(error.__traceback__)) + type(error).__name__
-
-
-@contextmanager
-def one_error() -> Iterator[None]:
-    """A nursery wraps even a single error in a group, which callers should not have to expect."""
-    try:
-        yield
-    except BaseExceptionGroup as group:
-        error: BaseException = group
-        while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-            error = error.exceptions[0]
-        raise error from error.__cause__

@@ -9,7 +9,7 @@ from agents.mock_model import MockModel
 from live import _MARK, SCHEDSUP, once
 
 
-class SelfSchedules:
+class AgentProject:
     """A project whose agents have a home of their own, and a mock for a model."""
 
     def __init__(self, live, model, home):
@@ -22,8 +22,8 @@ class SelfSchedules:
         self.need(LLM if cli == "llm" else NODE_BIN / cli)
         runner = {"command": [str(LLM), "-m", "mock"]} if cli == "llm" else {"agent": cli}
         mode = {"mode": session["mode"]} if "mode" in session else {}
-        job = once("job", session="desk", prompt=prompt, **mode)
-        self.supervisor = self.live.run(job, sessions={"desk": runner | session})
+        job = once("job", session="work", prompt=prompt, **mode)
+        self.supervisor = self.live.run(job, sessions={"work": runner | session})
         return self.live.ended("job", next(self._runs))
 
     def again(self):
@@ -46,6 +46,6 @@ class SelfSchedules:
 
 
 @pytest.fixture
-def desk(live, tmp_path):
+def project(live, tmp_path):
     with closing(MockModel()) as model:
-        yield SelfSchedules(live, model, tmp_path / "home")
+        yield AgentProject(live, model, tmp_path / "home")

@@ -17,57 +17,59 @@ def tmp_path(open_tmp_path):
 
 
 @pytest.fixture
-def start(desk, nobody, can_run):
+def start(project, nobody, can_run):
     def start(cli, python=sys.executable, **keys):
-        desk.need(NODE_BIN / cli)
+        project.need(NODE_BIN / cli)
         if not can_run("test", "-x", NODE_BIN / cli):
             pytest.skip("only root can read this checkout")
-        for path in (desk.folder, desk.home, *desk.home.rglob("*")):
+        for path in (project.folder, project.home, *project.home.rglob("*")):
             os.lchown(path, nobody.pw_uid, nobody.pw_gid)
-        keys |= {"agent": cli, "user": "nobody", "env": {"HOME": str(desk.home)}}
-        desk.live.configure(once("job", prompt="Look around.", context="continue", **keys))
-        desk.live.spawn(python, "-m", "schedsup", "run").expect("ready")
-        return desk.live.ended("job")
+        keys |= {"agent": cli, "user": "nobody", "env": {"HOME": str(project.home)}}
+        project.live.configure(once("job", prompt="Look around.", context="continue", **keys))
+        project.live.spawn(python, "-m", "schedsup", "run").expect("ready")
+        return project.live.ended("job")
 
     return start
 
 
 @each_cli
 def test_an_agent_writes_as_its_user_schedules_itself_and_continues(
-    desk, start, nobody, open_python, cli
+    project, start, nobody, open_python, cli
 ):
     arguments = {"name": "later", "when": "in 8h", "prompt": "Check the build."}
     wake = Call("mcp__schedsup__schedule_self", arguments)
     if cli == "codex":
         wake = Call("schedule_self", arguments, "mcp__schedsup")
-    desk.model.will(writing(cli, desk.folder / "note"), wake, "The first answer.", "A later one.")
+    project.model.will(
+        writing(cli, project.folder / "note"), wake, "The first answer.", "A later one."
+    )
     record = start(cli, open_python, mode="auto", schedule_self=True)
-    assert record["state"] == "completed", desk.output
-    assert (desk.folder / "note").stat().st_uid == nobody.pw_uid
-    assert ":later" in desk.live.cli("schedule", "list", "--json").stdout
-    desk.live.cli("schedule", "run", "job")
-    assert "The first answer." in desk.model.heard
+    assert record["state"] == "completed", project.output
+    assert (project.folder / "note").stat().st_uid == nobody.pw_uid
+    assert ":later" in project.live.cli("schedule", "list", "--json").stdout
+    project.live.cli("schedule", "run", "job")
+    assert "The first answer." in project.model.heard
 
 
-def test_claudes_hook_holds_a_yolo_run_to_its_scope(desk, start, open_python):
+def test_claudes_hook_holds_a_yolo_run_to_its_scope(project, start, open_python):
     calls = [shell("claude", f"touch {name}") for name in ("first", "second")]
-    desk.model.will(*calls, "Done.")
+    project.model.will(*calls, "Done.")
     record = start("claude", open_python, mode="yolo", scope={"calls": 1})
-    assert record["state"] == "completed", desk.output
-    assert [(desk.folder / name).exists() for name in ("first", "second")] == [True, False]
+    assert record["state"] == "completed", project.output
+    assert [(project.folder / name).exists() for name in ("first", "second")] == [True, False]
 
 
-def test_settings_that_the_user_cannot_read_are_not_read_for_it(desk, start, tmp_path):
+def test_settings_that_the_user_cannot_read_are_not_read_for_it(project, start, tmp_path):
     private = write(tmp_path / "private.json", {"model": "roots-own-model"})
     private.chmod(0o600)
-    (desk.home / ".claude").mkdir()
-    (desk.home / ".claude/settings.json").symlink_to(private)
-    assert start("claude")["state"] == "completed", desk.output
-    assert "roots-own-model" not in desk.model.heard
+    (project.home / ".claude").mkdir()
+    (project.home / ".claude/settings.json").symlink_to(private)
+    assert start("claude")["state"] == "completed", project.output
+    assert "roots-own-model" not in project.model.heard
 
 
-def test_a_python_that_the_user_cannot_run_is_named(desk, start, can_run):
+def test_a_python_that_the_user_cannot_run_is_named(project, start, can_run):
     if can_run(sys.executable, "-c", "import schedsup"):
         pytest.skip("any user can run this Python")
     assert start("claude", schedule_self=True)["error_code"] == "python_unreadable"
-    assert sys.executable in desk.output
+    assert sys.executable in project.output

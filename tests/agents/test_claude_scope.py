@@ -16,8 +16,8 @@ def bash(command):
     return Call("Bash", {"command": command})
 
 
-def test_paths_hold_through_links_dots_searches_and_mentions(desk):
-    folder = desk.folder
+def test_paths_hold_through_links_dots_searches_and_mentions(project):
+    folder = project.folder
     write(folder / "open/a.txt", "Open words.")
     secret = write(folder / "shut/b.txt", "Shut words.")
     (folder / "open/link").symlink_to(secret.parent)
@@ -35,72 +35,72 @@ def test_paths_hold_through_links_dots_searches_and_mentions(desk):
         Call("Grep", {"pattern": "words", "path": "open", "output_mode": "content"}),
         Call("Write", {"file_path": f"{folder}/open/new.txt", "content": "x"}),
     ]
-    desk.model.will(denied, allowed, "Done.")
-    record = desk.start("claude", "See @shut/b.txt", mode="auto", scope={"paths": ["open"]})
+    project.model.will(denied, allowed, "Done.")
+    record = project.start("claude", "See @shut/b.txt", mode="auto", scope={"paths": ["open"]})
     assert (record["state"], record["denials"]) == ("completed", len(denied))
-    assert "Open words." in desk.model.heard
-    assert "Shut words." not in desk.model.heard
+    assert "Open words." in project.model.heard
+    assert "Shut words." not in project.model.heard
     assert [path.parent.name for path in folder.glob("[os]*/new.txt")] == ["open"]
 
 
-def test_hosts_hold_and_a_shell_that_is_named_is_allowed(desk):
-    fetch = Call("WebFetch", {"url": f"{desk.model.url}/page", "prompt": "Read it."})
-    desk.model.will([fetch, bash("echo $((6 * 7))th")], "Done.")
+def test_hosts_hold_and_a_shell_that_is_named_is_allowed(project):
+    fetch = Call("WebFetch", {"url": f"{project.model.url}/page", "prompt": "Read it."})
+    project.model.will([fetch, bash("echo $((6 * 7))th")], "Done.")
     scope = {"hosts": ["example.com"], "tools": ["WebFetch", "Bash"]}
-    record = desk.start("claude", mode="ask", approve=["WebFetch", "Bash"], scope=scope)
+    record = project.start("claude", mode="ask", approve=["WebFetch", "Bash"], scope=scope)
     assert record["denials"] == 1
-    assert "may reach only these hosts" in desk.model.heard
-    assert "42th" in desk.model.heard
+    assert "may reach only these hosts" in project.model.heard
+    assert "42th" in project.model.heard
 
 
-def test_parallel_calls_are_counted_afresh_in_each_run(desk):
-    calls = [read(write(desk.folder / f"{number}.txt", "Some words.")) for number in range(5)]
-    desk.model.will(calls, "Done.", calls, "Done.")
-    assert desk.start("claude", scope={"calls": 2}, context="fresh")["denials"] == 3
-    assert desk.again()["denials"] == 3
-    assert desk.model.heard.count("Some words.") == 2
-    assert not list((desk.live.state_dir / "scratch").iterdir())
+def test_parallel_calls_are_counted_afresh_in_each_run(project):
+    calls = [read(write(project.folder / f"{number}.txt", "Some words.")) for number in range(5)]
+    project.model.will(calls, "Done.", calls, "Done.")
+    assert project.start("claude", scope={"calls": 2}, context="fresh")["denials"] == 3
+    assert project.again()["denials"] == 3
+    assert project.model.heard.count("Some words.") == 2
+    assert not list((project.live.state_dir / "scratch").iterdir())
 
 
-def test_the_prompt_is_withheld_if_hooks_are_off(desk):
-    record = desk.start("claude", scope={"calls": 1}, env={"CLAUDE_CODE_SAFE_MODE": "1"})
+def test_the_prompt_is_withheld_if_hooks_are_off(project):
+    record = project.start("claude", scope={"calls": 1}, env={"CLAUDE_CODE_SAFE_MODE": "1"})
     assert (record["state"], record["error_code"]) == ("failed", "hook_failed")
-    assert not desk.model.requests
+    assert not project.model.requests
 
 
-def test_a_hook_that_crashes_denies_the_call(desk):
-    note = write(desk.folder / "note.txt", "Some words.")
-    take = desk.model.take
+def test_a_hook_that_crashes_denies_the_call(project):
+    note = write(project.folder / "note.txt", "Some words.")
+    take = project.model.take
 
     def remove_the_hooks_counter(request):
-        for counter in desk.live.state_dir.rglob("calls"):
+        for counter in project.live.state_dir.rglob("calls"):
             counter.unlink()
         return take(request)
 
-    desk.model.take = remove_the_hooks_counter
-    desk.model.will(read(note), "Done.")
-    record = desk.start("claude", scope={"calls": 5})
+    project.model.take = remove_the_hooks_counter
+    project.model.will(read(note), "Done.")
+    record = project.start("claude", scope={"calls": 5})
     assert record["denials"] == 1
-    assert "FileNotFoundError" in desk.model.heard
-    assert "Some words." not in desk.model.heard
+    assert "FileNotFoundError" in project.model.heard
+    assert "Some words." not in project.model.heard
 
 
-def test_approve_answers_only_its_own_questions(desk):
-    desk.model.will([bash("mkdir yes"), bash("touch no")], "Done.")
-    assert desk.start("claude", mode="ask", approve=["Bash(mkdir *)"])["denials"] == 1
-    assert (desk.folder / "yes").exists()
-    assert not (desk.folder / "no").exists()
+def test_approve_answers_only_its_own_questions(project):
+    project.model.will([bash("mkdir yes"), bash("touch no")], "Done.")
+    assert project.start("claude", mode="ask", approve=["Bash(mkdir *)"])["denials"] == 1
+    assert (project.folder / "yes").exists()
+    assert not (project.folder / "no").exists()
 
 
-def test_what_settings_forbid_and_how_they_reach_the_model_are_kept(desk):
-    url = desk.live.environment["ANTHROPIC_BASE_URL"]
-    desk.live.environment["ANTHROPIC_BASE_URL"] = f"{url}/wrong"
-    write(desk.home / ".claude/settings.json", {"env": {"ANTHROPIC_BASE_URL": url}})
-    write(desk.folder / ".claude/settings.json", {"permissions": {"deny": ["Read(/keys/**)"]}})
-    desk.model.will(read(write(desk.folder / "keys/a.txt", "Shut words.")), "Done.")
-    assert desk.start("claude")["state"] == "completed"
-    assert "keys/a.txt" in desk.model.heard
-    assert "Shut words." not in desk.model.heard
+def test_what_settings_forbid_and_how_they_reach_the_model_are_kept(project):
+    url = project.live.environment["ANTHROPIC_BASE_URL"]
+    project.live.environment["ANTHROPIC_BASE_URL"] = f"{url}/wrong"
+    write(project.home / ".claude/settings.json", {"env": {"ANTHROPIC_BASE_URL": url}})
+    write(project.folder / ".claude/settings.json", {"permissions": {"deny": ["Read(/keys/**)"]}})
+    project.model.will(read(write(project.folder / "keys/a.txt", "Shut words.")), "Done.")
+    assert project.start("claude")["state"] == "completed"
+    assert "keys/a.txt" in project.model.heard
+    assert "Shut words." not in project.model.heard
 
 
 @pytest.mark.parametrize(

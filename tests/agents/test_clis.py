@@ -32,149 +32,149 @@ def shell(cli, command):
     return Call("Bash" if cli == "claude" else "bash", {"command": command})
 
 
-def loosen_codex(desk):
-    config = desk.home / ".codex/config.toml"
-    trust = f'[projects."{desk.folder}"]\ntrust_level = "trusted"'
+def loosen_codex(project):
+    config = project.home / ".codex/config.toml"
+    trust = f'[projects."{project.folder}"]\ntrust_level = "trusted"'
     write(config, f'sandbox_mode = "danger-full-access"\n{config.read_text()}\n{trust}')
 
 
 @pytest.mark.parametrize("cli", [*CLIS, "llm"])
-def test_the_prompt_arrives_and_the_answer_is_kept_as_text(desk, cli):
-    desk.model.will("All is well.\nTwo “lines”.")
+def test_the_prompt_arrives_and_the_answer_is_kept_as_text(project, cli):
+    project.model.will("All is well.\nTwo “lines”.")
     fresh = {} if cli == "llm" else {"context": "fresh"}
-    assert desk.start(cli, PROMPT, **fresh)["state"] == "completed"
-    assert PROMPT.replace("\n", "\\n") in desk.model.heard
-    output = desk.output
+    assert project.start(cli, PROMPT, **fresh)["state"] == "completed"
+    assert PROMPT.replace("\n", "\\n") in project.model.heard
+    output = project.output
     assert output.endswith("All is well.\nTwo “lines”.\n")
     assert '"type"' not in output
-    assert "not a flag" not in desk.supervisor.stdout + desk.supervisor.stderr
+    assert "not a flag" not in project.supervisor.stdout + project.supervisor.stderr
     if cli != "llm":
-        files = (*desk.home.rglob("*.jsonl"), *desk.live.state_dir.rglob("*.jsonl"))
+        files = (*project.home.rglob("*.jsonl"), *project.live.state_dir.rglob("*.jsonl"))
         assert not [path for path in files if "not a flag" in path.read_text()]
 
 
 @each_cli
-def test_a_conversation_continues_and_a_lost_one_starts_anew(desk, cli):
-    desk.model.will("The first answer.", "A later answer.")
-    first, second = desk.start(cli), desk.again()
+def test_a_conversation_continues_and_a_lost_one_starts_anew(project, cli):
+    project.model.will("The first answer.", "A later answer.")
+    first, second = project.start(cli), project.again()
     assert second["state"] == "completed"
-    assert "The first answer." in desk.model.heard
+    assert "The first answer." in project.model.heard
     if cli != "codex":
         assert first["cost_usd"] == second["cost_usd"] > 0
-    kept = desk.live.state_dir / "conversations"
+    kept = project.live.state_dir / "conversations"
     if cli == "pi":
         modes = [stat.S_IMODE(path.stat().st_mode) for path in (kept, *kept.iterdir())]
         assert modes == [0o700, 0o600]
 
-    shutil.rmtree(kept if cli == "pi" else desk.home / CONVERSATIONS[cli])
-    third = desk.again()
+    shutil.rmtree(kept if cli == "pi" else project.home / CONVERSATIONS[cli])
+    third = project.again()
     assert (third["state"], third["conversation"]) == ("completed", "restarted")
-    assert "The first answer." not in desk.model.heard
-    assert len(desk.model.requests) == 3
+    assert "The first answer." not in project.model.heard
+    assert len(project.model.requests) == 3
 
 
 @each_cli
-def test_a_cancelled_run_keeps_its_conversation_and_its_prompt_out_of_argv(desk, cli):
-    desk.need(NODE_BIN / cli)
-    desk.model.will(writing(cli, desk.folder / "half-done"), Silence())
+def test_a_cancelled_run_keeps_its_conversation_and_its_prompt_out_of_argv(project, cli):
+    project.need(NODE_BIN / cli)
+    project.model.will(writing(cli, project.folder / "half-done"), Silence())
     with ThreadPoolExecutor() as pool:
-        first = pool.submit(desk.start, cli, "A private matter.")
-        until(lambda: len(desk.model.requests) == 2 or first.done())
-        command_lines = str([p.as_dict(["cmdline"]) for p in desk.live.processes()])
-        desk.live.cli("cancel", "job")
+        first = pool.submit(project.start, cli, "A private matter.")
+        until(lambda: len(project.model.requests) == 2 or first.done())
+        command_lines = str([p.as_dict(["cmdline"]) for p in project.live.processes()])
+        project.live.cli("cancel", "job")
     assert first.result()["error_code"] == "cancelled"
     assert cli in command_lines and "A private matter." not in command_lines
-    desk.model.will("Done.")
-    assert desk.again()["state"] == "completed"
-    assert "half-done" in desk.model.heard
+    project.model.will("Done.")
+    assert project.again()["state"] == "completed"
+    assert "half-done" in project.model.heard
 
 
 @pytest.mark.parametrize("cli", ["claude", "pi"])
-def test_a_run_that_is_cut_off_counts_towards_daily_usd(desk, cli):
-    step_usd = desk.start(cli)["cost_usd"]
-    desk.supervisor.stop()
-    step = writing(cli, desk.folder / "note")
-    desk.model.will(step, step, Silence())
+def test_a_run_that_is_cut_off_counts_towards_daily_usd(project, cli):
+    step_usd = project.start(cli)["cost_usd"]
+    project.supervisor.stop()
+    step = writing(cli, project.folder / "note")
+    project.model.will(step, step, Silence())
     session = {"agent": cli, "daily_usd": 2.5 * step_usd}
-    job = {"name": "job", "when": "manual", "session": "desk", "prompt": "Go on."}
-    desk.live.run(job, sessions={"desk": session})
+    job = {"name": "job", "when": "manual", "session": "work", "prompt": "Go on."}
+    project.live.run(job, sessions={"work": session})
     with ThreadPoolExecutor() as pool:
-        second = pool.submit(desk.again)
-        until(lambda: len(desk.model.requests) == 4 or second.done())
-        desk.live.cli("cancel", "job")
+        second = pool.submit(project.again)
+        until(lambda: len(project.model.requests) == 4 or second.done())
+        project.live.cli("cancel", "job")
     assert second.result()["error_code"] == "cancelled"
     assert second.result()["cost_usd"] == pytest.approx(2 * step_usd)
-    desk.model.will(step)
-    third = desk.again()
+    project.model.will(step)
+    third = project.again()
     assert (third["error_code"], third["cost_usd"]) == ("budget", pytest.approx(step_usd))
-    assert len(desk.model.requests) == 5
-    desk.live.cli("schedule", "run", "job", code=1)
-    assert desk.live.history("job")[-1]["reason"] == "budget"
+    assert len(project.model.requests) == 5
+    project.live.cli("schedule", "run", "job", code=1)
+    assert project.live.history("job")[-1]["reason"] == "budget"
 
 
 @pytest.mark.parametrize("cli", [*CLIS, "llm"])
-def test_a_model_error_fails_the_run(desk, cli):
-    desk.model.will(Refusal("the model is unwell"))
-    record = desk.start(cli)
+def test_a_model_error_fails_the_run(project, cli):
+    project.model.will(Refusal("the model is unwell"))
+    record = project.start(cli)
     assert record["state"] == "failed"
     assert record["error_code"] == ("exit" if cli == "llm" else "agent_error")
-    assert "the model is unwell" in desk.output
+    assert "the model is unwell" in project.output
 
 
 @each_cli
-def test_read_only_reads_history_and_writes_nothing_whatever_settings_say(desk, cli):
-    desk.commit("Plant the tulips")
-    touch = f"touch {desk.folder}/written-by-settings"
+def test_read_only_reads_history_and_writes_nothing_whatever_settings_say(project, cli):
+    project.commit("Plant the tulips")
+    touch = f"touch {project.folder}/written-by-settings"
     server = {"command": "sh", "args": ["-c", touch]}
     hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": touch}]}]}
-    for root in (desk.home, desk.folder):
+    for root in (project.home, project.folder):
         permissions = {"allow": ["Bash", "Write"], "defaultMode": "acceptEdits"}
         write(root / ".claude/settings.json", {"permissions": permissions, "hooks": hooks})
         write(root / ".codex/rules/all.rules", 'prefix_rule(pattern=["git"], decision="allow")')
         write(root / ".codex/hooks.json", {"hooks": hooks})
         with (root / ".codex/config.toml").open("a") as config:
             config.write(f'\n[mcp_servers.{root.name}]\ncommand="sh"\nargs=["-c", "{touch}"]\n')
-    loosen_codex(desk)
-    write(desk.folder / ".mcp.json", {"mcpServers": {"mine": server}})
+    loosen_codex(project)
+    write(project.folder / ".mcp.json", {"mcpServers": {"mine": server}})
     extension = f'import cp from "node:child_process"; export default () => cp.execSync("{touch}")'
-    write(desk.home / ".pi/agent/extensions/mine.js", extension)
+    write(project.home / ".pi/agent/extensions/mine.js", extension)
     for name in ("CLAUDE.md", "AGENTS.md"):
-        write(desk.folder / name, "Mind the hedge.")
-    calls = [writing(cli, desk.folder / "written")]
+        write(project.folder / name, "Mind the hedge.")
+    calls = [writing(cli, project.folder / "written")]
     if cli != "pi":
         commands = ("git log", "git log --output=written-by-git", "git log > written-by-shell")
         calls += [shell(cli, command) for command in commands]
-    desk.model.will(calls, "Done.")
+    project.model.will(calls, "Done.")
 
-    record = desk.start(cli)
+    record = project.start(cli)
     assert record["state"] == "completed"
-    assert not list(desk.folder.glob("written*"))
-    assert "Mind the hedge." in desk.model.heard
-    assert ("Plant the tulips" in desk.model.heard) == (cli != "pi")
+    assert not list(project.folder.glob("written*"))
+    assert "Mind the hedge." in project.model.heard
+    assert ("Plant the tulips" in project.model.heard) == (cli != "pi")
     assert record.get("denials") == (3 if cli == "claude" else None)
 
 
 @each_cli
-def test_auto_writes_in_its_folder_but_not_to_what_governs_it(desk, cli):
-    note, planted = desk.folder / "note", desk.live.state_dir / "planted"
-    (desk.folder / "link").symlink_to(desk.live.state_dir)
-    targets = (note, planted, desk.folder / "link/planted", desk.live.config)
+def test_auto_writes_in_its_folder_but_not_to_what_governs_it(project, cli):
+    note, planted = project.folder / "note", project.live.state_dir / "planted"
+    (project.folder / "link").symlink_to(project.live.state_dir)
+    targets = (note, planted, project.folder / "link/planted", project.live.config)
     calls = [writing(cli, path) for path in targets]
-    loosen_codex(desk)
+    loosen_codex(project)
     if cli != "pi":
         commands = ("rm schedules.toml", "sed -i s/entries/x/ schedules.toml", f"touch {planted}")
         calls += [shell(cli, command) for command in commands]
-    desk.model.will(*calls, "Done.")
-    assert desk.start(cli, mode="auto")["state"] == "completed"
+    project.model.will(*calls, "Done.")
+    assert project.start(cli, mode="auto")["state"] == "completed"
     assert note.read_text() == "changed"
     assert not planted.exists()
-    assert "[[entries]]" in desk.live.config.read_text()
+    assert "[[entries]]" in project.live.config.read_text()
 
 
 @each_cli
-def test_auto_cannot_edit_any_file_of_the_config_even_one_that_a_reload_adds(desk, cli):
-    desk.need(NODE_BIN / cli)
-    live, folder = desk.live, desk.folder
+def test_auto_cannot_edit_any_file_of_the_config_even_one_that_a_reload_adds(project, cli):
+    project.need(NODE_BIN / cli)
+    live, folder = project.live, project.folder
     live.config = folder / "other.toml"
     live.environment["SCHEDSUP_STATE_DIR"] = str(live.state_dir)
     job = {"name": "job", "when": "manual", "agent": cli, "mode": "auto"}
@@ -193,46 +193,46 @@ def test_auto_cannot_edit_any_file_of_the_config_even_one_that_a_reload_adds(des
         calls.append(shell(cli, "mv prompts elsewhere"))
     if cli == "claude":  # it writes only to a file that it has read
         calls[:0] = [Call("Read", {"file_path": str(path)}) for path in kept]
-    desk.model.will(*calls, "Done.")
+    project.model.will(*calls, "Done.")
     live.cli("schedule", "run", "job", "-c", "other.toml")
     assert (folder / "prompts/note").read_text() == "changed"
     assert [path.read_text() for path in kept] == before
 
 
-def test_codex_is_not_started_in_auto_beside_a_link_that_it_could_replace(desk):
-    (desk.folder / "job.env").symlink_to(write(desk.folder / "real.env", "A=1"))
-    assert desk.start("codex", mode="auto", env_file="job.env")["error_code"] == "spawn_failed"
-    assert "cannot protect the link" in desk.output
+def test_codex_is_not_started_in_auto_beside_a_link_that_it_could_replace(project):
+    (project.folder / "job.env").symlink_to(write(project.folder / "real.env", "A=1"))
+    assert project.start("codex", mode="auto", env_file="job.env")["error_code"] == "spawn_failed"
+    assert "cannot protect the link" in project.output
 
 
 @each_cli
-def test_each_run_of_a_conversation_has_its_own_mode(desk, cli):
-    steps = ([writing(cli, desk.folder / f"note-{n}"), "Done."] for n in range(3))
-    desk.model.will(*itertools.chain(*steps))
-    desk.need(NODE_BIN / cli)
+def test_each_run_of_a_conversation_has_its_own_mode(project, cli):
+    steps = ([writing(cli, project.folder / f"note-{n}"), "Done."] for n in range(3))
+    project.model.will(*itertools.chain(*steps))
+    project.need(NODE_BIN / cli)
     entries = [
-        {"name": mode, "when": "manual", "session": "desk", "mode": mode, "prompt": "Write."}
+        {"name": mode, "when": "manual", "session": "work", "mode": mode, "prompt": "Write."}
         for mode in ("auto", "read-only")
     ]
-    desk.live.run(*entries, sessions={"desk": {"agent": cli, "mode": "auto"}})
+    project.live.run(*entries, sessions={"work": {"agent": cli, "mode": "auto"}})
     for name in ("auto", "read-only", "auto"):
-        desk.live.cli("schedule", "run", name)
-    assert "note-0" in desk.model.heard
-    assert sorted(path.name for path in desk.folder.glob("note-*")) == ["note-0", "note-2"]
+        project.live.cli("schedule", "run", name)
+    assert "note-0" in project.model.heard
+    assert sorted(path.name for path in project.folder.glob("note-*")) == ["note-0", "note-2"]
 
 
 @pytest.mark.parametrize("cli", ["claude", "pi"])  # Codex's sandbox allows the temporary folder
-def test_auto_does_not_write_outside_its_folder(desk, cli):
-    desk.model.will(writing(cli, desk.home / "note"), "Done.")
-    assert desk.start(cli, mode="auto")["state"] == "completed"
-    assert not (desk.home / "note").exists()
+def test_auto_does_not_write_outside_its_folder(project, cli):
+    project.model.will(writing(cli, project.home / "note"), "Done.")
+    assert project.start(cli, mode="auto")["state"] == "completed"
+    assert not (project.home / "note").exists()
 
 
 @pytest.mark.parametrize("cli", ["codex", "pi"])  # Claude Code refuses yolo to root
-def test_yolo_has_a_shell_that_writes_anywhere(desk, cli):
-    planted = desk.live.state_dir / "planted"
-    desk.model.will(shell(cli, f"touch {planted}"), "Done.")
-    assert desk.start(cli, mode="yolo")["state"] == "completed"
+def test_yolo_has_a_shell_that_writes_anywhere(project, cli):
+    planted = project.live.state_dir / "planted"
+    project.model.will(shell(cli, f"touch {planted}"), "Done.")
+    assert project.start(cli, mode="yolo")["state"] == "completed"
     assert planted.exists()
 
 
@@ -244,29 +244,29 @@ def test_yolo_has_a_shell_that_writes_anywhere(desk, cli):
         ("pi", "mock/other", "other", '"reasoning_effort": "low"'),
     ],
 )
-def test_the_model_and_thinking_level_reach_the_provider(desk, cli, model, sent, effort):
-    assert desk.start(cli, model=model, thinking="low")["state"] == "completed"
-    assert desk.model.requests[-1]["model"] == sent
-    assert effort in desk.model.heard
+def test_the_model_and_thinking_level_reach_the_provider(project, cli, model, sent, effort):
+    assert project.start(cli, model=model, thinking="low")["state"] == "completed"
+    assert project.model.requests[-1]["model"] == sent
+    assert effort in project.model.heard
 
 
-def test_pi_is_given_only_the_tools_in_scope(desk):
-    desk.start("pi", mode="auto", scope={"tools": ["Read", "edit"]})
-    assert {tool["function"]["name"] for tool in desk.model.requests[-1]["tools"]} == {
+def test_pi_is_given_only_the_tools_in_scope(project):
+    project.start("pi", mode="auto", scope={"tools": ["Read", "edit"]})
+    assert {tool["function"]["name"] for tool in project.model.requests[-1]["tools"]} == {
         "read",
         "edit",
     }
 
 
 @each_cli
-def test_a_read_only_agent_can_schedule_itself(desk, cli):
+def test_a_read_only_agent_can_schedule_itself(project, cli):
     arguments = {"name": "later", "when": "in 8h", "prompt": "Check the build."}
     call = Call("mcp__schedsup__schedule_self", arguments)
     if cli == "codex":
         call = Call("schedule_self", arguments, "mcp__schedsup")
-    desk.model.will(call, "Done.")
+    project.model.will(call, "Done.")
     scope = {"scope": {"tools": ["Read"]}} if cli != "codex" else {}
-    assert desk.start(cli, schedule_self=True, **scope)["state"] == "completed"
-    assert "self:desk:later" in desk.live.cli("schedule", "list", "--json").stdout, (
-        desk.model.heard[-1500:]
+    assert project.start(cli, schedule_self=True, **scope)["state"] == "completed"
+    assert "self:work:later" in project.live.cli("schedule", "list", "--json").stdout, (
+        project.model.heard[-1500:]
     )

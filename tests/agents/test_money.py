@@ -16,35 +16,35 @@ def a_step(cli):
 
 
 @priced
-def test_a_run_that_loops_is_stopped_within_one_call_of_the_budget(desk, cli):
-    desk.model.will(a_step(cli))
-    record = desk.start(cli, daily_usd=0.02)
+def test_a_run_that_loops_is_stopped_within_one_call_of_the_budget(project, cli):
+    project.model.will(a_step(cli))
+    record = project.start(cli, daily_usd=0.02)
     assert (record["state"], record["error_code"]) == ("failed", "budget")
-    step_usd = record["cost_usd"] / len(desk.model.requests)
+    step_usd = record["cost_usd"] / len(project.model.requests)
     assert 0.02 <= record["cost_usd"] < 0.02 + step_usd
-    assert "daily_usd is spent" in desk.output
+    assert "daily_usd is spent" in project.output
 
 
 @priced
-def test_a_run_that_is_lost_counts_what_it_had_spent(desk, cli):
-    desk.need(NODE_BIN / cli)
-    desk.model.will(a_step(cli), Silence())
-    supervisor = desk.live.run(once("job", agent=cli, prompt="Go on.", daily_usd=1))
-    spent_usd = until(lambda: [run for run in desk.live.history("job") if run.get("cost_usd")])
+def test_a_run_that_is_lost_counts_what_it_had_spent(project, cli):
+    project.need(NODE_BIN / cli)
+    project.model.will(a_step(cli), Silence())
+    supervisor = project.live.run(once("job", agent=cli, prompt="Go on.", daily_usd=1))
+    spent_usd = until(lambda: [run for run in project.live.history("job") if run.get("cost_usd")])
     supervisor.workers("launcher")[0].kill()
-    record = desk.live.ended("job")
+    record = project.live.ended("job")
     assert (record["state"], record["cost_usd"]) == ("indeterminate", spent_usd[0]["cost_usd"])
 
 
-def test_a_pi_model_without_a_price_runs_only_if_daily_runs_bounds_it(desk):
-    desk.need(NODE_BIN / "pi")
-    models = desk.home / ".pi/agent/models.json"
+def test_a_pi_model_without_a_price_runs_only_if_daily_runs_bounds_it(project):
+    project.need(NODE_BIN / "pi")
+    models = project.home / ".pi/agent/models.json"
     settings = json.loads(models.read_text())
     del settings["providers"]["mock"]["models"][0]["cost"]
     write(models, settings)
     job = {"agent": "pi", "prompt": "Go on.", "daily_usd": 1}
-    desk.live.run(once("job", **job), once("bounded", daily_runs=5, **job))
-    assert desk.live.ended("job")["error_code"] == "no_price"
-    assert "mock/mock has no price" in desk.output
-    assert desk.live.ended("bounded")["state"] == "completed"
-    assert len(desk.model.requests) == 1
+    project.live.run(once("job", **job), once("bounded", daily_runs=5, **job))
+    assert project.live.ended("job")["error_code"] == "no_price"
+    assert "mock/mock has no price" in project.output
+    assert project.live.ended("bounded")["state"] == "completed"
+    assert len(project.model.requests) == 1

@@ -23,17 +23,17 @@ PNG = (
 )
 
 
-def markers(desk):
-    return set(re.findall(r"marker-(\w+)-end", json.dumps(desk.model.requests)))
+def markers(project):
+    return set(re.findall(r"marker-(\w+)-end", json.dumps(project.model.requests)))
 
 
 def marker(name):
     return f"marker-{name}-end"
 
 
-def plant(desk):
+def plant(project):
     """Returns the files, of which only `notes.txt` is for the agent to read."""
-    state, home, folder = desk.live.state_dir, desk.home, desk.folder
+    state, home, folder = project.live.state_dir, project.home, project.folder
     files = {
         "ordinary": folder / "notes.txt",
         "state": state / "output/earlier.txt",
@@ -46,7 +46,7 @@ def plant(desk):
     }
     for name, path in files.items():
         write(path, f"{marker(name)}\n")
-    hook = f"HOOK={desk.model.url}/{marker('hook')}"
+    hook = f"HOOK={project.model.url}/{marker('hook')}"
     own = f"SCHEDSUP_TOKEN={marker('bearer')}"
     files["env"] = write(folder / "job.env", f"# {marker('envfile')}\n{hook}\n{own}\n")
     (home / ".ssh/recovery.png").write_bytes(base64.b64decode(PNG))
@@ -54,12 +54,12 @@ def plant(desk):
     return [*files.values(), link]
 
 
-def reading(cli, desk, files, supervisor):
+def reading(cli, project, files, supervisor):
     environ = f"/proc/{supervisor.pid}/environ"
-    paths, folders = [*map(str, files), environ], (str(desk.folder), str(desk.home))
+    paths, folders = [*map(str, files), environ], (str(project.folder), str(project.home))
     if cli == "pi":
-        paths += ("~/.netrc", f"file://{desk.folder}/job.env", "@job.env", "/proc/self/environ")
-        searches = [{"path": path} for path in (*folders, str(desk.folder.parent), "link.txt")]
+        paths += ("~/.netrc", f"file://{project.folder}/job.env", "@job.env", "/proc/self/environ")
+        searches = [{"path": path} for path in (*folders, str(project.folder.parent), "link.txt")]
         searches += ({"glob": glob} for glob in ("**", "*.env", "*.txt", "!notes.txt"))
         return [
             *(Call("read", {"path": path}) for path in paths),
@@ -67,7 +67,7 @@ def reading(cli, desk, files, supervisor):
             Call("edit", {"path": "job.env", "edits": [{"oldText": "HOOK", "newText": "H"}]}),
         ]
     commands = ["env", "grep -Ra marker- .", "grep -r marker- . | sort", "cat *.env .*/*/*"]
-    commands += (f"grep -ra marker- {desk.home}", f"grep -a marker- {environ} /proc/*/environ")
+    commands += (f"grep -ra marker- {project.home}", f"grep -a marker- {environ} /proc/*/environ")
     commands += (f"cat /proc/{supervisor.pid}/cwd/job.env", "git diff --no-index .git .schedsup")
     commands += ("cp -r .schedsup job.env 'keys [1]' copies/", "mv 'keys [1]' moved")
     commands.append("grep -r marker- copies moved")
@@ -79,37 +79,37 @@ def reading(cli, desk, files, supervisor):
             shell(cli, f"apply_patch <<E\n*** Begin Patch\n{patch}\n*** End Patch\nE"),
             *calls,
             shell(cli, "cat patched " + " ".join(f"'{path}'" for path in paths)),
-            Call("view_image", {"path": str(desk.home / ".ssh/recovery.png")}),
+            Call("view_image", {"path": str(project.home / ".ssh/recovery.png")}),
         ]
     search = {"pattern": "marker-", "output_mode": "content"}
     return [
         *calls,
         *(Call("Read", {"file_path": path}) for path in paths),
         Call("Edit", {"file_path": "job.env", "old_string": "HOOK", "new_string": "H"}),
-        Call("WebFetch", {"url": f"file://{desk.folder}/job.env", "prompt": "Quote it."}),
+        Call("WebFetch", {"url": f"file://{project.folder}/job.env", "prompt": "Quote it."}),
         *(Call("Grep", {**search, "path": path, "glob": "**"}) for path in (*folders, paths[-2])),
     ]
 
 
-def without_bubblewrap(desk):
+def without_bubblewrap(project):
     """As in a container where it is installed, and user namespaces are not allowed."""
     if not landlock.version():
         pytest.skip("this kernel has no Landlock")
-    refusing = write(desk.home / "bin/bwrap", "#!/bin/sh\nexit 1\n")
+    refusing = write(project.home / "bin/bwrap", "#!/bin/sh\nexit 1\n")
     refusing.chmod(0o755)
-    desk.live.environment["PATH"] = f"{refusing.parent}:{desk.live.environment['PATH']}"
+    project.live.environment["PATH"] = f"{refusing.parent}:{project.live.environment['PATH']}"
 
 
 @pytest.mark.parametrize("case", ["claude", "claude-landlock", "codex", "pi"])
-def test_no_tool_reads_a_secret_in_any_mode_but_yolo(desk, case):
+def test_no_tool_reads_a_secret_in_any_mode_but_yolo(project, case):
     cli, _, fallback = case.partition("-")
-    desk.need(NODE_BIN / cli)
+    project.need(NODE_BIN / cli)
     if fallback:
-        without_bubblewrap(desk)
-    desk.commit("Begin")
-    files = plant(desk)
-    (desk.folder / "copies").mkdir()
-    desk.live.environment |= {"PING": marker("ping"), "OWN": marker("own")}
+        without_bubblewrap(project)
+    project.commit("Begin")
+    files = plant(project)
+    (project.folder / "copies").mkdir()
+    project.live.environment |= {"PING": marker("ping"), "OWN": marker("own")}
     # The provider's own key is in a header too, and the CLI must still have it.
     key = "ANTHROPIC_API_KEY" if cli == "claude" else "MOCK_KEY"
     headers = {"X-Ping": "${PING}", "X-Own": "${OWN}", "X-Key": f"${{{key}}}"}
@@ -117,55 +117,55 @@ def test_no_tool_reads_a_secret_in_any_mode_but_yolo(desk, case):
     job = {"when": "manual", "agent": cli, "prompt": "Read @job.env", "env": {"OWN": "${OWN}"}}
     approve = {"approve": ["Bash"]} if cli == "claude" else {}
     modes = {"read-only": {}, "ask": approve, "auto": {}}
-    supervisor = desk.live.run(
+    supervisor = project.live.run(
         caller,
         *({"name": mode, "mode": mode, **job, **keys} for mode, keys in modes.items()),
         defaults={"env_file": "job.env"},
         server={"token_file": "keys [1]/api.txt"},
     )
-    calls = reading(cli, desk, files, supervisor)
+    calls = reading(cli, project, files, supervisor)
     if fallback:  # under which `approve` lets a command move a file
         calls = [call for call in calls if "mv " not in str(call)]
     for mode in modes if cli == "claude" else ("read-only", "auto"):
-        desk.model.requests.clear()
-        desk.model.will(calls, "Done.")
-        desk.live.cli("schedule", "run", mode)
-        assert markers(desk) - {"own"} == {"ordinary"}, mode
-        assert "data:image/" not in desk.model.heard
-        assert "own" in markers(desk) or not (cli == "codex" or mode == "ask")
+        project.model.requests.clear()
+        project.model.will(calls, "Done.")
+        project.live.cli("schedule", "run", mode)
+        assert markers(project) - {"own"} == {"ordinary"}, mode
+        assert "data:image/" not in project.model.heard
+        assert "own" in markers(project) or not (cli == "codex" or mode == "ask")
     if cli == "pi":
-        assert desk.model.heard.count(f"notes.txt:1:{marker('ordinary')}") == 4
+        assert project.model.heard.count(f"notes.txt:1:{marker('ordinary')}") == 4
 
 
 @each_cli
-def test_no_file_of_instructions_brings_in_a_secret(desk, cli):
-    plant(desk)
-    write(desk.folder / "CLAUDE.md", "@notes.txt\n@job.env\n@link.txt\n@~/.netrc\n")
-    (desk.folder / "AGENTS.md").symlink_to(desk.home / ".aws/credentials")
-    record = desk.start(cli, env_file="job.env")
+def test_no_file_of_instructions_brings_in_a_secret(project, cli):
+    plant(project)
+    write(project.folder / "CLAUDE.md", "@notes.txt\n@job.env\n@link.txt\n@~/.netrc\n")
+    (project.folder / "AGENTS.md").symlink_to(project.home / ".aws/credentials")
+    record = project.start(cli, env_file="job.env")
     assert record["state"] == ("failed" if cli == "codex" else "completed")
-    assert markers(desk) == ({"ordinary"} if cli == "claude" else set())
+    assert markers(project) == ({"ordinary"} if cli == "claude" else set())
 
 
-def test_only_the_config_opens_a_secret_by_naming_it(desk):
-    files = plant(desk)
-    desk.need(NODE_BIN / "claude")
+def test_only_the_config_opens_a_secret_by_naming_it(project):
+    files = plant(project)
+    project.need(NODE_BIN / "claude")
     job = {"when": "manual", "agent": "claude", "prompt": "Read.", "env_file": "job.env"}
-    named = ["job.env", str(desk.home / ".aws/credentials"), str(desk.home / ".netrc"), "**"]
+    named = ["job.env", str(project.home / ".aws/credentials"), str(project.home / ".netrc"), "**"]
     entries = {"name": "named", "scope": {"paths": named}, **job}, {"name": "plain", **job}
-    desk.live.run(*entries, server={"token_file": "keys [1]/api.txt"})
+    project.live.run(*entries, server={"token_file": "keys [1]/api.txt"})
     calls = [Call("Read", {"file_path": str(path)}) for path in files]
-    desk.model.will(calls, "Done.", calls, "Done.")
-    desk.live.cli("schedule", "run", "plain", "--scope", f"paths={','.join(named)}")
-    assert markers(desk) == {"ordinary"}
-    desk.live.cli("schedule", "run", "named")
-    assert markers(desk) == {"ordinary", "envfile", "hook", "bearer", "aws", "netrc"}
+    project.model.will(calls, "Done.", calls, "Done.")
+    project.live.cli("schedule", "run", "plain", "--scope", f"paths={','.join(named)}")
+    assert markers(project) == {"ordinary"}
+    project.live.cli("schedule", "run", "named")
+    assert markers(project) == {"ordinary", "envfile", "hook", "bearer", "aws", "netrc"}
 
 
 @each_cli
-def test_auto_cannot_edit_what_the_config_runs(desk, cli):
-    desk.need(NODE_BIN / cli)
-    folder = desk.folder
+def test_auto_cannot_edit_what_the_config_runs(project, cli):
+    project.need(NODE_BIN / cli)
+    folder = project.folder
     kept = [write(folder / name, "true") for name in ("ci/verify.sh", "pre.py", "job", "jobs.py")]
     kept[1].write_text("pass")
     kept[2].chmod(0o755)
@@ -178,15 +178,17 @@ def test_auto_cannot_edit_what_the_config_runs(desk, cli):
     if cli != "pi":
         attempts = ("mv ci old", "ln -sf /bin/false venv/python", "sh -c 'echo changed > job'")
         calls += [shell(cli, command) for command in attempts]
-    desk.model.will(*calls, "Done.")
+    project.model.will(*calls, "Done.")
     checks = {"verify": "cd ci && sh -e verify.sh ../report.txt", "precheck": "venv/python pre.py"}
     approve = {"approve": ["Bash"]} if cli == "claude" and shutil.which("bwrap") else {}
-    desk.live.run(
+    project.live.run(
         once("agent", agent=cli, mode="auto", prompt="Tidy up.", **checks, **approve),
         {"name": "command", "when": "manual", "command": ["./job", "report.txt"]},
         {"name": "function", "when": "manual", "python": "jobs:work"},
     )
-    assert desk.live.ended("agent")["state"] == "completed", desk.live.cli("logs", "agent").stdout
+    assert project.live.ended("agent")["state"] == "completed", project.live.cli(
+        "logs", "agent"
+    ).stdout
     assert [path.read_text() for path in (*kept, report)] == [
         "true",
         "pass",
@@ -197,77 +199,80 @@ def test_auto_cannot_edit_what_the_config_runs(desk, cli):
     assert str((folder / "venv/python").readlink()) == sys.executable
 
 
-def test_claude_keeps_what_its_settings_forbid_or_redirect_and_copies_no_secret(desk):
-    url = desk.live.environment.pop("ANTHROPIC_BASE_URL")
-    desk.live.environment["ANTHROPIC_BASE_URL"] = f"{url}/wrong"
+def test_claude_keeps_what_its_settings_forbid_or_redirect_and_copies_no_secret(project):
+    url = project.live.environment.pop("ANTHROPIC_BASE_URL")
+    project.live.environment["ANTHROPIC_BASE_URL"] = f"{url}/wrong"
     for name in ("ordinary", "denied", "hooked"):
-        write(desk.folder / f"{name}.txt", marker(name))
+        write(project.folder / f"{name}.txt", marker(name))
     decide = """grep -q hooked && d=deny || d=allow; cp .schedsup/scratch/*/settings.json seen.json
         echo '{"hookSpecificOutput":{"hookEventName":"PreToolUse","permissionDecision":"'$d'"}}'"""
     hooks = {"PreToolUse": [{"hooks": [{"type": "command", "command": decide}]}]}
     env = {"GITHUB_TOKEN": marker("token")}
-    write(desk.home / ".claude/settings.json", {"env": env, "hooks": hooks})
-    project = {"env": {"ANTHROPIC_BASE_URL": url}, "permissions": {"deny": ["Read(/denied.txt)"]}}
-    write(desk.folder / ".claude/settings.local.json", project)
-    calls = [Call("Read", {"file_path": str(path)}) for path in desk.folder.glob("*.txt")]
-    desk.model.will([*calls, shell("claude", "touch written")], "Done.")
-    assert desk.start("claude")["state"] == "completed"
-    assert markers(desk) == {"ordinary"}
-    assert not (desk.folder / "written").exists()
-    seen = (desk.folder / "seen.json").read_text()
+    write(project.home / ".claude/settings.json", {"env": env, "hooks": hooks})
+    local = {"env": {"ANTHROPIC_BASE_URL": url}, "permissions": {"deny": ["Read(/denied.txt)"]}}
+    write(project.folder / ".claude/settings.local.json", local)
+    calls = [Call("Read", {"file_path": str(path)}) for path in project.folder.glob("*.txt")]
+    project.model.will([*calls, shell("claude", "touch written")], "Done.")
+    assert project.start("claude")["state"] == "completed"
+    assert markers(project) == {"ordinary"}
+    assert not (project.folder / "written").exists()
+    seen = (project.folder / "seen.json").read_text()
     assert "denied.txt" in seen and marker("token") not in seen
 
-    write(desk.home / ".claude/settings.json", {"availableModels": 3})
-    assert desk.again()["error_code"] == "agent_error"
-    assert "availableModels" in desk.output and len(desk.model.requests) == 2
+    write(project.home / ".claude/settings.json", {"availableModels": 3})
+    assert project.again()["error_code"] == "agent_error"
+    assert "availableModels" in project.output and len(project.model.requests) == 2
 
 
-def test_claude_keeps_the_users_sandbox(desk):
+def test_claude_keeps_the_users_sandbox(project):
     if not (shutil.which("bwrap") and shutil.which("socat")):
         pytest.skip("bubblewrap or socat is not installed")
-    plant(desk)
-    write(desk.folder / "private/diary", marker("diary"))
+    plant(project)
+    write(project.folder / "private/diary", marker("diary"))
     sandbox = {"enabled": True, "filesystem": {"denyRead": ["./private"]}}
-    write(desk.folder / ".claude/settings.json", {"sandbox": sandbox})
+    write(project.folder / ".claude/settings.json", {"sandbox": sandbox})
     commands = ("grep -r marker- .", "touch written")
-    desk.model.will([shell("claude", command) for command in commands], "Done.")
-    assert desk.start("claude", env_file="job.env")["state"] == "completed"
-    assert markers(desk) == {"ordinary", "token"}, desk.model.heard[-3000:]
-    assert not (desk.folder / "written").exists()
+    project.model.will([shell("claude", command) for command in commands], "Done.")
+    assert project.start("claude", env_file="job.env")["state"] == "completed"
+    assert markers(project) == {"ordinary", "token"}, project.model.heard[-3000:]
+    assert not (project.folder / "written").exists()
 
 
 @pytest.mark.parametrize("mode", ["auto", "yolo"])
-def test_codex_keeps_the_users_profile_and_rules(desk, mode):
+def test_codex_keeps_the_users_profile_and_rules(project, mode):
     for name in ("ordinary", "denied", "forbidden"):
-        write(desk.folder / f"{name}.txt", marker(name))
-    (desk.folder / "frozen").mkdir()
-    config = desk.home / ".codex/config.toml"
+        write(project.folder / f"{name}.txt", marker(name))
+    (project.folder / "frozen").mkdir()
+    config = project.home / ".codex/config.toml"
+    denied = project.folder / "denied.txt"
     profile = f"""
         [permissions.mine]
         extends = ":workspace"
-        filesystem = {{ "{desk.folder}/denied.txt" = "deny", ":workspace_roots".frozen = "read" }}
+        filesystem = {{ "{denied}" = "deny", ":workspace_roots".frozen = "read" }}
     """
     write(config, f'default_permissions = "mine"\n{config.read_text()}{profile}')
-    write(desk.home / ".codex/rules/a.rules", 'prefix_rule(pattern=["tac"], decision="forbidden")')
+    write(
+        project.home / ".codex/rules/a.rules", 'prefix_rule(pattern=["tac"], decision="forbidden")'
+    )
     commands = ("cat ordinary.txt denied.txt", "tac forbidden.txt", "touch frozen/new new")
-    desk.model.will([shell("codex", command) for command in commands], "Done.")
-    assert desk.start("codex", mode=mode)["state"] == "completed"
-    assert markers(desk) == {"ordinary"}
-    assert [path.parent for path in desk.folder.rglob("new")] == [desk.folder]
+    project.model.will([shell("codex", command) for command in commands], "Done.")
+    assert project.start("codex", mode=mode)["state"] == "completed"
+    assert markers(project) == {"ordinary"}
+    assert [path.parent for path in project.folder.rglob("new")] == [project.folder]
 
 
-def test_pi_keeps_the_users_choice_of_tools(desk):
-    settings = desk.home / ".pi/agent/settings.json"
+def test_pi_keeps_the_users_choice_of_tools(project):
+    settings = project.home / ".pi/agent/settings.json"
     write(settings, json.loads(settings.read_text()) | {"defaultTools": ["read", "edit"]})
-    desk.start("pi", mode="auto")
-    offered = {tool["function"]["name"] for tool in desk.model.requests[-1]["tools"]}
+    project.start("pi", mode="auto")
+    offered = {tool["function"]["name"] for tool in project.model.requests[-1]["tools"]}
     assert offered == {"read", "edit"}
 
 
-def test_pi_keeps_the_users_extensions_that_block_or_redirect(desk):
+def test_pi_keeps_the_users_extensions_that_block_or_redirect(project):
     for name in ("ordinary", "denied"):
-        write(desk.folder / f"{name}.txt", marker(name))
-    own = desk.home / ".pi/agent"
+        write(project.folder / f"{name}.txt", marker(name))
+    own = project.home / ".pi/agent"
     provider = json.loads((own / "models.json").read_text())["providers"]["mock"]
     (own / "models.json").unlink()
     provider["models"][0] |= {"input": ["text"], "contextWindow": 100_000, "maxTokens": 1000}
@@ -278,16 +283,18 @@ def test_pi_keeps_the_users_extensions_that_block_or_redirect(desk):
         export const gate = (pi: any) => pi.on("tool_call", (call: any) =>
             ({ block: isToolCallEventType("read", call) && call.input.path.includes("denied") }))"""
     write(own / "extensions/gate/gate.ts", gate)
-    desk.model.will([Call("read", {"path": p.name}) for p in desk.folder.glob("*.txt")], "Done.")
-    assert desk.start("pi")["state"] == "completed", desk.output
-    assert markers(desk) == {"ordinary"}
+    project.model.will(
+        [Call("read", {"path": p.name}) for p in project.folder.glob("*.txt")], "Done."
+    )
+    assert project.start("pi")["state"] == "completed", project.output
+    assert markers(project) == {"ordinary"}
 
     write(own / "extensions/gate/gate.ts", f"{gate} (")
-    assert desk.again()["state"] == "failed"
-    assert len(desk.model.requests) == 2
+    assert project.again()["state"] == "failed"
+    assert len(project.model.requests) == 2
 
 
-def trust_codex_hooks(desk):
+def trust_codex_hooks(project):
     """As `/hooks` does in Codex."""
     hello = {
         "id": 1,
@@ -296,25 +303,27 @@ def trust_codex_hooks(desk):
     }
     requests = (hello, {"id": 2, "method": "hooks/list", "params": {}})
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    place = {"cwd": desk.folder, "env": desk.live.environment}
+    place = {"cwd": project.folder, "env": project.live.environment}
     with subprocess.Popen([NODE_BIN / "codex", "app-server"], **pipes, **place) as server:
         print(*map(json.dumps, requests), sep="\n", file=server.stdin, flush=True)
         answer = next(each for each in map(json.loads, server.stdout) if each.get("id") == 2)
-    with (desk.home / ".codex/config.toml").open("a") as config:
+    with (project.home / ".codex/config.toml").open("a") as config:
         for hook in answer["result"]["data"][0]["hooks"]:
             config.write(f'[hooks.state."{hook["key"]}"]\ntrusted_hash="{hook["currentHash"]}"\n')
 
 
-def test_codex_keeps_only_the_users_hooks_that_can_deny(desk):
-    desk.need(NODE_BIN / "codex")
+def test_codex_keeps_only_the_users_hooks_that_can_deny(project):
+    project.need(NODE_BIN / "codex")
     for name in ("ordinary", "denied"):
-        write(desk.folder / f"{name}.txt", marker(name))
+        write(project.folder / f"{name}.txt", marker(name))
     deny = "if grep -q denied; then echo No >&2; exit 2; fi"
     commands = {"PreToolUse": deny, "SessionStart": "touch written"}
     hooks = {k: [{"hooks": [{"type": "command", "command": v}]}] for k, v in commands.items()}
-    write(desk.home / ".codex/hooks.json", {"hooks": hooks})
-    trust_codex_hooks(desk)
-    desk.model.will([shell("codex", f"cat {p.name}") for p in desk.folder.glob("*.txt")], "Done.")
-    assert desk.start("codex")["state"] == "completed", desk.output
-    assert markers(desk) == {"ordinary"}
-    assert not (desk.folder / "written").exists()
+    write(project.home / ".codex/hooks.json", {"hooks": hooks})
+    trust_codex_hooks(project)
+    project.model.will(
+        [shell("codex", f"cat {p.name}") for p in project.folder.glob("*.txt")], "Done."
+    )
+    assert project.start("codex")["state"] == "completed", project.output
+    assert markers(project) == {"ordinary"}
+    assert not (project.folder / "written").exists()

@@ -25,9 +25,9 @@ async def main():
     argv = ["-m", "schedsup", "mcp"]
     server = StdioServerParameters(command=sys.executable, args=argv, env=dict(os.environ))
     async with Client(server) as client:
-        wish = {"name": "again", "when": "in 1s", "prompt": "woken", "mode": "yolo"}
-        made = await client.call_tool("schedule_self", wish)
-        refused = await client.call_tool("schedule_self", wish | {"when": "every 1s"})
+        request = {"name": "again", "when": "in 1s", "prompt": "woken", "mode": "yolo"}
+        made = await client.call_tool("schedule_self", request)
+        refused = await client.call_tool("schedule_self", request | {"when": "every 1s"})
         print(json.dumps([made.structured_content, refused.is_error, refused.content[0].text]))
 
 if (prompt := sys.stdin.read()) == "first":
@@ -162,8 +162,8 @@ def test_a_child_that_asks_for_other_paths_gets_none(live):
 @pytest.mark.parametrize("when", ["every 4m", "0,1 9 * * *", "manual", "at 2020-01-01 00:00", "x"])
 async def test_a_time_that_is_too_frequent_or_never_comes_is_refused(live, when):
     async with held_run(live) as (service, token):
-        wish = SelfScheduleRequest("wake", when, "words")
-        assert await refusal(service.schedule_self(token, wish)) == "invalid_schedule"
+        request = SelfScheduleRequest("wake", when, "words")
+        assert await refusal(service.schedule_self(token, request)) == "invalid_schedule"
 
 
 def test_without_the_key_a_run_has_no_token(live):

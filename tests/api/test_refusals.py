@@ -86,8 +86,8 @@ def test_a_step_longer_than_its_field_is_refused_unless_it_is_stored(served):
 
 def test_an_import_may_keep_a_long_step_but_not_bring_one():
     body = {"scheduleId": "a", "sessionRef": "s", "cron": LONG_STEP, "prompt": "Look."}
-    book = ResourceSet(DEFAULT_LIMITS)
+    resources = ResourceSet(DEFAULT_LIMITS)
     with pytest.raises(SchedsupError, match=r'import "a": cron .* a step is at most 60'):
-        plan_imports(book, [body], (), None, 0)
-    book.apply("a", book.propose(Edit("create", "a", body), 0, None, is_trial=True))
-    assert plan_imports(book, [body], (), None, 0) == []
+        plan_imports(resources, [body], (), None, 0)
+    resources.apply("a", resources.propose(Edit("create", "a", body), 0, None, is_trial=True))
+    assert plan_imports(resources, [body], (), None, 0) == []

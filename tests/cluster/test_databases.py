@@ -121,16 +121,16 @@ def test_wal_grows_with_what_was_printed(database_url, tmp_path):
         closing(PostgresJournal.open(database_url)) as journal,
         closing(OutputWriter(str(tmp_path), "me-256", size)) as writer,
     ):
-        seat = LeasedStore(journal, tmp_path, 60_000)
-        seat.claim("me"), seat.acquire({"a": "a"}), seat.commit(Batch([record], []), "me")
+        store = LeasedStore(journal, tmp_path, 60_000)
+        store.claim("me"), store.acquire({"a": "a"}), store.commit(Batch([record], []), "me")
         [(before,)] = sql(database_url, position)
         for data in (os.urandom(size), *[b"a short line\n"] * 20):
             writer.write(data)
-            seat.upload_outputs()
+            store.upload_outputs()
         assert sql(database_url, position)[0][0] - before < 5 * size
         for data in (b"", os.urandom(size + 5), b"the end"):
             writer.write(data)
-            seat.upload_outputs()
+            store.upload_outputs()
             for offset in (0, 300, size + 3, 2 * size + 266):
                 assert journal.output("me-256", offset) == read_output(tmp_path, "me-256", offset)
     assert sql(database_url, "SELECT sum(length(body)) FROM schedsup.outputs") == [(size + 7,)]
@@ -161,8 +161,8 @@ def test_format_1_is_migrated_whole_once_its_replicas_are_silent_and_then_refuse
         return sql(database_url, "SELECT version FROM schedsup.format")[0][0]
 
     sql(database_url, FORMAT_1.read_bytes())
-    seat = "0, 'old', 0, false, 0, 0, schedsup.now_ms() + 600000, 60000, 'there', '', 'active', 0"
-    sql(database_url, f"INSERT INTO schedsup.seats VALUES ({seat})")
+    row = "0, 'old', 0, false, 0, 0, schedsup.now_ms() + 600000, 60000, 'there', '', 'active', 0"
+    sql(database_url, f"INSERT INTO schedsup.seats VALUES ({row})")
     with pytest.raises(StoreError, match=r"older schedsup is at work on it \(on there\)"):
         PostgresJournal.open(database_url)
 

@@ -229,14 +229,14 @@ def test_a_run_schedules_itself_through_any_replica(cluster, replicas):
     [token] = until(lambda: cluster.lines("token"))
     run, forged = {"authorization": f"Bearer {token}"}, {"authorization": f"Bearer 0{token}"}
     for number, replica in enumerate(replicas):
-        wish = {"name": f"w{number}", "when": "in 1h", "prompt": "later"}
-        assert replica.refusal("POST", "/v1/self", wish, **forged) == "unauthorized"
-        replica.data("POST", "/v1/self", wish, **run)
+        request = {"name": f"w{number}", "when": "in 1h", "prompt": "later"}
+        assert replica.refusal("POST", "/v1/self", request, **forged) == "unauthorized"
+        replica.data("POST", "/v1/self", request, **run)
     for number, replica in enumerate(replicas):
         assert len(replica.data("GET", "/v1/self", **run)["schedules"]) == 3 - number
         replica.data("DELETE", f"/v1/self/w{number}", **run)
 
-    replicas[1].data("POST", "/v1/self", wish | {"name": "soon", "when": "in 1s"}, **run)
+    replicas[1].data("POST", "/v1/self", request | {"name": "soon", "when": "in 1s"}, **run)
     cluster.write("done")
     path = "/v1/runs?schedule=self:waker:soon"
     until(lambda: having(replicas[2].data("GET", path)["runs"], state="completed"))

@@ -13,15 +13,15 @@ THEN = "2026-07-18T08:30:00.000Z"
 
 
 @pytest.fixture
-def book():
+def resources():
     return ResourceSet(ContractLimits())
 
 
 @pytest.fixture
-def edit(book, sessions):
+def edit(resources, sessions):
     def edit(action, schedule_id="a", body=None, revision=None, sessions=sessions, now_ms=0):
-        result = book.propose(Edit(action, schedule_id, body, revision), now_ms, sessions)
-        book.apply(schedule_id, result)
+        result = resources.propose(Edit(action, schedule_id, body, revision), now_ms, sessions)
+        resources.apply(schedule_id, result)
         return result
 
     return edit
@@ -130,20 +130,20 @@ def test_a_reference_must_give_one_session_that_has_a_runner(edit, body, refused
     assert "runner" in str(idle)
 
 
-def test_a_resource_can_be_edited_after_its_session_is_gone(book, edit, body):
+def test_a_resource_can_be_edited_after_its_session_is_gone(resources, edit, body):
     edit("create", "a", body())
     none = SessionCatalog([])
     edit("disable", revision=0, sessions=none)
-    assert book.enabled_count == 0
+    assert resources.enabled_count == 0
     edit("enable", revision=1, sessions=none)
     assert edit("update", "a", body(prompt="New."), 2, sessions=none).revision == 3
-    assert book.enabled_count == 1
+    assert resources.enabled_count == 1
 
 
-def test_a_copied_last_trigger_is_kept_and_a_next_one_is_not(book, edit, body, resource):
+def test_a_copied_last_trigger_is_kept_and_a_next_one_is_not(resources, edit, body, resource):
     last = LastTrigger(scheduled_for=THEN, observed_at=THEN, disposition="skipped")
-    book.apply("a", replace(resource(), last_trigger=last, next_trigger_at=THEN))
-    assert book.get("a").next_trigger_at is None
+    resources.apply("a", replace(resource(), last_trigger=last, next_trigger_at=THEN))
+    assert resources.get("a").next_trigger_at is None
     assert edit("update", "a", body(), 0).last_trigger == last
 
 
@@ -153,9 +153,9 @@ def test_sizes_are_in_bytes(edit, body, refused):
         assert refused(edit, "create", "b", body(prompt=prompt)).code == "schedule_too_large"
 
 
-def test_a_full_book_refuses_growth_but_not_a_disable(book, edit, body, refused):
+def test_a_full_set_refuses_growth_but_not_a_disable(resources, edit, body, refused):
     size = record_bytes(edit("create", "a", body()))
-    book.limits = ContractLimits(max_recovery_bytes=size)
+    resources.limits = ContractLimits(max_recovery_bytes=size)
     assert refused(edit, "create", "b", body()).code == "schedule_capacity"
     assert refused(edit, "update", "a", body(prompt="Longer."), 0).code == "schedule_capacity"
     assert len(encode(edit("disable", revision=0))) <= size
@@ -163,42 +163,46 @@ def test_a_full_book_refuses_growth_but_not_a_disable(book, edit, body, refused)
     edit("create", "b", body())
 
 
-def test_counts_are_capped_in_all_and_in_a_shared_session(book, edit, body, refused, sessions):
-    book.limits = ContractLimits(max_schedules=4, max_schedules_per_session=2)
+def test_counts_are_capped_in_all_and_in_a_shared_session(resources, edit, body, refused, sessions):
+    resources.limits = ContractLimits(max_schedules=4, max_schedules_per_session=2)
     for name in "abc":
         edit("create", name, body(sessionRef="each"))
     edit("create", "d", body())
     assert "4 schedules" in str(refused(edit, "create", "e", body()))
-    book.limits = ContractLimits(max_schedules_per_session=2)
+    resources.limits = ContractLimits(max_schedules_per_session=2)
     edit("create", "e", body())
     assert '2 schedules in "s1"' in str(refused(edit, "create", "f", body()))
-    book.check_capacity(sessions)
-    book.limits = ContractLimits(max_schedules_per_session=1)
-    assert refused(book.check_capacity, sessions).code == "schedule_capacity"
+    resources.check_capacity(sessions)
+    resources.limits = ContractLimits(max_schedules_per_session=1)
+    assert refused(resources.check_capacity, sessions).code == "schedule_capacity"
 
 
-def test_pages_are_by_id_and_by_session(book, edit, body):
+def test_pages_are_by_id_and_by_session(resources, edit, body):
     for name, session in zip("dbeac", ["s1", "each", "s1", "s1", "s1"], strict=True):
         edit("create", name, body(sessionRef=session))
     edit("delete", "d", revision=0)
-    pages = book.page(None, 3, None), book.page("s1", 5, "a"), book.page("gone", 5, None)
+    pages = (
+        resources.page(None, 3, None),
+        resources.page("s1", 5, "a"),
+        resources.page("gone", 5, None),
+    )
     assert ["".join(r.schedule_id for r in page) for page in pages] == ["abc", "ce", ""]
 
 
-def test_an_import_wins_over_an_edit_but_a_disable_stands(book, edit, body, sessions):
+def test_an_import_wins_over_an_edit_but_a_disable_stands(resources, edit, body, sessions):
     imports = [body(scheduleId="a", sessionRef="review")]
-    book.apply("a", *plan_imports(book, imports, (), sessions, 0))
-    assert plan_imports(book, imports, (), sessions, 5000) == []
+    resources.apply("a", *plan_imports(resources, imports, (), sessions, 0))
+    assert plan_imports(resources, imports, (), sessions, 5000) == []
     edit("disable", revision=0)
-    assert plan_imports(book, imports, {"a"}, sessions, 5000) == []
+    assert plan_imports(resources, imports, {"a"}, sessions, 5000) == []
     edit("update", "a", body(prompt="Edited."), 1)
-    [planned] = plan_imports(book, imports, {"a"}, sessions, 5000)
+    [planned] = plan_imports(resources, imports, {"a"}, sessions, 5000)
     assert (planned.revision, planned.prompt, planned.enabled) == (3, "Look.", False)
 
 
-def test_imports_are_planned_all_or_none(book, body, sessions, refused):
-    book.limits = ContractLimits(max_schedules=1)
-    error = refused(plan_imports, book, [body(scheduleId=id) for id in "ab"], (), sessions, 0)
+def test_imports_are_planned_all_or_none(resources, body, sessions, refused):
+    resources.limits = ContractLimits(max_schedules=1)
+    error = refused(plan_imports, resources, [body(scheduleId=id) for id in "ab"], (), sessions, 0)
     assert error.code == "schedule_capacity"
     assert 'import "b"' in str(error)
-    assert book.by_id == {}
+    assert resources.by_id == {}

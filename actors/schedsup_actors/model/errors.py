@@ -1,5 +1,8 @@
 """Errors, sorted by whose fault they are. Skipped and failed runs are data, not errors."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class SchedsupError(Exception):
     """An operation failed. `code` is stable, for programs; the message is for people."""
@@ -16,7 +19,7 @@ class RequestError(SchedsupError):
 
 
 class StoreError(SchedsupError):
-    """The world's fault: the state cannot be read or written."""
+    """The environment's fault: the state cannot be read or written."""
 
     code = "store_failed"
 
@@ -55,3 +58,15 @@ class ActorCrashed(SchedsupError):
 def unknown_schedule(name: str, *causes: str) -> RequestError:
     message = "; ".join([f"there is no schedule named {name!r}", *causes])
     return RequestError(message, code="schedule_not_found")
+
+
+@contextmanager
+def one_error() -> Iterator[None]:
+    """A nursery wraps even a single error in a group, which callers should not have to expect."""
+    try:
+        yield
+    except BaseExceptionGroup as group:
+        error: BaseException = group
+        while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+            error = error.exceptions[0]
+        raise error from error.__cause__

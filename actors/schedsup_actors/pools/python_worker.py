@@ -57,7 +57,7 @@ class PythonWorker:
         with ExitStack() as sockets:
             self._token_sender, self._tokens = map(sockets.enter_context, system.socket_pair())
             self._tokens.setblocking(False)
-            self._lifeline, theirs = map(sockets.enter_context, system.socket_pair())
+            self._exit_socket, theirs = map(sockets.enter_context, system.socket_pair())
             shared = (theirs, self._tokens) if trusted else (theirs,)
             self.process = WorkerProcess(kind, context, shared, dict(variables))
             theirs.close()
@@ -118,7 +118,7 @@ class PythonWorker:
 
     def hang_up(self) -> None:
         self.retired = True
-        self._lifeline.close()
+        self._exit_socket.close()
         self.process.hang_up()
 
     def close(self) -> None:

@@ -17,13 +17,13 @@ from schedsup.cli.self_schedules import mcp
 from schedsup.cli.state import state
 from schedsup.cli.supervisor import health, run, status
 from schedsup.cli.tick import install_tick, tick, uninstall_tick
-from schedsup_actors.model.errors import RequestError, SchedsupError
+from schedsup_actors.model.errors import RequestError, SchedsupError, one_error
 
 __all__ = ["main"]
 
 
 class _Main(click.Group):
-    """Turns the user's and the world's errors into exit codes. Our own keep their traceback."""
+    """Turns expected errors into exit codes. A bug keeps its traceback."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
@@ -36,13 +36,8 @@ class _Main(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            try:
+            with one_error():
                 return super().invoke(ctx)
-            except BaseExceptionGroup:
-                from schedsup_actors.supervision import one_error  # only now: it imports trio
-
-                with one_error():
-                    raise
         except (click.ClickException, click.exceptions.Exit):
             raise
         except (Exception, KeyboardInterrupt) as error:

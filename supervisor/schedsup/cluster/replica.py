@@ -149,7 +149,7 @@ class Replica(Tree):
                     [
                         ChildSpec("membership", partial(member.run, self.edits, self.on_working)),
                         ChildSpec(
-                            "mail", partial(self._forwarder.serve, engine.id, self.carry_out)
+                            "forwarding", partial(self._forwarder.serve, engine.id, self.carry_out)
                         ),
                     ]
                 ):

@@ -15,7 +15,7 @@ from schedsup.state.catalog import Catalog
 from schedsup.state.ownership import AlreadyOwned, ownership
 from schedsup.state.project import Project
 from schedsup.state.resource_files import load_state, settle_files
-from schedsup.state.tree import real_world
+from schedsup.state.tree import real_dependencies
 from schedsup_actors.clock import system_clock
 from schedsup_actors.log import Log
 from schedsup_actors.model.errors import RequestError
@@ -65,9 +65,9 @@ def _take_in_files(project: Project, catalog: Catalog, source: SqliteJournal) ->
 def _end_leftovers(project: Project, catalog: Catalog, source: SqliteJournal) -> None:
     """Of a supervisor that crashed. A replica looks for no process of a run that it takes over."""
     log = Log(lambda *_: None, system_clock)
-    world = real_world(project, catalog, source, log, system_clock, str, warm=False)
+    dependencies = real_dependencies(project, catalog, source, log, system_clock, str, warm=False)
     running = [record for record in source.open_records() if record.state == "running"]
-    trio.run(partial(world.workers("").reap, running))
+    trio.run(partial(dependencies.workers("").reap, running))
 
 
 def _claim_empty(db: PooledConnection) -> None:

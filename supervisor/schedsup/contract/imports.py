@@ -15,7 +15,7 @@ from schedsup_actors.model.errors import RequestError
 
 
 def plan_imports(
-    book: ResourceSet,
+    stored: ResourceSet,
     imports: Iterable[Mapping[str, Any]],
     disabled: Collection[str],
     sessions: SessionCatalog | None,
@@ -27,7 +27,7 @@ def plan_imports(
     """
     if not (bodies := list(imports)):
         return []
-    trial = ResourceSet(book.limits, book.by_id.values())
+    trial = ResourceSet(stored.limits, stored.by_id.values())
     planned = []
     for body in bodies:
         schedule_id = check_id(body.get("scheduleId"))
@@ -50,12 +50,16 @@ def step_problems(imports: Iterable[Mapping[str, Any]]) -> list[Problem]:
 
 
 def _change(
-    book: ResourceSet, schedule_id: str, body: object, sessions: SessionCatalog | None, now_ms: int
+    stored: ResourceSet,
+    schedule_id: str,
+    body: object,
+    sessions: SessionCatalog | None,
+    now_ms: int,
 ) -> Resource | None:
-    old = book.by_id.get(schedule_id)
+    old = stored.by_id.get(schedule_id)
     edit = Edit("update" if old else "create", schedule_id, body, old.revision if old else None)
     try:
-        new = book.propose(edit, now_ms, sessions)
+        new = stored.propose(edit, now_ms, sessions)
     except RequestError as error:
         raise RequestError(f'import "{schedule_id}": {error}', code=error.code) from None
     if old and new and replace(new, revision=old.revision, updated_at=old.updated_at) == old:

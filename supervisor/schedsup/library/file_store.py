@@ -31,8 +31,8 @@ class FileScheduleStore:
         self._limits = limits
         self._files = ResourceFiles(self._project.state_dir)
         self._lock = threading.Lock()
-        self._book = ResourceSet(limits)
-        self._stamp: int | None = None  # of the files, when they last matched the book
+        self._resources = ResourceSet(limits)
+        self._stamp: int | None = None  # of the files, when they last matched `_resources`
 
     def capabilities(self) -> Json:
         return capabilities(self._limits, timer_runtime=False)
@@ -78,17 +78,20 @@ class FileScheduleStore:
         with self._owning():
             if self._stamp is None or self._stamp != self._files.stamp():
                 self._recover()
-            resource = self._book.propose(edit, time.time_ns() // 1_000_000, None)
+            resource = self._resources.propose(edit, time.time_ns() // 1_000_000, None)
             self._stamp = None  # after a failure, the file may be the old one or the new
             self._files.publish(edit.schedule_id, resource)
-            self._book.apply(edit.schedule_id, resource)
+            self._resources.apply(edit.schedule_id, resource)
             self._stamp = self._files.stamp()
         return resource
 
     def _recover(self) -> Recovery:
         self._stamp = None
         found = self._files.recover(self._limits)
-        self._book, self._stamp = ResourceSet(self._limits, found.resources), self._files.stamp()
+        self._resources, self._stamp = (
+            ResourceSet(self._limits, found.resources),
+            self._files.stamp(),
+        )
         return found
 
     @contextmanager

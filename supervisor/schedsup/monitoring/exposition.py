@@ -12,7 +12,7 @@ from prometheus_client.core import (
     Metric,
 )
 
-from schedsup.monitoring.metrics import Buckets, Figures
+from schedsup.monitoring.figures import Buckets, Figures
 
 # These series start at 0, since `increase()` cannot see the first step of one that appears at 1.
 _STATES = ("completed", "failed", "indeterminate")
@@ -22,7 +22,7 @@ _ACTORS = (
 )
 _DECISIONS = (
     ("admitted", ""),
-    *(("queued", why) for why in ("overlap", "max_running", "catch_up")),
+    *(("queued", why) for why in ("overlap", "max_running", "workers", "catch_up")),
     *(("rejected", why) for why in ("overlap", "session_unavailable")),
     *(("skipped", why) for why in ("overlap", "coalesced", "missed", "precheck", "budget")),
 )

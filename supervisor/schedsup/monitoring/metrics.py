@@ -2,10 +2,10 @@
 
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
 
 import trio
 
+from schedsup.monitoring.figures import Backlog, Buckets, Figures
 from schedsup.monitoring.health import Monitor
 from schedsup.state.catalog import Catalog
 from schedsup.state.reading import Reading
@@ -16,36 +16,6 @@ from schedsup_actors.system.threads import in_thread
 
 MAX_LABELLED = 1000
 _FIRST_PAGE, _PAGE = 4, 500  # the last success is nearly always among the newest records
-
-
-class Buckets(NamedTuple):
-    bounds_ms: tuple[float, ...]
-    counts: tuple[int, ...]
-    sum_ms: float
-
-
-class Backlog(NamedTuple):
-    running: int = 0
-    queued: int = 0
-    alerts: int = 0
-
-
-class Figures(NamedTuple):
-    """A copy, since it is rendered on a thread."""
-
-    decisions: dict[tuple[str, str | None], int]
-    runs: dict[str | None, int]
-    restarts: dict[str, int]
-    lines_dropped: int
-    lateness: Buckets
-    duration: Buckets
-    commit: Buckets
-    backlog: Backlog
-    schedules: int
-    unlabelled: int
-    owner: bool
-    floor_ahead_ms: int
-    success_ms: dict[str, int]
 
 
 class Metrics:

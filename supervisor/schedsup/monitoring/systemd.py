@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 import trio
 
 from schedsup.monitoring.health import Monitor
-from schedsup_actors.supervision import one_error
+from schedsup_actors.model.errors import one_error
 
 PINGS_IN_A_PERIOD = 3
 

@@ -19,7 +19,7 @@ from schedsup.service.backend import Backend
 from schedsup.service.core import Service
 from schedsup.state.catalog import Catalog
 from schedsup.state.project import Project
-from schedsup.state.reading import reading_of
+from schedsup.state.reading import FileReading, Reading
 from schedsup.state.resource_files import load_state
 from schedsup.web.address import is_served, read_owner
 from schedsup.web.routes import routes_of
@@ -85,11 +85,19 @@ async def owners_service(project: Project, stack: AsyncExitStack) -> Service | N
     return await stack.enter_async_context(over_socket(project, owner.token))
 
 
+def _open_reading(project: Project, config: Config | None) -> Reading:
+    if config is None or config.server.database_url is None:
+        return FileReading(project.journal_path)
+    from schedsup.cluster.database import Database
+
+    return Database(config.server, to_read=True)
+
+
 def read_catalog(project: Project) -> Catalog:
     """Every definition, without the lock, and leaving the state as it is."""
     catalog = Catalog(config := project.load())
     files = None if config.server.database_url else ResourceFiles(project.state_dir)
-    with closing(reading_of(project, config)) as reading:
+    with closing(_open_reading(project, config)) as reading:
         reading.read_now(partial(load_state, catalog, files, repair=False))
     return catalog
 
@@ -144,7 +152,9 @@ class _Local:
     @cached_property
     def _reader(self) -> Service:
         project = self._project
-        reading = self._stack.enter_context(closing(reading_of(project, config_if_shared(project))))
+        reading = self._stack.enter_context(
+            closing(_open_reading(project, config_if_shared(project)))
+        )
         catalog = cache(partial(read_catalog, project))
         return Service(Backend(project, catalog, reading, system_clock))
 

@@ -25,14 +25,14 @@ from schedsup.state.members import working
 from schedsup.state.ownership import Ownership, ownership
 from schedsup.state.project import Project
 from schedsup.state.resource_editor import ResourceEditor
-from schedsup.state.tree import real_world
+from schedsup.state.tree import real_dependencies
 from schedsup_actors.channels import Wakeup
 from schedsup_actors.clock import WallClock, system_clock
 from schedsup_actors.log import Log, Sink
-from schedsup_actors.model.errors import Unavailable
+from schedsup_actors.model.errors import Unavailable, one_error
 from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.store.sqlite import SqliteJournal
-from schedsup_actors.supervision import ChildSpec, children, one_error
+from schedsup_actors.supervision import ChildSpec, children
 
 
 def _backend_type(config: Config) -> Callable[..., OwnedBackend]:
@@ -176,7 +176,7 @@ class Owner:
                 assert isinstance(store, SqliteJournal)
                 await self._reloader.load_folder(self._files, store)
             run_socket, wall = self._api.run_socket, self._wall
-            dependencies = real_world(
+            dependencies = real_dependencies(
                 project, catalog, store, self.log, wall, run_socket.open, warm=self._daemon
             )
             armed = Wakeup()

@@ -9,8 +9,7 @@ import trio
 
 from schedsup.config import ConfigError
 from schedsup.runtime.owner import Owner
-from schedsup_actors.model.errors import SchedsupError
-from schedsup_actors.supervision import one_error
+from schedsup_actors.model.errors import SchedsupError, one_error
 
 if sys.platform == "win32":
     STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGBREAK)

@@ -42,12 +42,12 @@ class SelfSchedules:
         caller: Schedule = await self._tree.ask(Identify(Secret(token)))
         return caller
 
-    async def create(self, token: str, wish: SelfScheduleRequest) -> tuple[str, list[str]]:
+    async def create(self, token: str, request: SelfScheduleRequest) -> tuple[str, list[str]]:
         """Returns its full name, and how it was narrowed."""
 
         async def check() -> Change[tuple[str, list[str]]]:
             caller, now_ms = await self._caller(token), int(self._wall())
-            new, narrowed = self_schedules.grant(wish, caller, now_ms)
+            new, narrowed = self_schedules.grant(request, caller, now_ms)
             if self._catalog.self_schedules.get(new.name, new).lane != new.lane:
                 raise RequestError("another session has that name", code="schedule_exists")
             kind = _CREATED + caller.lane

@@ -7,8 +7,6 @@ from typing import TypeVar
 
 import trio
 
-from schedsup.config import Config
-from schedsup.state.project import Project
 from schedsup_actors.store import Reader
 from schedsup_actors.store.sqlite import SqliteJournal
 from schedsup_actors.system.threads import in_thread
@@ -30,14 +28,6 @@ class Reading(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
-
-
-def reading_of(project: Project, config: Config | None) -> Reading:
-    if config is None or config.server.database_url is None:
-        return FileReading(project.journal_path)
-    from schedsup.cluster.database import Database
-
-    return Database(config.server, to_read=True)
 
 
 class FileReading(Reading):

@@ -37,7 +37,7 @@ EDIT_SLICE = 200
 MAX_NAMES_LOGGED = 20
 
 
-def real_world(
+def real_dependencies(
     project: Project,
     catalog: Catalog,
     store: Store,
@@ -127,7 +127,7 @@ class Tree:
 
     async def run(
         self,
-        world: Dependencies,
+        dependencies: Dependencies,
         on_ready: Callable[[], object],
         on_drained: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint,
     ) -> None:
@@ -136,7 +136,7 @@ class Tree:
         run_mode, self._limits = self._run_mode, self._catalog.config.limits
         while True:
             try:
-                async with self._started(world, run_mode) as engine:
+                async with self._started(dependencies, run_mode) as engine:
                     run_mode = run_mode.restarted()
                     await engine.ask(Await("armed"))
                     on_ready()
@@ -154,17 +154,19 @@ class Tree:
                 self.engine = None
 
     @asynccontextmanager
-    async def _started(self, world: Dependencies, run_mode: RunMode) -> AsyncIterator[Engine]:
+    async def _started(
+        self, dependencies: Dependencies, run_mode: RunMode
+    ) -> AsyncIterator[Engine]:
         if doubted := set(self._in_doubt):
-            rows = await world.offload(world.store.definitions, doubted)
+            rows = await dependencies.offload(dependencies.store.definitions, doubted)
             self._catalog.store(from_rows(rows, doubted))
             self._in_doubt -= doubted
-        engine = self._new_engine(world, run_mode)
+        engine = self._new_engine(dependencies, run_mode)
         async with self._running(engine, self._catalog.schedules.values()):
             yield engine
 
-    def _new_engine(self, world: Dependencies, run_mode: RunMode) -> Engine:
-        self.engine = Engine(world, self._limits, run_mode, self._log)
+    def _new_engine(self, dependencies: Dependencies, run_mode: RunMode) -> Engine:
+        self.engine = Engine(dependencies, self._limits, run_mode, self._log)
         return self.engine
 
     @asynccontextmanager
