@@ -31,6 +31,7 @@ def test_a_replica_that_starts_a_year_ahead_sweeps_no_history(live, journal):
     [first] = journal.history("job", 10)
 
     replica = live.start(env={"LD_PRELOAD": library.decode().strip(), **ahead})
+    replica.expect("run.finished")  # its catch-up, which has the session until then
     live.cli("schedule", "run", "job")
     replica.stop()  # which sweeps
     history = journal.history("job", 10)

@@ -66,7 +66,7 @@ def test_the_watchdog_spares_what_an_ended_run_detached_if_it_knows_which_run(fl
     [replica] = fleet.start()
     ended, busy = map(fleet.live.pid_in, ("ended", "busy"))
     replica.expect("run.finished", schedule="ended")
-    [watchdog] = replica.workers("watchdog")
+    [watchdog] = replica.workers("lease_watchdog")
     if not has_list:
         (replica.state_dir / "running").unlink()
     for worker in replica.workers("launcher"):

@@ -82,7 +82,7 @@ def test_the_watchdog_ends_a_chain_but_not_what_has_detached(live):
     start("left", "sleep 120 & echo $! > pid", SCHEDSUP_DETACHES="1").wait()
     running = start("running", "exec sleep 120", SCHEDSUP_DETACHES="1")
     await_chains(live, "job")
-    assert live.spawn(*WATCHDOG, engine, 1, 0).wait() == 0
+    assert live.spawn(*WATCHDOG, engine, 1, 0, live.folder / "no-list").wait() == 0
     assert going_on(live, "job") == []
     assert (is_alive(live.pid_in("pid")), running.poll()) == (True, -signal.SIGTERM)
 
