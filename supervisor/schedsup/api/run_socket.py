@@ -31,10 +31,8 @@ class RunSocket:
 
             with ExitStack() as held:
                 folder = held.enter_context(public_folder())
-                bound, path = (
-                    held.enter_context(socket.socket(socket.AF_UNIX)),
-                    socket_path(Project(None, folder)),
-                )
+                bound = held.enter_context(socket.socket(socket.AF_UNIX))
+                path = socket_path(Project(None, folder))
                 bound.bind(str(path))
                 bound.listen()
                 path.chmod(0o666)

@@ -8,7 +8,7 @@ from click.shell_completion import get_completion_class
 from schedsup.cli.check import check
 from schedsup.cli.dashboard import dashboard
 from schedsup.cli.init import init
-from schedsup.cli.options import FAILED, INTERRUPTED, MISUSED, project_flags, refuse_repeats
+from schedsup.cli.options import FAILED, INTERRUPTED, MISUSED, project_options, refuse_repeats
 from schedsup.cli.output import say
 from schedsup.cli.preview import preview
 from schedsup.cli.runs import cancel, history, logs
@@ -91,7 +91,7 @@ def _report(error: BaseException) -> int | None:
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="schedsup", message="schedsup %(version)s")
-@project_flags
+@project_options
 def main() -> None:
     """A durable scheduler for AI-agent prompts and ordinary jobs.
 

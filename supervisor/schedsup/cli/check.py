@@ -1,27 +1,24 @@
 """`schedsup check`."""
 
-from pathlib import Path
-
 import click
 
-from schedsup.cli.options import MISUSED, json_option, project_options
+from schedsup.cli.options import MISUSED, given_project, json_option, project_options
 from schedsup.cli.output import print_json
 
 
 @click.command()
 @json_option
 @project_options
-def check(config: Path | None, state_dir: Path | None, as_json: bool) -> None:
+def check(as_json: bool) -> None:
     """Validate the config, and show each schedule in words.
 
     Lists every error at once. Neither reads nor writes the state.
     """
     from schedsup.cli.check_report import print_report, schedule_reports
     from schedsup.config import ConfigError
-    from schedsup.state.project import Project
 
     try:
-        loaded = Project.locate(config, state_dir).require_config().load()
+        loaded = given_project().require_config().load()
         if loaded.imports:
             from schedsup.contract.imports import step_problems
 

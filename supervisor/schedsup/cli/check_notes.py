@@ -36,10 +36,7 @@ class AgentNotes:
         self._obstacle = cache(_obstacle)
         self._editable = cache(_editable)
 
-    def on(self, schedule: Schedule) -> tuple[str, ...]:
-        return tuple(self._notes(schedule))
-
-    def _notes(self, schedule: Schedule) -> Iterator[str]:
+    def on(self, schedule: Schedule) -> Iterator[str]:
         job = schedule.job
         assert isinstance(job.runner, Agent)
         if obstacle := self._obstacle(job.runner.cli, job.place):
@@ -80,11 +77,7 @@ class AgentNotes:
     @cached_property
     def _committed_secrets(self) -> list[Path]:
         server = self._config.server
-        files = (
-            *self._config.inputs.uses.env_files,
-            server.token_file,
-            server.dashboard_token_file,
-        )
+        files = (*self._config.inputs.env_paths, server.token_file, server.dashboard_token_file)
         return sorted(file for file in files if file and _is_in_git(file))
 
 

@@ -79,7 +79,7 @@ def schedule_reports(config: Config) -> list[ScheduleReport]:
             notes += (f"A run would fail: {why}.",)
         notes += tuple(runner_notes.on(schedule))
         if agent:
-            notes += agent_notes.on(schedule)
+            notes += tuple(agent_notes.on(schedule))
         if job.prompt and not agent:
             notes += (_up_to_the_runner(job),)
         return ScheduleReport(

@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from schedsup.cli.options import complete_names, json_option, project_options, read_prompt
+from schedsup.cli.options import (
+    complete_names,
+    given_path,
+    given_project,
+    json_option,
+    project_options,
+    read_prompt,
+)
 from schedsup.cli.output import now_ms, print_json, say
 from schedsup_actors.model.errors import RequestError
 
@@ -123,9 +130,7 @@ class _WithEntryOptions(click.Command):
 @click.argument("name")
 @json_option
 @project_options
-def add(
-    config: Path | None, state_dir: Path | None, name: str, as_json: bool, **flags: Any
-) -> None:
+def add(name: str, as_json: bool, **flags: Any) -> None:
     """Append an entry to the TOML config, which is created if it is missing.
 
     \b
@@ -141,8 +146,8 @@ def add(
 
     if click.get_current_context().args:
         raise click.UsageError("there are words left over: put a value with spaces in quotes")
-    path = config_or_default(config)
-    project, name = Project.at(path, state_dir), name.strip()
+    path = config_or_default(given_path("config"))
+    project, name = Project.at(path, given_path("state_dir")), name.strip()
     given = (key for key in _entry_options() if flags[key] is not None)
     keys = {key: _seen_from(path.parent, flags[key]) for key in given}
     _check_owner(project)
@@ -165,13 +170,12 @@ def add(
 @click.argument("name", shell_complete=complete_names)
 @json_option
 @project_options
-def remove(config: Path | None, state_dir: Path | None, name: str, as_json: bool) -> None:
+def remove(name: str, as_json: bool) -> None:
     """Remove a schedule. The rest of the config stays as it is, and the history is kept."""
     from schedsup.config.editing import remove_entry
     from schedsup.runtime import connect
-    from schedsup.state.project import Project
 
-    project, name = Project.locate(config, state_dir), name.strip()
+    project, name = given_project(), name.strip()
     _check_owner(project)
     if project.config_path and remove_entry(project.config_path, name, project.system_crontab):
         connect.apply_config(project)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from schedsup.cli.options import project_options
+from schedsup.cli.options import given_path, project_options
 from schedsup.cli.output import say
 
 _STARTERS = {".toml": "starter.toml", ".yaml": "starter.yaml", ".yml": "starter.yaml"}
@@ -16,7 +16,7 @@ _BEFORE_THE_AGENT = "shows its answer.\n"
 
 @click.command()
 @project_options
-def init(config: Path | None, state_dir: Path | None) -> None:
+def init() -> None:
     """Write a starter config that works as it is.
 
     It goes to schedules.toml, or to the TOML or YAML file that -c names.
@@ -27,7 +27,7 @@ def init(config: Path | None, state_dir: Path | None) -> None:
     from schedsup.config import DEFAULT_NAMES, config_or_default
     from schedsup_actors.policy.authority import ENFORCED
 
-    path = config_or_default(config)
+    path = config_or_default(config := given_path("config"))
     if path.suffix.lower() not in _STARTERS:
         raise click.UsageError(
             "A starter's name must end with .toml, .yaml or .yml. Any other is a crontab, which"

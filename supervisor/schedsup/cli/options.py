@@ -3,15 +3,17 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from functools import wraps
+from functools import partial, wraps
+from inspect import iscoroutinefunction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 
 import click
 from click.core import ParameterSource
 
 if TYPE_CHECKING:
     from schedsup.runtime.connect import Remote
+    from schedsup.state.project import Project
 
 _MAX_COMPLETIONS = 200
 
@@ -20,6 +22,8 @@ MISUSED = 2  # bad usage or config
 INTERRUPTED = 130
 
 Callback = Callable[..., Any]
+
+FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -100,38 +104,34 @@ _system_crontab = click.option(
 )
 
 
-def project_flags(function: Callback) -> Callback:
-    """Accept `-c` and `--state-dir`, for a group, or a command that has no use for them."""
+def project_options(function: Callback) -> Callback:
+    """Accept `-c` and `--state-dir`, whose values `given_path` and `given_project` return."""
     return _config(_system_crontab(_state_dir(function)))
 
 
-def project_options(function: Callback) -> Callback:
-    """Accept `-c` and `--state-dir`, and pass them as `config` and `state_dir`."""
+def given_path(option: Literal["config", "state_dir"]) -> Path | None:
+    return click.get_current_context().meta.get(f"schedsup.{option}")
 
-    @wraps(function)
-    def with_project(*args: Any, **kwargs: Any) -> Any:
-        meta = click.get_current_context().meta
-        config, state_dir = meta["schedsup.config"], meta["schedsup.state_dir"]
-        return function(*args, config=config, state_dir=state_dir, **kwargs)
 
-    return project_flags(with_project)
+def given_project() -> "Project":
+    from schedsup.state.project import Project
+
+    return Project.locate(given_path("config"), given_path("state_dir"))
 
 
 def service_options(function: Callback) -> Callback:
-    """As `project_options`, with `--url` and `--token-file`; passes the choice as `target`."""
+    """As `project_options`, with `--url` and `--token-file`.
+
+    The command's first argument is the `Target` that they name; an async one's, its `Service`.
+    """
 
     @wraps(function)
-    def with_target(
-        config: Path | None,
-        state_dir: Path | None,
-        url: str | None,
-        token_file: Path | None,
-        **kwargs: Any,
-    ) -> Any:
-        from schedsup.state.project import Project
+    def with_target(url: str | None, token_file: Path | None, **kwargs: Any) -> Any:
+        from schedsup.runtime.connect import call
 
-        target = remote(url, token_file) if url else Project.locate(config, state_dir)
-        return function(target=target, **kwargs)
+        target = remote(url, token_file) if url else given_project()
+        command = partial(function, **kwargs)
+        return call(target, command) if iscoroutinefunction(function) else command(target)
 
     return project_options(url_option(token_file_option(with_target)))
 
@@ -141,7 +141,7 @@ url_option = click.option(
 )
 token_file_option = click.option(
     "--token-file",
-    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    type=FILE,
     envvar="SCHEDSUP_TOKEN_FILE",
     help="Holds the bearer for --url; by default it is SCHEDSUP_TOKEN.",
 )
@@ -160,23 +160,22 @@ def remote(url: str, token_file: Path | None) -> "Remote":
 def complete_names(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
     """Shell completion of schedules' names. It must never fail, or print."""
     from schedsup.runtime.connect import call
-    from schedsup.state.project import Project
 
-    with suppress(Exception):
-        meta = ctx.meta
-        project = Project.locate(meta.get("schedsup.config"), meta.get("schedsup.state_dir"))
+    with suppress(Exception), ctx.scope(cleanup=False):
         after = start[:-1] + chr(ord(start[-1]) - 1) + "~" if start else None
-        page = call(project, lambda service: service.timetable(_MAX_COMPLETIONS, after))
+        page = call(given_project(), lambda service: service.timetable(_MAX_COMPLETIONS, after))
         return [schedule.name for schedule in page if schedule.name.startswith(start)]
     return []
 
 
-def read_address(ctx: click.Context, _: click.Parameter, text: str | None) -> object:
-    from schedsup.config.settings import address
+def read_setting(ctx: click.Context, option: click.Parameter, text: str | None) -> object:
+    """For a flag that stands for the key of its name under `[server]`."""
+    from schedsup.config.settings import SERVER
     from schedsup.entries.problems import Invalid
 
+    _field, read = SERVER[option.name or ""]
     try:
-        return None if text is None else address(text)
+        return None if text is None else read(text)
     except Invalid as fault:
         raise click.BadParameter(f"it {fault.message}; {fault.fix}") from None
 
@@ -195,7 +194,11 @@ def narrowing_options(function: Callback) -> Callback:
     """`--mode`, `--scope` and `--allowlist`, which can only take authority away."""
     mode = click.option("--mode", metavar="MODE", help="read-only, ask, auto or yolo, at most.")
     scope = click.option(
-        "--scope", multiple=True, metavar="KEY=VALUE", help="tools, paths, hosts, calls or until."
+        "--scope",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=lambda ctx, _, texts: list(texts) or None,
+        help="tools, paths, hosts, calls or until.",
     )
     allowlist = click.option("--allowlist", metavar="TOOLS", help="As --scope tools=.")
     return mode(scope(allowlist(function)))

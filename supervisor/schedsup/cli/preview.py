@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
-from schedsup.cli.options import json_option, project_flags
+from schedsup.cli.options import json_option, project_options
 from schedsup.cli.output import Column, now_ms, print_json, print_table, say, say_wrapped, span
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class _Upcoming(NamedTuple):
     help="The rule for times that DST drops or repeats; by default both, where they differ.",
 )
 @json_option
-@project_flags
+@project_options
 def preview(
     expression: tuple[str, ...],
     timezone: str | None,

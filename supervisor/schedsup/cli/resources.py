@@ -5,15 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from schedsup.cli.options import Callback, complete_names, json_option, service_options
+from schedsup.cli.options import FILE, Callback, complete_names, json_option, service_options
 from schedsup.cli.output import print_json, say
 
 if TYPE_CHECKING:
     from schedsup.contract.resource import Resource, ResourceStatus
     from schedsup.runtime.connect import Target
     from schedsup.service.core import Service
-
-_FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 
 revision_option = click.option(
     "--revision", type=click.IntRange(0), metavar="N", help="Only if it is at this revision."
@@ -22,8 +20,8 @@ _id = click.argument("schedule_id", metavar="ID", shell_complete=complete_names)
 
 
 def _file_options(function: Callback) -> Callback:
-    file = click.option("--file", type=_FILE, help="The resource, as JSON or YAML. Owner-only.")
-    prompt = click.option("--prompt-file", type=_FILE, help="Its prompt. Owner-only.")
+    file = click.option("--file", type=FILE, help="The resource, as JSON or YAML. Owner-only.")
+    prompt = click.option("--prompt-file", type=FILE, help="Its prompt. Owner-only.")
     return file(prompt(function))
 
 
@@ -87,16 +85,12 @@ def update(
 @revision_option
 @json_option
 @service_options
-def delete(target: "Target", schedule_id: str, revision: int | None, as_json: bool) -> None:
+async def delete(service: "Service", schedule_id: str, revision: int | None, as_json: bool) -> None:
     """Delete a contract resource. Its history is kept."""
     from schedsup.contract.resource import edit_of
-    from schedsup.runtime.connect import call
 
-    async def ask(service: "Service") -> None:
-        current = await service.resource(schedule_id)
-        await service.edit(edit_of(current, "delete", revision=revision))
-
-    call(target, ask)
+    current = await service.resource(schedule_id)
+    await service.edit(edit_of(current, "delete", revision=revision))
     print_json({"deleted": True}) if as_json else say(f"Deleted {schedule_id}.")
 
 
@@ -117,18 +111,10 @@ async def _report(service: "Service", done: str, stored: "Resource | None", as_j
 
     assert stored is not None
     if as_json:
-        print_json(masked(stored))
+        print_json(stored.masked())
     else:
         say(f"{done} {stored.schedule_id}, at revision {stored.revision}.")
         say_next(await service.schedule(stored.schedule_id))
-
-
-def masked(resource: "Resource") -> "Resource":
-    from msgspec.structs import replace
-
-    from schedsup.contract.resource import PRIVATE
-
-    return replace(resource, prompt=PRIVATE)
 
 
 async def overall_status(service: "Service") -> "ResourceStatus":

@@ -1,7 +1,7 @@
 """`schedsup schedule`: the commands for a schedule of any source."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,7 +11,7 @@ from schedsup.cli.options import (
     complete_names,
     json_option,
     narrowing_options,
-    project_flags,
+    project_options,
     service_options,
 )
 from schedsup.cli.output import print_json, say
@@ -37,7 +37,7 @@ _name = click.argument("name", shell_complete=complete_names)
         self_schedules.self_,
     ]
 )
-@project_flags
+@project_options
 def schedule() -> None:
     """List, run and edit schedules."""
 
@@ -46,70 +46,58 @@ def schedule() -> None:
 @click.option("--session", metavar="ID|NAME", help="Only this session's.")
 @json_option
 @service_options
-def list_(target: "Target", session: str | None, as_json: bool) -> None:
+async def list_(service: "Service", session: str | None, as_json: bool) -> None:
     """Show every schedule, with its next run and its last result."""
     from schedsup.cli.tables import print_schedules
-    from schedsup.runtime.connect import call
 
-    async def ask(service: "Service") -> None:
-        found = await service.timetable(_ALL)
-        if session is not None:
-            ids = {s.id for s in await service.sessions() if session in (s.id, s.name)}
-            if not ids:
-                raise RequestError(f"there is no session {session!r}", code="session_not_found")
-            found = [each for each in found if each.session in ids]
-        if as_json:
-            print_json(found)
-        elif found:
-            print_schedules(found)
-        else:
-            say("There are no schedules.")
-
-    call(target, ask)
+    found = await service.timetable(_ALL)
+    if session is not None:
+        ids = {s.id for s in await service.sessions() if session in (s.id, s.name)}
+        if not ids:
+            raise RequestError(f"there is no session {session!r}", code="session_not_found")
+        found = [each for each in found if each.session in ids]
+    if as_json:
+        print_json(found)
+    elif found:
+        print_schedules(found)
+    else:
+        say("There are no schedules.")
 
 
 @schedule.command()
 @_name
 @json_option
 @service_options
-def show(target: "Target", name: str, as_json: bool) -> None:
+async def show(service: "Service", name: str, as_json: bool) -> None:
     """Show one schedule, but not its prompt.
 
     With --json, a contract resource is printed in the contract's own form.
     """
     from schedsup.cli.tables import print_schedule
-    from schedsup.runtime.connect import call
 
-    async def ask(service: "Service") -> None:
-        found = await service.schedule(name)
-        resource = await service.resource(name) if found.source == "resource" else None
-        if as_json:
-            print_json(resources.masked(resource) if resource else found)
-        else:
-            print_schedule(found, resource.revision if resource else None)
-
-    call(target, ask)
+    found = await service.schedule(name)
+    resource = await service.resource(name) if found.source == "resource" else None
+    if as_json:
+        print_json(resource.masked() if resource else found)
+    else:
+        print_schedule(found, resource.revision if resource else None)
 
 
 @schedule.command()
 @click.argument("name", required=False, shell_complete=complete_names)
 @json_option
 @service_options
-def status(target: "Target", name: str | None, as_json: bool) -> None:
+async def status(service: "Service", name: str | None, as_json: bool) -> None:
     """Show how a schedule stands; without a NAME, how all of them do."""
     from schedsup.cli.tables import print_counts, print_schedules
-    from schedsup.runtime.connect import call
 
-    async def ask(service: "Service") -> None:
-        if name is not None:
-            found = await service.schedule(name)
-            print_json(found) if as_json else print_schedules([found])
-        elif as_json:
-            print_json(await resources.overall_status(service))
-        else:
-            print_counts(await service.status())
-
-    call(target, ask)
+    if name is not None:
+        found = await service.schedule(name)
+        print_json(found) if as_json else print_schedules([found])
+    elif as_json:
+        print_json(await resources.overall_status(service))
+    else:
+        print_counts(await service.status())
 
 
 @schedule.command()
@@ -117,14 +105,7 @@ def status(target: "Target", name: str | None, as_json: bool) -> None:
 @narrowing_options
 @json_option
 @service_options
-def run(
-    target: "Target",
-    name: str,
-    mode: str | None,
-    scope: tuple[str, ...],
-    allowlist: str | None,
-    as_json: bool,
-) -> None:
+def run(target: "Target", name: str, as_json: bool, **narrowing: Any) -> None:
     """Run a schedule now, print its output, and exit with 1 unless it completes.
 
     Its overlap policy applies. Its own occurrences are not moved.
@@ -133,7 +114,7 @@ def run(
     from schedsup.service.views import RunRequest
 
     async def follow(service: "Service") -> "RecordView":
-        record = await service.trigger(name, RunRequest(mode, list(scope) or None, allowlist))
+        record = await service.trigger(name, RunRequest(**narrowing))
         if not as_json:
             with suppress(BrokenPipeError):
                 await copy_output(service, record.id, True, write_output)
@@ -154,25 +135,23 @@ def _control(control: "Control", summary: str) -> None:
     @_name
     @json_option
     @service_options
-    def command(target: "Target", name: str, as_json: bool, revision: int | None = None) -> None:
+    async def command(
+        service: "Service", name: str, as_json: bool, revision: int | None = None
+    ) -> None:
         from schedsup.cli.tables import say_next
         from schedsup.contract.resource import Edit
-        from schedsup.runtime.connect import call
 
-        async def ask(service: "Service") -> None:
-            if revision is not None and control != "reset":
-                await service.edit(Edit(control, name, revision=revision))
-                found = await service.schedule(name)
-            else:
-                found = await service.control(name, control)
-            if not as_json:
-                say_next(found)
-            elif found.source == "resource":
-                print_json(resources.masked(await service.resource(name)))
-            else:
-                print_json(found)
-
-        call(target, ask)
+        if revision is not None and control != "reset":
+            await service.edit(Edit(control, name, revision=revision))
+            found = await service.schedule(name)
+        else:
+            found = await service.control(name, control)
+        if not as_json:
+            say_next(found)
+        elif found.source == "resource":
+            print_json((await service.resource(name)).masked())
+        else:
+            print_json(found)
 
     if control != "reset":
         resources.revision_option(command)

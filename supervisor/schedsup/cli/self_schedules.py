@@ -1,11 +1,11 @@
 """`schedsup schedule self` and `schedsup mcp`: the `schedule_self` tool."""
 
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
-from schedsup.cli.options import json_option, narrowing_options, project_flags, read_prompt
+from schedsup.cli.options import json_option, narrowing_options, project_options, read_prompt
 from schedsup.cli.output import print_json, say
 from schedsup_actors.model.errors import SchedsupError
 
@@ -22,18 +22,15 @@ if TYPE_CHECKING:
 @click.option("--list", "listing", is_flag=True, help="List this session's self-schedules.")
 @click.option("--cancel", is_flag=True, help="Cancel the one of this NAME.")
 @json_option
-@project_flags
+@project_options
 def self_(
     name: str | None,
     when: str | None,
     prompt_file: BinaryIO | None,
-    mode: str | None,
-    scope: tuple[str, ...],
-    allowlist: str | None,
-    catch_up: str | None,
     listing: bool,
     cancel: bool,
     as_json: bool,
+    **keys: Any,
 ) -> None:
     """From inside a run, schedule a later one in the same session."""
     import trio
@@ -52,9 +49,7 @@ def self_(
                 await service.cancel_self(token, name)
                 print_json({"cancelled": True}) if as_json else say(f"Cancelled {name}.")
             elif name and when and prompt is not None:
-                request = SelfScheduleRequest(
-                    name, when, prompt, mode, list(scope) or None, allowlist, catch_up
-                )
+                request = SelfScheduleRequest(name, when, prompt, **keys)
                 made = await service.schedule_self(token, request)
                 print_json(made) if as_json else say("\n".join([_line(made), *made.narrowed]))
             else:
@@ -69,7 +64,7 @@ def _line(view: "SelfScheduleView") -> str:
 
 
 @click.command()
-@project_flags
+@project_options
 def mcp() -> None:
     """Serve the schedule_self tool over MCP, on stdio, from inside a run."""
     if find_spec("mcp") is None:

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import click
 
-from schedsup.cli.options import project_flags, project_options
+from schedsup.cli.options import given_project, project_options
 from schedsup.cli.output import say
 
 
 @click.group()
-@project_flags
+@project_options
 def state() -> None:
     """Back up the state, or move it into PostgreSQL."""
 
@@ -17,7 +17,7 @@ def state() -> None:
 @state.command()
 @click.argument("destination", metavar="[DEST]", required=False)
 @project_options
-def copy(config: Path | None, state_dir: Path | None, destination: str | None) -> None:
+def copy(destination: str | None) -> None:
     """Copy the state folder to DEST, or else into the database.
 
     DEST is a new folder, and a supervisor may be running. The database is the empty one of
@@ -25,9 +25,8 @@ def copy(config: Path | None, state_dir: Path | None, destination: str | None) -
     """
     from schedsup.runtime.connect import config_if_shared
     from schedsup.state.backup import back_up
-    from schedsup.state.project import Project
 
-    project = Project.locate(config, state_dir)
+    project = given_project()
     shared = config_if_shared(project)
     url = shared.server.database_url if shared else None
     if shared and url and destination is None:

@@ -1,15 +1,15 @@
 """`schedsup run`, `status` and `health`: starting the supervisor, and asking how it is."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from schedsup.cli.options import (
     FAILED,
+    given_project,
     json_option,
     project_options,
-    read_address,
+    read_setting,
     service_options,
     url_option,
 )
@@ -17,13 +17,12 @@ from schedsup.cli.output import print_json, say
 from schedsup.runtime.pid1 import fork_if_pid1
 
 if TYPE_CHECKING:
-    from schedsup.runtime.connect import Target
     from schedsup.service.core import Service
 
 
 @click.command()
 @project_options
-@click.option("--listen", metavar="HOST:PORT", callback=read_address, help="Serve the API on TCP.")
+@click.option("--listen", metavar="HOST:PORT", callback=read_setting, help="Serve the API on TCP.")
 @click.option("--drain", metavar="DURATION", help="On a stop, cancel the runs left after this.")
 @click.option("--standby", is_flag=True, help="Wait while another supervisor owns the state.")
 @click.option("--replace", is_flag=True, help="Take another project's place on the database.")
@@ -34,32 +33,15 @@ if TYPE_CHECKING:
     show_envvar=True,
     help="By default text on a terminal, and otherwise JSON.",
 )
-def run(
-    config: Path | None,
-    state_dir: Path | None,
-    listen: tuple[str, int] | None,
-    drain: str | None,
-    standby: bool,
-    replace: bool,
-    log_format: Literal["json", "text"] | None,
-) -> None:
+def run(drain: str | None, **options: Any) -> None:
     """Run the supervisor, in the foreground."""
     fork_if_pid1()  # before the imports, so that the reaper stays small
 
     from schedsup.runtime.daemon import serve
-    from schedsup.state.project import Project
     from schedsup_actors.timing import parse_duration
 
     drain_ms = None if drain is None else parse_duration(drain)
-    project = Project.locate(config, state_dir)
-    serve(
-        project,
-        listen=listen,
-        drain_ms=drain_ms,
-        standby=standby,
-        replace=replace,
-        log_format=log_format,
-    )
+    serve(given_project(), drain_ms=drain_ms, **options)
 
 
 _SCHEDULES_SHOWN = 40
@@ -68,31 +50,26 @@ _SCHEDULES_SHOWN = 40
 @click.command()
 @json_option
 @service_options
-def status(target: "Target", as_json: bool) -> None:
+async def status(service: "Service", as_json: bool) -> None:
     """Show whether a supervisor runs, and what is due next."""
     from schedsup.cli.tables import print_overview
-    from schedsup.runtime.connect import call
 
-    async def ask(service: "Service") -> None:
-        overview = await service.status()
-        if as_json:
-            print_json(overview)
-        else:
-            print_overview(overview, await service.timetable(_SCHEDULES_SHOWN))
-
-    call(target, ask)
+    overview = await service.status()
+    if as_json:
+        print_json(overview)
+    else:
+        print_overview(overview, await service.timetable(_SCHEDULES_SHOWN))
 
 
 @click.command()
 @json_option
 @url_option
 @project_options
-def health(config: Path | None, state_dir: Path | None, url: str | None, as_json: bool) -> None:
+def health(url: str | None, as_json: bool) -> None:
     """Exit 0 if a supervisor's clock ticks and its journal writes."""
     from schedsup.runtime.connect import Remote, call
-    from schedsup.state.project import Project
 
-    target = Remote(url, "") if url else Project.locate(config, state_dir)
+    target = Remote(url, "") if url else given_project()
     found = call(target, lambda service: service.health())
     if as_json:
         print_json(found)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from schedsup.cli.options import json_option, project_options
+from schedsup.cli.options import FILE, given_path, given_project, json_option, project_options
 from schedsup.cli.output import print_json, say
 from schedsup.runtime.pid1 import fork_if_pid1
 
@@ -20,14 +20,12 @@ if TYPE_CHECKING:
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and write nothing.")
 @click.option(
     "--log",
-    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    type=FILE,
     help="Append all output to this file, which is kept small.",
 )
 @json_option
 @project_options
 def tick(
-    config: Path | None,
-    state_dir: Path | None,
     now: str | None,
     dry_run: bool,
     log: Path | None,
@@ -40,9 +38,8 @@ def tick(
     fork_if_pid1()
 
     from schedsup.cli.tick_log import divert_output
-    from schedsup.state.project import Project
 
-    project = Project.locate(config, state_dir)
+    project = given_project()
     if log is not None:
         if log.absolute().is_relative_to(project.state_dir):
             project.make_state_dir()  # or the log would make a folder that git does not ignore
@@ -106,9 +103,7 @@ _scheduler_option = click.option(
 @click.option("--print", "only_print", is_flag=True, help="Show the entry, and change nothing.")
 @_scheduler_option
 @project_options
-def install_tick(
-    config: Path | None, state_dir: Path | None, only_print: bool, scheduler: str | None
-) -> None:
+def install_tick(only_print: bool, scheduler: str | None) -> None:
     """Have the host call `tick` each minute, so that no supervisor is needed.
 
     The entry keeps today's PATH and TZ. Install again to bring them up to date.
@@ -117,9 +112,8 @@ def install_tick(
     from schedsup.host.tick import LOG_NAME, save_environment, tick_of
     from schedsup.runtime.connect import apply_config, config_if_shared
     from schedsup.runtime.tick import require_embedded
-    from schedsup.state.project import Project
 
-    project = Project.locate(config, state_dir).require_config()
+    project = given_project().require_config()
     if shared := config_if_shared(project):
         require_embedded(shared)
     scheduler = scheduler or host.native_scheduler()
@@ -143,13 +137,13 @@ def install_tick(
 @click.command("uninstall-tick")
 @_scheduler_option
 @project_options
-def uninstall_tick(config: Path | None, state_dir: Path | None, scheduler: str | None) -> None:
+def uninstall_tick(scheduler: str | None) -> None:
     """Remove this project's entry from the host. Runs in progress go on."""
     from schedsup import host
     from schedsup.config import config_or_default
     from schedsup.host.tick import label_of, remove_environment
 
-    path = config_or_default(config)  # it may be gone already
+    path = config_or_default(given_path("config"))  # it may be gone already
     scheduler, label = scheduler or host.native_scheduler(), label_of(path)
     found = host.INSTALLERS[scheduler].uninstall(label)
     remove_environment(label, scheduler)

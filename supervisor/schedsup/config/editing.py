@@ -5,17 +5,20 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import tomli
 
 from schedsup.config.code import declare_entry
 from schedsup.config.loader import is_crontab, load_config, parse_config
 from schedsup.config.splicing import with_entry, without_entry
-from schedsup.entries.problems import ConfigError, Invalid, Problem
+from schedsup.entries.problems import Invalid, file_error
 from schedsup.entries.text_files import MAX_CONFIG_BYTES, decode, read_bytes
 from schedsup_actors.model.errors import RequestError, StoreError
 from schedsup_actors.system.files import write_atomically
+
+_IS_CRONTAB = "is a crontab, and schedsup edits only TOML"
+_NOT_TOML = Invalid("is not TOML, the one format that schedsup edits", "edit it by hand")
 
 
 def add_entry(path: Path, entry: Mapping[str, Any], check: Callable[[str], None]) -> None:
@@ -36,9 +39,10 @@ def add_entry(path: Path, entry: Mapping[str, Any], check: Callable[[str], None]
         return after
 
     if is_crontab(path):
-        _refuse_crontab(path, "add a line by hand, with `# schedsup: name=NAME` above it")
+        fix = "add a line by hand, with `# schedsup: name=NAME` above it"
+        raise file_error(path, Invalid(_IS_CRONTAB, fix))
     if not _is_toml(path):
-        _refuse_format(path)
+        raise file_error(path, _NOT_TOML)
     path.parent.mkdir(parents=True, exist_ok=True)
     _edit(path, append)
 
@@ -68,27 +72,14 @@ def remove_entry(path: Path, name: str, system_crontab: bool = False) -> bool:
     config = load_config(path, system_crontab=system_crontab)
     if line := config.crontab_lines.get(name):
         fix = "delete this line and its `# schedsup:` lines by hand, or use `schedule disable`"
-        _refuse_crontab(path, fix, line.number)
+        raise file_error(path, Invalid(_IS_CRONTAB, fix, line.number))
     if name in config.schedules:
-        _refuse_format(path)
+        raise file_error(path, _NOT_TOML)
     return False
 
 
 def _is_toml(path: Path) -> bool:
     return path.suffix.lower() == ".toml"
-
-
-def _refuse_crontab(path: Path, fix: str, line: int | None = None) -> NoReturn:
-    _refuse(path, Invalid("is a crontab, and schedsup edits only TOML", fix, line))
-
-
-def _refuse_format(path: Path) -> NoReturn:
-    _refuse(path, Invalid("is not TOML, the one format that schedsup edits", "edit it by hand"))
-
-
-def _refuse(path: Path, fault: Invalid) -> NoReturn:
-    problem = Problem(file=str(path), line=fault.line, message=fault.message, fix=fault.fix)
-    raise ConfigError([problem]) from None
 
 
 def _meaning(content: bytes) -> tuple[dict[str, Any], list[object]]:
@@ -113,7 +104,7 @@ def _edit(path: Path, change: Callable[[bytes], bytes]) -> bool:
             return True
     except Invalid as fault:
         refusal = fault
-    _refuse(path, refusal)
+    raise file_error(path, refusal)
 
 
 @contextmanager

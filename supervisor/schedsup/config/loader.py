@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from schedsup.config import settings
 from schedsup.config.crontab.reader import Crontab, Line
-from schedsup.config.settings import Server, Settings
+from schedsup.config.settings import Server
 from schedsup.contract.limits import ContractLimits
 from schedsup.entries import values
 from schedsup.entries.compile import CompiledSession, Compiler
 from schedsup.entries.inputs import Inputs
 from schedsup.entries.keys import Use, readers
-from schedsup.entries.problems import Invalid, Lines, Report, with_paste_hint
+from schedsup.entries.problems import Invalid, Lines, Report, file_error, with_paste_hint
 from schedsup.entries.spec import read_entry
 from schedsup.entries.tables import Table, read_table
 from schedsup.entries.text_files import MAX_CONFIG_BYTES, read_text, recording
@@ -28,8 +28,7 @@ DEFAULT_NAMES = ("schedules.toml", "schedsup.yaml")
 Parsed = tuple[object, Callable[[], Lines]]  # a document, and how to find its lines
 
 _SECTIONS: dict[str, values.Reader] = dict.fromkeys(
-    ("defaults", "sessions", "entries", "limits", "shutdown", "server", "schedules"),
-    lambda section: section,
+    ("defaults", "sessions", "entries", *settings.SECTIONS), lambda section: section
 )
 _YAML_LIST = re.compile(r"^entries:\s*?\n( *)- ", re.MULTILINE)
 _YAML_SECTION = re.compile(r"\n[a-z]")
@@ -63,10 +62,8 @@ def find_config(explicit: Path | None) -> Path | None:
         return Path(given).expanduser().absolute()
     found = [Path(name).absolute() for name in DEFAULT_NAMES if os.path.lexists(name)]
     if len(found) > 1:
-        report = Report(found[0])
         fix = "remove one of them, or choose with -c or SCHEDSUP_CONFIG"
-        report.add((), None, None, Invalid(f"{found[1].name} is here too", fix))
-        report.check()
+        raise file_error(found[0], Invalid(f"{found[1].name} is here too", fix))
     return found[0] if found else None
 
 
@@ -143,7 +140,7 @@ def _build(
 ) -> Config:
     sections = read_table(document, _SECTIONS, (), None, report).values
     limits, contract_limits = _limits(sections, environ, report)
-    shutdown = Shutdown(**_settings(sections, "shutdown", settings.SHUTDOWN, environ, report))
+    shutdown = Shutdown(**_settings(sections, "shutdown", environ, report))
     raw_defaults = sections.get("defaults")
     defaults = read_table(raw_defaults, readers(Use.DEFAULTS), ("defaults",), "[defaults]", report)
     inputs = Inputs(folder, dict(environ))
@@ -162,57 +159,48 @@ def _build(
         defaults=defaults,
         compiled_sessions=sessions,
         inputs=inputs,
-        server=_server(sections, inputs, environ, report),
+        server=_server(sections, inputs, report),
         contract_limits=contract_limits,
         crontab_lines=dict(zip(schedules, crontab.lines, strict=False)) if crontab else {},
     )
-    return _with_imports(config, sections, inputs, report)
+    return _with_imports(config, sections, report)
 
 
 def _limits(
     sections: Mapping[str, object], environ: Mapping[str, str], report: Report
 ) -> tuple[Limits, ContractLimits]:
-    found = _settings(
-        sections, "limits", settings.LIMITS | settings.CONTRACT_LIMITS, environ, report
-    )
-    contract = {key: found.pop(key) for key in settings.CONTRACT_LIMITS if key in found}
+    found = _settings(sections, "limits", environ, report)
+    contract = {key: found.pop(key) for key in ContractLimits.__struct_fields__ if key in found}
     return Limits(**found), ContractLimits(**contract)
 
 
-def _server(
-    sections: Mapping[str, object], inputs: Inputs, environ: Mapping[str, str], report: Report
-) -> Server:
-    found = _settings(sections, "server", settings.SERVER, environ, report)
+def _server(sections: Mapping[str, object], inputs: Inputs, report: Report) -> Server:
+    found = _settings(sections, "server", inputs.environ, report)
     found |= {key: inputs.resolve(name) for key, name in found.items() if key.endswith("_file")}
     return Server(**found)
 
 
-def _with_imports(
-    config: Config, sections: Mapping[str, object], inputs: Inputs, report: Report
-) -> Config:
+def _with_imports(config: Config, sections: Mapping[str, object], report: Report) -> Config:
     if isinstance(sections.get("schedules"), list):
         fault = Invalid("holds only defaults and imports", 'did you mean "entries"?')
         report.add(("schedules",), None, "schedules", fault)
         return config
-    if not (found := _settings(sections, "schedules", settings.SCHEDULES, inputs.environ, report)):
+    if not (found := _settings(sections, "schedules", config.inputs.environ, report)):
         return config
     from schedsup.config.imports import Importer
 
     importer = Importer(config.contract_limits, config.sessions.values(), config.schedules, report)
     importer.set_defaults(found.get("defaults", {}))
-    for path in dict.fromkeys(map(inputs.resolve, found.get("imports", ()))):
+    for path in dict.fromkeys(map(config.inputs.resolve, found.get("imports", ()))):
         importer.read(path)
     return replace(config, imports=tuple(importer.definitions))
 
 
 def _settings(
-    sections: Mapping[str, object],
-    section: str,
-    known: Settings,
-    environ: Mapping[str, str],
-    report: Report,
+    sections: Mapping[str, object], section: str, environ: Mapping[str, str], report: Report
 ) -> dict[str, Any]:
     """A section's values by field name. SCHEDSUP_<KEY> wins over the file."""
+    known = settings.SECTIONS[section]
     by_key = {key: read for key, (_, read) in known.items()}
     found = read_table(sections.get(section), by_key, (section,), f"[{section}]", report).values
     for key, read in by_key.items():

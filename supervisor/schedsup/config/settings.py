@@ -117,6 +117,11 @@ def run_lease(value: object) -> int:
     return lease_ms
 
 
+def _contract_limit(key: str) -> values.Reader:
+    most = highest(key)
+    return size_up_to(most) if key.endswith("_bytes") else values.integer(1, min(most, 10**9))
+
+
 # The key, the struct's field that it fills, and its reader.
 Settings = dict[str, tuple[str, values.Reader]]
 LIMITS: Settings = {
@@ -127,15 +132,7 @@ LIMITS: Settings = {
     "history_records": ("history_records", values.integer(1)),
     "output_per_run": ("output_run_bytes", size),
     "output_total": ("output_total_bytes", size),
-}
-CONTRACT_LIMITS: Settings = {
-    key: (
-        key,
-        size_up_to(highest(key))
-        if key.endswith("_bytes")
-        else values.integer(1, min(highest(key), 10**9)),
-    )
-    for key in ContractLimits.__struct_fields__
+    **{key: (key, _contract_limit(key)) for key in ContractLimits.__struct_fields__},
 }
 SERVER: Settings = {
     "database_url": ("database_url", database_url),
@@ -156,3 +153,4 @@ SHUTDOWN: Settings = {
     "drain": ("drain_ms", values.or_none(values.duration)),
     "kill_after": ("kill_after_ms", values.duration),
 }
+SECTIONS = {"limits": LIMITS, "server": SERVER, "schedules": SCHEDULES, "shutdown": SHUTDOWN}

@@ -45,21 +45,15 @@ class Bare(str):
         return float(lower.replace(".inf", "inf").replace(".nan", "nan"))
 
 
-def typed(value: object) -> object:
-    if isinstance(value, list):
-        return [typed(item) for item in value]
-    if isinstance(value, dict):
-        return {key: typed(item) for key, item in value.items()}
-    return value.typed() if isinstance(value, Bare) else value
-
-
-def with_types(value: object, keys: Collection[str]) -> object:
-    """Plain data, in which only the values of these keys have their YAML types."""
+def with_types(value: object, keys: Collection[str] | None = None) -> object:
+    """Plain data with its YAML types: throughout, or only in the values of these keys."""
     if isinstance(value, list):
         return [with_types(item, keys) for item in value]
     if isinstance(value, dict):
-        return {k: typed(v) if k in keys else with_types(v, keys) for k, v in value.items()}
-    return str(value) if isinstance(value, Bare) else value
+        return {k: with_types(v, None if keys and k in keys else keys) for k, v in value.items()}
+    if isinstance(value, Bare):
+        return value.typed() if keys is None else str(value)
+    return value
 
 
 def parse(text: str) -> object:
@@ -147,7 +141,7 @@ class _Builder:
             table = base | table
         for key in ("args", "kwargs"):
             if key in table and _holds_arguments(address):
-                table[key] = typed(table[key])
+                table[key] = with_types(table[key])
         return table
 
     def _enter(self, address: Address, step: str | int, event: Any) -> Address:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from msgspec import Struct, to_builtins
+from msgspec.structs import fields
 
 
 class ContractLimits(Struct, frozen=True, kw_only=True, rename="camel"):
@@ -25,9 +26,7 @@ class ContractLimits(Struct, frozen=True, kw_only=True, rename="camel"):
 
 # A resource past any other default would not be valid for other readers of the contract.
 _RAISABLE = ("max_schedules", "max_schedules_per_session", "max_recovery_bytes")
-_DEFAULTS = dict(
-    zip(ContractLimits.__struct_fields__, ContractLimits.__struct_defaults__, strict=True)
-)
+_DEFAULTS = {field.name: field.default for field in fields(ContractLimits)}
 
 MAX_INTEGER = 2**53 - 1  # the largest that every JSON reader keeps exact
 

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from schedsup_actors.model.definitions import Overlap
 from schedsup_actors.model.jobs import EndState
@@ -71,6 +72,9 @@ class Resource(ContractStruct, frozen=True, kw_only=True):
     last_trigger: LastTrigger | None = None
     created_at: str
     updated_at: str
+
+    def masked(self) -> "Resource":
+        return replace(self, prompt=PRIVATE)
 
     def __repr__(self) -> str:
         return f"Resource({self.schedule_id!r}, revision={self.revision})"

@@ -17,21 +17,15 @@ _REFERENCE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)\})?")
 _ZONE_FIX = 'set TZ, or the timezone, to a name such as "Europe/London"'
 
 
-class Uses:
-    """What a config, and the entries built on it, have taken from outside."""
-
-    def __init__(self) -> None:
-        self.env_files: set[Path] = set()
-        self.secret_variables: set[str] = set()  # expanded in a URL or a header
-
-
 class Inputs:
     """Reads each file once, however many entries name it."""
 
     def __init__(self, folder: Path, environ: Mapping[str, str]) -> None:
         self.folder = folder
         self.environ = environ
-        self.uses = Uses()
+        # What a config, and the entries built on it, have taken from outside. Copies share these.
+        self.env_paths: set[Path] = set()
+        self.secret_variables: set[str] = set()  # expanded in a URL or a header
         self.host_zone = cache(partial(host_zone, environ))
         self._prompts: dict[str, Secret] = {}
         self._env_files: dict[str, dict[str, str]] = {}
@@ -53,7 +47,7 @@ class Inputs:
 
     def env_file(self, name: str) -> dict[str, str]:
         if name not in self._env_files:
-            self.uses.env_files.add(self.resolve(name))
+            self.env_paths.add(self.resolve(name))
             self._env_files[name] = _parse_env(self._read(name))
         return self._env_files[name]
 
@@ -71,7 +65,7 @@ class Inputs:
             if (value := variables.get(name, self.environ.get(name))) is None:
                 raise Invalid(f"${{{name}}} is not set", "export it, or put it in the env_file")
             if secret:
-                self.uses.secret_variables.add(name)
+                self.secret_variables.add(name)
             return value
 
         return values.string(_REFERENCE.sub(substitute, template.text))

@@ -59,6 +59,16 @@ class Invalid(Exception):
         super().__init__(message)
         self.message, self.fix, self.line = message, fix, line
 
+    def at(self, file: str | None, entry: str | None = None, field: str | None = None) -> Problem:
+        return Problem(
+            file=file, line=self.line, entry=entry, field=field, message=self.message, fix=self.fix
+        )
+
+
+def file_error(file: Path, fault: Invalid) -> ConfigError:
+    """For a fault that leaves no others to look for."""
+    return ConfigError([fault.at(os.fsencode(file).decode(errors="replace"))])
+
 
 class Report:
     """Collects problems, so that the user sees all of them at once."""
@@ -73,19 +83,10 @@ class Report:
         return bool(self._found)
 
     def add(self, address: Address, entry: str | None, field: str | None, fault: Invalid) -> None:
-        problem = Problem(
-            file=self._file,
-            line=fault.line,
-            entry=entry,
-            field=field,
-            message=fault.message,
-            fix=fault.fix,
-        )
-        self._found[address, problem] = None
+        self._found[address, fault.at(self._file, entry, field)] = None
 
     def add_variable(self, name: str, fault: Invalid) -> None:
-        problem = Problem(entry="environment", field=name, message=fault.message, fix=fault.fix)
-        self._found[(), problem] = None
+        self._found[(), fault.at(None, "environment", name)] = None
 
     def check(self, find_lines: Callable[[], Lines] = dict) -> None:
         """Raise if anything was found. Lines take a second pass, so only errors pay for them."""

@@ -124,10 +124,7 @@ def _caveat(key: object, value: object) -> object:
         guess = nearest(str(key), tuple(_SCOPE_KEYS))
         fix = f'did you mean "{guess}"?' if guess else f"its keys are {', '.join(_SCOPE_KEYS)}"
         raise Invalid("has an unknown key", fix)
-    try:
-        return _SCOPE_KEYS[key](value)
-    except Invalid as fault:
-        raise Invalid(f"{key} {fault.message}", fault.fix) from None
+    return values.under_key(key, _SCOPE_KEYS[key], value)
 
 
 def caveats_of(keys: Mapping[str, Any]) -> dict[str, Any]:

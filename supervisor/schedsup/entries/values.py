@@ -259,13 +259,14 @@ def pairs(key_pattern: str, example: str) -> Callable[[object], dict[str, Secret
             raise wrong_type(value, "a table", f"write it as {example}")
         if not all(isinstance(key, str) and valid(key) for key in value):
             raise Invalid("holds a name that is not valid", f"write it as {example}")
-        return {str(key): _pair_value(key, item) for key, item in value.items()}
+        return {str(key): Secret(under_key(key, argument, item)) for key, item in value.items()}
 
     return read
 
 
-def _pair_value(key: str, value: object) -> Secret:
+def under_key(key: str, read: Reader, value: object) -> Any:
+    """Read a value inside a table, so that a fault names its key."""
     try:
-        return Secret(argument(value))
+        return read(value)
     except Invalid as fault:
         raise Invalid(f"{key} {fault.message}", fault.fix) from None

@@ -17,10 +17,10 @@ _UNWRITABLE = re.compile(r"[\\\x00-\x1f]")  # crons disagree on what a backslash
 
 
 def render(tick: Tick) -> HostEntry:
-    if line := _line(tick.label, tick):
+    if line := _line(tick):
         return HostEntry(line)
     script = _script_path(tick.scripts, tick.label)
-    if line := _line(tick.label, tick._replace(argv=("/bin/sh", str(script)), environment={})):
+    if line := _line(tick._replace(argv=("/bin/sh", str(script)), environment={})):
         return HostEntry(line, Script(script, _command(tick) + "\n"))
     raise HostError(f"a crontab cannot hold the path {script}")
 
@@ -63,9 +63,9 @@ def _script_path(folder: Path, label: str) -> Path:
     return folder / f"{label}.sh"
 
 
-def _line(label: str, tick: Tick) -> str | None:
+def _line(tick: Tick) -> str | None:
     """None if cron would not hand it to the shell whole."""
-    line = f"* * * * * {_command(tick)} # {label}\n"
+    line = f"* * * * * {_command(tick)} # {tick.label}\n"
     words = "".join((*tick.argv, *tick.environment.values()))
     fits = len(os.fsencode(line)) <= MAX_LINE_BYTES and not _UNWRITABLE.search(words)
     return line if fits else None

@@ -11,7 +11,7 @@ from msgspec import to_builtins
 
 from schedsup.contract.files import Recovery, ResourceFiles
 from schedsup.contract.limits import DEFAULT_LIMITS, ContractLimits, capabilities
-from schedsup.contract.resource import PRIVATE, Edit, Resource
+from schedsup.contract.resource import Edit, Resource
 from schedsup.contract.resource_set import ResourceSet, not_found
 from schedsup.contract.validation import check_id
 from schedsup.state.ownership import POLL_S, AlreadyOwned, ownership
@@ -46,7 +46,7 @@ class FileScheduleStore:
     def list(self, session_ref: str | None = None) -> JsonList:
         """By ID, without their prompts."""
         found = self._files.recover(self._limits, repair=False).resources
-        return [_summary(each) for each in found if session_ref in (None, each.session_ref)]
+        return [_plain(each.masked()) for each in found if session_ref in (None, each.session_ref)]
 
     def create(self, definition: Mapping[str, Any]) -> Json:
         schedule_id = definition.get("scheduleId") if isinstance(definition, Mapping) else None
@@ -72,7 +72,8 @@ class FileScheduleStore:
         """Quarantine bad files. Gives `schedules`, as `list` does, and `problems`."""
         with self._owning():
             found = self._recover()
-        return {"schedules": [*map(_summary, found.resources)], "problems": found.problems}
+        schedules = [_plain(each.masked()) for each in found.resources]
+        return {"schedules": schedules, "problems": found.problems}
 
     def _edit(self, edit: Edit) -> Resource | None:
         with self._owning():
@@ -115,7 +116,3 @@ class FileScheduleStore:
 def _plain(resource: Resource | None) -> Json:
     plain: Json = to_builtins(resource)
     return plain
-
-
-def _summary(resource: Resource) -> Json:
-    return _plain(resource) | {"prompt": PRIVATE}

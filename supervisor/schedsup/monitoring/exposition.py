@@ -1,6 +1,6 @@
 """The figures, in Prometheus's text format."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from prometheus_client.core import (
     Metric,
 )
 
-from schedsup.monitoring.figures import Buckets, Figures
+from schedsup_actors.policy.counters import Counters, Histogram
 
 # These series start at 0, since `increase()` cannot see the first step of one that appears at 1.
 _STATES = ("completed", "failed", "indeterminate")
@@ -30,9 +30,28 @@ _DECISIONS = (
 Series = Mapping[Any, float]  # by the tuple of label values
 
 
-def render(figures: Figures) -> bytes:
-    families = [*_counters(figures), *_histograms(figures), *_gauges(figures)]
-    return generate_latest(_Collected([*families, *PROCESS_COLLECTOR.collect()]))
+def snapshot(counters: Counters, gauges: Iterable[tuple[str, str, float]]) -> list[Metric]:
+    """A copy, since it is rendered on a thread. A gauge is a name, its meaning and its value."""
+    counters.count_deferred()
+    return [
+        *_counters(counters),
+        _histogram("lateness", "From due to started, less jitter.", counters.lateness),
+        _histogram("run_duration", "How long runs took.", counters.duration),
+        _histogram("journal_commit", "One write and fsync of the journal.", counters.commit),
+        *(GaugeMetricFamily(f"schedsup_{name}", meaning, value) for name, meaning, value in gauges),
+    ]
+
+
+def render(families: list[Metric], success_ms: Mapping[str, int | None]) -> bytes:
+    successes = GaugeMetricFamily(
+        "schedsup_schedule_last_success_timestamp_seconds",
+        "When a run last completed; 0 if all in its history have failed.",
+        labels=["schedule"],
+    )
+    for name, at_ms in success_ms.items():
+        if at_ms is not None:
+            successes.add_metric([name], at_ms / 1000)
+    return generate_latest(_Collected([*families, successes, *PROCESS_COLLECTOR.collect()]))
 
 
 class _Collected(NamedTuple):
@@ -42,24 +61,24 @@ class _Collected(NamedTuple):
         return self.families
 
 
-def _counters(figures: Figures) -> Iterator[Metric]:
-    decisions = {(how, why or ""): n for (how, why), n in figures.decisions.items()}
+def _counters(counters: Counters) -> Iterator[Metric]:
+    decisions = {(how, why or ""): n for (how, why), n in counters.decisions.items()}
     yield _counter(
         "decisions",
         "Occurrences, by what was decided.",
         ["disposition", "reason"],
         dict.fromkeys(_DECISIONS, 0) | decisions,
     )
-    runs = {(state,): figures.runs.get(state, 0) for state in _STATES}
+    runs = {(state,): counters.runs.get(state, 0) for state in _STATES}
     yield _counter("runs", "Runs that have ended.", ["state"], runs)
-    restarts = dict.fromkeys(_ACTORS, 0) | figures.restarts
+    restarts = dict.fromkeys(_ACTORS, 0) | counters.restarts
     yield _counter(
         "actor_restarts",
         "Actors and workers that died.",
         ["actor"],
         {(actor,): count for actor, count in restarts.items()},
     )
-    yield _counter("log_dropped", "Log lines that were dropped.", [], {(): figures.lines_dropped})
+    yield _counter("log_dropped", "Log lines that were dropped.", [], {(): counters.lines_dropped})
 
 
 def _counter(name: str, meaning: str, labels: list[str], series: Series) -> Metric:
@@ -69,13 +88,7 @@ def _counter(name: str, meaning: str, labels: list[str], series: Series) -> Metr
     return family
 
 
-def _histograms(figures: Figures) -> Iterator[Metric]:
-    yield _histogram("lateness", "From due to started, less jitter.", figures.lateness)
-    yield _histogram("run_duration", "How long runs took.", figures.duration)
-    yield _histogram("journal_commit", "One write and fsync of the journal.", figures.commit)
-
-
-def _histogram(name: str, meaning: str, buckets: Buckets) -> Metric:
+def _histogram(name: str, meaning: str, buckets: Histogram) -> Metric:
     bounds = [*(str(bound_ms / 1000) for bound_ms in buckets.bounds_ms), "+Inf"]
     return HistogramMetricFamily(
         f"schedsup_{name}_seconds",
@@ -83,28 +96,3 @@ def _histogram(name: str, meaning: str, buckets: Buckets) -> Metric:
         buckets=list(zip(bounds, accumulate(buckets.counts), strict=True)),
         sum_value=buckets.sum_ms / 1000,
     )
-
-
-def _gauges(figures: Figures) -> Iterator[Metric]:
-    for name, meaning, value in (
-        ("running", "Runs in progress.", figures.backlog.running),
-        ("queued", "Occurrences that wait.", figures.backlog.queued),
-        ("outbox_pending", "Alerts and pings not yet delivered.", figures.backlog.alerts),
-        ("schedules", "Schedules of every source.", figures.schedules),
-        ("schedules_unlabelled", "Schedules past the limit on labels.", figures.unlabelled),
-        ("owner", "1 if this process owns the state, 0 on standby.", figures.owner),
-        (
-            "floor_ahead_timestamp_seconds",
-            "The latest floor that is over an hour ahead of the clock; 0 if there is none.",
-            figures.floor_ahead_ms / 1000,
-        ),
-    ):
-        yield GaugeMetricFamily(f"schedsup_{name}", meaning, value)
-    successes = GaugeMetricFamily(
-        "schedsup_schedule_last_success_timestamp_seconds",
-        "When a run last completed; 0 if all in its history have failed.",
-        labels=["schedule"],
-    )
-    for name, at_ms in figures.success_ms.items():
-        successes.add_metric([name], at_ms / 1000)
-    yield successes

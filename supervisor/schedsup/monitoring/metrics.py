@@ -1,16 +1,16 @@
 """Gathers the figures for Prometheus. Nothing here runs until somebody scrapes."""
 
 from functools import partial
+from importlib import import_module
 from itertools import islice
 
 import trio
 
-from schedsup.monitoring.figures import Backlog, Buckets, Figures
 from schedsup.monitoring.health import Monitor
 from schedsup.state.catalog import Catalog
 from schedsup.state.reading import Reading
 from schedsup_actors.policy.alert_rules import OUTBOX
-from schedsup_actors.policy.counters import Counters, Histogram, success_ms
+from schedsup_actors.policy.counters import Counters, success_ms
 from schedsup_actors.store import Reader
 from schedsup_actors.system.threads import in_thread
 
@@ -37,8 +37,12 @@ class Metrics:
             named = self.owner and (trusted or self._public)
             if named:
                 await self._follow_successes()
-            backlog = await self._reading.read(_backlog) if self.owner else Backlog()
-            return await in_thread(_render, self._figures(backlog, named))
+            backlog = await self._reading.read(_backlog) if self.owner else (0, 0, 0)
+            await in_thread(import_module, "schedsup.monitoring.exposition")
+            from schedsup.monitoring.exposition import render, snapshot
+
+            families = snapshot(self._counters, self._gauges(*backlog))
+            return await in_thread(render, families, {**self._counters.success_ms} if named else {})
 
     async def _follow_successes(self) -> None:
         """The counters follow a name from now on, and the journal tells of its past."""
@@ -49,32 +53,26 @@ class Metrics:
                 counters.note_success(name, at_ms)
         self._looked_up = set(names)
 
-    def _figures(self, backlog: Backlog, named: bool) -> Figures:
-        counters, schedules = self._counters, len(self._catalog.schedules)
-        counters.count_deferred()
-        return Figures(
-            dict(counters.decisions),
-            dict(counters.runs),
-            dict(counters.restarts),
-            counters.lines_dropped,
-            _copy(counters.lateness),
-            _copy(counters.duration),
-            _copy(counters.commit),
-            backlog,
-            schedules,
-            max(0, schedules - MAX_LABELLED),
-            self.owner,
-            self._monitor.floor_ahead_ms or 0,
-            {name: ms for name, ms in counters.success_ms.items() if named and ms is not None},
-        )
+    def _gauges(self, running: int, queued: int, alerts: int) -> list[tuple[str, str, float]]:
+        schedules = len(self._catalog.schedules)
+        unlabelled = max(0, schedules - MAX_LABELLED)
+        return [
+            ("running", "Runs in progress.", running),
+            ("queued", "Occurrences that wait.", queued),
+            ("outbox_pending", "Alerts and pings not yet delivered.", alerts),
+            ("schedules", "Schedules of every source.", schedules),
+            ("schedules_unlabelled", "Schedules past the limit on labels.", unlabelled),
+            ("owner", "1 if this process owns the state, 0 on standby.", self.owner),
+            (
+                "floor_ahead_timestamp_seconds",
+                "The latest floor that is over an hour ahead of the clock; 0 if there is none.",
+                (self._monitor.floor_ahead_ms or 0) / 1000,
+            ),
+        ]
 
 
-def _copy(histogram: Histogram) -> Buckets:
-    return Buckets(histogram.bounds_ms, tuple(histogram.counts), histogram.sum_ms)
-
-
-def _backlog(reader: Reader) -> Backlog:
-    return Backlog(*reader.count_open(), len(reader.items(OUTBOX, 0)))
+def _backlog(reader: Reader) -> tuple[int, int, int]:
+    return *reader.count_open(), len(reader.items(OUTBOX, 0))
 
 
 def _successes(names: list[str], reader: Reader) -> dict[str, int]:
@@ -91,9 +89,3 @@ def _last_success_ms(reader: Reader, name: str) -> int | None:
                 return found
         page = reader.history(name, _PAGE, page[-1].id)
     return found
-
-
-def _render(figures: Figures) -> bytes:
-    from schedsup.monitoring.exposition import render
-
-    return render(figures)

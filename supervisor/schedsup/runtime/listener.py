@@ -53,7 +53,6 @@ class Api:
         listen: tuple[str, int] | None,
         logins: ExpiringStore | None = None,
     ) -> None:
-        self.address: str | None = None
         self.run_socket = RunSocket()
         self._project = project
         self._settings = server_settings
@@ -72,7 +71,7 @@ class Api:
         self._accepting_tcp = trio.CancelScope()
 
     def log_fields(self) -> dict[str, str]:
-        fields = {"listen": self.address} if self.address else {}
+        fields = {"listen": host_and_port(self._site.ip, self._site.port)} if self._site else {}
         if self._site and self._credential:
             fields |= self._site.log_fields(self._credential)
         return fields
@@ -106,14 +105,9 @@ class Api:
         return await self.listen()
 
     async def listen(self) -> None:
-        if self._listen and self.address is None:
-            tcp = self._tcp.enter_context(bind_tcp(*self._listen))
-            (ip, port), settings = tcp.getsockname()[:2], self._settings
-            self.address = host_and_port(ip, port)
-            self._site = Site(
-                self._listen[0], ip, port, settings.public_origin, settings.dashboard_shows_output
-            )
-            self._tcp_listeners[listening(tcp, self._tcp)] = self._tcp_tokens
+        if self._listen and self._site is None:
+            self._site, listener = open_site(self._listen, self._settings, self._tcp)
+            self._tcp_listeners[listener] = self._tcp_tokens
             await self._load()
             self._listening.set()
 
@@ -145,7 +139,7 @@ class Api:
             local_token = held.enter_context(_announced(self._project))
             if sys.platform != "win32":
                 unix = held.enter_context(_bound_unix(self._project))
-                listeners[listening(unix, held)] = [token, local_token]
+                listeners[_listening(unix, held)] = [token, local_token]
         except OSError as error:
             raise self._project.unusable(error) from None
         self._tcp_tokens.append(token)
@@ -207,7 +201,7 @@ class Api:
         ).beside(api)
 
 
-def listening(bound: socket.socket, held: ExitStack) -> trio.SocketListener:
+def _listening(bound: socket.socket, held: ExitStack) -> trio.SocketListener:
     bound.listen(BACKLOG)
     return trio.SocketListener(held.enter_context(trio.socket.from_stdlib_socket(bound)))
 
@@ -216,16 +210,23 @@ def host_and_port(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def bind_tcp(host: str, port: int) -> socket.socket:
+def open_site(
+    listen: tuple[str, int], settings: "ServerSettings", held: ExitStack
+) -> tuple[Site, trio.SocketListener]:
+    """Listen on TCP, until `held` is closed."""
+    host, port = listen
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family)
+        tcp = held.enter_context(socket.create_server(listen, family=family))
     except (OSError, TypeError) as error:  # the latter for a host that IDNA cannot encode
         reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
         is_taken = getattr(error, "errno", None) == errno.EADDRINUSE
         raise (PortTaken if is_taken else SchedsupError)(
             f"cannot listen on {host_and_port(host, port)}: {reason}", code="listen_failed"
         ) from None
+    ip, port = tcp.getsockname()[:2]
+    site = Site(host, ip, port, settings.public_origin, settings.dashboard_shows_output)
+    return site, _listening(tcp, held)
 
 
 @contextmanager

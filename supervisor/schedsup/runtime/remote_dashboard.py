@@ -9,16 +9,15 @@ import trio
 
 from schedsup.config import Server as Settings
 from schedsup.dashboard.app import Dashboard
-from schedsup.dashboard.site import Credential, Site
-from schedsup.runtime.listener import bind_tcp, host_and_port, listening
+from schedsup.dashboard.site import Credential
+from schedsup.runtime.listener import host_and_port, open_site
 from schedsup.runtime.signals import STOP_SIGNALS
 from schedsup.web.app import HttpError
 from schedsup.web.client import over
 from schedsup.web.server import Server
-from schedsup.web.transports import Exchange, by_url
+from schedsup.web.transports import Exchange, by_url, unreachable
 from schedsup_actors.clock import system_clock
 from schedsup_actors.log import Log, Sink
-from schedsup_actors.model.errors import Unavailable
 from schedsup_actors.supervision import ChildSpec, children
 
 PROBE_S = 10.0
@@ -46,8 +45,7 @@ class Upstream:
             if (await self._probe.capabilities()).get("schedules"):
                 return
             raise HttpError(501, "schedules_unavailable", "the supervisor does not have schedules")
-        message = f"cannot reach the supervisor: it did not answer within {PROBE_S:g} s"
-        raise Unavailable(message, code="unreachable")
+        raise unreachable(f"it did not answer within {PROBE_S:g} s")
 
     async def _send(
         self, method: str, target: str, headers: dict[str, str], body: bytes
@@ -60,29 +58,21 @@ class Upstream:
 
 
 async def serve(
-    url: str,
-    token: str,
-    listen: tuple[str, int],
-    settings: Settings,
-    credential: Credential,
-    sink: Sink,
+    url: str, token: str, settings: Settings, credential: Credential, sink: Sink
 ) -> None:
     """Until a signal to stop."""
+    assert settings.listen is not None
     log = Log(sink, system_clock)
     async with children([ChildSpec("log", log.run)]), by_url(url) as exchange:
         with trio.open_signal_receiver(*STOP_SIGNALS) as signals, ExitStack() as held:
-            tcp = held.enter_context(bind_tcp(*listen))
-            ip, port = tcp.getsockname()[:2]
-            site = Site(
-                listen[0], ip, port, settings.public_origin, settings.dashboard_shows_output
-            )
+            site, listener = open_site(settings.listen, settings, held)
             service = over(Upstream(exchange, token), token)
             app = Dashboard(service, site, lambda: credential, secrets.token_hex(16), log)
             server = Server(log)
             async with trio.open_nursery() as connections:
                 async with trio.open_nursery() as accepting:
-                    accepting.start_soon(server.accept, listening(tcp, held), app, connections)
-                    address = host_and_port(ip, port)
+                    accepting.start_soon(server.accept, listener, app, connections)
+                    address = host_and_port(site.ip, site.port)
                     log.info(
                         "ready", pid=os.getpid(), listen=address, **site.log_fields(credential)
                     )

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 
 from msgspec import Meta
-from msgspec.structs import replace
 
 from schedsup.contract.limits import capabilities
-from schedsup.contract.resource import PRIVATE, Edit, Resource, ResourceStatus
+from schedsup.contract.resource import Edit, Resource, ResourceStatus
 from schedsup.contract.schedules import to_schedule, with_triggers
 from schedsup.service import queries
 from schedsup.service.backend import Operations
@@ -39,7 +38,7 @@ class ResourceOperations(Operations):
         catalog = await self._catalog()
         session_id = None if session is None else catalog.sessions.resolve(session).id
         page = catalog.resources.page(session_id, min(limit or RESOURCE_PAGE, RESOURCE_PAGE), after)
-        return [replace(resource, prompt=PRIVATE) for resource in await self._present(page)]
+        return [resource.masked() for resource in await self._present(page)]
 
     async def resource(self, schedule_id: str) -> Resource:
         return await self._present_one((await self._catalog()).resources.get(schedule_id))

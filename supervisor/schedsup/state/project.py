@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from schedsup.config import DEFAULT_NAMES, Config, empty_config, find_config, load_config
 from schedsup.entries import values
-from schedsup.entries.problems import Invalid, Report
+from schedsup.entries.problems import ConfigError, Invalid, file_error
 from schedsup_actors.model.errors import StoreError
 from schedsup_actors.system.files import make_private_folder, private_opener
 
@@ -49,10 +49,8 @@ class Project(NamedTuple):
 
     def require_config(self) -> "Project":
         if self.config_path is None:
-            report = Report(Path(DEFAULT_NAMES[0]))
             fault = Invalid("is not here", "write one with `schedsup init`, or name one with -c")
-            report.add((), None, None, fault)
-            report.check()
+            raise file_error(Path(DEFAULT_NAMES[0]), fault)
         return self
 
     def make_state_dir(self) -> None:
@@ -76,10 +74,7 @@ class Project(NamedTuple):
 
 
 def _is_system_crontab() -> bool:
-    report = Report()
     try:
         return values.flag(os.environ.get(SYSTEM_CRONTAB) or False)
     except Invalid as fault:
-        report.add_variable(SYSTEM_CRONTAB, fault)
-    report.check()
-    return False
+        raise ConfigError([fault.at(None, "environment", SYSTEM_CRONTAB)]) from None

@@ -31,12 +31,12 @@ class Protection:
         # Any of these would be found in the config's place at the next start.
         if (path := self._project.config_path) and path.name in DEFAULT_NAMES:
             files += map(path.with_name, DEFAULT_NAMES[: DEFAULT_NAMES.index(path.name)])
-        uses, server = config.inputs.uses, config.server
-        secrets = (*uses.env_files, server.token_file, server.dashboard_token_file)
+        inputs, server = config.inputs, config.server
+        secrets = (*inputs.env_paths, server.token_file, server.dashboard_token_file)
         protected = Protected(
             config_files=tuple(str(file.absolute()) for file in files),
             secret_files=tuple(sorted(str(file.absolute()) for file in secrets if file)),
-            secret_variables=(*_OWN_CREDENTIALS, *sorted(uses.secret_variables)),
+            secret_variables=(*_OWN_CREDENTIALS, *sorted(inputs.secret_variables)),
         )
         if schedule is None:
             return replace(protected, programs=self._current_programs())

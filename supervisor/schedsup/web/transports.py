@@ -17,7 +17,7 @@ CONNECT_S = 10.0
 Exchange = Callable[[str, str, dict[str, str], bytes], Awaitable[tuple[int, bytes]]]
 
 
-def _unreachable(reason: object) -> Unavailable:
+def unreachable(reason: object) -> Unavailable:
     return Unavailable(f"cannot reach the supervisor: {reason}", code="unreachable")
 
 
@@ -37,7 +37,7 @@ async def by_socket(
         try:
             await stream.send_all(request)
         except trio.BrokenResourceError:
-            raise _unreachable("it has closed its socket") from None
+            raise unreachable("it has closed its socket") from None
         try:
             return await _read_answer(http, stream)
         except h11.RemoteProtocolError:
@@ -45,7 +45,7 @@ async def by_socket(
         except trio.BrokenResourceError as error:
             # Linux resets a Unix socket only if its peer closed without reading all that was sent.
             if sys.platform == "linux" and isinstance(error.__cause__, ConnectionResetError):
-                raise _unreachable("it has closed its socket") from None
+                raise unreachable("it has closed its socket") from None
             raise unanswered() from None
 
 
@@ -57,8 +57,8 @@ async def _open_socket(project: Project) -> trio.SocketStream:
             except BlockingIOError:
                 await trio.sleep(0.01)
             except OSError as error:
-                raise _unreachable(error.strerror) from None
-    raise _unreachable("it accepts no connections")
+                raise unreachable(error.strerror) from None
+    raise unreachable("it accepts no connections")
 
 
 async def _read_answer(http: h11.Connection, stream: trio.SocketStream) -> tuple[int, bytes]:
@@ -89,7 +89,7 @@ async def by_url(url: str) -> AsyncIterator[Exchange]:
         # A proxy would see the bearer of a plain request.
         options = client_options(base, direct=base.scheme == "http")
     except SettingError as error:
-        raise _unreachable(error) from None
+        raise unreachable(error) from None
 
     async def exchange(
         method: str, target: str, headers: dict[str, str], body: bytes
@@ -97,7 +97,7 @@ async def by_url(url: str) -> AsyncIterator[Exchange]:
         try:
             response = await client.request(method, target, headers=headers, content=body)
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-            raise _unreachable(f"{base.netloc.decode()}: {describe_failure(error)}") from None
+            raise unreachable(f"{base.netloc.decode()}: {describe_failure(error)}") from None
         except httpx.RequestError:
             raise unanswered() from None
         return response.status_code, response.content

@@ -30,12 +30,7 @@ _AS_CRON_DOES = {
 _READERS = {**ENTRY_READERS, "when": lambda when: when}
 _SETTINGS = {
     f"SCHEDSUP_{key.upper()}": (section, key, read)
-    for section, known in (
-        ("limits", settings.LIMITS | settings.CONTRACT_LIMITS),
-        ("server", settings.SERVER),
-        ("schedules", settings.SCHEDULES),
-        ("shutdown", settings.SHUTDOWN),
-    )
+    for section, known in settings.SECTIONS.items()
     for key, (_, read) in known.items()
 }
 _OTHER_FORMAT = re.compile(
