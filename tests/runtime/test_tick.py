@@ -118,7 +118,9 @@ def test_ticks_sweep_old_history(live):
     live.cli("tick")
     first = live.history()
     until(lambda: live.cli("tick") and first[0] not in live.history())
-    assert len(live.history()) == 1
+    # A tick that spans two instants skips the second, and the latest run outlives that skip.
+    kept = [record["disposition"] for record in live.history()]
+    assert kept in (["admitted"], ["admitted", "skipped"])
 
 
 def test_a_state_folder_that_the_log_brings_back_ignores_itself(live):
