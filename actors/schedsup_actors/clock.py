@@ -3,6 +3,7 @@
 import heapq
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from operator import attrgetter
 
 import trio
@@ -65,23 +66,17 @@ class Timers:
         return due
 
 
+@dataclass(eq=False)
 class Clock:
-    def __init__(
-        self,
-        wall: WallClock,
-        inbox: trio.MemoryReceiveChannel[Plan | NoPlan | Barrier],
-        admission: trio.abc.SendChannel[Due | Barrier],
-        log: Log,
-        *,
-        held: bool,
-    ) -> None:
+    _wall: WallClock
+    _inbox: trio.MemoryReceiveChannel[Plan | NoPlan | Barrier]
+    _admission: trio.abc.SendChannel[Due | Barrier]
+    _log: Log
+    held: bool
+
+    def __post_init__(self) -> None:
         self.timers = Timers()
         self.ticked_s = trio.current_time()
-        self._wall = wall
-        self._inbox = inbox
-        self._admission = admission
-        self._log = log
-        self._held = held
         self._barriers: list[Barrier] = []
         self._sleep = trio.CancelScope()
 
@@ -104,13 +99,13 @@ class Clock:
             self._barriers.append(message)
 
     def _deadline_s(self) -> float:
-        next_ms = self.timers.send_ms(ahead=not self._held)
+        next_ms = self.timers.send_ms(ahead=not self.held)
         sleep_s = MAX_SLEEP_S
         if self._barriers:
             sleep_s = 0
         elif next_ms is not None:
             ahead_s = (next_ms - self._wall()) / 1000
-            if ahead_s <= 0 or not self._held:
+            if ahead_s <= 0 or not self.held:
                 sleep_s = min(sleep_s, ahead_s)
         return trio.current_time() + sleep_s
 
@@ -122,12 +117,12 @@ class Clock:
                 await trio.sleep_forever()
             now_ms = self._wall()
             jump_ms = round(now_ms - trio.current_time() * 1000 - offset_ms)
-            if abs(jump_ms) >= JUMP_MS and not self._held:
+            if abs(jump_ms) >= JUMP_MS and not self.held:
                 self._log.warning("clock.jumped", by_ms=jump_ms)
                 await self._admission.send(Due([]))  # so that it sees the new time
             barriers, self._barriers = self._barriers, []
             # A timer is a hint: the wall decides.
-            if due := self.timers.pop_due(now_ms, ahead=not self._held):
+            if due := self.timers.pop_due(now_ms, ahead=not self.held):
                 await self._admission.send(Due(due))
             for barrier in barriers:
                 await self._admission.send(barrier)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import trio
@@ -34,33 +35,21 @@ class Commit(NamedTuple):
     reply: Reply[Collection[str]]  # as Store.commit
 
 
+@dataclass(eq=False)
 class Journal:
     """A failed write is never retried, since what it left on disk is unknown: the error escapes."""
 
-    def __init__(
-        self,
-        store: Store,
-        fence: str,
-        inbox: trio.MemoryReceiveChannel[Commit],
-        offload: Offload,
-        believed_ms: Callable[[], int],
-        limits: Limits,
-        bursts: BurstTracker,
-        commit_times: Histogram,
-        *,
-        sweeps: bool,
-    ) -> None:
-        self._store = store
-        self._fence = fence
-        self._inbox = inbox
-        self._offload = offload
-        self._believed_ms = believed_ms
-        self._limits = limits
-        self._bursts = bursts
-        self._commit_times = commit_times
-        self._sweeps = sweeps  # not by a held clock, which could age all history at a stroke
-        self._debt = 0
-        self._swept_s = trio.current_time()
+    _store: Store
+    _fence: str
+    _inbox: trio.MemoryReceiveChannel[Commit]
+    _offload: Offload
+    _believed_ms: Callable[[], int]
+    _limits: Limits
+    _bursts: BurstTracker
+    _commit_times: Histogram
+    sweeps: bool  # not by a held clock, which could age all history at a stroke
+    _debt: int = 0
+    _swept_s: float = field(default_factory=trio.current_time)
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
         task_status.started()
@@ -77,7 +66,7 @@ class Journal:
             self._debt += SWEPT_PER_WRITE * (len(commit.batch.records) + len(commit.batch.items))
 
     def _next_sweep_s(self) -> float:
-        if not self._sweeps:
+        if not self.sweeps:
             return math.inf
         if self._debt > MAX_SWEEP_DEBT:
             return self._swept_s + SWEEP_GAP_S
@@ -88,7 +77,7 @@ class Journal:
     async def catch_up(self) -> None:
         """For an owner that does not stay long enough to be idle."""
         for _ in range(MAX_PARTING_SWEEPS):
-            if self._sweeps and self._debt:
+            if self.sweeps and self._debt:
                 await self.sweep()
 
     async def sweep(self) -> None:

@@ -2,6 +2,7 @@
 
 import heapq
 from collections import deque
+from dataclasses import dataclass
 from itertools import count
 
 import trio
@@ -36,20 +37,15 @@ class Mailbox(Wakeup):
         self.unread = False
 
 
+@dataclass(eq=False)
 class Schedules:
-    def __init__(
-        self,
-        wall: WallClock,
-        inbox: trio.MemoryReceiveChannel[Replans | Barrier],
-        clock: trio.MemorySendChannel[Plan | NoPlan | Barrier],
-        bursts: BurstTracker,
-        log: Log,
-    ) -> None:
-        self._wall = wall
-        self._inbox = inbox
-        self._clock = clock
-        self._bursts = bursts
-        self._log = log
+    _wall: WallClock
+    _inbox: trio.MemoryReceiveChannel[Replans | Barrier]
+    _clock: trio.MemorySendChannel[Plan | NoPlan | Barrier]
+    _bursts: BurstTracker
+    _log: Log
+
+    def __post_init__(self) -> None:
         self._mailboxes: dict[str, Mailbox] = {}
         self._undelivered: dict[str, Replan] = {}  # only the latest of each schedule
         self._backlog: list[tuple[int, int, deque[str]]] = []  # a heap, by when they are needed

@@ -8,12 +8,12 @@ from schedsup_actors.model.definitions import Limits
 from schedsup_actors.model.jobs import Job, Place, Python
 from schedsup_actors.model.runners import RUNNERS
 from schedsup_actors.model.wire import ABORTED, Abort, Finished, Launch, Setup, Started
-from schedsup_actors.pools import python_worker
+from schedsup_actors.pools import worker_process
 from schedsup_actors.pools.python_pool import PythonPool
 
 
 def test_a_run_behind_a_spent_one_can_be_cancelled(monkeypatch):
-    monkeypatch.setattr(python_worker, "WorkerProcess", Mock())
+    monkeypatch.setattr(worker_process, "_start", Mock())
     context = Mock(setup=Setup("state", "output", 1000, 1000), spawn=lambda kind, start: start())
     job = Job(Python("chores:tidy"), Place("/"))
 
@@ -31,6 +31,7 @@ def test_a_run_behind_a_spent_one_can_be_cancelled(monkeypatch):
             pool.abort(Abort(2))
         finally:
             worker.close()
+            await worker.process.wait_or_kill()
 
     trio.run(cancel_the_second)
     context.report_soon.assert_called_once_with([Finished(2, "failed", ABORTED)])

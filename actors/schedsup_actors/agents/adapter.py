@@ -21,7 +21,7 @@ AGENT_ERROR = "agent_error"
 NO_RESULT = "no_result"
 
 MCP_NAME = "schedsup"
-MCP_COMMAND, *MCP_ARGUMENTS = sys.executable, "-P", "-m", "schedsup", "mcp"
+MCP_SERVER = {"command": sys.executable, "args": ["-P", "-m", "schedsup", "mcp"]}
 MCP_TOOLS = f"mcp__{MCP_NAME}__*"
 
 _MAX_SETTINGS_BYTES = 8 * 1024 * 1024
@@ -85,10 +85,8 @@ class Adapter(ABC):
         self.text, self.error = text, AGENT_ERROR if failed else None
 
     def stop_at_budget(self) -> None:
-        self.text, self.error = (
-            "schedsup: stopped, as the session's daily_usd is spent",
-            OVER_BUDGET,
-        )
+        self.text = "schedsup: stopped, as the session's daily_usd is spent"
+        self.error = OVER_BUDGET
 
     def scratch_file(self, name: str, content: bytes) -> str:
         """A file for the run's user alone, that lasts as long as the run."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec import Raw, Struct, json
 
 from schedsup_actors.agents import claude_settings, claude_shell
-from schedsup_actors.agents.adapter import MCP_ARGUMENTS, MCP_COMMAND, MCP_NAME, MCP_TOOLS, Adapter
+from schedsup_actors.agents.adapter import MCP_NAME, MCP_SERVER, MCP_TOOLS, Adapter
 from schedsup_actors.agents.hook import READY
 from schedsup_actors.model.wire import CONVERSATION_LOST
 from schedsup_actors.policy.scope import allows_tool
@@ -100,8 +100,7 @@ class ClaudeAdapter(Adapter):
         if job.mode != "yolo":
             argv += self._restrictions()
         if self.launch.token is not None:  # the server inherits it
-            server = {"command": MCP_COMMAND, "args": MCP_ARGUMENTS, "alwaysLoad": True}
-            server["env"] = {claude_shell.OWN_SERVER: "1"}
+            server = {**MCP_SERVER, "alwaysLoad": True, "env": {claude_shell.OWN_SERVER: "1"}}
             argv.append(f"--mcp-config={json.encode({'mcpServers': {MCP_NAME: server}}).decode()}")
             argv.append(f"--allowedTools={MCP_TOOLS}")
         if self.resumed:
@@ -165,8 +164,9 @@ class ClaudeAdapter(Adapter):
             case "system", "hook_response" if self._awaits_hook:
                 self._awaits_hook = event.stderr.strip() != READY
                 self._hook_error = event.stderr
-            case "control_response", _ if event.response:
-                self._take_answer(event.response)
+            case "control_response", _ if answer := event.response:
+                take = self._take_settings if answer.request_id == _SETTINGS else self._take_usage
+                take(answer.response)
             case "system", "init":
                 self.conversation = event.session_id
             case "system", "permission_denied":
@@ -178,11 +178,8 @@ class ClaudeAdapter(Adapter):
         if self.conversation is not None:
             self.denials = self._refused + self._withheld
         self._steps += event.type in ("assistant", "user")
-        if (
-            self.keeps_stdin_open
-            and not self._awaits_usage
-            and self._steps > self._steps_asked_about
-        ):
+        has_stepped = self._steps > self._steps_asked_about
+        if has_stepped and self.keeps_stdin_open and not self._awaits_usage:
             self._ask_for_usage()
 
     def _ask_for_usage(self) -> None:
@@ -201,12 +198,6 @@ class ClaudeAdapter(Adapter):
             faults = (f"{each.path}: {each.message}" for each in (answer.errors if answer else ()))
             self.conclude("\n".join((text, *faults)), failed=True)
             self.keeps_stdin_open = False
-
-    def _take_answer(self, response: _Response) -> None:
-        if response.request_id == _SETTINGS:
-            self._take_settings(response.response)
-        else:
-            self._take_usage(response.response)
 
     def _take_usage(self, usage: _Answer | None) -> None:
         self._awaits_usage = False

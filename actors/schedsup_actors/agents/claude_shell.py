@@ -20,12 +20,9 @@ OWN_HOOK = (sys.executable, "-E", "-P", "-m")
 
 _SEATBELT = "/usr/bin/sandbox-exec"
 # With any of these, root could undo a mount, or read another process's environment.
-_BWRAP = ["--dev-bind", "/", "/"]
-_BWRAP += (
-    word
-    for name in ("SYS_ADMIN", "SYS_PTRACE", "PERFMON")
-    for word in ("--cap-drop", f"CAP_{name}")
-)
+_DROPPED = ("CAP_SYS_ADMIN", "CAP_SYS_PTRACE", "CAP_PERFMON")
+_BWRAP = ["--dev-bind", "/", "/", *(word for name in _DROPPED for word in ("--cap-drop", name))]
+_PROBE = [*_BWRAP, "/bin/sh", "-c", ":"]
 
 
 def script(run: Adapter, users_prefix: str | None) -> bytes:
@@ -43,7 +40,7 @@ def script(run: Adapter, users_prefix: str | None) -> bytes:
         lines.append(f'exec {shlex.join([_SEATBELT, "-p", _profile(run)])} "$@"')
     else:
         if bwrap := shutil.which("bwrap"):  # on schedsup's own PATH
-            probe = shlex.join([bwrap, *_BWRAP, "/bin/sh", "-c", ":"])
+            probe = shlex.join([bwrap, *_PROBE])
             confine = shlex.join([bwrap, *_BWRAP, *_mounts(run, hidden), "--"])
             lines.append(f'{probe} 2>/dev/null && exec {confine} "$@"')
         fallback = [sys.executable, "-I", "-S", landlock.__file__, *map(str, hidden), "--"]
@@ -69,10 +66,10 @@ def _profile(run: Adapter) -> str:
 
     rules = [deny("file-read-data file-write*", "subpath", path) for path in run.files.hidden]
     for path, writable in run.files.mount_points(run.cwd).items():
-        operations, kind = (
-            ("file-write-unlink", "literal") if writable else ("file-write*", "subpath")
-        )
-        rules.append(deny(operations, kind, path))
+        if writable:
+            rules.append(deny("file-write-unlink", "literal", path))
+        else:
+            rules.append(deny("file-write*", "subpath", path))
     return "".join(["(version 1)(allow default)", *rules])
 
 
@@ -80,8 +77,7 @@ def confinement() -> str | None:
     """What the script would use on this host."""
     if sys.platform == "darwin":
         return "Seatbelt"
-    if bwrap := shutil.which("bwrap"):
-        probe = [bwrap, *_BWRAP, "/bin/sh", "-c", ":"]
-        if subprocess.run(probe, capture_output=True, check=False).returncode == 0:
-            return "bubblewrap"
+    bwrap = shutil.which("bwrap")
+    if bwrap and subprocess.run([bwrap, *_PROBE], capture_output=True, check=False).returncode == 0:
+        return "bubblewrap"
     return "Landlock" if landlock.version() else None

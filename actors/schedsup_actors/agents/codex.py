@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import DecodeError, Struct, json, toml
 
-from schedsup_actors.agents.adapter import MCP_ARGUMENTS, MCP_COMMAND, MCP_NAME, NO_RESULT, Adapter
+from schedsup_actors.agents.adapter import MCP_NAME, MCP_SERVER, NO_RESULT, Adapter
 from schedsup_actors.agents.codex_permissions import Config, chooses_a_sandbox, profile
 from schedsup_actors.model.run import TOKEN_VARIABLES
 from schedsup_actors.model.wire import CONVERSATION_LOST
@@ -15,6 +15,14 @@ from schedsup_actors.model.wire import CONVERSATION_LOST
 _BUILT_IN_PROVIDERS = ("openai", "ollama", "lmstudio")
 _UNSANDBOXED_FEATURES = ("plugins", "apps", "browser_use", "computer_use")
 _GUARDING_HOOK = re.compile(r".*:(pre_tool_use|user_prompt_submit):\d+:\d+")
+_OWN_SERVER = {
+    **MCP_SERVER,
+    "env_vars": TOKEN_VARIABLES,
+    "enabled": True,
+    "required": True,  # or the turn may start without it
+    "startup_timeout_sec": 60,
+    "default_tools_approval_mode": "approve",
+}
 
 
 class _Part(Struct):
@@ -46,7 +54,7 @@ class CodexAdapter(Adapter):
         elif not chooses_a_sandbox(configs):
             argv.append("--sandbox=danger-full-access")
         if self.launch.token is not None:
-            overrides["mcp_servers"][MCP_NAME] = _own_server()
+            overrides["mcp_servers"][MCP_NAME] = _OWN_SERVER
         if job.model:
             provider, _, name = job.model.partition("/")
             known = any(provider in config.model_providers for config in configs)
@@ -112,18 +120,6 @@ def _nothing_outside_the_sandbox(configs: list[Config]) -> dict[str, Any]:
     trusted = (key for config in configs for key in config.hooks.state)
     hooks = {key: {"enabled": False} for key in trusted if not _GUARDING_HOOK.fullmatch(key)}
     return {"mcp_servers": servers, "notify": [], "hooks.state": hooks, **features}
-
-
-def _own_server() -> dict[str, Any]:
-    return {
-        "command": MCP_COMMAND,
-        "args": MCP_ARGUMENTS,
-        "env_vars": TOKEN_VARIABLES,
-        "enabled": True,
-        "required": True,  # or the turn may start without it
-        "startup_timeout_sec": 60,
-        "default_tools_approval_mode": "approve",
-    }
 
 
 def _toml(value: object) -> str:

@@ -11,6 +11,7 @@ from schedsup_actors.agents.adapter import Adapter
 
 _READ_ONLY, _WORKSPACE, _FULL_ACCESS = ":read-only", ":workspace", ":danger-full-access"
 _OF_THE_WORKSPACE = (":workspace_roots", ":project_roots", ":tmpdir", ":slash_tmp")
+_EXCLUDES = {"exclude_slash_tmp": ":slash_tmp", "exclude_tmpdir_env_var": ":tmpdir"}
 
 
 class _Hooks(Struct):
@@ -42,10 +43,7 @@ def profile(run: Adapter, configs: list[Config]) -> dict[str, Any]:
         for path, access in rules.items()
     }
     for config in configs:
-        for key, path in (
-            ("exclude_slash_tmp", ":slash_tmp"),
-            ("exclude_tmpdir_env_var", ":tmpdir"),
-        ):
+        for key, path in _EXCLUDES.items():
             if config.sandbox_workspace_write.get(key):
                 rules.setdefault(path, "read")
     if writes:

@@ -7,14 +7,7 @@ from pathlib import Path
 
 from msgspec import DecodeError, Struct, json
 
-from schedsup_actors.agents.adapter import (
-    MCP_ARGUMENTS,
-    MCP_COMMAND,
-    MCP_NAME,
-    MCP_TOOLS,
-    NO_RESULT,
-    Adapter,
-)
+from schedsup_actors.agents.adapter import MCP_NAME, MCP_SERVER, MCP_TOOLS, NO_RESULT, Adapter
 from schedsup_actors.model.wire import CONVERSATION_LOST
 from schedsup_actors.policy.scope import allows_tool
 from schedsup_actors.system.exits import SpawnError
@@ -86,8 +79,7 @@ class PiAdapter(Adapter):
         if (usd := self.launch.budget_usd) is not None:
             orders["budget"] = {"usd": usd, "unpriced": self.launch.needs_price and _UNPRICED}
         if self.launch.token is not None:  # the server inherits it
-            server = {"command": MCP_COMMAND, "args": MCP_ARGUMENTS, "exposure": "direct"}
-            orders["servers"] = {MCP_NAME: server}
+            orders["servers"] = {MCP_NAME: {**MCP_SERVER, "exposure": "direct"}}
             if job.mode != "yolo":
                 argv += ["--extension", "builtin:mcp"]
         self.variables["SCHEDSUP_PI"] = json.encode(orders).decode()
@@ -131,16 +123,13 @@ class PiAdapter(Adapter):
         off: set[str] = set()
         for folder in (self._own_folder, self.cwd / ".pi"):
             with suppress(DecodeError):
-                names = json.decode(
-                    self._read(folder / "settings.json"), type=_Settings
-                ).default_tools
+                text = self._read(folder / "settings.json")
+                names = json.decode(text, type=_Settings).default_tools
                 plain = {name for name in names or () if name[:1] not in "+-"}
                 if plain or names == []:
                     # Without a setting, pi searches through its shell.
-                    off |= {
-                        *_EDITING_TOOLS,
-                        *(("read",) if "bash" in plain else _READING_TOOLS),
-                    } - plain
+                    reading = ("read",) if "bash" in plain else _READING_TOOLS
+                    off |= {*_EDITING_TOOLS, *reading} - plain
                 off |= {name[1:] for name in names or () if name.startswith("-")}
         return off
 

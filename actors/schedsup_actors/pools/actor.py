@@ -1,6 +1,7 @@
 """The workers actor: routes orders to pools of worker processes, each restarted one-for-one."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import NamedTuple, Protocol
@@ -13,7 +14,7 @@ from schedsup_actors.model.definitions import Limits, Shutdown
 from schedsup_actors.model.jobs import Job, Protected
 from schedsup_actors.model.messages import Orders, Reports, Warm
 from schedsup_actors.model.records import Record
-from schedsup_actors.model.runners import POOLS, RUNNERS, PoolSpec, RunnerKind
+from schedsup_actors.model.runners import POOLS, RUNNERS, PoolSpec
 from schedsup_actors.model.wire import Abort, Finished, Launch, Setup
 from schedsup_actors.pools.output_sweep import keep_sweeping
 from schedsup_actors.pools.worker_process import EXIT_MARGIN_S, PoolContext
@@ -50,29 +51,19 @@ class LaunchHooks(NamedTuple):
     run_socket: Callable[[], str]  # opens it if need be, and may raise OSError
 
 
+@dataclass(eq=False)
 class ProcessWorkers:
-    def __init__(
-        self,
-        owner: str,
-        output_dir: Path,
-        limits: Limits,
-        shutdown: Shutdown,
-        log: Log,
-        warm: bool,
-        hooks: LaunchHooks,
-    ) -> None:
-        self.before_spawn: Callable[[], None] = lambda: None  # may raise, to stop the engine
-        self._hooks = hooks
-        self._owner = owner
-        self._output_dir = output_dir
-        self._limits = limits
-        self._setup = Setup(
-            str(output_dir.parent), str(output_dir), limits.output_run_bytes, shutdown.kill_after_ms
-        )
-        self._grace_s = shutdown.kill_after_ms / 1000
-        self._log = log
-        self._warm = warm
-        self._context: PoolContext | None = None
+    """One pool for each `PoolSpec` in the registry of runners."""
+
+    owner: str
+    output_dir: Path
+    limits: Limits
+    shutdown: Shutdown
+    log: Log
+    warm: bool
+    hooks: LaunchHooks
+    before_spawn: Callable[[], None] = lambda: None  # may raise, to stop the engine
+    _context: PoolContext | None = None
 
     @property
     def problem(self) -> str | None:
@@ -81,7 +72,7 @@ class ProcessWorkers:
 
     async def reap(self, runs: Sequence[Record]) -> None:
         if runs:
-            await in_thread_or_here(_reap, runs, self._grace_s)
+            await in_thread_or_here(_reap, runs, self.shutdown.kill_after_ms / 1000)
 
     async def run(
         self,
@@ -92,91 +83,75 @@ class ProcessWorkers:
         *,
         task_status: trio.TaskStatus[None],
     ) -> None:
+        output, grace_ms = self.output_dir, self.shutdown.kill_after_ms
+        setup = Setup(str(output.parent), str(output), self.limits.output_run_bytes, grace_ms)
         async with trio.open_nursery() as nursery:
-            context = PoolContext(
-                self._owner, self._setup, nursery, reports, self._log, self.before_spawn
-            )
+            context = PoolContext(self.owner, setup, nursery, reports, self.log, self.before_spawn)
             self._context = context
-            pools = _Pools(context, self._limits, self._hooks, warm=self._warm)
+            self._open_pools(context)
             try:
-                nursery.start_soon(
-                    keep_sweeping, self._output_dir, self._limits, context, expired_ms
-                )
+                nursery.start_soon(keep_sweeping, output, self.limits, context, expired_ms)
                 with trio.move_on_after(MAX_WARM_UP_S):
-                    for ready in pools.warm(jobs):
+                    for ready in self._warm_up(jobs):
                         await ready.wait()
                 task_status.started()
                 async for message in orders:
-                    pools.carry_out(message.orders)
+                    self._carry_out(message.orders, context)
             finally:
                 nursery.cancel_scope.cancel()
                 with trio.CancelScope(shield=True):
-                    await self._stop_all(context, pools)
+                    await self._stop_all(context)
 
-    async def _stop_all(self, context: PoolContext, pools: "_Pools") -> None:
-        await trio.lowlevel.cancel_shielded_checkpoint()  # let their supervising tasks unwind
-        pools.close()
-        async with trio.open_nursery() as nursery:
-            for process in list(context.processes):
-                nursery.start_soon(process.wait_or_kill, self._grace_s + EXIT_MARGIN_S)
-
-
-class _Pools:
-    """One pool for each `PoolSpec` in the registry of runners."""
-
-    def __init__(
-        self, context: PoolContext, limits: Limits, hooks: LaunchHooks, *, warm: bool
-    ) -> None:
-        self._context = context
-        self._hooks = hooks
-        self._warm = warm
+    def _open_pools(self, context: PoolContext) -> None:
         self._pools: dict[PoolSpec, Pool] = {
-            spec: resolve_name(f"{__package__}.{spec.pool_class}")(spec, context, limits)
+            spec: resolve_name(f"{__package__}.{spec.pool_class}")(spec, context, self.limits)
             for spec in POOLS
         }
         self._by_runner = {
             runner: (kind, self._pools[kind.pool]) for runner, kind in RUNNERS.items() if kind.pool
         }
 
-    def warm(self, jobs: list[Job]) -> list[trio.Event]:
+    def _warm_up(self, jobs: list[Job]) -> list[trio.Event]:
         """Start workers of only the kinds that these jobs need."""
-        jobs = jobs if self._warm else []
+        jobs = jobs if self.warm else []
         return [
             ready
             for runner, (_, pool) in self._by_runner.items()
             for ready in pool.warm([job for job in jobs if type(job.runner) is runner])
         ]
 
-    def carry_out(self, orders: list[Launch | Abort | Warm]) -> None:
+    def _carry_out(self, orders: list[Launch | Abort | Warm], context: PoolContext) -> None:
         for order in orders:
             if type(order) is Launch:
-                kind, pool = self._by_runner[type(order.job.runner)]
-                if kind.needs_protected or order.token is not None:
-                    self._launch_with_hooks(order, kind, pool)
-                else:
-                    pool.launch(order)
+                self._launch(order, context)
             elif type(order) is Abort:
                 for pool in self._pools.values():
                     pool.abort(order)
             elif type(order) is Warm:
-                self.warm(order.jobs)
+                self._warm_up(order.jobs)
         for pool in self._pools.values():
             pool.dispatch()
 
-    def _launch_with_hooks(self, launch: Launch, kind: RunnerKind, pool: Pool) -> None:
+    def _launch(self, launch: Launch, context: PoolContext) -> None:
+        kind, pool = self._by_runner[type(launch.job.runner)]
         if kind.needs_protected:
-            launch = replace(launch, protected=self._hooks.protected(launch.schedule))
+            launch = replace(launch, protected=self.hooks.protected(launch.schedule))
         if launch.token is not None and launch.job.place.user is not None and not kind.is_remote:
             try:
-                launch = replace(launch, run_socket=self._hooks.run_socket())
+                launch = replace(launch, run_socket=self.hooks.run_socket())
             except OSError:
-                self._context.report_soon([Finished(launch.id, "failed", "no_socket")])
+                context.report_soon([Finished(launch.id, "failed", "no_socket")])
                 return
         pool.launch(launch)
 
-    def close(self) -> None:
+    async def _stop_all(self, context: PoolContext) -> None:
+        await trio.lowlevel.cancel_shielded_checkpoint()  # let their supervising tasks unwind
         for pool in self._pools.values():
             pool.close()
+        patience_s = self.shutdown.kill_after_ms / 1000 + EXIT_MARGIN_S
+        async with trio.open_nursery() as nursery:
+            for process in list(context.processes):
+                nursery.start_soon(process.wait_or_kill, patience_s)
 
 
 def _reap(runs: Sequence[Record], grace_s: float) -> None:

@@ -17,6 +17,7 @@ from schedsup_actors.pools.worker_process import (
     EXIT_MARGIN_S,
     BadEnvironment,
     PoolContext,
+    lost,
     unstartable,
 )
 from schedsup_actors.worker.link import ms_since
@@ -224,17 +225,15 @@ class PythonPool:
     async def _supervise(self, worker: PythonWorker) -> None:
         await worker.process.read_reports(lambda reports: self._take(worker, reports))
         expected, worker.retired = worker.retired, True
-        if (
-            worker.process.broke_protocol
-        ):  # reports were lost, so any run that it took may have started
+        if worker.process.broke_protocol:  # reports were lost: any run it took may have started
             self._put_back(worker, worker.withdraw())
             while len(worker.batch) > 1:
-                await self._context.report([_lost(worker.batch.popleft())])
+                await self._context.report([lost(worker.batch.popleft())])
             worker.started_s = (worker.started_s or time.monotonic()) if worker.batch else None
         if worker.started_s is not None:
             launch = worker.batch.popleft()
             cut_off = Finished(launch.id, "failed", ABORTED, None, ms_since(worker.started_s))
-            worker.last = (launch, cut_off if worker.aborted == launch.id else _lost(launch))
+            worker.last = (launch, cut_off if worker.aborted == launch.id else lost(launch))
         # It reports a run as started before it starts it, so the rest have not run.
         unstarted, worker.batch = worker.batch, deque()
         self._put_back(worker, unstarted)
@@ -280,7 +279,3 @@ class PythonPool:
         elif not group.workers and (worker.last is not None or not expected):
             self._spawn(worker.group_key, preload=True)
         self._busy.set()
-
-
-def _lost(launch: Launch) -> Finished:
-    return Finished(launch.id, "indeterminate", "worker_lost")

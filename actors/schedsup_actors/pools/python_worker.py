@@ -2,7 +2,6 @@
 
 import time
 from collections import deque
-from contextlib import ExitStack
 
 import trio
 from msgspec.structs import replace
@@ -11,6 +10,7 @@ from schedsup_actors.model.jobs import Job, Pairs, Place, Python
 from schedsup_actors.model.wire import Finished, Launch, Ready, Report, Started
 from schedsup_actors.pools.user_relay import UserRelay
 from schedsup_actors.pools.worker_process import PoolContext, WorkerProcess
+from schedsup_actors.worker.link import take_tokens
 from schedsup_actors.worker.platform import system
 from schedsup_actors.worker.python_env import start_variables
 
@@ -54,14 +54,13 @@ class PythonWorker:
         self._slow = False
         variables, _, user, private = key
         trusted = user is None
-        with ExitStack() as sockets:
-            self._token_sender, self._tokens = map(sockets.enter_context, system.socket_pair())
-            self._tokens.setblocking(False)
-            self._exit_socket, theirs = map(sockets.enter_context, system.socket_pair())
-            shared = (theirs, self._tokens) if trusted else (theirs,)
-            self.process = WorkerProcess(kind, context, shared, dict(variables))
-            theirs.close()
-            self._sockets = sockets.pop_all()
+        self._exit_socket, theirs = system.socket_pair()
+        try:
+            with theirs:
+                self.process = WorkerProcess(kind, context, [theirs], dict(variables), trusted)
+        except BaseException:
+            self._exit_socket.close()
+            raise
         self.relay = None if trusted else UserRelay(context.setup, self.process.pid)
         self.process.send([replace(context.setup, place=place, preload=preload, private=private)])
 
@@ -81,17 +80,11 @@ class PythonWorker:
     def give(self, launches: list[Launch]) -> None:
         self.batch.extend(launches)
         self.since_s, self._finished = trio.current_time(), 0
-        if len(launches) > 1:
-            self._token_sender.send(bytes(len(launches) - 1))
-        self.process.send(launches)
-        self.process.expect_answer()
+        self.process.ask(launches, tokens=len(launches) - 1)
 
     def withdraw(self) -> list[Launch]:
         """Take back the runs that it has not begun, in their order."""
-        try:
-            tokens = len(self._tokens.recv(MAX_BATCH))
-        except BlockingIOError:
-            return []
+        tokens = take_tokens(self.process.tokens, MAX_BATCH)
         return [self.batch.pop() for _ in range(tokens)][::-1]
 
     def take(self, reports: list[Report]) -> list[Report]:
@@ -122,6 +115,6 @@ class PythonWorker:
         self.process.hang_up()
 
     def close(self) -> None:
-        self._sockets.close()
+        self._exit_socket.close()
         if self.relay is not None:
             self.relay.close()

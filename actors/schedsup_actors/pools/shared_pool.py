@@ -3,7 +3,6 @@
 import os
 import sys
 from collections import OrderedDict
-from contextlib import ExitStack
 from functools import partial
 
 import trio
@@ -22,8 +21,8 @@ from schedsup_actors.model.wire import (
     Report,
     Started,
 )
-from schedsup_actors.pools.worker_process import PoolContext, WorkerProcess, unstartable
-from schedsup_actors.worker.platform import system
+from schedsup_actors.pools.worker_process import PoolContext, WorkerProcess, lost, unstartable
+from schedsup_actors.worker.link import take_tokens
 
 # Launches that a worker may hold unstarted. The rest stay here, for whichever is free first.
 WINDOW = 48
@@ -44,13 +43,8 @@ class _Worker:
         self.aborted: set[int] = set()
         self.pings = 1  # unanswered; Setup is the first
         self.is_late = False  # until all are answered: it may yet read what was withdrawn
-        with ExitStack() as sockets:
-            self._token_sender, self._tokens = map(sockets.enter_context, system.socket_pair())
-            self._tokens.setblocking(False)
-            self.process = WorkerProcess(kind, context, [self._tokens])
-            self.sockets = sockets.pop_all()
-        self.process.send([replace(context.setup, tokens=self._tokens.fileno())])
-        self.process.expect_answer()
+        self.process = WorkerProcess(kind, context)
+        self.process.ask([replace(context.setup, tokens=self.process.tokens.fileno())])
 
     @property
     def unstarted(self) -> int:
@@ -58,22 +52,16 @@ class _Worker:
 
     def give(self, launches: list[Launch]) -> None:
         self.runs.update((launch.id, launch) for launch in launches)
-        self._token_sender.send(bytes(len(launches)))
-        self.process.send(launches)
-        self.process.expect_answer()
+        self.process.ask(launches, tokens=len(launches))
 
     def withdraw(self) -> list[Launch]:
         """Take back the launches that it has not read, the last first."""
-        try:
-            tokens = len(self._tokens.recv(WINDOW))
-        except BlockingIOError:
-            return []
+        tokens = take_tokens(self.process.tokens, WINDOW)
         return [self.runs.popitem()[1] for _ in range(tokens)]
 
     def ping(self) -> None:
         self.pings += 1
-        self.process.send([Ping()])
-        self.process.expect_answer()
+        self.process.ask([Ping()])
 
     async def keep_pinging(self) -> None:
         await self.ready.wait()
@@ -131,7 +119,7 @@ class SharedPool:
                 self._backlog.clear()
 
     def close(self) -> None:
-        """Each worker's task closes its own sockets."""
+        """Its workers have nothing open but their processes' sockets."""
 
     def _hand_over(self, worker: _Worker, most: int) -> None:
         most = min(most, WINDOW - worker.unstarted, self._capacity - len(worker.runs))
@@ -162,15 +150,12 @@ class SharedPool:
 
     async def _supervise(self, worker: _Worker) -> None:
         process = worker.process
-        with worker.sockets:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(worker.keep_pinging)
-                await process.read_reports(
-                    partial(self._take, worker), partial(self._on_late, worker)
-                )
-                nursery.cancel_scope.cancel()
-            self._workers.remove(worker)
-            self._take_back(worker)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(worker.keep_pinging)
+            await process.read_reports(partial(self._take, worker), partial(self._on_late, worker))
+            nursery.cancel_scope.cancel()
+        self._workers.remove(worker)
+        self._take_back(worker)
         await process.wait_or_kill()
         self._context.on_exit(process, ready=worker.ready.is_set())
         if not self._workers:
@@ -199,7 +184,7 @@ class SharedPool:
     async def _report_lost(self, worker: _Worker, launch: Launch) -> None:
         group = worker.groups.get(launch.id)
         await self._context.end(launch.ticket, group, None if group else worker.process.pid)
-        await self._context.report([Finished(launch.id, "indeterminate", "worker_lost")])
+        await self._context.report([lost(launch)])
 
 
 def _descriptor_limit() -> int:

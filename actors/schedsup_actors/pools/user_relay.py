@@ -8,11 +8,12 @@ import time
 
 import trio
 
+from schedsup_actors.model.jobs import EndState
 from schedsup_actors.model.wire import Finished, Launch, Printed, Ready, Report, Setup, Started
 from schedsup_actors.pools.worker_process import ProtocolError
 from schedsup_actors.system.threads import in_thread_or_here
 from schedsup_actors.system.users import UNKNOWN_USER, USER_NOT_PERMITTED
-from schedsup_actors.worker.capture import Capture, Throttle
+from schedsup_actors.worker.capture import Capture
 from schedsup_actors.worker.link import ms_since, now_ms
 
 _ERROR_CODES = frozenset((None, "exit", "exception", "import_failed")).union(
@@ -25,13 +26,12 @@ class UserRelay:
         self._setup = setup
         self._pid = pid
         self._pid_ms = now_ms()
-        self._throttle = Throttle()
         self._capture: Capture | None = None  # of the run that has started
         self._started_s = 0.0
 
     async def validate(self, reports: list[Report], launch: Launch | None) -> list[Report]:
         """The reports to believe instead, of a worker given this run. Raises ProtocolError."""
-        await trio.sleep(self._throttle.pause_s)
+        await trio.sleep(self._capture.throttle.pause_s if self._capture else 0)
         return await in_thread_or_here(self._validate, reports, launch)
 
     def _validate(self, reports: list[Report], launch: Launch | None) -> list[Report]:
@@ -45,10 +45,8 @@ class UserRelay:
                 self._capture, self._started_s = Capture(launch, self._setup), time.monotonic()
                 valid.append(Started(launch.id, now_ms(), self._pid, self._pid_ms))
             elif isinstance(report, Printed) and self._capture is not None:
-                output = self._capture.feed(report.stream, report.data)
-                self._throttle.charge(len(report.data), output)
+                valid += self._capture.feed(report.stream, report.data)
                 self._capture.flush_overdue()
-                valid += output
             elif isinstance(report, Finished) and self._capture is not None:
                 valid += self._finish(report, self._capture)
                 launch = None
@@ -59,19 +57,10 @@ class UserRelay:
     def _finish(self, told: Finished, capture: Capture) -> list[Report]:
         if told.error_code not in _ERROR_CODES or abs(told.exit_code or 0) >= 2**31:
             raise ProtocolError
-        output, file = self.close(), capture.file
-        self._throttle = Throttle()  # each run has its own
-        finished = Finished(
-            told.id,
-            "failed" if told.error_code else "completed",
-            told.error_code,
-            told.exit_code,
-            ms_since(self._started_s),
-            file.kept_bytes,
-            file.lost_bytes,
-            told.spent,
-        )
-        return [*output, finished]
+        state: EndState = "failed" if told.error_code else "completed"
+        output, took_ms = self.close(), ms_since(self._started_s)
+        ended = Finished(told.id, state, told.error_code, told.exit_code, took_ms, spent=told.spent)
+        return [*output, capture.with_sizes(ended)]
 
     def close(self) -> list[Report]:
         capture, self._capture = self._capture, None

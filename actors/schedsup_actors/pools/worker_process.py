@@ -4,9 +4,11 @@ import errno
 import math
 import os
 import socket
+import subprocess
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
 import trio
@@ -19,6 +21,7 @@ from schedsup_actors.model.messages import Reports
 from schedsup_actors.model.wire import (
     OWNER_VARIABLE,
     Finished,
+    Launch,
     Order,
     Report,
     Setup,
@@ -57,6 +60,11 @@ def unstartable(run_id: int) -> Finished:
     return Finished(run_id, "failed", "spawn_failed")
 
 
+def lost(launch: Launch) -> Finished:
+    """The end of a run that may have started in a worker that is gone."""
+    return Finished(launch.id, "indeterminate", "worker_lost")
+
+
 class BadEnvironment(Exception):
     """No process can start with a session's `env`. The message quotes none of it."""
 
@@ -65,27 +73,22 @@ class ProtocolError(Exception):
     """A worker sent a report that no worker would, so a job has written to its socket."""
 
 
+@dataclass(eq=False)
 class PoolContext:
     """What the pools of one engine share: how to spawn workers, report, and end processes."""
 
-    def __init__(
-        self,
-        owner: str,
-        setup: Setup,
-        nursery: trio.Nursery,
-        admission: trio.abc.SendChannel[Reports],
-        log: Log,
-        before_spawn: Callable[[], None] = lambda: None,
-    ) -> None:
-        self.before_spawn = before_spawn
-        self.setup = setup
-        self.nursery = nursery
+    _owner: str
+    setup: Setup
+    nursery: trio.Nursery
+    _admission: trio.abc.SendChannel[Reports]
+    log: Log
+    before_spawn: Callable[[], None]
+
+    def __post_init__(self) -> None:
         self.processes: set[WorkerProcess] = set()
         self.environment = {k: v for k, v in os.environ.items() if k not in _WITHHELD}
-        self.environment[OWNER_VARIABLE] = owner
+        self.environment[OWNER_VARIABLE] = self._owner
         self.output_bytes = 0  # kept since the last sweep
-        self.log = log
-        self._admission = admission
         self._reaper: Reaper | None = None
         self._failed_starts = RestartIntensity(restarts=20, period_s=10)
         self._no_spawn_until_s: dict[str, float] = {}  # by kind
@@ -151,12 +154,15 @@ class PoolContext:
 
 
 class WorkerProcess:
+    """A worker takes a token for a launch. To take that token first is to withdraw the launch."""
+
     def __init__(
         self,
         kind: str,
         context: PoolContext,
         shared: Sequence[socket.socket] = (),
         variables: Mapping[str, str] = {},
+        shares_tokens: bool = True,
     ) -> None:
         context.before_spawn()
         self.kind = kind
@@ -170,23 +176,15 @@ class WorkerProcess:
         self._asked = Wakeup()
         self._listening = False
         self._heard = 0
-        self._connection = system.Connection()
-        self._link = self._connection.ours
-        self._link.setblocking(False)
-        sockets = (self._connection.theirs, *shared)
-        numbers = [str(inherited.fileno()) for inherited in sockets]
-        argv = [sys.executable, "-P", "-m", f"schedsup_actors.worker.{kind}", *numbers]
-        try:
-            self._process = system.start_worker(
-                argv, context.environment | dict(variables), sockets
-            )
-        except BaseException as error:
-            self._connection.close()
-            if variables and isinstance(error, UnicodeEncodeError):
-                raise BadEnvironment(f"its env cannot be written in {error.encoding}") from None
-            if variables and isinstance(error, OSError) and error.errno == errno.E2BIG:
-                raise BadEnvironment("its env is too large") from None
-            raise
+        with ExitStack() as opened:
+            self._token_sender, self.tokens = map(opened.enter_context, system.socket_pair())
+            self.tokens.setblocking(False)
+            self._connection = opened.enter_context(closing(system.Connection()))
+            self._link = self._connection.ours
+            self._link.setblocking(False)
+            sockets = [self._connection.theirs, *shared, *([self.tokens] if shares_tokens else [])]
+            self._process = _start(kind, context.environment, variables, sockets)
+            self._sockets = opened.pop_all()
         self._connection.hand_to(self._process)
         self.pid = self._process.pid
         context.processes.add(self)
@@ -197,6 +195,13 @@ class WorkerProcess:
         self._flush()
         if self._outgoing:
             self._unsent.set()
+
+    def ask(self, orders: Sequence[Order], tokens: int = 0) -> None:
+        """Send orders that it must answer, after their tokens."""
+        if tokens:
+            self._token_sender.send(bytes(tokens))
+        self.send(orders)
+        self.expect_answer()
 
     def _flush(self) -> None:
         try:
@@ -229,14 +234,13 @@ class WorkerProcess:
                     continue
                 self.silent_s += LATE_S
                 when_late()
-                if self.silent_s > (MAX_STOPPED_S if self._is_stopped() else MAX_SILENT_S):
+                is_stopped = self.silent_s > MAX_STOPPED_S and self._is_stopped()
+                if is_stopped or self.silent_s > MAX_SILENT_S:
                     self._process.kill()
                     self.hang_up()
                     return
 
     def _is_stopped(self) -> bool:
-        if self.silent_s < MAX_STOPPED_S:
-            return False
         with suppress(OSError):
             from schedsup_actors.system.processes import is_stopped
 
@@ -287,5 +291,20 @@ class WorkerProcess:
                 self._process.kill()
             await trio.sleep(0.002)
         self.exit_code = exit_code
-        self._connection.close()
+        self._sockets.close()
         self._context.forget(self)
+
+
+def _start(
+    kind: str, base: dict[str, str], variables: Mapping[str, str], sockets: list[socket.socket]
+) -> subprocess.Popen[bytes]:
+    numbers = [str(inherited.fileno()) for inherited in sockets]
+    argv = [sys.executable, "-P", "-m", f"schedsup_actors.worker.{kind}", *numbers]
+    try:
+        return system.start_worker(argv, base | dict(variables), sockets)
+    except (UnicodeEncodeError, OSError) as error:
+        if variables and isinstance(error, UnicodeEncodeError):
+            raise BadEnvironment(f"its env cannot be written in {error.encoding}") from None
+        if variables and isinstance(error, OSError) and error.errno == errno.E2BIG:
+            raise BadEnvironment("its env is too large") from None
+        raise

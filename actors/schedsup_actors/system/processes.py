@@ -8,7 +8,6 @@ On Windows the leader stands in for the group, and TERM is as final as KILL.
 
 import errno
 import os
-import queue
 import signal
 import sys
 import threading
@@ -344,9 +343,7 @@ class Reaper:
 
     def __init__(self, grace_s: float) -> None:
         self._grace_s = grace_s
-        self._arrivals: queue.SimpleQueue[tuple[ProcessSet, Callable[[], object]]] = (
-            queue.SimpleQueue()
-        )
+        self._arrivals: dict[ProcessSet, Callable[[], object]] = {}  # changed under the lock
         self._lock = threading.Lock()
         self._callbacks: dict[ProcessSet, Callable[[], object]] = {}
         self._working = False
@@ -355,7 +352,7 @@ class Reaper:
     def end(self, target: ProcessSet, when_gone: Callable[[], object]) -> None:
         """Follow it with `work_without_thread`."""
         with self._lock:
-            self._arrivals.put((target, when_gone))
+            self._arrivals[target] = when_gone
             self._start_thread()
 
     def work_without_thread(self) -> bool:
@@ -381,7 +378,7 @@ class Reaper:
                 self._working = self._collect()
                 if not self._working:
                     return
-            self._turn(lambda: not self._arrivals.empty())
+            self._turn(lambda: bool(self._arrivals))
 
     def _turn(self, interrupted: Callable[[], bool]) -> None:
         left = _advance(list(self._callbacks), self._grace_s, interrupted)
@@ -389,7 +386,6 @@ class Reaper:
             self._callbacks.pop(target)()
 
     def _collect(self) -> bool:
-        while not self._arrivals.empty():
-            target, when_gone = self._arrivals.get()
-            self._callbacks[target] = when_gone
+        self._callbacks |= self._arrivals
+        self._arrivals.clear()
         return bool(self._callbacks)

@@ -2,7 +2,7 @@
 
 from schedsup_actors.timing.durations import format_duration, parse_duration
 from schedsup_actors.timing.errors import NeverMatches, TimingError
-from schedsup_actors.timing.explain import DstNote, describe, dst_notes
+from schedsup_actors.timing.explain import describe, dst_notes
 from schedsup_actors.timing.instants import (
     format_instant,
     format_local,
@@ -14,7 +14,6 @@ from schedsup_actors.timing.occurrences import Dst, Series, due, jitter_ms, seri
 from schedsup_actors.timing.when import (
     At,
     Cron,
-    Dialect,
     Interval,
     Manual,
     Reboot,
@@ -27,9 +26,7 @@ from schedsup_actors.timing.zones import check_zone, tz_database_version
 __all__ = [
     "At",
     "Cron",
-    "Dialect",
     "Dst",
-    "DstNote",
     "Interval",
     "Manual",
     "NeverMatches",

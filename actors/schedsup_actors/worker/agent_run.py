@@ -95,9 +95,7 @@ class AgentRun(CommandRun):
             self._shared.reports.append(Spent(self.launch.id, round(usd, 8)))
 
     def _on_fed(self, pipe: int) -> None:
-        if (
-            self._adapter is not None and self._adapter.keeps_stdin_open
-        ):  # a failed start may have none
+        if self._adapter and self._adapter.keeps_stdin_open:  # a failed start may have none
             self._shared.selector.unregister(pipe)
             del self._pipes[pipe]
             self._idle_stdin = pipe
@@ -128,8 +126,8 @@ class AgentRun(CommandRun):
         if text:
             super()._keep("stdout", text.removesuffix("\n").encode(errors="replace") + b"\n")
 
-    def _report(self, kept_bytes: int, lost_bytes: int) -> Finished:
-        finished, adapter = super()._report(kept_bytes, lost_bytes), self._adapter
+    def _report(self) -> Finished:
+        finished, adapter = super()._report(), self._adapter
         if adapter is None:
             return finished
         error = finished.error_code

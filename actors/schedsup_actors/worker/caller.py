@@ -60,19 +60,12 @@ class Call:
                 error_code = "no_answer" if self._sent else "connect_failed"
                 note = f"schedsup: the request failed: {describe_failure(error)}\n"
                 self._link.send(self._capture.feed("stderr", note.encode()))
+        output, took_ms = self._capture.close(), ms_since(started_s)
         state, code = self._outcome(error_code)
-        output, file = self._capture.close(), self._capture.file
         finished = Finished(
-            self._launch.id,
-            state,
-            code,
-            None,
-            ms_since(started_s),
-            file.kept_bytes,
-            file.lost_bytes,
-            retry_after_ms=self._retry_after_ms,
+            self._launch.id, state, code, None, took_ms, retry_after_ms=self._retry_after_ms
         )
-        self._link.send([*output, finished])
+        self._link.send([*output, self._capture.with_sizes(finished)])
 
     def _outcome(self, error_code: str) -> tuple[EndState, str | None]:
         if self._status is not None and not httpx.codes.is_success(self._status):

@@ -3,10 +3,13 @@
 import codecs
 import math
 import time
+from collections import defaultdict
 from collections.abc import Sized
 from typing import TYPE_CHECKING
 
-from schedsup_actors.model.wire import Launch, Output, Setup, Stream
+from msgspec.structs import replace
+
+from schedsup_actors.model.wire import Finished, Launch, Output, Setup, Stream
 from schedsup_actors.store.output import OutputWriter
 
 if TYPE_CHECKING:
@@ -130,21 +133,20 @@ class _Merger:
 class Capture:
     """The output of one run."""
 
-    def __init__(self, launch: Launch, setup: Setup) -> None:
+    def __init__(self, launch: Launch, setup: Setup, throttle: Throttle | None = None) -> None:
+        self.throttle = throttle or Throttle()  # it is charged for all that is fed
         self.file = OutputWriter(setup.output_dir, launch.ticket, setup.output_bytes)
         self._merger = _Merger(self.file)
         self._id = launch.id
         self._logged = launch.job.prompt is None
-        self._streams: dict[Stream, _Lines] = {}
+        self._streams: defaultdict[Stream, _Lines] = defaultdict(_Lines)
 
     def feed(self, stream: Stream, data: bytes) -> list[Output]:
         self._merger.feed(stream, data)
-        if not self._logged:
-            return []
-        if stream not in self._streams:
-            self._streams[stream] = _Lines()
-        lines = self._streams[stream].feed(data)
-        return [Output(self._id, stream, lines)] if lines else []
+        lines = self._streams[stream].feed(data) if self._logged else []
+        output = [Output(self._id, stream, lines)] if lines else []
+        self.throttle.charge(len(data), output)
+        return output
 
     def keep(self, stream: Stream, data: bytes) -> None:
         """To the file alone."""
@@ -160,6 +162,10 @@ class Capture:
         self._merger.close()
         rests = ((name, lines.feed(b"", final=True)) for name, lines in self._streams.items())
         return [Output(self._id, name, lines) for name, lines in rests if lines]
+
+    def with_sizes(self, finished: Finished) -> Finished:
+        """The report, with how much was kept and lost. Call it after `close`."""
+        return replace(finished, kept_bytes=self.file.kept_bytes, lost_bytes=self.file.lost_bytes)
 
 
 class ReadOrder:

@@ -200,10 +200,8 @@ class CommandRun:
         return len(data)
 
     def _keep(self, stream: Stream, data: bytes) -> None:
-        self._capture = self._capture or Capture(self.launch, self._shared.setup)
-        output = self._capture.feed(stream, data)
-        self._shared.reports += output
-        self._throttle.charge(len(data), output)
+        self._capture = self._capture or Capture(self.launch, self._shared.setup, self._throttle)
+        self._shared.reports += self._capture.feed(stream, data)
         if stream == "stderr" and self._tracebacks is not None:
             self._tracebacks.feed(data)
 
@@ -228,11 +226,10 @@ class CommandRun:
         self._drain()
         self._shared.unpaced.discard(self)
         self._shared.throttled.discard(self)
-        kept = lost = 0
-        if self._capture is not None:
-            self._shared.reports += self._capture.close()
-            kept, lost = self._capture.file.kept_bytes, self._capture.file.lost_bytes
-        self._shared.reports.append(self._report(kept, lost))
+        if (capture := self._capture) is None:
+            self._shared.reports.append(self._report())
+        else:
+            self._shared.reports += [*capture.close(), capture.with_sizes(self._report())]
 
     def _drain(self) -> None:
         for pipe in self._outputs():
@@ -246,7 +243,7 @@ class CommandRun:
             else:
                 self._close(pipe)
 
-    def _report(self, kept_bytes: int, lost_bytes: int) -> Finished:
+    def _report(self) -> Finished:
         exit_code = self.process.returncode if self.process else None
         error: str | None
         if self._failure is not None:
@@ -259,8 +256,6 @@ class CommandRun:
             error,
             exit_code,
             ms_since(self._started_s),
-            kept_bytes,
-            lost_bytes,
             traceback=exit_code == 1 and self._tracebacks is not None and self._tracebacks.found,
         )
 

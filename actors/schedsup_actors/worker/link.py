@@ -20,11 +20,20 @@ from schedsup_actors.model.wire import (
 )
 
 
-def inherited_socket(number: int) -> socket.socket:
+def inherited_socket(number: int, *, blocking: bool) -> socket.socket:
     """A socket that the supervisor has passed to this worker, and that jobs do not get."""
     inherited = socket.socket(fileno=number)
     inherited.set_inheritable(False)
+    inherited.setblocking(blocking)
     return inherited
+
+
+def take_tokens(tokens: socket.socket, most: int) -> int:
+    """How many it got, without waiting."""
+    try:
+        return len(tokens.recv(most))
+    except OSError:
+        return 0
 
 
 def now_ms() -> int:
@@ -40,8 +49,7 @@ class Link:
 
     def __init__(self) -> None:
         os.environ.pop(OWNER_VARIABLE, None)  # it marks workers, so jobs must not inherit it
-        self.socket = inherited_socket(int(sys.argv[1]))
-        self.socket.setblocking(True)
+        self.socket = inherited_socket(int(sys.argv[1]), blocking=True)
         self._deframer = order_deframer()
         self._tokens: socket.socket | None = None
         orders: list[Order] | None = []
@@ -53,8 +61,7 @@ class Link:
         assert isinstance(orders[0], Setup)
         self.setup = orders[0]
         if self.setup.tokens is not None:
-            self._tokens = inherited_socket(self.setup.tokens)
-            self._tokens.setblocking(False)
+            self._tokens = inherited_socket(self.setup.tokens, blocking=False)
 
     def receive(self) -> list[Order] | None:
         """Blocks until there are bytes. None once the supervisor is gone."""
@@ -69,10 +76,8 @@ class Link:
 
     def _claim(self, orders: list[Order], tokens: socket.socket) -> list[Order]:
         """Drop the launches that have been withdrawn, and answer pings."""
-        left = 0
-        if launches := sum(type(order) is Launch for order in orders):
-            with suppress(OSError):
-                left = len(tokens.recv(launches))
+        launches = sum(type(order) is Launch for order in orders)
+        left = launches and take_tokens(tokens, launches)
         claimed: list[Order] = []
         for order in orders:
             left -= type(order) is Launch

@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from schedsup_actors.model.jobs import Command
 from schedsup_actors.worker.linux import set_variable
@@ -123,14 +123,13 @@ class Spawner:
         stdio: tuple[int, int, int],
         account: "Account | None",
     ) -> subprocess.Popen[bytes]:
-        popen = _popen if account is None else partial(_popen_as, account)
+        popen = partial(_popen, account, cwd, stdio)
         # A start that is blocked shares this process's memory, and has yet to read its variables.
         if not self._overlay_in_use.acquire(blocking=False):
-            environment = self._overlay.merged(variables)
-            return _start(command, lambda argv: popen(argv, cwd, stdio, environment))
+            return _start(command, partial(popen, self._overlay.merged(variables)))
         try:
             self._overlay.lay(variables)
-            return _start(command, lambda argv: popen(argv, cwd, stdio, None))
+            return _start(command, partial(popen, None))
         finally:
             self._overlay_in_use.release()
 
@@ -150,35 +149,22 @@ def _start(
 
 
 def _popen(
-    argv: tuple[str, ...], cwd: str, stdio: tuple[int, int, int], env: dict[str, str] | None
-) -> subprocess.Popen[bytes]:
-    stdin, stdout, stderr = stdio
-    return subprocess.Popen(
-        argv, stdin=stdin, stdout=stdout, stderr=stderr, cwd=cwd, env=env, process_group=0
-    )
-
-
-def _popen_as(
-    account: "Account",
-    argv: tuple[str, ...],
+    account: "Account | None",
     cwd: str,
     stdio: tuple[int, int, int],
     env: dict[str, str] | None,
+    argv: tuple[str, ...],
 ) -> subprocess.Popen[bytes]:
+    options: dict[str, Any] = {"cwd": cwd}
+    if account is not None:
+        # `cwd` is entered before the switch, as root. This runs after it, and takes no lock.
+        options = {"preexec_fn": partial(os.chdir, cwd), **account.popen_options}
     stdin, stdout, stderr = stdio
     try:
         return subprocess.Popen(
-            argv,
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
-            env=env,
-            process_group=0,
-            # `cwd` is entered before the switch, as root. This runs after it, and takes no lock.
-            preexec_fn=partial(os.chdir, cwd),
-            **account.popen_options,
+            argv, stdin=stdin, stdout=stdout, stderr=stderr, env=env, process_group=0, **options
         )
-    except subprocess.SubprocessError:  # which does not say why
+    except subprocess.SubprocessError:  # from `preexec_fn`, and it does not say why
         reason = errno.EACCES if os.path.isdir(cwd) else errno.ENOENT  # noqa: PTH112
         raise OSError(reason, os.strerror(reason), cwd) from None
 

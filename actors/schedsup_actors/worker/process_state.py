@@ -93,18 +93,18 @@ def _setters() -> list[tuple[ModuleType, str, Save]]:
             (os, "nice", _priority),
             (os, "setpriority", _priority),
             (signal, "pthread_sigmask", _mask),
-            (signal, "alarm", _alarm),
+            (signal, "alarm", lambda setter, _: _timer(setter, signal.ITIMER_REAL)),
             (signal, "setitimer", _timer),
             (resource, "setrlimit", _limit),
             (resource, "prlimit", lambda setter, _, which, *rest: _limit(setter, which)),
         ]
     if sys.platform == "linux":
-        setters.append((os, "sched_setaffinity", _affinity))
+        setters.append((os, "sched_setaffinity", _read_by(os.sched_getaffinity, 0)))
     return setters
 
 
-def _read_by(getter: Callable[[], object]) -> Save:
-    return lambda setter, *_: (None, partial(setter, getter()))
+def _read_by(getter: Callable[..., object], *of: object) -> Save:
+    return lambda setter, *_: (None, partial(setter, *of, getter(*of)))
 
 
 def _irreversible(*_: object) -> tuple[None, Undo]:
@@ -161,16 +161,7 @@ if sys.platform != "win32":
     def _timer(_: object, which: int, *__: object) -> tuple[int, Undo]:
         return which, partial(signal.setitimer, which, *signal.getitimer(which))
 
-    def _alarm(setter: object, _: int) -> tuple[int, Undo]:
-        return _timer(setter, signal.ITIMER_REAL)
-
     def _limit(_: object, which: int, *__: object) -> tuple[int, Undo]:
         import resource
 
         return which, partial(resource.setrlimit, which, resource.getrlimit(which))
-
-
-if sys.platform == "linux":
-
-    def _affinity(setter: Callable[..., object], *_: object) -> tuple[None, Undo]:
-        return None, partial(setter, 0, os.sched_getaffinity(0))

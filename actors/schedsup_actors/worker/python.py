@@ -23,16 +23,14 @@ from contextlib import suppress
 from functools import partial
 from typing import TextIO
 
-from msgspec.structs import replace
-
 from schedsup_actors.model.jobs import Place, Python
 from schedsup_actors.model.run import run_variables, token_variables
 from schedsup_actors.model.wire import Finished, Launch, Printed, Ready, Report, Started, Stream
 from schedsup_actors.system.exits import SpawnError, missing_cwd
 from schedsup_actors.system.users import UNREADABLE_PYTHON, Account, account_of
 from schedsup_actors.worker import functions
-from schedsup_actors.worker.capture import READ_BYTES, Capture, ReadOrder, Throttle
-from schedsup_actors.worker.link import Link, inherited_socket, ms_since, now_ms
+from schedsup_actors.worker.capture import READ_BYTES, Capture, ReadOrder
+from schedsup_actors.worker.link import Link, inherited_socket, ms_since, now_ms, take_tokens
 from schedsup_actors.worker.linux import adopt_orphans, has_descendants, libc, set_variable
 from schedsup_actors.worker.platform import system
 from schedsup_actors.worker.process_state import Changes
@@ -58,20 +56,16 @@ class Streams:
         self.launch: Launch | None = None
         self._link = link
         self._capture: Capture | None = None
-        self._throttle = Throttle()
         self._relays = _has_user(link)
         (out, self._stdout), (err, self._stderr) = _pipe(), _pipe()
         self._selector = system.Selector()
         self._selector.register(out, selectors.EVENT_READ, (out, "stdout"))
         self._selector.register(err, selectors.EVENT_READ, (err, "stderr"))
         self._order = ReadOrder(self._selector)
-        self._readable = [out, err]
+        self.pipes = [out, err]  # their reading ends
         self._stdin = os.open(os.devnull, os.O_RDONLY)
         self._flush_c_stdout = _c_stdout_flusher()
         self._reopen()
-
-    def give_to(self, account: Account) -> None:
-        account.give(self._readable)
 
     def _reopen(self) -> None:
         # First: a job's stream may close its descriptor as it goes.
@@ -107,11 +101,11 @@ class Streams:
     def pump(self) -> None:
         due_s = None
         while True:
-            system.readable(self._readable, due_s)
+            system.readable(self.pipes, due_s)
             with self.lock:
                 self._read_pipes()
                 if self._capture is not None:
-                    self._run_closed.wait(self._throttle.pause_s)
+                    self._run_closed.wait(self._capture.throttle.pause_s)
                 due_s = self._capture.flush_overdue() if self._capture else None
 
     def _read_pipes(self) -> None:
@@ -127,10 +121,9 @@ class Streams:
             self._link.send([Printed(self.launch.id, stream, data)])
             return
         if self._capture is None:
-            self._capture, self._throttle = Capture(self.launch, self._link.setup), Throttle()
+            self._capture = Capture(self.launch, self._link.setup)
         if output := self._capture.feed(stream, data):
             self._link.send(output)
-        self._throttle.charge(len(data), output)
 
     def close_run(self, finished: Finished | None) -> Finished | None:
         """Take in the rest of what has been printed."""
@@ -142,8 +135,7 @@ class Streams:
             self._read_pipes()  # it finds them empty, so neither keeps its place for the next run
             self._run_closed.notify()
             self._link.send(capture.close())
-        file = capture.file
-        return replace(finished, kept_bytes=file.kept_bytes, lost_bytes=file.lost_bytes)
+        return capture.with_sizes(finished)
 
 
 def _read_all(pipe: int) -> bytes:
@@ -198,11 +190,9 @@ class Worker:
         self._link = link
         self._pid = os.getpid()
         self._started_ms = now_ms()
-        self._supervisor_alive = inherited_socket(int(sys.argv[2]))
-        self._supervisor_alive.setblocking(True)
+        self._supervisor_alive = inherited_socket(int(sys.argv[2]), blocking=True)
         if not _has_user(link):
-            self._tokens = inherited_socket(int(sys.argv[3]))
-            self._tokens.setblocking(False)
+            self._tokens = inherited_socket(int(sys.argv[3]), blocking=False)
         del sys.argv[1:]  # a job that parses its command line must find it empty
         self._ready = False
         self._orphaned = False
@@ -237,7 +227,7 @@ class Worker:
         for module in _OWN_IMPORTS:
             importlib.import_module(module)
         os.chdir("/")  # the supervisor's folder may be one that the user could not get to
-        self._streams.give_to(account)
+        account.give(self._streams.pipes)
         account.become()
         os.environ.update(account.variables)
         if not os.access(threading.__file__, os.R_OK):
@@ -276,16 +266,10 @@ class Worker:
             finished = self._run(launch)
             reports = [finished]
             # Before the report: once that is out, the tokens may be those of the next batch.
-            if finished.spent or (batch and not self._take_token()):
+            if finished.spent or (batch and not take_tokens(self._tokens, 1)):
                 break
         if reports:
             self._link.send(reports)
-
-    def _take_token(self) -> bool:
-        try:
-            return bool(self._tokens.recv(1))
-        except OSError:
-            return False
 
     def _run(self, launch: Launch) -> Finished:
         job, started_s = launch.job, time.monotonic()
@@ -308,7 +292,7 @@ class Worker:
             self._streams.restore()
         if job.prompt is not None:  # what it leaves could print it into another session's output
             spent |= _has_leftovers(launch, threads)
-        finished = Finished(launch.id, *outcome, ms_since(started_s), 0, 0, spent)
+        finished = Finished(launch.id, *outcome, ms_since(started_s), spent=spent)
         return self._streams.close_run(finished) or finished
 
     def _call(self, launch: Launch, runner: Python) -> functions.Outcome:

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-from msgspec.structs import replace
-
 from schedsup.config import DEFAULT_NAMES
 from schedsup.state.catalog import Catalog
 from schedsup.state.project import Project
@@ -33,15 +31,14 @@ class Protection:
             files += map(path.with_name, DEFAULT_NAMES[: DEFAULT_NAMES.index(path.name)])
         inputs, server = config.inputs, config.server
         secrets = (*inputs.env_paths, server.token_file, server.dashboard_token_file)
-        protected = Protected(
+        is_read_only = schedule is not None and schedule.job.mode == "read-only"
+        return Protected(
             config_files=tuple(str(file.absolute()) for file in files),
             secret_files=tuple(sorted(str(file.absolute()) for file in secrets if file)),
             secret_variables=(*_OWN_CREDENTIALS, *sorted(inputs.secret_variables)),
+            programs=() if is_read_only else self._current_programs(),
+            granted_paths=self._granted_paths(schedule) if schedule else (),
         )
-        if schedule is None:
-            return replace(protected, programs=self._current_programs())
-        programs = () if schedule.job.mode == "read-only" else self._current_programs()
-        return replace(protected, programs=programs, granted_paths=self._granted_paths(schedule))
 
     def _granted_paths(self, schedule: Schedule) -> tuple[str, ...]:
         """Only the config and the program's code grant, as a run or a request may name any path."""
