@@ -110,7 +110,7 @@ async def test_more_than_fit_in_memory_each_run_once(autojump_clock, rig, monkey
 
 async def test_an_etag_never_comes_back(autojump_clock, rig):
     await put(rig, "a", "in 1h")
-    old = Conditions(((await rig.service.entry("a"))["etag"],))
+    old = Conditions(((await rig.service.entry("a"))["etag"].strip('"'),))
     await rig.service.delete_entry("a", conditions=old)
     await put(rig, "a", "in 1h")
     with pytest.raises(RequestError, match="ETag"):

@@ -2,7 +2,7 @@
 
 from schedsup_actors.timing.durations import format_duration, parse_duration
 from schedsup_actors.timing.errors import NeverMatches, TimingError
-from schedsup_actors.timing.explain import DstNote, describe, dst_notes
+from schedsup_actors.timing.explain import describe, dst_notes
 from schedsup_actors.timing.instants import (
     format_instant,
     format_local,
@@ -15,7 +15,6 @@ from schedsup_actors.timing.periods import Between, Bound, Period, series_in
 from schedsup_actors.timing.when import (
     At,
     Cron,
-    Dialect,
     Interval,
     Manual,
     Reboot,
@@ -30,9 +29,7 @@ __all__ = [
     "Between",
     "Bound",
     "Cron",
-    "Dialect",
     "Dst",
-    "DstNote",
     "Interval",
     "Manual",
     "NeverMatches",

@@ -8,7 +8,7 @@ from click.shell_completion import get_completion_class
 from schedsup.cli.check import check
 from schedsup.cli.dashboard import dashboard
 from schedsup.cli.init import init
-from schedsup.cli.options import FAILED, INTERRUPTED, MISUSED, project_flags, refuse_repeats
+from schedsup.cli.options import FAILED, INTERRUPTED, MISUSED, project_options, refuse_repeats
 from schedsup.cli.output import say
 from schedsup.cli.preview import preview
 from schedsup.cli.runs import cancel, history, logs
@@ -17,13 +17,13 @@ from schedsup.cli.self_schedules import mcp
 from schedsup.cli.state import state
 from schedsup.cli.supervisor import health, run, status
 from schedsup.cli.tick import install_tick, tick, uninstall_tick
-from schedsup_actors.model.errors import RequestError, SchedsupError
+from schedsup_actors.model.errors import RequestError, SchedsupError, one_error
 
 __all__ = ["main"]
 
 
 class _Main(click.Group):
-    """Turns the user's and the world's errors into exit codes. Our own keep their traceback."""
+    """Turns expected errors into exit codes. A bug keeps its traceback."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
@@ -36,13 +36,8 @@ class _Main(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            try:
+            with one_error():
                 return super().invoke(ctx)
-            except BaseExceptionGroup:
-                from schedsup_actors.supervision import one_error  # only now: it imports trio
-
-                with one_error():
-                    raise
         except (click.ClickException, click.exceptions.Exit):
             raise
         except (Exception, KeyboardInterrupt) as error:
@@ -96,7 +91,7 @@ def _report(error: BaseException) -> int | None:
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="schedsup", message="schedsup %(version)s")
-@project_flags
+@project_options
 def main() -> None:
     """A durable scheduler for AI-agent prompts and ordinary jobs.
 

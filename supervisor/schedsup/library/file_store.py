@@ -11,7 +11,7 @@ from msgspec import to_builtins
 
 from schedsup.contract.files import Recovery, ResourceFiles
 from schedsup.contract.limits import DEFAULT_LIMITS, ContractLimits, capabilities
-from schedsup.contract.resource import PRIVATE, Edit, Resource
+from schedsup.contract.resource import Edit, Resource
 from schedsup.contract.resource_set import ResourceSet, not_found
 from schedsup.contract.validation import check_id
 from schedsup.state.ownership import POLL_S, AlreadyOwned, ownership
@@ -31,8 +31,8 @@ class FileScheduleStore:
         self._limits = limits
         self._files = ResourceFiles(self._project.state_dir)
         self._lock = threading.Lock()
-        self._book = ResourceSet(limits)
-        self._stamp: int | None = None  # of the files, when they last matched the book
+        self._resources = ResourceSet(limits)
+        self._stamp: int | None = None  # of the files, when they last matched `_resources`
 
     def capabilities(self) -> Json:
         return capabilities(self._limits, timer_runtime=False)
@@ -46,7 +46,7 @@ class FileScheduleStore:
     def list(self, session_ref: str | None = None) -> JsonList:
         """By ID, without their prompts."""
         found = self._files.recover(self._limits, repair=False).resources
-        return [_summary(each) for each in found if session_ref in (None, each.session_ref)]
+        return [_plain(each.masked()) for each in found if session_ref in (None, each.session_ref)]
 
     def create(self, definition: Mapping[str, Any]) -> Json:
         schedule_id = definition.get("scheduleId") if isinstance(definition, Mapping) else None
@@ -72,23 +72,27 @@ class FileScheduleStore:
         """Quarantine bad files. Gives `schedules`, as `list` does, and `problems`."""
         with self._owning():
             found = self._recover()
-        return {"schedules": [*map(_summary, found.resources)], "problems": found.problems}
+        schedules = [_plain(each.masked()) for each in found.resources]
+        return {"schedules": schedules, "problems": found.problems}
 
     def _edit(self, edit: Edit) -> Resource | None:
         with self._owning():
             if self._stamp is None or self._stamp != self._files.stamp():
                 self._recover()
-            resource = self._book.propose(edit, time.time_ns() // 1_000_000, None)
+            resource = self._resources.propose(edit, time.time_ns() // 1_000_000, None)
             self._stamp = None  # after a failure, the file may be the old one or the new
             self._files.publish(edit.schedule_id, resource)
-            self._book.apply(edit.schedule_id, resource)
+            self._resources.apply(edit.schedule_id, resource)
             self._stamp = self._files.stamp()
         return resource
 
     def _recover(self) -> Recovery:
         self._stamp = None
         found = self._files.recover(self._limits)
-        self._book, self._stamp = ResourceSet(self._limits, found.resources), self._files.stamp()
+        self._resources, self._stamp = (
+            ResourceSet(self._limits, found.resources),
+            self._files.stamp(),
+        )
         return found
 
     @contextmanager
@@ -112,7 +116,3 @@ class FileScheduleStore:
 def _plain(resource: Resource | None) -> Json:
     plain: Json = to_builtins(resource)
     return plain
-
-
-def _summary(resource: Resource) -> Json:
-    return _plain(resource) | {"prompt": PRIVATE}
