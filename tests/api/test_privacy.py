@@ -15,6 +15,7 @@ SESSIONS = {
     "held": {"command": "cat; cat >&2; echo $$ > held; sleep 600"},
     "broken": {"python": "jobs:fail"},
 }
+STORED = {"when": "@yearly", "session": "broken", "prompt": PROMPT, "payload": {PROMPT: PROMPT}}
 
 
 def bad_bodies(api):
@@ -46,6 +47,9 @@ def start(served):
     for name in SESSIONS:
         api.create(f"in-{name}", sessionRef=name, prompt=PROMPT)
         api.data("POST", f"/v1/timetable/in-{name}/run")
+    api.data("PUT", "/v1/entries/stored", STORED)
+    api.data("POST", "/v1/timetable/stored/run")
+    api.live.ended("stored")
     api.live.ended("in-many"), api.live.ended("in-broken"), api.live.pid_in("held")
     return api
 
@@ -71,9 +75,18 @@ def test_no_route_but_those_for_content_gives_a_prompt_away(served):
         client.sendall(f"{PROMPT}\r\n\r\n".encode())
         seen.append(client.makefile().read())
 
+    for bad in ({"when": "never"}, {PROMPT: 1}, {"retries": PROMPT}, {"payload": [PROMPT] * 5000}):
+        batch = {"put": [STORED | bad | {"name": "new"}]}
+        for request in (("PUT", "/v1/entries/new", STORED | bad), ("POST", "/v1/entries", batch)):
+            response = api.send(*request)
+            assert response.status_code == 400
+            seen.append(response.text)
+    for _ in "the first answer", "its replay":
+        seen.append(str(api.data("PUT", "/v1/entries/stored", STORED, idempotency_key="put")))
+
     ticket = api.live.ended("in-many")["ticket"]
     for route in sorted(ROUTES, key=lambda route: route.method == "DELETE"):
-        for name in ("asked", "in-broken", "in-many", "nobody"):
+        for name in ("asked", "in-broken", "in-many", "stored", "nobody"):
             etag = api.send("GET", f"/v1/schedule/{name}").headers.get("etag")
             path = route.path.format(id=name, name=name, ticket=ticket)
             for key in ("same", "same", None):
@@ -82,7 +95,7 @@ def test_no_route_but_those_for_content_gives_a_prompt_away(served):
                 if MARKER in response.text:
                     showing.add((route.name, response.is_success))
     verbs = ("get", "create", "update", "enable", "disable")
-    assert showing == {(f"{verb}Resource", True) for verb in verbs}
+    assert showing == {(f"{verb}Resource", True) for verb in verbs} | {("getEntry", True)}
 
     api.data("POST", "/v1/runs/in-held/cancel")
     api.process.stop()
@@ -138,6 +151,7 @@ def test_no_command_but_those_that_print_output_gives_a_prompt_away(served):
     run(f"schedule update made --file {good} --revision 9", "schedule run asked --json")
     run(*(f"schedule {verb} made" for verb in ("disable", "enable", "reset")))
     run("status", "history", "schedule list", "schedule status", "schedule show asked")
+    run("schedule show stored", "schedule show stored --json")
     run("cancel in-held", "schedule delete made")
     until(lambda: api.data("GET", "/v1/runs/in-held")["state"] != "running")
     api.process.stop()

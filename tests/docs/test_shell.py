@@ -95,7 +95,9 @@ def test_it_runs_and_prints_what_is_shown(live, request, language, text):
     argv = ["bash", str(live.write("example.sh", PRELUDE + script))]
     if "schedsup init" not in script:
         example = {"name": "example", "when": "manual", "command": argv, "schedule_self": True}
-        live.configure(example, sessions={"review": {"command": "cat"}})
+        live.configure(
+            example, sessions={name: {"command": "cat"} for name in ("review", "backend")}
+        )
         live.cli("tick")
     if "schedule self" in script:  # which works only from inside a run
         argv = [*SCHEDSUP, "schedule", "run", "example"]

@@ -1,4 +1,4 @@
-"""`schedsup schedule add` and `remove`: entries of the TOML config."""
+"""`schedsup schedule add` and `remove`: entries of the TOML config, and stored ones."""
 
 import os
 import re
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from schedsup.cli.options import (
     complete_names,
@@ -17,12 +18,18 @@ from schedsup.cli.options import (
     parse_json,
     project_options,
     read_prompt,
+    remote,
+    token_file_option,
+    url_option,
 )
 from schedsup.cli.output import now_ms, print_json, say
 from schedsup_actors.model.errors import RequestError
 
 if TYPE_CHECKING:
     from schedsup.entries.keys import Key
+    from schedsup.runtime.connect import Target
+    from schedsup.service.core import Service
+    from schedsup.service.views import ScheduleView
     from schedsup.state.project import Project
 
 
@@ -119,70 +126,155 @@ class _WithEntryOptions(click.Command):
 # click's own complaint about extra words would quote them, and they may be a prompt's.
 @click.command(cls=_WithEntryOptions, context_settings={"allow_extra_args": True})
 @click.argument("name")
+@click.option("--stored", is_flag=True, help="Keep it in the state, and leave the config alone.")
+@click.option("--replace", is_flag=True, help="With --stored: replace a stored entry of this name.")
 @json_option
 @project_options
+@url_option
+@token_file_option
 def add(
-    config: Path | None, state_dir: Path | None, name: str, as_json: bool, **flags: Any
+    config: Path | None,
+    state_dir: Path | None,
+    url: str | None,
+    token_file: Path | None,
+    name: str,
+    stored: bool,
+    replace: bool,
+    as_json: bool,
+    **flags: Any,
 ) -> None:
-    """Append an entry to the TOML config, which is created if it is missing.
+    """Append an entry to the TOML config, which is created if it is missing, or store one.
 
     \b
     schedsup schedule add backup --when @daily --command "make backup"
     schedsup schedule add ci --when "in 8m" --agent claude --prompt - < ask.txt
+    schedsup schedule add trial:42 --stored --when "in 14d" --session backend
     """
     from schedsup.cli.tables import say_next
     from schedsup.config import config_or_default
-    from schedsup.config.editing import add_entry
-    from schedsup.host.tick import check_for_installed_tick
-    from schedsup.runtime import connect
+    from schedsup.runtime.connect import call
     from schedsup.state.project import Project
 
     if click.get_current_context().args:
         raise click.UsageError("there are words left over: put a value with spaces in quotes")
-    path = config_or_default(config)
-    project, name = Project.at(path, state_dir), name.strip()
-    given = (key for key in _entry_options() if flags[key] is not None)
-    keys = {key: _seen_from(path.parent, flags[key]) for key in given}
+    name, keys = name.strip(), {k: flags[k] for k in _entry_options() if flags[k] is not None}
+    if stored:
+        target = remote(url, token_file) if url else Project.locate(config, state_dir)
+        added = call(target, lambda service: _store(service, target, name, keys, replace))
+        done = f"Stored {name}."
+    elif replace or _is_typed("url"):
+        raise click.UsageError(f"{'--replace' if replace else '--url'} needs --stored")
+    else:
+        path = config_or_default(config)
+        added = _append(Project.at(path, state_dir), path, name, keys)
+        done = f"Added to {path}."
+    if as_json:
+        print_json(added or {"name": name, "source": "stored"})
+    else:
+        say(done)
+        say_next(added) if added else say(f"It is over already: see `schedsup history {name}`.")
+
+
+def _is_typed(option: str) -> bool:
+    """A variable that is set for other commands does not turn one away from the config."""
+    return click.get_current_context().get_parameter_source(option) is ParameterSource.COMMANDLINE
+
+
+async def _store(
+    service: "Service", target: "Target", name: str, keys: dict[str, Any], replace: bool
+) -> "ScheduleView | None":
+    """None for a one-shot that is over, and so is gone."""
+    from schedsup.runtime.connect import Remote
+    from schedsup.service.entries import Conditions, EntryBatch
+
+    conditions = None if replace else Conditions(if_absent=True)
+    try:
+        if isinstance(target, Remote):
+            await service.put_entry(name, _with_prompt_read(keys), conditions=conditions)
+        else:
+            entry = {"name": name, **_with_paths(target.config_path, keys)}
+            await service.store_entries(EntryBatch([entry]), conditions=conditions)
+        return await service.schedule(name)
+    except RequestError as error:
+        if error.code == "schedule_not_found":
+            return None
+        if error.code == "revision_conflict":
+            message = f"the name {name!r} is taken by a stored entry: give --replace to replace it"
+            raise RequestError(message, code="schedule_exists") from None
+        raise RequestError(str(error).removeprefix("put[0]: "), code=error.code) from None
+
+
+def _with_prompt_read(keys: dict[str, Any]) -> dict[str, Any]:
+    """For a remote supervisor, which reads no file for its bearer."""
+    keys = _with_paths(None, keys)
+    if "prompt_file" in keys and "prompt" not in keys:
+        try:
+            with open(os.path.expanduser(keys.pop("prompt_file")), "rb") as file:  # noqa: PTH111, PTH123
+                keys["prompt"] = read_prompt(file)
+        except OSError as error:
+            raise click.UsageError(f"--prompt-file cannot be read: {error.strerror}") from None
+    return keys
+
+
+def _append(project: "Project", path: Path, name: str, keys: dict[str, Any]) -> "ScheduleView":
+    from schedsup.config.editing import add_entry
+    from schedsup.host.tick import check_for_installed_tick
+    from schedsup.runtime import connect
+
     _check_owner(project)
 
     def check(text: str) -> None:
         _check_name_is_free(project, name)
         check_for_installed_tick(project, text)
 
-    add_entry(path, {"name": name, **keys}, check)
+    add_entry(path, {"name": name, **_with_paths(path, keys)}, check)
     connect.apply_config(project)
-    added = connect.call(project, lambda service: service.schedule(name))
-    if as_json:
-        print_json(added)
-    else:
-        say(f"Added to {path}.")
-        say_next(added)
+    return connect.call(project, lambda service: service.schedule(name))
 
 
 @click.command()
 @click.argument("name", shell_complete=complete_names)
 @json_option
 @project_options
-def remove(config: Path | None, state_dir: Path | None, name: str, as_json: bool) -> None:
+@url_option
+@token_file_option
+def remove(
+    config: Path | None,
+    state_dir: Path | None,
+    url: str | None,
+    token_file: Path | None,
+    name: str,
+    as_json: bool,
+) -> None:
     """Remove a schedule. The rest of the config stays as it is, and the history is kept."""
-    from schedsup.config.editing import remove_entry
-    from schedsup.runtime import connect
+    from schedsup.runtime.connect import call
     from schedsup.state.project import Project
 
-    project, name = Project.locate(config, state_dir), name.strip()
-    _check_owner(project)
-    if project.config_path and remove_entry(project.config_path, name, project.system_crontab):
-        connect.apply_config(project)
-    else:
-        connect.call(project, lambda service: service.remove(name))
+    name = name.strip()
+    if _is_typed("url") or not _remove_from_config(Project.locate(config, state_dir), name):
+        target = remote(url, token_file) if url else Project.locate(config, state_dir)
+        call(target, lambda service: service.remove(name))
     print_json({"removed": True}) if as_json else say(f"Removed {name}.")
 
 
-def _seen_from(folder: Path, value: object) -> object:
+def _remove_from_config(project: "Project", name: str) -> bool:
+    from schedsup.config.editing import remove_entry
+    from schedsup.runtime.connect import apply_config
+
+    _check_owner(project)
+    if project.config_path and remove_entry(project.config_path, name, project.system_crontab):
+        apply_config(project)
+        return True
+    return False
+
+
+def _with_paths(config: Path | None, keys: dict[str, Any]) -> dict[str, Any]:
+    return {k: _seen_from(config, v) if isinstance(v, Path) else v for k, v in keys.items()}
+
+
+def _seen_from(config: Path | None, value: Path) -> str:
     """A path inside the config's folder is stored as relative, so that the folder can move."""
-    if not isinstance(value, Path):
-        return value
-    if not value.is_relative_to(folder := folder.resolve()):
+    if config is None or not value.is_relative_to(folder := config.parent.resolve()):
         return str(value)
     inside = str(value.relative_to(folder))
     return f".{os.sep}{inside}" if inside.startswith("~") else inside

@@ -45,28 +45,56 @@ def schedule() -> None:
 
 @schedule.command("list")
 @click.option("--session", metavar="ID|NAME", help="Only this session's.")
+@click.option("--prefix", metavar="TEXT", help="Only names that start with this.")
+@click.option("--after", metavar="NAME", help="Only names that sort after this.")
+@click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(0, _ALL),
+    default=100,
+    show_default=True,
+    metavar="N",
+    help="The most stored entries to show.",
+)
 @json_option
 @service_options
-def list_(target: "Target", session: str | None, as_json: bool) -> None:
-    """Show every schedule, with its next run and its last result."""
+def list_(
+    target: "Target",
+    session: str | None,
+    prefix: str | None,
+    after: str | None,
+    limit: int,
+    as_json: bool,
+) -> None:
+    """Show the schedules by name, each with its next run and its last result."""
     from schedsup.cli.tables import print_schedules
     from schedsup.runtime.connect import call
 
     async def ask(service: "Service") -> None:
-        found = await service.timetable(_ALL)
-        if session is not None:
-            ids = {s.id for s in await service.sessions() if session in (s.id, s.name)}
-            if not ids:
-                raise RequestError(f"there is no session {session!r}", code="session_not_found")
-            found = [each for each in found if each.session in ids]
+        session_id = None if session is None else await _session_id(service, session)
+        others = await service.timetable(_ALL, after, prefix, session_id, stored=False)
+        stored = await service.timetable(limit + 1, after, prefix, session_id, stored=True)
+        by_name = {each.name: each for each in (*stored[:limit], *others)}
+        found = [by_name[name] for name in sorted(by_name)]
         if as_json:
             print_json(found)
         elif found:
             print_schedules(found)
-        else:
+        elif not stored:
             say("There are no schedules.")
+        if len(stored) > limit:
+            go_on = f", or go on with --after {stored[limit - 1].name}" if limit else ""
+            say(f"There are more stored entries: raise --limit{go_on}", err=True)
 
     call(target, ask)
+
+
+async def _session_id(service: "Service", reference: str) -> str:
+    sessions = await service.sessions()
+    ids = {s.name: s.id for s in sessions} | {s.id: s.id for s in sessions}
+    if reference not in ids:
+        raise RequestError(f"there is no session {reference!r}", code="session_not_found")
+    return ids[reference]
 
 
 @schedule.command()

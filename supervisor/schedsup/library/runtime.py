@@ -94,10 +94,8 @@ class SchedulerRuntime:
 
     async def add(self, name: str, when: str | When, **entry_keys: object) -> None:
         """Declare an entry, or replace one. Its cursor and history persist by its name."""
-        catalog = self._owner.catalog
-        entry = declare_entry(catalog.config, name, when, entry_keys)
-        catalog.check_name_is_free(name, entry.spec.origin)
-        await self._owner.tree.declare(name, entry)
+        entry = declare_entry(self._owner.catalog.config, name, when, entry_keys)
+        await self._owner.declare(name, entry)
 
     async def remove(self, name: str) -> None:
         """Take away an entry that was declared in code. A run in progress goes on."""

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from schedsup.alerts.outbox import Outbox
 from schedsup.alerts.sending import send
 from schedsup.config import Config
+from schedsup.config.code import CodeEntry
 from schedsup.monitoring.health import Monitor
 from schedsup.monitoring.metrics import Metrics
 from schedsup.runtime.listener import Api
@@ -31,7 +32,7 @@ from schedsup.state.tree import real_world
 from schedsup_actors.channels import Wakeup
 from schedsup_actors.clock import WallClock, system_clock
 from schedsup_actors.log import Log, Sink
-from schedsup_actors.model.errors import Unavailable
+from schedsup_actors.model.errors import Outage, Unavailable
 from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.store.sqlite import SqliteJournal
 from schedsup_actors.supervision import ChildSpec, children, one_error
@@ -99,6 +100,16 @@ class Owner:
         self._standby = standby
         self._wall = wall
         self._waiting = trio.CancelScope()
+
+    async def declare(self, name: str, entry: CodeEntry) -> None:
+        """Put an entry of the program's code in force, unless another source has its name."""
+        catalog = self.catalog
+        async with self.stored.lock:  # so that none is stored in between
+            if name not in catalog.schedules:
+                with suppress(Outage):  # then a clash is among the catalog's problems later
+                    await self._reading.read(lambda r: catalog.check_rows_leave_free(r, [name]))
+            catalog.check_name_is_free(name, entry.spec.origin)
+            await self.tree.declare(name, entry)
 
     def stop(self, drain_ms: int | None = None) -> None:
         """Let runs finish, for no longer than `drain_ms` or else the config's `drain`."""

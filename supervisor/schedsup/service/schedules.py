@@ -1,5 +1,9 @@
 """Operations on schedules of every source, and those by which a run schedules its session."""
 
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+
 from msgspec.structs import replace
 
 from schedsup.config.stored import to_schedule
@@ -15,7 +19,7 @@ from schedsup.service.views import (
     ScheduleView,
     SelfScheduleView,
 )
-from schedsup.state.catalog import ORIGINS
+from schedsup.state.catalog import ORIGINS, Catalog
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.errors import RequestError
 from schedsup_actors.model.messages import Define, Reset
@@ -25,22 +29,36 @@ from schedsup_actors.timing import format_local, parse_instant
 
 class ScheduleOperations(ResourceOperations, EntryOperations):
     async def timetable(
-        self, limit: PageSize = 100, after: str | None = None
+        self,
+        limit: PageSize = 100,
+        after: str | None = None,
+        prefix: str | None = None,
+        session: str | None = None,
+        stored: bool | None = None,
     ) -> list[ScheduleView]:
-        """By name."""
+        """By name. `session` is an ID, and `stored` takes only stored entries, or only the rest."""
         found: list[ScheduleView] = []
-        while page := await self._page(min(limit - len(found), queries.MAX_NAMED), after):
-            found += await self._read(lambda r: queries.timetable(r, page, self._now_ms()))
+        while size := min(limit - len(found), queries.MAX_NAMED):
+            page = await self._page(size, after, prefix or "", session, stored)
+            found += await self._read(
+                partial(queries.timetable, schedules=page, now_ms=self._now_ms())
+            )
+            if len(page) < size:
+                break
             after = page[-1].name
         return found
 
-    async def _page(self, limit: int, after: str | None) -> list[Schedule]:
-        catalog, rows = await self._catalog(), await self._stored_page("", None, limit, after)
-        stored = {entry.name: entry for entry in rows}
-        in_memory = {schedule.name: schedule for schedule in catalog.page(limit, after)}
+    async def _page(
+        self, limit: int, after: str | None, prefix: str, session: str | None, stored: bool | None
+    ) -> list[Schedule]:
+        catalog = await self._catalog()
+        rows = [] if stored is False else await self._stored_page(prefix, session, limit, after)
+        entries = {entry.name: entry for entry in rows}
+        rest = () if stored else islice(_not_stored(catalog, after, prefix, session), limit)
+        others = {schedule.name: schedule for schedule in rest}
         return [
-            in_memory.get(name) or to_schedule(stored[name], catalog.config)
-            for name in sorted(stored.keys() | in_memory.keys())[:limit]
+            others.get(name) or to_schedule(entries[name], catalog.config)
+            for name in sorted(entries.keys() | others.keys())[:limit]
         ]
 
     async def schedule(self, name: str) -> ScheduleView:
@@ -108,3 +126,14 @@ class ScheduleOperations(ResourceOperations, EntryOperations):
         found = await self.schedule(name)
         local = found.next_at and format_local(parse_instant(found.next_at), found.timezone)
         return SelfScheduleView(found.name, found.when, found.mode, found.next_at, local)
+
+
+def _not_stored(
+    catalog: Catalog, after: str | None, prefix: str, session: str | None
+) -> Iterator[Schedule]:
+    while page := catalog.page(queries.MAX_NAMED, after):
+        for schedule in page:
+            is_in_session = session in (None, schedule.session or schedule.name)
+            if is_in_session and schedule.origin != "stored" and schedule.name.startswith(prefix):
+                yield schedule
+        after = page[-1].name

@@ -34,7 +34,8 @@ def _check_size(size: int, max_bytes: int) -> None:
         raise RequestError(f"the body is over {max_bytes} bytes", code="body_too_large")
 
 
-def decode_json(body: bytes) -> Any:
+def decode_json(body: bytes, max_depth: int = MAX_DEPTH) -> Any:
+    too_deep = f"is nested more than {max_depth} deep"
     try:
         value = msgspec.json.decode(body.removeprefix(BOM_UTF8))
     except msgspec.DecodeError as error:  # whose message may quote keys
@@ -42,22 +43,19 @@ def decode_json(body: bytes) -> Any:
     except UnicodeDecodeError:
         raise _invalid("is not UTF-8") from None
     except RecursionError:
-        raise _invalid(_TOO_DEEP) from None
-    if _is_too_deep(value):
-        raise _invalid(_TOO_DEEP)
+        raise _invalid(too_deep) from None
+    if _is_too_deep(value, max_depth):
+        raise _invalid(too_deep)
     return value
-
-
-_TOO_DEEP = f"is nested more than {MAX_DEPTH} deep"
 
 
 def _invalid(fault: str) -> RequestError:
     return RequestError(f"the body {fault}", code="invalid_json")
 
 
-def _is_too_deep(value: Any) -> bool:
+def _is_too_deep(value: Any, max_depth: int) -> bool:
     level = [value]
-    for _ in range(MAX_DEPTH):
+    for _ in range(max_depth):
         nests = (v.values() if type(v) is dict else v for v in level if type(v) in (dict, list))
         if not (level := [item for nest in nests for item in nest]):
             return False

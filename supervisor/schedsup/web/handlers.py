@@ -11,12 +11,15 @@ from starlette.requests import Request
 
 from schedsup.contract.resource import Action, Edit
 from schedsup.contract.validation import check_id
+from schedsup.entries import payloads
 from schedsup.service.core import Service
 from schedsup.web import wire
 from schedsup.web.app import no_route, path_of, wrong_method
 from schedsup.web.bodies import decode_json, read_body
 from schedsup.web.routes import NoQuery, Parameter, Route
 from schedsup_actors.model.errors import RequestError
+
+_MAX_DEPTH = payloads.MAX_DEPTH + 4  # a batch has a payload three levels down
 
 
 class Call(msgspec.Struct, frozen=True):
@@ -117,7 +120,7 @@ def _read_edit(action: Action, call: Call) -> Edit:
 
 def _read_json(body: bytes, kind: Any) -> object:
     try:
-        return msgspec.convert(decode_json(body), kind)
+        return msgspec.convert(decode_json(body, _MAX_DEPTH), kind)
     except msgspec.ValidationError as error:  # but for an unknown key, it quotes no text
         known = ", ".join(getattr(kind, "__struct_fields__", ()))
         unknown = f"there is an unknown key; the keys here are {known}"

@@ -3,7 +3,7 @@
 import { ApiError, at, queryString } from "./api.js";
 import { h } from "./dom.js";
 
-export const SOURCES = { config: "Config", resource: "Resource", self: "Self", code: "Code" };
+export const SOURCES = { config: "Config", resource: "Resource", self: "Self", code: "Code", stored: "Stored" };
 
 export const scheduleUrl = (name) => at`#/schedule/${name}`;
 

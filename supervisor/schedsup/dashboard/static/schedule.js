@@ -32,7 +32,7 @@ export function schedulePage(root, { signal, name }) {
         h("div.actions", {},
           schedule.source === "resource" && h("a.button", { key: "edit", href: at`#/edit/${name}` }, "Edit"),
           schedule.source === "self" && action("Delete", removeOwn),
-          (schedule.enabled || schedule.paused || schedule.source === "resource") && toggle,
+          (schedule.enabled || schedule.paused || ["resource", "stored"].includes(schedule.source)) && toggle,
           action("Run now", runNow, ".primary")),
       ),
       h("div.card", {}, facts(schedule), h("p.origin.quiet", {}, origin(schedule, status))),
@@ -87,6 +87,7 @@ function facts(schedule) {
 function origin({ source, session, enabled, paused }, { config }) {
   if (source === "resource") return "Its prompt is private: it can be replaced here, but not read.";
   if (source === "self") return `A run in the session ${session} scheduled this for itself.`;
+  if (source === "stored") return "A stored entry. It is changed through the API or the command line.";
   if (source === "code") return "Read-only here. It is defined by the program that runs schedsup.";
   return [`Read-only here. To ${enabled || paused ? "change" : "enable or change"} it, edit `, config ? h("code", {}, config) : "the config file", "."];
 }
