@@ -84,10 +84,12 @@ def test_through_a_supervisor_and_with_its_bearer(cli, live, project):
 
     slow = ("--stored", "--when", "in 1d", "--command", "sleep 600")
     cli("schedule", "add", "slow", *slow, *local)
-    assert "command: cannot be set" in cli("schedule", "add", "b", *slow, *remote, code=2).stderr
-    assert "needs --stored" in cli("schedule", "add", "b", *slow[1:], *remote, code=2).stderr
+    assert "--supervisor-url" in cli("schedule", "add", "b", *slow, *remote, code=2).stderr
+    there = ("--supervisor-url", *remote[1:])
+    assert "command: cannot be set" in cli("schedule", "add", "b", *slow, *there, code=2).stderr
+    assert "needs --stored" in cli("schedule", "add", "b", *slow[1:], *there, code=2).stderr
     ask = ("--stored", "--when", "@daily", "--session", "s", "--prompt-file", "ask.txt")
-    cli("schedule", "add", "b", *ask, *remote)
+    cli("schedule", "add", "b", *ask, *there)
     assert cli("schedule", "run", "b", *remote).stdout.strip() == "Asked."
     cli("schedule", "remove", "b", *remote)
     cli("schedule", "show", "b", *local, code=1)

@@ -130,12 +130,17 @@ class _WithEntryOptions(click.Command):
 @click.option("--replace", is_flag=True, help="With --stored: replace a stored entry of this name.")
 @json_option
 @project_options
-@url_option
+@click.option(  # other commands call it --url, which here is the entry's key
+    "--supervisor-url",
+    envvar="SCHEDSUP_URL",
+    show_envvar=True,
+    help="With --stored: a remote supervisor's address.",
+)
 @token_file_option
 def add(
     config: Path | None,
     state_dir: Path | None,
-    url: str | None,
+    supervisor_url: str | None,
     token_file: Path | None,
     name: str,
     stored: bool,
@@ -158,12 +163,20 @@ def add(
     if click.get_current_context().args:
         raise click.UsageError("there are words left over: put a value with spaces in quotes")
     name, keys = name.strip(), {k: flags[k] for k in _entry_options() if flags[k] is not None}
+    if _is_typed("token_file") and not supervisor_url:
+        raise click.UsageError(
+            "--token-file needs --supervisor-url; here --url is what a job calls"
+        )
     if stored:
-        target = remote(url, token_file) if url else Project.locate(config, state_dir)
+        target = (
+            remote(supervisor_url, token_file)
+            if supervisor_url
+            else Project.locate(config, state_dir)
+        )
         added = call(target, lambda service: _store(service, target, name, keys, replace))
         done = f"Stored {name}."
-    elif replace or _is_typed("url"):
-        raise click.UsageError(f"{'--replace' if replace else '--url'} needs --stored")
+    elif replace or _is_typed("supervisor_url"):
+        raise click.UsageError(f"{'--replace' if replace else '--supervisor-url'} needs --stored")
     else:
         path = config_or_default(config)
         added = _append(Project.at(path, state_dir), path, name, keys)

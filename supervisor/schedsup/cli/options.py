@@ -143,7 +143,7 @@ token_file_option = click.option(
     "--token-file",
     type=click.Path(dir_okay=False, readable=False, path_type=Path),
     envvar="SCHEDSUP_TOKEN_FILE",
-    help="Holds the bearer for --url; by default it is SCHEDSUP_TOKEN.",
+    help="Holds the remote supervisor's bearer; by default it is SCHEDSUP_TOKEN.",
 )
 
 
@@ -153,7 +153,9 @@ def remote(url: str, token_file: Path | None) -> "Remote":
 
     token = read_token(token_file) if token_file else os.environ.get("SCHEDSUP_TOKEN", "")
     if not token.strip():
-        raise click.UsageError("--url needs a bearer: give --token-file, or set SCHEDSUP_TOKEN")
+        raise click.UsageError(
+            "a remote supervisor needs a bearer: give --token-file, or set SCHEDSUP_TOKEN"
+        )
     return Remote(url, token.strip())
 
 

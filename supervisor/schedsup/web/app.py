@@ -63,7 +63,7 @@ class JsonApp(ABC):
 
     def _succeed(self, request: Request, data: object, status: int = 200) -> Response:
         if isinstance(data, PutResult):
-            data, status = data.entry, 201 if data.created else 200
+            status, data = 201 if data.created else 200, data.entry
         success = wire.Success(wire.API_VERSION, _id_of(request), self._instance_id, True, data)
         return as_json(status, success, etag_header(data))
 
