@@ -104,7 +104,7 @@ def test_a_full_batch_is_taken_and_no_more(api):
     async def by_client():
         async with over_url(api.url, api.token) as service:
             entry, created = await service.put_entry("bulk:z", ENTRY)
-            unchanged = Conditions((entry["etag"].strip('"'),))
+            unchanged = Conditions((entry["etag"],))
             again = await service.put_entry("bulk:z", ENTRY, conditions=unchanged)
             assert (created, again.created) == (True, False)
             assert len(await service.entries("bulk:", limit=5000)) == 1001

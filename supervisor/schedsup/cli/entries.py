@@ -210,7 +210,9 @@ async def _store(
         if error.code == "revision_conflict":
             message = f"the name {name!r} is taken by a stored entry: give --replace to replace it"
             raise RequestError(message, code="schedule_exists") from None
-        raise RequestError(str(error).removeprefix("put[0]: "), code=error.code) from None
+        if error.code == "invalid_schedule":
+            raise click.UsageError(str(error).removeprefix("put[0]: ")) from None
+        raise
 
 
 def _with_prompt_read(keys: dict[str, Any]) -> dict[str, Any]:

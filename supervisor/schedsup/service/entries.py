@@ -49,7 +49,7 @@ class EntryState(Struct, frozen=True, omit_defaults=True):
 class Conditions(Struct, frozen=True):
     """`If-Match` and `If-None-Match: *`."""
 
-    revisions: tuple[str, ...] | None = None  # ETags, without their quotes; `*` stands for any
+    etags: tuple[str, ...] | None = None  # as answers have them; `*` stands for any
     if_absent: bool = False
 
 
@@ -210,7 +210,9 @@ class EntryOperations(Operations):
 
         edit = EntryEdit(put, delete, claim, must_exist=must_exist, renew=renew)
         if conditions is not None:
-            edit.if_revision, edit.if_absent = conditions.revisions, conditions.if_absent
+            edit.if_absent = conditions.if_absent
+            if conditions.etags is not None:
+                edit.if_revision = [etag.strip('"') for etag in conditions.etags]
         return await self._supervisor.stored_editor.edit(edit)
 
     async def _set_enabled(self, name: str, enabled: bool) -> None:
@@ -220,7 +222,7 @@ class EntryOperations(Operations):
             entry = replace(entry, keys=entry.keys | {"enabled": enabled})
             put = [Draft(entry, to_schedule(entry, self._backend.catalog().config))]
             try:
-                unchanged = Conditions((entry.revision,))
+                unchanged = Conditions((_etag(entry),))
                 await self._edit(put, (), None, unchanged, renew=bool(cursor and cursor.paused))
                 return
             except RequestError as error:
@@ -258,12 +260,16 @@ def _upcoming_ms(entry: StoredEntry, schedule: Schedule) -> int | None:
     return queries.next_ms(stored, None, entry.updated_ms)
 
 
+def _etag(entry: StoredEntry) -> str:
+    return f'"{entry.revision}"'
+
+
 def _view(
     entry: StoredEntry, hidden: Sequence[str], next_ms: int | None, last: Record | None = None
 ) -> EntryView:
     shown = {k: v for k, v in entry.keys.items() if k not in hidden and k not in SECRET_KEYS}
     state = EntryState(
-        f'"{entry.revision}"',
+        _etag(entry),
         format_instant(entry.created_ms),
         format_instant(entry.updated_ms),
         None if next_ms is None else format_instant(next_ms),

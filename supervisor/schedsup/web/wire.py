@@ -129,14 +129,14 @@ def conditions_in(headers: Mapping[str, str]) -> Conditions | None:
         raise RequestError("If-None-Match: an edit takes only *", code="invalid_header")
     if if_match is None:
         return Conditions(if_absent=True) if if_none_match else None
-    tags = (re.fullmatch(r'"(\w+)"|(\*)', tag.strip()) for tag in if_match.split(","))
-    return Conditions(tuple(tag[1] or tag[2] for tag in tags if tag), bool(if_none_match))
+    tags = [tag.strip() for tag in if_match.split(",")]
+    return Conditions(tuple(t for t in tags if re.fullmatch(r'"\w+"|\*', t)), bool(if_none_match))
 
 
 def headers_of(conditions: Conditions) -> dict[str, str]:
     headers = {"if-none-match": "*"} if conditions.if_absent else {}
-    if conditions.revisions is not None:
-        headers["if-match"] = ", ".join(r if r == "*" else f'"{r}"' for r in conditions.revisions)
+    if conditions.etags is not None:
+        headers["if-match"] = ", ".join(conditions.etags)
     return headers
 
 
