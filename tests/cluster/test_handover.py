@@ -123,3 +123,21 @@ def test_a_resource_deleted_while_nobody_holds_it_leaves_no_conversation(
     for command in (create, run, ("delete", "r"), create, run):
         live.cli("schedule", *command)
     assert len(set(live.lines("talks"))) == 2
+
+
+def test_the_heir_of_a_killed_replica_sends_its_digest_whole(fleet, hook, broken):
+    fleet.configure(*(once(f"job{number}", **broken) for number in range(12)))
+    [first] = fleet.start()
+    first.expect("notify.delivered", nth=5)
+    first.expect("run.finished", nth=12)
+    [heir] = fleet.start()
+    first.kill()
+    fleet.age(first, by_s=11)
+
+    def has_taken_over():
+        with fleet.journal.reading() as db:
+            return db.execute("SELECT 1 FROM heirs").fetchall()
+
+    until(has_taken_over)
+    heir.stop()  # which ends the digest's minute
+    assert [body["count"] for body in hook.taken if body["event"] == "digest"] == [7]

@@ -3,6 +3,7 @@ import signal
 import sys
 import textwrap
 import threading
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,8 @@ def test_it_runs_jobs_and_installs_no_signal_handlers(live):
         scheduler.add("job", "every 1h", command="true")
         assert live.ended("job")["state"] == "completed"
         assert [record.schedule for record in scheduler.history()] == ["job"]
+        assert len(scheduler.history("j*", state="completed", since=timedelta(hours=1))) == 1
+        assert scheduler.history(until=timedelta(hours=1)) == []
         assert handlers() == before
     assert not live.history(state="running")
 
