@@ -1,14 +1,8 @@
 import pytest
 
-from rig import MINUTE, entry, open_rig
+from rig import MINUTE, entry
 from schedsup.service.views import RunRequest
 from schedsup_actors.model.errors import RequestError
-
-
-@pytest.fixture
-async def rig():
-    async with open_rig() as rig:
-        yield rig
 
 
 async def test_a_manual_runs_payload_outlasts_a_wait_and_a_crash(autojump_clock, rig):

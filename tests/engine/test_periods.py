@@ -2,7 +2,7 @@
 
 import pytest
 
-from rig import HOUR, MINUTE, entry, on_a_host_in, open_rig
+from rig import HOUR, MINUTE, entry, on_a_host_in
 from schedsup.service.entries import EntryBatch
 
 
@@ -12,12 +12,6 @@ def at(minute):
 
 def minutes(rig):
     return [due_s / MINUTE for due_s in rig.ran()]
-
-
-@pytest.fixture
-async def rig():
-    async with open_rig() as rig:
-        yield rig
 
 
 @pytest.fixture(params=["config", "stored"])
