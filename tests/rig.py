@@ -181,6 +181,10 @@ class Workers:
             yield "started before it was on disk"
         if any(other.lane == attempt.lane for other in self._alive):
             yield "started in a busy session"
+        schedule = self._rig.catalog.schedules.get(launch.schedule)
+        if bound := schedule and schedule.concurrency:
+            others = sum(other.launch.session == launch.session for other in self._alive)
+            yield from ["started over its session's concurrency"] * (others >= bound)
         occurrence = (launch.schedule, launch.scheduled_for)
         if self._tickets.setdefault(occurrence, launch.ticket) != launch.ticket:
             yield "started twice"

@@ -103,7 +103,11 @@ class _Simulation:
             jitter=chance.choice(["0s", "0s", "0s", "3s"]),
             timeout=chance.choice(["none", "1s"]),
             retries=chance.choice([0, 1]),
+            retry_delay=chance.choice(["1s", ["4s"]]),
+            retry_on=chance.choice([["failure"], ["failure", "indeterminate"]]),
         )
+        if name.startswith("steady-") and chance.random() < 0.2:
+            schedule = replace(schedule, session="bounded", per_schedule=True, concurrency=3)
         return replace(schedule, job=replace(schedule.job, runner=Command(f"v{self._versions}")))
 
     async def start(self):
@@ -246,7 +250,11 @@ class _Simulation:
                 if attempt.launch.job.runner == runner and attempt.launch.ticket not in retried:
                     yield "an old or disabled definition fired", attempt.launch
         records = sorted(self.committed.values(), key=lambda record: record.id)
-        yield from (("left running", r) for r in records if r.state == "running")
+        launches = Counter(attempt.launch.ticket for attempt in attempts)
+        yield from (("left running", r) for r in records if r.in_attempt)
+        for record in records:
+            if launches[record.ticket] > (record.attempts or 1):
+                yield "an attempt was not counted", record
         yield from (("decided early", r) for r in records if r.observed_ms < r.scheduled_ms)
         for name, schedule in self._steady.items():
             own = [record for record in records if record.schedule == name]

@@ -20,7 +20,8 @@ const LABELS = { missed: "missed or refused", skipped: "skipped on purpose", unk
 const ASKED_FOR = ["precheck", "coalesced", "cancelled", "disabled", "removed", "rescheduled"];
 const STRIP = { slots: 16, step: 12 };
 
-export function kindOf({ state, disposition, reason, error_code }) {
+export function kindOf({ state, disposition, reason, error_code, retry_at }) {
+  if (retry_at) return "queued";
   if (state === "indeterminate") return "unknown";
   if (state) return error_code === "cancelled" ? "skipped" : state;
   if (disposition === "queued") return "queued";
