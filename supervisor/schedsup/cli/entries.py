@@ -298,11 +298,11 @@ def _check_owner(project: "Project") -> None:
 
 
 def _check_name_is_free(project: "Project", name: str) -> None:
-    from schedsup.runtime.connect import read_catalog, reading_of
+    from schedsup.runtime.connect import open_reading, read_catalog
 
     is_new = not (project.config_path and project.config_path.exists())
     catalog = read_catalog(project._replace(config_path=None) if is_new else project)
-    with closing(reading_of(project, catalog.config)) as reading:
+    with closing(open_reading(project, catalog.config)) as reading:
         reading.read_now(lambda reader: catalog.check_rows_leave_free(reader, [name]))
     if name in catalog.resources.by_id:
         message = f"the name {name!r} is taken by a schedule resource"

@@ -84,7 +84,7 @@ async def owners_service(project: Project, stack: AsyncExitStack) -> Service | N
     return await stack.enter_async_context(over_socket(project, owner.token))
 
 
-def _open_reading(project: Project, config: Config | None) -> Reading:
+def open_reading(project: Project, config: Config | None) -> Reading:
     if config is None or config.server.database_url is None:
         return FileReading(project.journal_path)
     from schedsup.cluster.database import Database
@@ -96,7 +96,7 @@ def read_catalog(project: Project) -> Catalog:
     """Every definition, without the lock, and leaving the state as it is."""
     catalog = Catalog(config := project.load())
     files = None if config.server.database_url else ResourceFiles(project.state_dir)
-    with closing(_open_reading(project, config)) as reading:
+    with closing(open_reading(project, config)) as reading:
         reading.read_now(partial(load_state, catalog, files, repair=False))
     return catalog
 
@@ -152,7 +152,7 @@ class _Local:
     def _reader(self) -> Service:
         project = self._project
         reading = self._stack.enter_context(
-            closing(_open_reading(project, config_if_shared(project)))
+            closing(open_reading(project, config_if_shared(project)))
         )
         catalog = cache(partial(read_catalog, project))
         return Service(Backend(project, catalog, reading, system_clock))
