@@ -18,7 +18,7 @@ from schedsup.config import load_config
 def test_a_config_loads(tmp_path, language, text):
     (path := tmp_path / f"example.{language}").write_text(text)
     variables = dict.fromkeys(re.findall(r"\$\{(\w+)\}", text), "https://example.org/hook")
-    config = load_config(path, variables)
+    config = load_config(path, variables | {"WEBHOOK_SECRET": "whsec_" + "abcd" * 8})
     assert config.schedules or config.sessions
 
 
