@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -160,3 +161,18 @@ def test_no_command_but_those_that_print_output_gives_a_prompt_away(served):
     assert MARKER in live.cli("logs", "in-many").stdout
     seen += [api.process.stdout, api.process.stderr]
     assert [text for text in seen if MARKER in text] == []
+
+
+def test_the_dashboard_is_sent_no_stored_prompt_or_payload(served):
+    api = start(served)
+    api.data("PUT", "/v1/entries/stored", STORED | {"when": "in 20s"})  # so that it is in memory
+    until(lambda: "stored" in api.send("GET", "/v1/board?source=stored").text)
+    credential = Path(api.process.expect("ready")["dashboard_token_in"]).read_text().strip()
+    dash, headers = f"{api.url}/dash/v1", {"origin": api.url}
+    login = api.http.post(f"{dash}/login", json={"credential": credential}, headers=headers)
+    headers["cookie"] = login.headers["set-cookie"].partition(";")[0]
+    for path in ("board", "timeline", "status", "runs", "runs/stored/output", "timetable/stored"):
+        text = api.http.get(f"{dash}/{path}", headers=headers).raise_for_status().text
+        assert MARKER not in text
+    assert json.loads(text)["data"]["source"] == "stored"
+    assert api.http.get(f"{dash}/entries/stored", headers=headers).status_code == 404
