@@ -22,7 +22,7 @@ def test_no_route_ignores_a_query_parameter(api):
     routes = [(r.method, re.sub("{.*}", "x", r.path)) for r in ROUTES if RUN_ROUTES not in r.path]
     routes += [("GET", path) for path in ("/healthz", "/metrics", "/dash/v1/session")]
     for method, path in routes:
-        assert api.refusal(method, f"{path}?state=failed") == (400, "invalid_query"), path
+        assert api.refusal(method, f"{path}?colour=red") == (400, "invalid_query"), path
     for query in ("limit=1&limit=2", "limit=1&hunter2", "Limit=1"):
         error = api.send("GET", f"/v1/runs?{query}").json()["error"]
         assert error["code"] == "invalid_query"
