@@ -26,6 +26,7 @@ ID_SLOTS = 256
 # The kinds of item that admission keeps.
 SPEND, CONVERSATION = "spend", "conversation"
 CLOCK = "clock"  # the one item that holds the `ClockReadings`
+STORED_FLOOR = "stored floor"  # expires in the hour of a stored entry's floor
 RECEIPT = "receipt"  # of a manual run that was asked for with an idempotency key
 DELIVERY = "delivery"  # keyed by its record's ID, a space, and its alert's key
 

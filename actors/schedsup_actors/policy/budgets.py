@@ -10,6 +10,7 @@ from schedsup_actors.model.records import SPEND, Item
 from schedsup_actors.policy.turn import TurnBuilder
 
 DAY_MS = 86_400_000
+_TIDY_S = 600.0
 
 
 class _Spend(Struct, array_like=True, gc=False):
@@ -24,6 +25,7 @@ class Budgets:
     def __init__(self, turn: TurnBuilder) -> None:
         self._turn = turn
         self._lanes: defaultdict[str, OrderedDict[int, _Spend]] = defaultdict(OrderedDict)
+        self._tidied_s = -_TIDY_S
 
     def load(self, items: Iterable[Item], lanes: Container[str] | None = None) -> None:
         """What is in memory already is at least as new."""
@@ -73,6 +75,14 @@ class Budgets:
     def forget(self, lane: str, record_id: int) -> bool:
         """In memory only. Returns whether the run had been charged."""
         return lane in self._lanes and self._lanes[lane].pop(record_id, None) is not None
+
+    def forget_idle_lanes(self) -> None:
+        """Now and then, or the lanes of entries that come and go would fill the memory."""
+        if self._turn.monotonic_s >= self._tidied_s + _TIDY_S:
+            self._tidied_s, since_ms = self._turn.monotonic_s, self._turn.now_ms - DAY_MS
+            for lane, spends in list(self._lanes.items()):
+                if all(spend.at_ms <= since_ms for spend in reversed(spends.values())):
+                    del self._lanes[lane]
 
     def _keep(self, record_id: int, spend: _Spend) -> None:
         self._lanes[spend.lane][record_id] = spend

@@ -10,13 +10,23 @@ from schedsup_actors.policy.turn import TurnBuilder
 class Conversations:
     def __init__(self, turn: TurnBuilder) -> None:
         self._turn = turn
-        self._known: dict[str, bytes | None] = {}
+        self._known: dict[str, bytes] = {}
 
     def load(self, items: Iterable[Item], lanes: Iterable[str] | None = None) -> None:
         stored = {item.key: item.body for item in items if item.kind == CONVERSATION}
         for lane in stored if lanes is None else lanes:
-            if lane in stored or lane in self._known:
-                self._known[lane] = stored.get(lane)
+            self._remember(lane, stored.get(lane))
+
+    def unload(self, lanes: Iterable[str]) -> None:
+        """From memory only."""
+        for lane in lanes:
+            self._remember(lane, None)
+
+    def _remember(self, lane: str, body: bytes | None) -> None:
+        if body is None:
+            self._known.pop(lane, None)
+        else:
+            self._known[lane] = body
 
     def get(self, lane: str, job: Job) -> str | None:
         if not (isinstance(job.runner, Agent) and job.continues):
@@ -33,5 +43,5 @@ class Conversations:
 
     def _keep(self, lane: str, body: bytes | None) -> None:
         if self._known.get(lane) != body:
-            self._known[lane] = body
+            self._remember(lane, body)
             self._turn.put_item(Item(CONVERSATION, lane, body))

@@ -50,7 +50,7 @@ from schedsup_actors.model.messages import (
     Unload,
     Warm,
 )
-from schedsup_actors.model.records import Item, Record, Snapshot
+from schedsup_actors.model.records import CONVERSATION, Item, Record, Snapshot
 from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.model.wire import Finished, Output, Returned, Spent, Started
 from schedsup_actors.policy import handover
@@ -106,6 +106,7 @@ class Gate:
         self._expired_ms = expired_ms  # history from before then is past its age
         self._readings = stored_readings(snapshot.items)
         self._run_mode = run_mode
+        self._is_replica = snapshot.slot is not None
         self._on_report: dict[type, Callable[[Any], None]] = {
             Started: self.running.on_started,
             Output: self.running.on_output,
@@ -206,10 +207,18 @@ class Gate:
                 self._alert_rules.follow()
                 return handover.release(request, self.table, self.running)
             case Unload():
-                self._alert_rules.follow()
-                return unload(request, self._schedules, self.table, self.running, self.turn)
+                return self._unload(request)
         self._apply(request)
         return None
+
+    def _unload(self, request: Unload) -> list[str]:
+        self._alert_rules.follow()
+        self.running.budgets.forget_idle_lanes()
+        running, conversations = self.running, self._conversations
+        names = unload(request, self._schedules, self.table, running, conversations, self.turn)
+        if self._is_replica:  # it reads them again with each adoption
+            conversations.unload("/" + name for name in names)
+        return names
 
     def _apply(self, edit: Define | Adopt | Keep | CloseDigest | Reset | StartTimers) -> None:
         match edit:
@@ -220,6 +229,7 @@ class Gate:
             case Keep(items, dues):
                 self._keep(items)
                 self.turn.dues += dues
+                self.table.keep_loaded(due.name for due in dues)
             case CloseDigest(key):
                 self._digests.close(key)
             case Reset(name):
@@ -230,7 +240,7 @@ class Gate:
     def _define(self, edit: Define) -> None:
         self.table.forget_removed(self._expired_ms())
         for name in edit.removed:
-            if name in self._schedules and self._schedules[name].origin == "resource":
+            if name in self._schedules and self._schedules[name].origin in ("resource", "stored"):
                 self._conversations.forget("/" + name)  # its ID may be given to somebody else
             self.table.remove(name)
         self.table.draining.difference_update(schedule.name for schedule in edit.schedules)
@@ -238,6 +248,7 @@ class Gate:
         for schedule in edit.schedules if edit.paused is not None else ():
             self.table.pause(schedule, bool(edit.paused))
         self._keep(edit.items)
+        self._conversations.unload(item.key for item in edit.items if item.kind == CONVERSATION)
         self.turn.definitions.update((row.name, row) for row in edit.definitions)
         self.turn.orders.append(Warm([s.job for s in edit.schedules if s.enabled]))
 

@@ -291,7 +291,8 @@ class ActiveRuns:
         record, run.charged_usd = run.record, 0.0
         if report.conversation is not None:
             known = self._conversations.get(run.lane, run.job)
-            self._conversations.set(run.lane, run.job, report.conversation)
+            if run.record.schedule in self._turn.cursors:  # a deleted stored entry has none
+                self._conversations.set(run.lane, run.job, report.conversation)
             how = record.conversation or ("continued" if known else "new")
             record = replace(record, conversation=how)
         if report.denials is not None:

@@ -84,6 +84,14 @@ class ScheduleTable:
         found = (self._schedules[name] for name in sorted(self._self_schedules))
         return [schedule for schedule in found if not names.isdisjoint(schedule.creators)]
 
+    def hosts(self) -> set[str | None]:
+        """Of the self-schedules."""
+        return {self._schedules[name].host for name in self._self_schedules}
+
+    def keep_loaded(self, names: Iterable[str]) -> None:
+        """These stored entries count as just loaded, since a request for them is on its way."""
+        self.stored.update((name, self._turn.monotonic_s) for name in names if name in self.stored)
+
     def _counts_from_ms(self, name: str, origin: Origin, seen_ms: int | None) -> int:
         edited_ms = None if seen_ms is None else self._run_mode.edited_ms(name, origin)
         return edits.counts_from_ms(edited_ms, seen_ms, self._turn.now_ms)

@@ -8,7 +8,9 @@ from collections.abc import Mapping
 
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.messages import Unload
-from schedsup_actors.model.records import Cursor, DueUpdate
+from schedsup_actors.model.records import STORED_FLOOR, Cursor, DueUpdate, Item
+from schedsup_actors.policy.conversations import Conversations
+from schedsup_actors.policy.edits import FLOOR_AHEAD_MS
 from schedsup_actors.policy.planning import NEVER_MS, series_of
 from schedsup_actors.policy.runs import ActiveRuns
 from schedsup_actors.policy.schedule_table import ScheduleTable
@@ -20,10 +22,12 @@ UNLOAD_SLICE = 250  # in one turn
 
 def due_ms(schedule: Schedule, cursor: Cursor) -> int | None:
     """Its first undecided instant. None if it is a one-shot that has been decided."""
-    if not cursor.active:
+    if not (cursor.active or cursor.paused):
         return NEVER_MS
     next_ms = cursor.extra_ms or series_of(schedule, cursor).after(cursor.floor_ms)
-    return next_ms or (None if isinstance(schedule.when, At) else NEVER_MS)
+    if next_ms is None and isinstance(schedule.when, At):
+        return None
+    return next_ms if next_ms and cursor.active else NEVER_MS
 
 
 def unload(
@@ -31,12 +35,16 @@ def unload(
     schedules: Mapping[str, Schedule],
     table: ScheduleTable,
     running: ActiveRuns,
+    conversations: Conversations,
     turn: TurnBuilder,
 ) -> list[str]:
     """One that stays is looked at again once a record of it is written."""
     has_run = {run.record.schedule for run in running.runs.values()}
+    hosts, floor_ms = table.hosts(), 0
     unloaded: list[str] = []
     for name in list(table.may_be_idle):
+        if name in hosts:  # its self-schedules take after it
+            continue
         if name in table.stored and name not in has_run and not table.has_waiting(name):
             schedule = schedules[name]
             next_ms = due_ms(schedule, turn.cursors[name])
@@ -44,9 +52,15 @@ def unload(
                 if next_ms and turn.monotonic_s < table.stored[name] + request.min_age_s:
                     continue
                 turn.dues.append(DueUpdate(name, schedule.revision, next_ms))
+                if next_ms is None:
+                    conversations.forget("/" + name)  # its name may be given to somebody else
+                else:
+                    floor_ms = max(floor_ms, turn.cursors[name].floor_ms)
                 table.forget(name)
                 unloaded.append(name)
         del table.may_be_idle[name]
         if len(unloaded) == UNLOAD_SLICE:
             break
+    if hour_ms := floor_ms - floor_ms % FLOOR_AHEAD_MS:
+        turn.put_item(Item(STORED_FLOOR, str(hour_ms), b"", hour_ms))
     return unloaded

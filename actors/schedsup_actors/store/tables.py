@@ -14,6 +14,7 @@ from schedsup_actors.model.records import (
     CONVERSATION,
     DELIVERY,
     SPEND,
+    STORED_FLOOR,
     Cursor,
     DefinitionRow,
     Delivery,
@@ -45,7 +46,7 @@ _CHAIN = """WITH RECURSIVE chain (prev, body, place) AS (
 _TROUBLED = """SELECT name, coalesce(earlier.mark, latest.mark) FROM cursors
     JOIN records latest ON latest.id = last_id
     LEFT JOIN records earlier ON latest.mark > 0 AND earlier.id = latest.prev
-    WHERE coalesce(earlier.mark, latest.mark) < 0"""
+    WHERE {} AND coalesce(earlier.mark, latest.mark) < 0"""
 _RECORDS_AMONG = "SELECT body FROM records WHERE id IN {}"
 _CURSORS_AMONG = "SELECT body FROM cursors WHERE name IN {}"
 _PAST_A_LIMIT = """id > ? AND id <= ? AND mark <= 0 AND (
@@ -166,13 +167,15 @@ class Tables(ABC):
         return {cursor.name: cursor for cursor in found}
 
     def ahead(self, of_ms: int, limit: int) -> list[Cursor]:
+        # Stored entries are too many to look through, unless one is known to have got ahead.
+        which = "1 = 1" if self.items(STORED_FLOOR, of_ms) else self._is_resident
         sql = f"""SELECT body FROM cursors
-            WHERE {self._is_resident} AND floor_ms > ? AND absent_ms IS NULL LIMIT ?"""
+            WHERE {which} AND floor_ms > ? AND absent_ms IS NULL LIMIT ?"""
         return self._select(_CURSOR, sql, of_ms, limit)
 
     def troubled(self) -> dict[str, int]:
         with self.reading() as db:
-            return dict(db.execute(_TROUBLED).fetchall())
+            return dict(db.execute(_TROUBLED.format(self._is_resident)).fetchall())
 
     def active(self) -> dict[str, int]:
         with self.reading() as db:

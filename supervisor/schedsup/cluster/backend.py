@@ -64,10 +64,11 @@ class PostgresBackend(OwnedBackend):
         bound = inspect.signature(method.run).bind(service, *args, **kwargs)
         bound.apply_defaults()
         arguments = bound.args[1:]
-        if (name := await method.locate(service, *arguments)) is None:
+        locate = partial(method.locate, service, *arguments)
+        if (name := await locate()) is None:
             return await method.run(service, *arguments)
         here = partial(self._if_held, name, partial(method.run, service, *arguments))
-        answer = await self.tree.at_holder(name, method.run.__name__, arguments, here)
+        answer = await self.tree.at_holder(name, method.run.__name__, arguments, here, locate)
         if isinstance(answer, Raw):
             return msgpack.decode(answer, type=get_type_hints(method.run)["return"])
         return answer

@@ -46,8 +46,10 @@ class Edits:
                     rows += await database.once(
                         database.journal.definitions, [*catalog.loaded_entries]
                     )
-                edited = catalog.in_memory(from_rows(rows, names or catalog.in_state))
-                self._on_changed(catalog.store(edited))
+                found = from_rows(rows, names or catalog.in_state)
+                hosts = catalog.lacking_hosts(catalog.in_memory(found))
+                rows = await database.once(database.journal.definitions, hosts) if hosts else []
+                self._on_changed(catalog.store({**catalog.in_memory(found), **from_rows(rows)}))
             self._number = number
         return number
 

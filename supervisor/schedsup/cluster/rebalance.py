@@ -89,9 +89,10 @@ class Rebalancer:
                 self._given.pop(name, None)
             unheld = (name for name in self._catalog.loaded_entries if not self.has(name))
             names = {*idle, *(name for name in unheld if not self._wants(name, ()))}
-            self.unsettled.update(self._catalog.store(dict.fromkeys(names)))
-            self.unsettled -= names
-            self._borrowed -= names
+            self.unsettled.update(idle)  # one may have been edited meanwhile, and have to stay
+            gone = self._catalog.unload(names)
+            self.unsettled.difference_update(gone)
+            self._borrowed.difference_update(gone)
             if idle:
                 await self._database.persist(self._store.release, idle)
         return len(idle)
@@ -179,7 +180,8 @@ class Rebalancer:
             if unknown
             else []
         )
-        absent = tuple({*unknown} - {row.name for row in rows})  # the rest are only not loaded
+        present = {row.name for row in rows}  # stored entries that are only not loaded
+        absent = tuple(n for n in unknown if n not in present and n not in self._catalog.schedules)
         known = (self._catalog.schedules.get(name) for name in names if self._may_keep(name))
         schedules = tuple(filter(None, known))
         held_lanes = self._held_lanes() if any(s.job.continues for s in schedules) else frozenset()

@@ -45,6 +45,8 @@ REFRESH = "refresh"  # a forwarded call whose arguments are the names that were 
 
 
 class Replica(Tree):
+    edits_exclude_loads = False  # `Edits.load` sees to that, and an edit may wait for a holder
+
     def __init__(
         self, project: Project, catalog: Catalog, run_mode: RunMode, log: Log, database: Database
     ) -> None:
@@ -270,6 +272,7 @@ class Replica(Tree):
         method: str,
         arguments: tuple[object, ...],
         here: Callable[[], Awaitable[T]],
+        locate: Callable[[], Awaitable[object]],
     ) -> T | Raw:
         """Call `here` if this replica holds the schedule; otherwise, get its holder's answer."""
         deadline_s, database = trio.current_time() + FIND_HOLDER_S, self._database
@@ -277,6 +280,8 @@ class Replica(Tree):
             holder = (await database.for_request(leases.holders_of, database.journal, [name])).get(
                 name
             )
+            if holder is None:
+                await locate()  # a stored entry may have been unloaded since, or be gone
             with suppress(Moved):
                 if holder is None and not self._rebalancer.assignment.engines:
                     await self._rebalancer.borrow([name])

@@ -2,7 +2,6 @@
 
 from functools import partial
 from importlib import import_module
-from itertools import islice
 
 import trio
 
@@ -37,7 +36,7 @@ class Metrics:
             named = self.owner and (trusted or self._public)
             if named:
                 await self._follow_successes()
-            backlog = await self._reading.read(_backlog) if self.owner else (0, 0, 0)
+            backlog = await self._reading.read(_backlog) if self.owner else (0, 0, 0, 0)
             await in_thread(import_module, "schedsup.monitoring.exposition")
             from schedsup.monitoring.exposition import render, snapshot
 
@@ -46,21 +45,23 @@ class Metrics:
 
     async def _follow_successes(self) -> None:
         """The counters follow a name from now on, and the journal tells of its past."""
-        counters, names = self._counters, list(islice(self._catalog.schedules, MAX_LABELLED))
+        counters, names = self._counters, [s.name for s in self._catalog.resident()[:MAX_LABELLED]]
         counters.success_ms = {name: counters.success_ms.get(name) for name in names}
         if new := [name for name in names if name not in self._looked_up]:
             for name, at_ms in (await self._reading.read(partial(_successes, new))).items():
                 counters.note_success(name, at_ms)
         self._looked_up = set(names)
 
-    def _gauges(self, running: int, queued: int, alerts: int) -> list[tuple[str, str, float]]:
-        schedules = len(self._catalog.schedules)
-        unlabelled = max(0, schedules - MAX_LABELLED)
+    def _gauges(
+        self, running: int, queued: int, alerts: int, stored: int
+    ) -> list[tuple[str, str, float]]:
+        schedules = len(self._catalog.resident())
+        unlabelled = max(0, schedules - MAX_LABELLED) + stored
         return [
             ("running", "Runs in progress.", running),
             ("queued", "Occurrences that wait.", queued),
             ("outbox_pending", "Alerts and pings not yet delivered.", alerts),
-            ("schedules", "Schedules of every source.", schedules),
+            ("schedules", "Schedules of every source.", schedules + stored),
             ("schedules_unlabelled", "Schedules past the limit on labels.", unlabelled),
             ("owner", "1 if this process owns the state, 0 on standby.", self.owner),
             (
@@ -71,8 +72,8 @@ class Metrics:
         ]
 
 
-def _backlog(reader: Reader) -> tuple[int, int, int]:
-    return *reader.count_open(), len(reader.items(OUTBOX, 0))
+def _backlog(reader: Reader) -> tuple[int, int, int, int]:
+    return *reader.count_open(), len(reader.items(OUTBOX, 0)), reader.count_stored()
 
 
 def _successes(names: list[str], reader: Reader) -> dict[str, int]:

@@ -231,12 +231,14 @@ class Owner:
             await nursery.start(self._api.run)
             nursery.start_soon(self._self_schedules.keep_clearing)
             nursery.start_soon(self.stored.run)
+            schedules = await self._count_schedules()
             self.monitor.enter("running")
             on_started()
             while True:
-                self._log_ready()
+                self.log.info("ready", schedules=schedules, pid=os.getpid(), **self._log_fields())
                 await armed.wait()
                 await self._resume()
+                schedules = await self._count_schedules()
 
     async def _resume(self) -> None:
         """Finish what an earlier engine left undone. Replicas see to that among themselves."""
@@ -250,13 +252,11 @@ class Owner:
             await self._editor.finish_publishing()
             await self._self_schedules.clear_finished()
 
-    def _log_ready(self) -> None:
-        self.log.info(
-            "ready",
-            schedules=len(self.catalog.schedules),
-            pid=os.getpid(),
-            **self._log_fields(),
-        )
+    async def _count_schedules(self) -> int:
+        stored = 0
+        with suppress(Unavailable):
+            stored = await self._reading.read(lambda reader: reader.count_stored())
+        return len(self.catalog.resident()) + stored
 
     def _log_fields(self) -> dict[str, str]:
         return {"state_dir": str(self._project.state_dir), **self._api.log_fields()}

@@ -106,11 +106,12 @@ class OverviewOperations(Operations):
         return Ranker()
 
     async def board(self, query: BoardQuery) -> Board:
+        """Without stored entries, which may be millions. So is the timeline."""
         schedules, now_ms = (await self._catalog()).schedules, self._now_ms()
         return await self._read(lambda r: self._ranker.board(r, schedules, query, now_ms))
 
     async def timeline(self, query: TimelineQuery) -> Timeline:
-        schedules, now_ms = list((await self._catalog()).schedules.values()), self._now_ms()
+        schedules, now_ms = (await self._catalog()).resident(), self._now_ms()
         return await self._read(lambda reader: timeline(reader, schedules, query, now_ms))
 
 
@@ -159,6 +160,7 @@ class Ranker:
 
 def _rank(reader: Reader, schedules: list[Schedule]) -> _Ranking:
     began_s = time.monotonic()
+    schedules = [schedule for schedule in schedules if schedule.origin != "stored"]
     names = {schedule.name for schedule in schedules}
     troubled = {
         name: _CONDITIONS[mark] for name, mark in reader.troubled().items() if name in names

@@ -56,7 +56,7 @@ class StatusOperations(Operations):
             self._now_ms(),
             self._backend.project.config_path,
         )
-        schedules = [s for s in catalog.schedules.values() if s.origin != "stored"]
+        schedules = catalog.resident()
 
         def query(reader: Reader) -> StatusView:
             paused = set(reader.paused())
@@ -116,6 +116,7 @@ class StatusOperations(Operations):
     async def tick(self) -> None:
         """See to what is due: a tick has found that this process owns the state."""
         await self._supervisor.tree.ask(StartTimers())
+        await self._supervisor.stored_loader.load_due()
 
 
 def _problems(reader: Reader, now_ms: int) -> list[str]:

@@ -143,6 +143,22 @@ class Catalog:
         self.loaded_entries.update(n for n, d in definitions.items() if isinstance(d, StoredEntry))
         return self.refresh(definitions)
 
+    def unload(self, names: Iterable[str]) -> list[str]:
+        """Drop those of these stored entries that need not stay in memory. Returns them."""
+        hosts = {own.host for own in self.self_schedules.values()}
+        found = (self.in_state.get(name) for name in names if name not in hosts)
+        gone = [d.name for d in found if isinstance(d, StoredEntry) and d.due_ms is not None]
+        return self.store(dict.fromkeys(gone)) if gone else []
+
+    def lacking_hosts(self, definitions: Definitions) -> set[str]:
+        """Self-schedules take after their hosts, which may be stored entries that are only rows."""
+        hosts = {d.host for d in definitions.values() if isinstance(d, SelfSchedule)}
+        return {name for name in hosts if name not in self.schedules and name not in definitions}
+
+    def resident(self) -> list[Schedule]:
+        """All but the stored entries, which come and go."""
+        return [schedule for schedule in self.schedules.values() if schedule.origin != "stored"]
+
     def refresh(self, names: Iterable[str]) -> list[str]:
         """Compile these again, and then the self-schedules that take after them."""
         self.version += 1

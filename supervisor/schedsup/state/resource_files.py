@@ -42,6 +42,7 @@ def no_marker(name: str) -> Item:
 def load_state(catalog: Catalog, files: ResourceFiles | None, reader: Reader, repair: bool) -> None:
     """Fill the catalog from the table, and from the files if the state has them."""
     found = from_rows(reader.definitions())
+    found |= from_rows(reader.definitions(catalog.lacking_hosts(found)))
     if files is not None:
         recovery = files.recover(catalog.config.contract_limits, repair=repair)
         in_files: dict[str, Resource | None] = {r.schedule_id: r for r in recovery.resources}
@@ -64,7 +65,7 @@ def settle_files(
     for name in {*marked, *imported}:
         resource = catalog.in_state.get(name)
         files.publish(name, resource if isinstance(resource, Resource) else None)
-    rows = from_rows(journal.definitions(), catalog.in_state)
+    rows = from_rows(journal.definitions(), catalog.in_state.keys() - catalog.loaded_entries)
     stale = {name: now for name in rows if (now := catalog.in_state.get(name)) != rows[name]}
     if marked or stale:
         with journal.writing() as db:

@@ -76,13 +76,14 @@ class StoredEditor:
         self._reading = reading
         self._loader = loader
         self._wall = wall
+        self._lock = loader.lock if tree.edits_exclude_loads else trio.StrictFIFOLock()
         self._waiting: list[EntryEdit] = []
 
     async def edit(self, edit: EntryEdit) -> Saved:
         """Answers once it is on disk, and no older definition can fire."""
         with trio.CancelScope(shield=True):  # others' edits may be in its commit
             self._waiting.append(edit)
-            async with self._loader.lock:
+            async with self._lock:
                 while edit.outcome is None:
                     await self._write_waiting()
         if isinstance(outcome := edit.outcome, _Overdue):

@@ -60,6 +60,9 @@ def real_dependencies(
 
 
 class Tree:
+    # Otherwise a stored entry could be read, replaced, and then put in force as it was.
+    edits_exclude_loads = True
+
     def __init__(self, catalog: Catalog, run_mode: RunMode, log: Log) -> None:
         self.engine: Engine | None = None
         self.stopping = trio.Event()
@@ -69,6 +72,7 @@ class Tree:
         self._log = log
         self._in_doubt: set[str] = set()  # their edits may or may not have been committed
         self._written_during: list[set[str]] = []  # each check that is under way
+        self._unloaded: trio.Event | None = None  # while the catalog may be behind the engine
         self._drain_until_s = math.inf
         self._drain = trio.CancelScope()
 
@@ -136,10 +140,14 @@ class Tree:
 
     async def unload(self, request: Unload) -> int:
         """Returns how many stored entries the engine has let go of."""
-        with trio.CancelScope(shield=True):
-            names = await self.ask(request)
-            followers = self._catalog.store(dict.fromkeys(names))[len(names) :]
-            await self.apply(followers)
+        unloaded = self._unloaded = trio.Event()
+        try:
+            with trio.CancelScope(shield=True):
+                names = await self.ask(request)
+            self._catalog.unload(names)
+        finally:
+            self._unloaded = None
+            unloaded.set()
         return len(names)
 
     async def declare(self, name: str, entry: CodeEntry | None) -> None:
@@ -149,6 +157,8 @@ class Tree:
     async def apply(self, names: Sequence[str]) -> None:
         """Give the engine what the catalog has under these names. Then no older schedule fires."""
         for start in range(0, len(names), EDIT_SLICE):
+            while self._unloaded is not None:  # or the engine would keep what the catalog drops
+                await self._unloaded.wait()
             if self.engine is not None:
                 await self.engine.ask(self._as_in_force(names[start : start + EDIT_SLICE]))
 
