@@ -12,7 +12,11 @@ from contextlib import closing, suppress
 
 import msgspec
 import psutil
+import trio
 
+from schedsup.state.project import Project
+from schedsup.web.address import read_owner
+from schedsup.web.client import over_socket
 from schedsup_actors.model.records import view
 from schedsup_actors.store.sqlite import SqliteJournal
 
@@ -28,6 +32,17 @@ def until(condition, patience_s=PATIENCE_S):
         assert time.monotonic() < deadline_s, f"still false after {patience_s} s"
         time.sleep(0.02)
     return value
+
+
+def ask(state_dir, method, *arguments):
+    """Call the service of the supervisor that owns this folder."""
+
+    async def call():
+        project = Project.at(None, state_dir)
+        async with over_socket(project, read_owner(project).token) as service:
+            return await getattr(service, method)(*arguments)
+
+    return trio.run(call)
 
 
 def is_alive(pid):

@@ -1,5 +1,6 @@
 """The real actors and SQL on a virtual clock, under random faults. A seed replays it all."""
 
+import math
 import random
 from collections import Counter
 from contextlib import suppress
@@ -15,6 +16,7 @@ from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.policy.edits import first_cursor
 from schedsup_actors.policy.planning import series_of
 from schedsup_actors.timing import At, parse_instant
+from simulated_client import Client
 
 # An ordinary morning, and a minute before a gap and a repeat in London.
 STARTS = ("2027-03-01T08:00:00Z", "2027-03-28T00:59:00Z", "2027-10-31T00:59:00Z")
@@ -49,12 +51,16 @@ async def _simulate(seed):
     async with open_rig(capacity=chance.choice([1, 1, 256])) as rig:
         simulation = _Simulation(rig, chance)
         await simulation.start()
-        for _ in range(STEPS):
-            await simulation.step()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(simulation.client.run)
+            for _ in range(STEPS):
+                await simulation.step()
+            simulation.client.is_done = True
         await simulation.calm_down()
         broken = [*rig.workers.broken_promises, *simulation.audit()]
         decided = sum(record.count or 1 for record in simulation.committed.values())
         tally = simulation.faults + Counter(occurrences=decided, runs=len(rig.attempts()))
+        tally += simulation.client.tally
         broken += await simulation.set_the_clock_far_ahead()
         rig.workers.broken_promises.clear()
     if broken:
@@ -70,6 +76,7 @@ class _Simulation:
         self._versions = 0
         self._highest_ms = 0  # that the clock showed before a step
         self._retired = []  # (a command, the first attempt that may not have it)
+        self.client = Client(rig, random.Random(hash(chance.getstate()[1])), self._retired)
         self.committed = {}  # every record, swept or not, by ID and in the order of last writes
         self._limits = {
             "max_running": chance.choice([3, 20, 1024]),
@@ -118,6 +125,8 @@ class _Simulation:
             self._schedules[name] = self._steady[name] = entry(name, when)
         await self._boot()
         self._began = self._rig.store.cursors()
+        async for schedule, cursor in self.client.put_steady():
+            self._steady[schedule.name], self._began[schedule.name] = schedule, cursor
 
     async def _boot(self, run_mode=None):
         await self._rig.start(*self._schedules.values(), run_mode=run_mode, **self._limits)
@@ -244,11 +253,11 @@ class _Simulation:
 
     def audit(self):
         attempts = self._rig.attempts()
-        for runner, since in self._retired:
-            retried = {a.launch.ticket for a in attempts[:since]}
-            for attempt in attempts[since:]:
-                if attempt.launch.job.runner == runner and attempt.launch.ticket not in retried:
-                    yield "an old or disabled definition fired", attempt.launch
+        retired, tickets = dict(sorted(self._retired, key=lambda pair: -pair[1])), set()
+        for place, launch in enumerate(attempt.launch for attempt in attempts):
+            if place >= retired.get(launch.job.runner, math.inf) and launch.ticket not in tickets:
+                yield "an old or disabled definition fired", launch
+            tickets.add(launch.ticket)
         records = sorted(self.committed.values(), key=lambda record: record.id)
         launches = Counter(attempt.launch.ticket for attempt in attempts)
         yield from (("left running", r) for r in records if r.in_attempt)
@@ -256,6 +265,7 @@ class _Simulation:
             if launches[record.ticket] > (record.attempts or 1):
                 yield "an attempt was not counted", record
         yield from (("decided early", r) for r in records if r.observed_ms < r.scheduled_ms)
+        yield from self.client.audit(records)
         for name, schedule in self._steady.items():
             own = [record for record in records if record.schedule == name]
             yield from self._audit_schedule(name, schedule, own)

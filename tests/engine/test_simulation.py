@@ -2,11 +2,13 @@
 
 import pytest
 
+from schedsup.state.catalog import Catalog
 from schedsup_actors.admission import Admission
 from schedsup_actors.model.messages import Orders
 from schedsup_actors.policy import clock_readings, edits
 from schedsup_actors.policy.due_queue import DueQueue
 from schedsup_actors.policy.runs import ActiveRuns, Phase
+from schedsup_actors.policy.schedule_table import ScheduleTable
 from schedsup_actors.store.tables import Tables
 from simulation import BrokenPromise, simulate
 
@@ -15,7 +17,9 @@ SEEDS = range(6)
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_promises_hold_under_random_faults(seed):
-    assert simulate(seed)["runs"] > 100
+    tally = simulate(seed)
+    assert tally["runs"] > 100
+    assert tally["stored edits"] > 10
 
 
 def test_a_seed_replays_the_same():
@@ -65,6 +69,19 @@ def sweep_keeps_only_the_newest(patch):
     patch.setattr(Tables, "_outliving", lambda *_: [])
 
 
+def deletes_reach_only_the_row(patch):
+    in_memory = Catalog.in_memory
+
+    def forgetful(self, definitions):
+        return {name: new for name, new in in_memory(self, definitions).items() if new}
+
+    patch.setattr(Catalog, "in_memory", forgetful)
+
+
+def unloaded_while_it_waits(patch):
+    patch.setattr(ScheduleTable, "has_waiting", lambda self, name: False)
+
+
 @pytest.mark.parametrize(
     ("plant", "finding"),
     [
@@ -75,6 +92,8 @@ def sweep_keeps_only_the_newest(patch):
         (edits_count_from_now, "unaccounted"),
         (every_clock_is_believed, "swept by a wrong clock"),
         (sweep_keeps_only_the_newest, "swept too soon"),
+        (deletes_reach_only_the_row, "definition fired"),
+        (unloaded_while_it_waits, "one-shot was lost"),
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, finding):

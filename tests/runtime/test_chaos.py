@@ -8,7 +8,8 @@ from contextlib import suppress
 import psutil
 
 from audit import audit, write_jobs
-from live import every_second
+from live import ask, every_second, having, until
+from schedsup.service.entries import EntryBatch
 
 
 def entries():
@@ -18,11 +19,27 @@ def entries():
         yield every_second(f"python{beats}", python="jobs:work", args=[beats], **keys)
 
 
+def edit_stored_entries(live, cycle):
+    """Of three one-shots, one stays, one is brought nearer, and one is deleted."""
+
+    def due(word, when):
+        return {"name": f"{word}{cycle}", "when": when, "command": ["sh", "job.sh", "1"]}
+
+    first = [due("kept", "in 1s"), due("moved", "in 30d"), due("deleted", "in 2s")]
+    ask(live.state_dir, "store_entries", EntryBatch(first))
+    time.sleep(0.05)  # for the near ones to be loaded
+    ask(live.state_dir, "store_entries", EntryBatch([due("moved", "in 1s")], [f"deleted{cycle}"]))
+    return len(live.history(f"deleted{cycle}"))  # a slow machine may have come too late
+
+
 def wreak_havoc(live, cycles, seed):
     write_jobs(live)
     supervisor = live.run(*entries(), sessions={"left": {}, "right": {}})
     chance = random.Random(seed)
-    for _ in range(cycles):
+    expected = {}  # how many records each stored entry is to have
+    for cycle in range(cycles):
+        expected |= {f"kept{cycle}": 1, f"moved{cycle}": 1}
+        expected[f"deleted{cycle}"] = edit_stored_entries(live, cycle)
         time.sleep(chance.uniform(0, 1.5))
         victims, share = chance.choice(["supervisor", "workers", "both"]), chance.choice([0.5, 1])
         workers = [] if victims == "supervisor" else supervisor.workers()
@@ -33,8 +50,10 @@ def wreak_havoc(live, cycles, seed):
             supervisor.kill()
             supervisor = live.start()
     supervisor.expect("run.finished", state="completed")
+    until(lambda: not ask(live.state_dir, "entries"))
     supervisor.stop()
     records = live.history()
+    assert {name: len(having(records, schedule=name)) for name in expected} == expected
     audit(live, records, [entry["name"] for entry in entries()])
     return Counter(record.get("state", record["disposition"]) for record in records)
 

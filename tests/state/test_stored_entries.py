@@ -5,6 +5,7 @@ import trio
 
 from rig import DAY, HOUR, MINUTE, open_rig
 from schedsup.service.entries import Conditions, EntryBatch
+from schedsup.service.overview import BoardQuery, TimelineQuery
 from schedsup.state import stored_loader
 from schedsup_actors.model.errors import RequestError
 
@@ -115,3 +116,68 @@ async def test_an_etag_never_comes_back(autojump_clock, rig):
     await put(rig, "a", "in 1h")
     with pytest.raises(RequestError, match="ETag"):
         await rig.service.delete_entry("a", conditions=old)
+
+
+async def test_a_reload_during_an_unload_leaves_nothing_to_outlive_a_delete(autojump_clock, rig):
+    await put(rig, "a", "in 1m")
+    await rig.stored.hold(["a"])
+    rig.disk.commit_s = 0.1
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(rig.stored.unload)
+        await trio.sleep(0.05)
+        await rig.edit([])
+    await rig.service.delete_entry("a")
+    await rig.until(2 * MINUTE)
+    assert rig.ran() == []
+
+
+async def test_a_tick_runs_more_than_fit_in_memory(autojump_clock, rig, monkeypatch):
+    monkeypatch.setattr(stored_loader, "MAX_LOADED", 10)
+    due = [{"name": f"e{n}", "when": "* * * * *", "command": "true"} for n in range(35)]
+    await rig.service.store_entries(EntryBatch(due))
+    await rig.stop()
+    rig.wall.step(100)  # so that each is due again within the horizon
+    await rig.tick()
+    assert rig.ran() == [MINUTE] * 35
+
+
+async def test_failures_pause_a_cron_and_do_not_keep_a_one_shot(autojump_clock, rig):
+    for name, when in (("cron", "every 1m"), ("once", "in 1m")):
+        rig.workers.ends[name].append("failed")
+        await put(rig, name, when, pause_after_failures=1)
+    await rig.until(150)
+    assert (await names(rig), rig.ran("cron")) == (["cron"], [60])
+    await rig.service.control("cron", "enable")
+    await rig.until(200)
+    assert rig.ran("cron") == [60, 180]
+
+
+async def test_one_that_a_wrong_clock_holds_back_is_named_until_it_is_reset(autojump_clock, rig):
+    await put(rig, "a", "0 * * * *")
+    for by_s in (365 * DAY, -365 * DAY):
+        rig.wall.step(by_s)
+        await trio.sleep(6)
+    [cursor] = rig.store.ahead(int(rig.wall()) + HOUR * 1000, 5)
+    await rig.service.control(cursor.name, "reset")
+    await trio.sleep(5)
+    assert rig.store.ahead(int(rig.wall()) + HOUR * 1000, 5) == []
+    rig.wall.step(HOUR)
+    await trio.sleep(5)
+    assert rig.ran()[-1] == HOUR
+
+
+async def test_the_overviews_do_not_show_those_that_happen_to_be_loaded(autojump_clock, rig):
+    await put(rig, "a", "in 10s")
+    await rig.until(5)
+    assert list(rig.catalog.schedules) == ["a"]
+    assert (await rig.service.board(BoardQuery())).total == 0
+    assert (await rig.service.timeline(TimelineQuery())).matched == 0
+
+
+async def test_the_cursor_of_one_that_is_over_goes_with_its_history(autojump_clock, rig):
+    await put(rig, "a", "in 1s")
+    await rig.until(10)
+    assert list(rig.store.cursors(["a"])) == ["a"]
+    later_ms = int(rig.wall())
+    rig.store.sweep(later_ms, 1000, later_ms)
+    assert rig.store.cursors(["a"]) == {}

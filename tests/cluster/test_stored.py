@@ -1,0 +1,67 @@
+"""Stored entries among real replicas."""
+
+from audit import audit
+from live import ask, until
+from schedsup.cluster.assignment import Assignment
+from schedsup.service.entries import EntryBatch
+
+JOB = ["sh", "job.sh", "0"]
+
+
+def put(replica, names, when):
+    ask(
+        replica.state_dir,
+        "store_entries",
+        EntryBatch([{"name": n, "when": when, "command": JOB} for n in names]),
+    )
+
+
+def test_each_runs_once_on_its_replica_or_on_the_one_that_is_left(fleet):
+    fleet.configure({"name": "other", "when": "manual", "command": "true"})
+    first, second = fleet.start(2)
+    engines = [fleet.engine(first), fleet.engine(second)]
+    share = Assignment(engines, engines[1])
+    names = [f"e{number}" for number in range(60)]
+    ours, theirs = ([n for n in names if ("/" + n in share) == side] for side in (False, True))
+    moved, deleted, far, orphan, soon = theirs[:5]
+
+    put(first, [ours[0], soon], "in 2s")
+    put(first, [moved, deleted], "every 1s")
+    put(first, [far], "in 30d")
+    until(lambda: fleet.tickets(moved) and fleet.tickets(deleted))
+    put(first, [moved], "in 30d")
+    ask(first.state_dir, "store_entries", EntryBatch(delete=[deleted]))
+    runs = [len(fleet.history(name, disposition="admitted")) for name in (moved, deleted)]
+
+    ask(first.state_dir, "trigger", far)
+    assert not ask(first.state_dir, "control", moved, "disable").enabled
+    assert ask(first.state_dir, "control", far, "reset").enabled
+    until(lambda: fleet.journal.count_stored() == 2 and not fleet.holders().keys() & set(names))
+    for name, engine in ((ours[0], engines[0]), (soon, engines[1]), (far, engines[1])):
+        assert [ticket.partition("-")[0] for ticket in fleet.tickets(name)] == [engine]
+
+    put(first, [orphan], "in 3s")
+    until(lambda: orphan in fleet.holders())
+    second.kill()
+    until(lambda: fleet.tickets(orphan) and fleet.journal.count_stored() == 2)
+    first.stop()
+    assert [len(fleet.history(name, disposition="admitted")) for name in (moved, deleted)] == runs
+
+    # With no replica left, a command does the work.
+    fleet.live.cli("schedule", "run", far, env=first.environment)
+    fleet.live.cli("schedule", "remove", far, env=first.environment)
+    assert (len(fleet.tickets(far)), fleet.journal.count_stored()) == (2, 1)
+    audit(fleet.live, fleet.history(), [])
+
+
+def test_a_copy_of_a_folder_carries_them(fleet, database_url):
+    live = fleet.live
+    fleet.configure({"name": "other", "when": "manual", "command": "true"}, name="schedules.toml")
+    supervisor = live.start()
+    put(live, ["far"], "in 30d")
+    put(live, ["near"], "in 3s")
+    supervisor.stop()
+    live.cli("state", "copy", env={"SCHEDSUP_DATABASE_URL": database_url})
+    fleet.start()
+    until(lambda: fleet.tickets("near") and fleet.journal.count_stored() == 1)
+    assert [row.name for row in fleet.journal.stored_entries("", None, 5, "")] == ["far"]
