@@ -2,13 +2,12 @@
 
 import pytest
 
-from schedsup.state.catalog import Catalog
+from schedsup.state.catalog import HORIZON_MS, Catalog
 from schedsup_actors.admission import Admission
 from schedsup_actors.model.messages import Orders
 from schedsup_actors.policy import clock_readings, edits
 from schedsup_actors.policy.due_queue import DueQueue
 from schedsup_actors.policy.runs import ActiveRuns, Phase
-from schedsup_actors.policy.schedule_table import ScheduleTable
 from schedsup_actors.store.tables import Tables
 from simulation import BrokenPromise, simulate
 
@@ -78,8 +77,13 @@ def deletes_reach_only_the_row(patch):
     patch.setattr(Catalog, "in_memory", forgetful)
 
 
-def unloaded_while_it_waits(patch):
-    patch.setattr(ScheduleTable, "has_waiting", lambda self, name: False)
+def overdue_rows_are_not_loaded(patch):
+    due_entries = Tables.due_entries
+
+    def only_ahead(self, after_ms, until_ms, limit):
+        return due_entries(self, until_ms - HORIZON_MS, until_ms, limit)
+
+    patch.setattr(Tables, "due_entries", only_ahead)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +97,7 @@ def unloaded_while_it_waits(patch):
         (every_clock_is_believed, "swept by a wrong clock"),
         (sweep_keeps_only_the_newest, "swept too soon"),
         (deletes_reach_only_the_row, "definition fired"),
-        (unloaded_while_it_waits, "one-shot was lost"),
+        (overdue_rows_are_not_loaded, "one-shot was lost|not as its last edit"),
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, finding):
