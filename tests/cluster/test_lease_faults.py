@@ -17,7 +17,7 @@ from rig import entry, open_rig
 from schedsup_actors.model.errors import CutOff, Outage, Unavailable
 from schedsup_actors.model.messages import Trigger
 from schedsup_actors.model.records import Batch, Cursor, Item, Record
-from schedsup_actors.store.leases import LeasedStore, fence_silent_replicas, holder_of
+from schedsup_actors.store.leases import LeasedStore, fence_silent_replicas, holders_of
 from schedsup_actors.store.postgres import PostgresJournal
 from schedsup_actors.store.writes import write_items
 
@@ -110,7 +110,12 @@ def test_a_replica_that_freezes_in_mid_statement_loses_its_locks(pair, way_in, s
         with closing(PostgresJournal.open(url)) as journal:
             pool.submit(freeze, journal)
             until(lambda: proxy.has_stalled)
-            until(lambda: fence_silent_replicas(pair.journal) or not holder_of(pair.journal, "a"))
+            until(
+                lambda: (
+                    fence_silent_replicas(pair.journal)
+                    or not holders_of(pair.journal, ["a"]).get("a")
+                )
+            )
 
 
 def test_a_connection_to_a_server_that_cannot_write_is_not_used_again(pair, database_url):
