@@ -51,9 +51,10 @@ class Client:
         self._socket.close()
 
     def send(self, method: str, path: str, body: str = "", etag: str = "") -> tuple[str, bytes]:
+        condition = etag and f"If-Match: {etag}\r\n"
         self._socket.sendall(
             f"{method} {path} HTTP/1.1\r\nHost: bench\r\nAuthorization: Bearer {self._token}\r\n"
-            f"Idempotency-Key: {secrets.token_hex(8)}\r\nIf-Match: {etag}\r\n"
+            f"Idempotency-Key: {secrets.token_hex(8)}\r\n{condition}"
             f"Content-Length: {len(body)}\r\n\r\n{body}".encode()
         )
         status = int(self._answers.readline().split()[1])
