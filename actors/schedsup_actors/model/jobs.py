@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 Mode = Literal["read-only", "ask", "auto", "yolo"]
+RunIn = Literal["worker", "shared", "app"]
 EndState = Literal["completed", "failed", "indeterminate"]
 Pairs = tuple[tuple[str, str], ...]
 
@@ -37,6 +38,17 @@ class Python(Struct, frozen=True, array_like=True, tag=True, gc=False):
     arguments: bytes = b""  # the pickle of (args, kwargs); empty if there are none
 
 
+class SharedPython(Python, frozen=True):
+    """`run_in = "shared"`: an async function, run as a task beside others on one worker's loop."""
+
+
+class AppPython(Python, frozen=True):
+    """`run_in = "app"`: a callable of a process that declared it, which also holds its arguments.
+
+    `target` is only shown, and may not be importable.
+    """
+
+
 class Url(Struct, frozen=True, array_like=True, tag=True, gc=False):
     """A JSON POST."""
 
@@ -56,7 +68,7 @@ class NoRunner(Struct, frozen=True, array_like=True, tag=True, gc=False):
     """The schedule's session is gone, so its occurrences are rejected."""
 
 
-Runner = Command | Python | Url | Agent | NoRunner
+Runner = Command | Python | SharedPython | AppPython | Url | Agent | NoRunner
 
 
 class Place(Struct, frozen=True, array_like=True, gc=False, cache_hash=True):

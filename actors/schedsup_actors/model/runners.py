@@ -7,7 +7,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from schedsup_actors.model.definitions import Limits
-from schedsup_actors.model.jobs import Agent, Command, NoRunner, Python, Runner, Url
+from schedsup_actors.model.jobs import (
+    Agent,
+    AppPython,
+    Command,
+    NoRunner,
+    Python,
+    Runner,
+    SharedPython,
+    Url,
+)
 
 
 class PoolSpec(NamedTuple):
@@ -32,6 +41,8 @@ _PYTHON_WORKERS = PoolSpec(
 
 RUNNERS: dict[type[Runner], RunnerKind] = {
     Python: RunnerKind("python", _PYTHON_WORKERS),
+    SharedPython: RunnerKind("python", _PYTHON_WORKERS),
+    AppPython: RunnerKind("python", _PYTHON_WORKERS),
     Command: RunnerKind("command", _LAUNCHERS),
     Agent: RunnerKind("agent", _LAUNCHERS, needs_protected=True),
     Url: RunnerKind("url", _CALLERS, is_remote=True),

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from schedsup.entries import periods, values
+from schedsup.entries import functions, periods, values
 from schedsup.entries.authority import Grants
 from schedsup.entries.inputs import Inputs
 from schedsup.entries.keys import (
@@ -72,7 +72,7 @@ class Compiler:
         self._runners.attempt(table, None, values.name, name)
         built_in = built_in_defaults("prompt", "session")
         keys = built_in | self._defaults.values | table.values
-        place, runner = self._runners.place(table), self._runners.runner(table)
+        place, runner = self._runners.place(table), self._runners.runner(table, keys.get("run_in"))
         job = Job(runner or NoRunner(), place, mode=(built_in | table.values)["mode"])
         job = self._grants.alone(job, table, prompted=runner is not None)
         session = Session(
@@ -203,7 +203,8 @@ class Compiler:
         has_own_place = parent is None or spec.environment is not None
         place = parent.session.place if parent and not has_own_place else self._runners.place(spec)
         own = parent is None or spec.sets(*RUNNER_KEYS)
-        runner = parent.session.runner if parent and not own else self._runners.runner(spec)
+        run_in = keys.get("run_in")
+        runner = parent.session.runner if parent and not own else self._runners.runner(spec, run_in)
         if runner is None:
             self._report_no_runner(spec, parent)
             return None
@@ -212,6 +213,8 @@ class Compiler:
             runner = Command(runner.command, spec.environment.shell, spec.detaches)
             place = self._runners.place_under(spec.environment, place)
         if isinstance(runner, Python):
+            if run_in and type(runner) is not (kind := functions.RUNNER_OF[run_in]):
+                runner = shared(kind(runner.target, runner.path))  # its session's function
             runner = self._runners.with_arguments(runner, spec)
         if is_agent := isinstance(runner, Agent):
             self._require_prompt(spec)

@@ -10,9 +10,15 @@ from types import ModuleType
 
 from schedsup.entries import values
 from schedsup.entries.problems import Invalid
-from schedsup_actors.model.jobs import Python
+from schedsup_actors.model.jobs import AppPython, Python, RunIn, SharedPython
 
-_DEFINE_IT = "define it with `def` at the top level of a module, and give it values through `args`"
+NOT_IMPORTABLE = Invalid(
+    "runs in another process, which cannot import a lambda, a local function, a partial, "
+    "an object's method, or what is not defined in a file",
+    'set run_in="app" to run it in this process; or define it with `def` at the top level '
+    "of a module, and give it values through `args`",
+)
+RUNNER_OF: dict[RunIn, type[Python]] = {"worker": Python, "shared": SharedPython, "app": AppPython}
 
 
 def args(value: object) -> tuple[object, ...]:
@@ -38,28 +44,22 @@ def function(value: object) -> Python:
 
 
 def _name_function(value: object) -> Python:
-    """The name under which another process finds the same function."""
+    """The name under which another process finds the same function, or else `AppPython`."""
     module = sys.modules.get(getattr(value, "__module__", None) or "")
     qualname = getattr(value, "__qualname__", "")
     found = reduce(lambda owner, part: getattr(owner, part, None), qualname.split("."), module)
-    if module is None or found != value:
-        raise Invalid(
-            "runs in another process, which cannot import a lambda, a local function, "
-            "a partial or an object's method",
-            _DEFINE_IT,
-        )
-    return Python(f"{_module_name(module)}:{qualname}", _import_path(tuple(sys.path), Path.cwd()))
+    if module is None or found != value or (name := _module_name(module)) is None:
+        return AppPython(f"{getattr(module, '__name__', '')}:{qualname or type(value).__name__}")
+    return Python(f"{name}:{qualname}", _import_path(tuple(sys.path), Path.cwd()))
 
 
-def _module_name(module: ModuleType) -> str:
+def _module_name(module: ModuleType) -> str | None:
     if module.__name__ != "__main__":
         return module.__name__
     if module.__spec__ and module.__spec__.parent:  # `python -m a.b`: relative imports need `a`
         return module.__spec__.name
     script = Path(getattr(module, "__file__", ""))
-    if not script.is_file():
-        raise Invalid("is not defined in a file, so another process cannot import it", _DEFINE_IT)
-    return str(script.absolute())
+    return str(script.absolute()) if script.is_file() else None
 
 
 @lru_cache(maxsize=8)

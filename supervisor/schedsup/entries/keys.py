@@ -24,7 +24,7 @@ from schedsup_actors.model.definitions import (
     RetryOn,
     Topic,
 )
-from schedsup_actors.model.jobs import Agent, Mode, Python, Runner, Url
+from schedsup_actors.model.jobs import Agent, Mode, Python, RunIn, Runner, Url
 from schedsup_actors.policy.authority import ENFORCED, MODES
 from schedsup_actors.timing import Dst, When
 
@@ -60,6 +60,9 @@ class RunnerFilter(NamedTuple):
 
 
 _PYTHON = RunnerFilter("a python runner", lambda runner: isinstance(runner, Python))
+_PYTHON_OR_NONE = RunnerFilter(  # a session without a runner hands the key down
+    "a python runner", lambda runner: runner is None or isinstance(runner, Python)
+)
 _URL = RunnerFilter("a url runner", lambda runner: isinstance(runner, Url))
 _AGENT = RunnerFilter("an agent", lambda runner: isinstance(runner, Agent))
 _CLAUDE = RunnerFilter(
@@ -143,6 +146,10 @@ class EntryKeys(TypedDict, total=False):
         functions.args, "JSON", "The function's arguments, as a list.", only_for=_PYTHON)]
     kwargs: Annotated[Mapping[str, object], Key(
         functions.kwargs, "JSON", "Its keyword arguments, as an object.", only_for=_PYTHON)]
+    run_in: Annotated[RunIn, Key(
+        choice(*get_args(RunIn)), "worker|shared",
+        "Alone in a process, or async beside others on one loop.", _INHERITED & ~Use.CRONTAB,
+        only_for=_PYTHON_OR_NONE)]
     url: Annotated[str, Key(
         values.secret, "URL", "An address to POST to.", _PRIVATE & ~Use.CRONTAB, group="runner")]
     headers: Annotated[Mapping[str, str], Key(

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
 
-from schedsup.entries import values
+from schedsup.entries import functions, values
 from schedsup.entries.alerts import check_notify_url
 from schedsup.entries.inputs import Inputs
 from schedsup.entries.keys import PLACE_KEYS, RUNNER_KEYS
@@ -17,7 +17,17 @@ from schedsup.entries.problems import Invalid, Report
 from schedsup.entries.spec import EntrySpec, ShellEnvironment
 from schedsup.entries.tables import Table
 from schedsup_actors.model.definitions import Alerts
-from schedsup_actors.model.jobs import Agent, Command, Place, Python, Runner, Secret, Url
+from schedsup_actors.model.jobs import (
+    Agent,
+    AppPython,
+    Command,
+    Place,
+    Python,
+    RunIn,
+    Runner,
+    Secret,
+    Url,
+)
 
 T = TypeVar("T")
 
@@ -69,13 +79,16 @@ class Runners:
             self._places_under[key] = replace(place, env=pairs)
         return self._places_under[key]
 
-    def runner(self, table: Table) -> Runner | None:
+    def runner(self, table: Table, run_in: RunIn | None) -> Runner | None:
         holder = self.holder(table, *RUNNER_KEYS)
         if "command" in holder.values:
             return shared(Command(holder.values["command"]))
         if function := holder.values.get("python"):
+            if isinstance(function, AppPython) and run_in != "app":
+                holder.fault(self._report, "python", functions.NOT_IMPORTABLE)
             path = dict.fromkeys((*function.path, str(self._inputs.folder)))
-            return shared(Python(function.target, shared(tuple(path))))
+            kind = functions.RUNNER_OF[run_in or "worker"]
+            return shared(kind(function.target, shared(tuple(path))))
         if "url" in holder.values:
             return self._url(table, holder)
         if cli := holder.values.get("agent"):
@@ -84,14 +97,16 @@ class Runners:
         return None
 
     def with_arguments(self, runner: Python, table: EntrySpec) -> Python:
+        if isinstance(runner, AppPython):  # they stay in its process, as they are
+            return runner
         if table.arguments:
-            return shared(Python(runner.target, runner.path, table.arguments))
+            return shared(replace(runner, arguments=table.arguments))
         args = self.holder(table, "args").values.get("args", ())
         kwargs = self._defaults.values.get("kwargs", {}) | table.values.get("kwargs", {})
         if not args and not kwargs:
             return runner
         pickled = self.attempt(table, "args" if args else "kwargs", _pickle, args, kwargs)
-        return shared(Python(runner.target, runner.path, pickled or b""))
+        return shared(replace(runner, arguments=pickled or b""))
 
     def alerts(
         self,
