@@ -34,6 +34,7 @@ class Setup(Message, frozen=True):
     private: bool = False  # a Python worker for runs with a prompt: none of its output is logged
     # A socket that holds a byte for each launch. One whose byte is gone has been withdrawn.
     tokens: int | None = None
+    worker_init: tuple[Python, ...] = ()  # called in order, before a worker's first function
 
 
 class Launch(Message, frozen=True):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from schedsup_actors.log import Log
 from schedsup_actors.model.definitions import Limits, Shutdown
-from schedsup_actors.model.jobs import Job, Protected
+from schedsup_actors.model.jobs import Job, Protected, Python
 from schedsup_actors.model.messages import Orders, Reports, Warm
 from schedsup_actors.model.records import Record
 from schedsup_actors.model.runners import POOLS, RUNNERS, PoolSpec
@@ -62,6 +62,7 @@ class ProcessWorkers:
     log: Log
     warm: bool
     hooks: LaunchHooks
+    worker_init: tuple[Python, ...] = ()
     before_spawn: Callable[[], None] = lambda: None  # may raise, to stop the engine
     _context: PoolContext | None = None
 
@@ -85,6 +86,7 @@ class ProcessWorkers:
     ) -> None:
         output, grace_ms = self.output_dir, self.shutdown.kill_after_ms
         setup = Setup(str(output.parent), str(output), self.limits.output_run_bytes, grace_ms)
+        setup = replace(setup, worker_init=self.worker_init)
         async with trio.open_nursery() as nursery:
             context = PoolContext(self.owner, setup, nursery, reports, self.log, self.before_spawn)
             self._context = context

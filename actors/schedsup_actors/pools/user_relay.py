@@ -16,7 +16,7 @@ from schedsup_actors.system.users import UNKNOWN_USER, USER_NOT_PERMITTED
 from schedsup_actors.worker.capture import Capture
 from schedsup_actors.worker.link import ms_since, now_ms
 
-_ERROR_CODES = frozenset((None, "exit", "exception", "import_failed")).union(
+_ERROR_CODES = frozenset((None, "exit", "exception", "import_failed", "worker_init_failed")).union(
     ("cwd_not_found", "spawn_failed", UNKNOWN_USER, USER_NOT_PERMITTED)
 )
 

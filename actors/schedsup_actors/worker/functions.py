@@ -2,7 +2,8 @@
 
 import importlib
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
+from contextlib import nullcontext
 from pathlib import Path
 from types import AsyncGeneratorType, CoroutineType, GeneratorType, ModuleType
 from typing import Any, NamedTuple
@@ -10,10 +11,12 @@ from typing import Any, NamedTuple
 from schedsup_actors.model.jobs import EndState, Python
 from schedsup_actors.model.run import describe_run
 from schedsup_actors.model.wire import Launch
+from schedsup_actors.worker import hooks
 
 Outcome = tuple[EndState, str | None, int | None]  # with an error code and an exit code
 
 _COMPLETED: Outcome = ("completed", None, None)
+_UNWRAPPED = nullcontext()
 
 
 class _Function(NamedTuple):
@@ -23,6 +26,7 @@ class _Function(NamedTuple):
 
 _functions: dict[str, _Function] = {}
 _scripts: dict[str, ModuleType] = {}
+_initialised: set[str] = set()
 
 
 def load(runner: Python) -> _Function:
@@ -67,6 +71,26 @@ def _import_script(path: str) -> ModuleType:
     return script
 
 
+def initialise(inits: Iterable[Python]) -> None:
+    """Call each `worker_init` that has not yet succeeded in this process."""
+    for init in inits:
+        if init.target not in _initialised:
+            if isinstance(result := load(init).call(), CoroutineType):
+                _await(result)
+            _initialised.add(init.target)
+
+
+def initialise_for(launch: Launch, inits: Iterable[Python]) -> Outcome | None:
+    """The end of the run, if a `worker_init` fails."""
+    try:
+        initialise(inits)
+    except BaseException as error:
+        _report(launch, error)
+        print("schedsup: worker_init failed, so the job was not called", file=sys.stderr)
+        return "failed", "worker_init_failed", None
+    return None
+
+
 def call(launch: Launch, runner: Python) -> Outcome:
     """A traceback goes to stderr, which is the run's output."""
     code = "import_failed"
@@ -76,18 +100,28 @@ def call(launch: Launch, runner: Python) -> Outcome:
         args, kwargs = _arguments(runner.arguments) if runner.arguments else ((), {})
         if function.takes_run:
             kwargs["run"] = describe_run(launch)
-        if isinstance(result := function.call(*args, **kwargs), CoroutineType):
-            _await(result)
-        elif isinstance(result, GeneratorType | AsyncGeneratorType):
+        result = None  # a wrapper may swallow an exception
+        with hooks.wrapped() if hooks.wrappers else _UNWRAPPED:
+            if isinstance(result := function.call(*args, **kwargs), CoroutineType):
+                _await(result)
+        if isinstance(result, GeneratorType | AsyncGeneratorType):
             raise TypeError(f"{runner.target} is a generator, so calling it runs none of its code")
     except SystemExit as exit_:
         return _exited(exit_.code)
     except BaseException as error:
-        import traceback
-
-        traceback.print_exception(type(error), error, error.__traceback__.tb_next)  # type: ignore[union-attr]
+        _report(launch, error)
         return "failed", code, None
     return _COMPLETED
+
+
+def _report(launch: Launch, error: BaseException) -> None:
+    import traceback
+
+    assert error.__traceback__ is not None
+    error.__traceback__ = error.__traceback__.tb_next  # without the worker's own frame
+    traceback.print_exception(error)
+    hooks.log_exception(launch, error)
+    hooks.flush_reports()
 
 
 def _arguments(pickled: bytes) -> tuple[tuple[object, ...], dict[str, object]]:

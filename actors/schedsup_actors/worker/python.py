@@ -246,6 +246,7 @@ class Worker:
             self._start_threads()
             for runner in self._link.setup.preload if self._env_applied else ():
                 with suppress(BaseException):  # its run will show the error
+                    functions.initialise(self._link.setup.worker_init)
                     functions.load(runner)
         self._streams.restore()
         self._streams.close_run(None)
@@ -300,6 +301,10 @@ class Worker:
             if self._unstarted_threads:
                 self._start_threads()
             self._enter(launch.job.place)
+            if (inits := self._link.setup.worker_init) and (
+                failed := functions.initialise_for(launch, inits)
+            ):
+                return failed
         except SpawnError as failure:
             print(f"schedsup: {failure}", file=sys.stderr)
             return "failed", failure.code, None

@@ -22,6 +22,7 @@ from schedsup.entries.spec import read_entry
 from schedsup.entries.tables import Table, read_table
 from schedsup.entries.text_files import MAX_CONFIG_BYTES, read_text, recording
 from schedsup_actors.model.definitions import Limits, Schedule, Session, Shutdown
+from schedsup_actors.model.jobs import Python
 
 DEFAULT_NAMES = ("schedules.toml", "schedsup.yaml")
 
@@ -51,6 +52,7 @@ class Config(Struct, frozen=True):
     contract_limits: ContractLimits
     imports: tuple[Mapping[str, Any], ...] = ()  # valid bodies, in the contract's keys
     crontab_lines: Mapping[str, Line] = {}  # by the name of their schedule
+    worker_init: tuple[Python, ...] = ()
 
     def session_with_id(self, session_id: str | None) -> CompiledSession | None:
         if (found := self.compiled_sessions.get(session_id or "")) is None or (
@@ -170,6 +172,7 @@ def _build(
         server=_server(sections, inputs, report),
         contract_limits=contract_limits,
         crontab_lines=dict(zip(schedules, crontab.lines, strict=False)) if crontab else {},
+        worker_init=_worker_init(sections, inputs, report),
     )
     return _with_imports(config, sections, report)
 
@@ -186,6 +189,13 @@ def _server(sections: Mapping[str, object], inputs: Inputs, report: Report) -> S
     found = _settings(sections, "server", inputs.environ, report)
     found |= {key: inputs.resolve(name) for key, name in found.items() if key.endswith("_file")}
     return Server(**found)
+
+
+def _worker_init(
+    sections: Mapping[str, object], inputs: Inputs, report: Report
+) -> tuple[Python, ...]:
+    init = _settings(sections, "workers", inputs.environ, report).get("worker_init")
+    return () if init is None else (replace(init, path=(str(inputs.folder),)),)
 
 
 def _with_imports(config: Config, sections: Mapping[str, object], report: Report) -> Config:

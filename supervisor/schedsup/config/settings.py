@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from schedsup.contract.limits import ContractLimits, highest
-from schedsup.entries import values
+from schedsup.entries import functions, values
 from schedsup.entries.problems import Invalid
 from schedsup_actors.model.jobs import Secret
 
@@ -154,4 +154,13 @@ SHUTDOWN: Settings = {
     "drain": ("drain_ms", values.or_none(values.duration)),
     "kill_after": ("kill_after_ms", values.duration),
 }
-SECTIONS = {"limits": LIMITS, "server": SERVER, "schedules": SCHEDULES, "shutdown": SHUTDOWN}
+WORKERS: Settings = {
+    "worker_init": ("worker_init", functions.function),
+}
+SECTIONS = {
+    "limits": LIMITS,
+    "server": SERVER,
+    "schedules": SCHEDULES,
+    "shutdown": SHUTDOWN,
+    "workers": WORKERS,
+}

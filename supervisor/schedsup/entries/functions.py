@@ -50,7 +50,12 @@ def _name_function(value: object) -> Python:
     found = reduce(lambda owner, part: getattr(owner, part, None), qualname.split("."), module)
     if module is None or found != value or (name := _module_name(module)) is None:
         return AppPython(f"{getattr(module, '__name__', '')}:{qualname or type(value).__name__}")
-    return Python(f"{name}:{qualname}", _import_path(tuple(sys.path), Path.cwd()))
+    return Python(f"{name}:{qualname}", own_import_path())
+
+
+def own_import_path() -> tuple[str, ...]:
+    """What a worker needs on its sys.path to import what this program can."""
+    return _import_path(tuple(sys.path), Path.cwd())
 
 
 def _module_name(module: ModuleType) -> str | None:

@@ -51,8 +51,14 @@ class BackgroundScheduler:
     process of a web server can have one, and each job still runs once.
     """
 
-    def __init__(self, config: PathLike | None = None, state_dir: PathLike | None = None) -> None:
-        self._runtime = SchedulerRuntime(config, state_dir, standby=True)
+    def __init__(
+        self,
+        config: PathLike | None = None,
+        state_dir: PathLike | None = None,
+        *,
+        worker_init: str | Callable[[], object] | None = None,
+    ) -> None:
+        self._runtime = SchedulerRuntime(config, state_dir, standby=True, worker_init=worker_init)
         self._loop: _Loop | None = None
 
     def _call(self, method: Callable[..., Awaitable[T]], *args: object, **kwargs: object) -> T:

@@ -1,6 +1,6 @@
 """The scheduler as a library, under trio."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import timedelta
 from typing import Any, Self, Unpack
@@ -34,8 +34,9 @@ class SchedulerRuntime:
         state_dir: PathLike | None = None,
         *,
         standby: bool = False,
+        worker_init: str | Callable[[], object] | None = None,
     ) -> None:
-        project = Project.at(config, state_dir)
+        project = Project.at(config, state_dir).with_worker_init(worker_init)
         self._owner = Owner(project, project.load(), library_sink(), standby=standby)
         self._ended: Reply[None] | None = None
         self._context: AbstractAsyncContextManager[None] | None = None

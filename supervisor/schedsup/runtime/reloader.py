@@ -173,6 +173,7 @@ def _fixed_settings(config: Config) -> dict[str, object]:
         "limits": config.limits,
         "server": config.server,
         "kill_after": config.shutdown.kill_after_ms,
+        "worker_init": config.worker_init,
     }
 
 

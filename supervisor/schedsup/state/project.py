@@ -1,13 +1,17 @@
 """A config and its state folder."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from schedsup.config import DEFAULT_NAMES, Config, empty_config, find_config, load_config
-from schedsup.entries import values
+from schedsup.entries import functions, values
 from schedsup.entries.problems import ConfigError, Invalid, file_error
 from schedsup_actors.model.errors import StoreError
+from schedsup_actors.model.jobs import Python
 from schedsup_actors.system.files import make_private_folder, private_opener
 
 STATE_FOLDER = ".schedsup"
@@ -20,6 +24,7 @@ class Project(NamedTuple):
     config_path: Path | None
     state_dir: Path
     system_crontab: bool = False  # its lines have a user column
+    worker_init: tuple[Python, ...] = ()  # of the program, called before the config's
 
     @classmethod
     def locate(cls, config: PathLike | None, state_dir: PathLike | None) -> "Project":
@@ -44,8 +49,20 @@ class Project(NamedTuple):
     def load(self) -> Config:
         """The config; an empty one if there is no file. Raises ConfigError."""
         if self.config_path is None:
-            return empty_config(Path())
-        return load_config(self.config_path, system_crontab=self.system_crontab)
+            config = empty_config(Path())
+        else:
+            config = load_config(self.config_path, system_crontab=self.system_crontab)
+        return replace(config, worker_init=self.worker_init + config.worker_init)
+
+    def with_worker_init(self, init: str | Callable[[], object] | None) -> "Project":
+        """A name is imported as the program would import it. Raises ConfigError."""
+        if init is None:
+            return self
+        try:
+            found = replace(functions.function(init), path=functions.own_import_path())
+        except Invalid as fault:
+            raise ConfigError([fault.at(None, "scheduler", "worker_init")]) from None
+        return self._replace(worker_init=(*self.worker_init, found))
 
     def require_config(self) -> "Project":
         if self.config_path is None:

@@ -56,6 +56,7 @@ class Protection:
         if self._version != catalog.version:
             known = self._files
             codes = set(_codes(catalog.schedules.values(), catalog.config.sessions.values()))
+            codes |= {(init, Place("")) for init in catalog.config.worker_init}
             self._files = {code: known.get(code) or _files_of(*code) for code in codes}
             self._programs = tuple({file for files in self._files.values() for file in files})
             self._version = catalog.version

@@ -54,6 +54,7 @@ def real_dependencies(
         shutdown=catalog.config.shutdown,
         log=log,
         warm=warm,
+        worker_init=catalog.config.worker_init,
         hooks=LaunchHooks(Protection(project, catalog).current, run_socket),
     )
     return Dependencies(store, workers, wall)
