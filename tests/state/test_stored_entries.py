@@ -109,6 +109,15 @@ async def test_more_than_fit_in_memory_each_run_once(autojump_clock, rig, monkey
     assert sorted(a.launch.schedule for a in rig.attempts()) == sorted(e["name"] for e in due)
 
 
+async def test_frequent_entries_keep_no_other_out_of_memory(autojump_clock, rig, monkeypatch):
+    monkeypatch.setattr(stored_loader, "MAX_LOADED", 2)
+    for name in "ab":
+        await put(rig, name, "every 10s")
+    await put(rig, "later", "in 2m")
+    await rig.until(130)
+    assert rig.starts("later") == [120]
+
+
 async def test_an_etag_never_comes_back(autojump_clock, rig):
     await put(rig, "a", "in 1h")
     old = Conditions(((await rig.service.entry("a"))["etag"].strip('"'),))

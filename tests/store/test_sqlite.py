@@ -9,7 +9,7 @@ import pytest
 from batches import batch
 from schedsup_actors.model.errors import StoreError
 from schedsup_actors.model.records import Batch, Cursor
-from schedsup_actors.store import tables
+from schedsup_actors.store import sql
 from schedsup_actors.store.sqlite import SqliteJournal
 from schedsup_actors.system.files import make_private_folder
 
@@ -103,7 +103,7 @@ def test_a_closed_journal_is_not_called_damaged(journal):
 
 
 def test_no_statement_has_more_values_than_an_old_sqlite_takes(monkeypatch):
-    monkeypatch.setattr(tables, "MAX_VALUES", 999)
+    monkeypatch.setattr(sql, "MAX_VALUES", 999)
     journal = SqliteJournal.in_memory()
     with journal.reading() as db:
         db.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)

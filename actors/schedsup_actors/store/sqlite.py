@@ -4,7 +4,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Collection, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from schedsup_actors.model.errors import StoreError
@@ -18,6 +18,8 @@ from schedsup_actors.store.writes import RECORD_COLUMNS, WRITES, write_batch, wr
 from schedsup_actors.system.files import fsync_folder, private_opener
 
 _EXPORT_ROWS = 1000
+_BULK_ROWS = 200  # definitions, each of which may change a page of each index
+_CHECKPOINT_PAGES = 1000  # SQLite's default
 _WRITER_SETTINGS = (
     "journal_mode = WAL",
     "synchronous = FULL",
@@ -37,6 +39,7 @@ class SqliteJournal(Tables):
         self._path = path
         self._db = db
         self._lock = threading.Lock()
+        self._checkpoint: threading.Thread | None = None
         self._file = path.stat() if path and path.exists() else None
 
     def __str__(self) -> str:
@@ -88,6 +91,7 @@ class SqliteJournal(Tables):
         return journal
 
     def close(self) -> None:
+        self._await_checkpoint()
         with self._lock:
             self._db.close()
 
@@ -98,7 +102,8 @@ class SqliteJournal(Tables):
 
     def commit(self, batch: Batch, fence: str) -> Collection[str]:
         next_id = max([record.id for record in batch.records], default=0) + 1
-        with self.writing() as db:
+        is_bulk = len(batch.definitions) >= _BULK_ROWS and self._path is not None
+        with self._checkpoint_after() if is_bulk else nullcontext(), self.writing() as db:
             [(owner, known_id)] = db.execute("SELECT fence, next_id FROM meta").fetchall()
             if owner != fence:
                 raise StoreError("another process has taken over this state", code="fenced")
@@ -108,6 +113,24 @@ class SqliteJournal(Tables):
         if self._path and self._file:
             check_in_place(self._path, self._file)
         return ()
+
+    @contextmanager
+    def _checkpoint_after(self) -> Iterator[None]:
+        """On another thread. Within the commit, it made timers wait 88 ms for a batch, not 65."""
+        self._await_checkpoint()  # or the log could never start again from its beginning
+        with self.reading() as db:
+            db.execute("PRAGMA wal_autocheckpoint = 0")
+        yield
+        with self.reading() as db:
+            db.execute(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_PAGES}")
+        checkpoint = threading.Thread(target=_checkpoint, args=[self._path], name="checkpoint")
+        with suppress(RuntimeError):  # at the limit on threads, the next commit does it
+            checkpoint.start()
+            self._checkpoint = checkpoint
+
+    def _await_checkpoint(self) -> None:
+        if self._checkpoint is not None:
+            self._checkpoint.join()
 
     def output(self, ticket: str, offset: int) -> tuple[bytes, int]:
         if self._path is None:
@@ -176,6 +199,13 @@ def check_in_place(path: Path, opened: os.stat_result) -> None:
         if os.path.samestat(path.stat(), opened):
             return
     raise StoreError(f"{path} has been deleted or replaced while in use", code="state_lost")
+
+
+def _checkpoint(path: Path) -> None:
+    """One that fails loses nothing, as the log keeps every page. The next commit tries again."""
+    with suppress(sqlite3.Error), closing(_connect(f"{path.absolute().as_uri()}?mode=rw")) as db:
+        db.execute("PRAGMA checkpoint_fullfsync = ON")
+        db.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
 
 def _connect(uri: str) -> sqlite3.Connection:

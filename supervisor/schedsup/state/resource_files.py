@@ -19,6 +19,8 @@ from schedsup_actors.store.writes import write_batch
 
 UNPUBLISHED = "unpublished"  # the kind of item that a marker is
 
+_TAKEN = "the file of the resource {!r} is not loaded: a stored entry has its name"
+
 _Version = tuple[int, str] | None
 
 
@@ -51,8 +53,10 @@ def load_state(catalog: Catalog, files: ResourceFiles | None, reader: Reader, re
             # If not, a FileScheduleStore has made a later edit since the crash, and that stands.
             if _version(in_files.get(item.key)) == edit.before:
                 in_files[item.key] = edit.after
-        found = {name: d for name, d in found.items() if not isinstance(d, Resource)} | in_files
-        catalog.file_problems = recovery.problems
+        taken = [row.name for row in reader.definitions(in_files) if row.origin == "stored"]
+        catalog.file_problems = [*recovery.problems, *(_TAKEN.format(name) for name in taken)]
+        found = {name: d for name, d in found.items() if not isinstance(d, Resource)}
+        found |= {name: resource for name, resource in in_files.items() if name not in taken}
     catalog.store(found)
     catalog.resources.check_capacity(catalog.sessions)
 

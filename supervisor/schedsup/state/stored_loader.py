@@ -17,9 +17,11 @@ from schedsup_actors.model.messages import Await, Keep, Unload
 from schedsup_actors.model.records import DueUpdate
 from schedsup_actors.policy.planning import NEVER_MS
 from schedsup_actors.policy.unloading import UNLOAD_SLICE
+from schedsup_actors.store import Reader
 
 # For each session, so that one with a backlog keeps no other's entries out of memory.
 MAX_LOADED = 25_000
+STAYING_S = HORIZON_MS / 1000 + 5
 POLL_S = 1.0
 MIN_AGE_S = 2.0
 HOLD_S = 15.0
@@ -35,6 +37,7 @@ class StoredLoader:
         self._tree = tree
         self._reading = reading
         self._wall = wall
+        self._loaded_s: dict[str, float] = {}  # since when each has been seen in memory
         self._earliest_ms = NEVER_MS  # the least `due_ms` loaded, since `drain` last looked
 
     async def run(self) -> None:
@@ -57,7 +60,16 @@ class StoredLoader:
         if tree.engine is None or not tree.engine.has_timers or tree.stopping.is_set():
             return
         until_ms = int(self._wall()) + ahead_ms
-        rows = await self._reading.read(lambda r: r.due_entries(-NEVER_MS, until_ms, MAX_LOADED))
+        now_s = trio.current_time()
+        self._loaded_s = {name: self._loaded_s.get(name, now_s) for name in catalog.loaded_entries}
+        staying = sum(now_s - since_s > STAYING_S for since_s in self._loaded_s.values())
+
+        def due(reader: Reader) -> list[tuple[str, str, int]]:
+            # Those that stay because they are due so often are no backlog, and leave their room.
+            frequent = max(0, staying - reader.count_open()[1]) if staying else 0
+            return reader.due_entries(-NEVER_MS, until_ms, MAX_LOADED + frequent)
+
+        rows = await self._reading.read(due)
         new = sorted(
             (due_ms, name)
             for name, session, due_ms in rows
