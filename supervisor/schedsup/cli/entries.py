@@ -14,6 +14,7 @@ from click.core import ParameterSource
 
 from schedsup.cli.options import (
     complete_names,
+    config_file,
     given_path,
     given_project,
     json_option,
@@ -156,7 +157,6 @@ def add(
     schedsup schedule add trial:42 --stored --when "in 14d" --session backend
     """
     from schedsup.cli.tables import say_next
-    from schedsup.config import config_or_default
     from schedsup.runtime.connect import call
     from schedsup.state.project import Project
 
@@ -174,7 +174,7 @@ def add(
     elif replace or _is_typed("supervisor_url"):
         raise click.UsageError(f"{'--replace' if replace else '--supervisor-url'} needs --stored")
     else:
-        path = config_or_default(given_path("config"))
+        path = config_file("give --stored, or declare the job in code")
         added = _append(Project.at(path, given_path("state_dir")), path, name, keys)
         done = f"Added to {path}."
     if as_json:
@@ -269,6 +269,8 @@ def _remove_from_config(project: "Project", name: str) -> bool:
     from schedsup.config.editing import remove_entry
     from schedsup.runtime.connect import apply_config
 
+    if project.program is not None:
+        return False
     _check_owner(project)
     if project.config_path and remove_entry(project.config_path, name, project.system_crontab):
         apply_config(project)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from schedsup.cli.options import given_path, project_options
+from schedsup.cli.options import config_file, given_path, project_options
 from schedsup.cli.output import say
 
 _STARTERS = {".toml": "starter.toml", ".yaml": "starter.yaml", ".yml": "starter.yaml"}
@@ -24,10 +24,10 @@ def init() -> None:
     """
     from importlib.resources import files
 
-    from schedsup.config import DEFAULT_NAMES, config_or_default
+    from schedsup.config import DEFAULT_NAMES
     from schedsup_actors.policy.authority import ENFORCED
 
-    path = config_or_default(config := given_path("config"))
+    path, config = config_file("declare its jobs in code"), given_path("config")
     if path.suffix.lower() not in _STARTERS:
         raise click.UsageError(
             "A starter's name must end with .toml, .yaml or .yml. Any other is a crontab, which"

@@ -6,12 +6,13 @@ from contextlib import suppress
 from functools import partial, wraps
 from inspect import iscoroutinefunction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Literal
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple
 
 import click
 from click.core import ParameterSource
 
 if TYPE_CHECKING:
+    from schedsup.config.program import ProgramConfig
     from schedsup.runtime.connect import Remote
     from schedsup.state.project import Project
 
@@ -26,6 +27,13 @@ Callback = Callable[..., Any]
 FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+class Embedding(NamedTuple):
+    """The context's `obj`, where another program offers this command line as its own."""
+
+    config: "ProgramConfig"
+    state_dir: Path | None
 
 
 def refuse_repeats(ctx: click.Context, args: list[str]) -> None:
@@ -49,6 +57,8 @@ def _remember(ctx: click.Context, option: click.Parameter, value: str | None) ->
     """A flag wins over the environment on either side of the command's name."""
     key = f"schedsup.{option.name}"
     typed = ctx.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
+    if typed and option.name == "config" and ctx.find_object(Embedding):
+        raise click.BadParameter("the project's settings and jobs are the config here")
     if typed or key not in ctx.meta:
         ctx.meta[key] = None if value is None else _expanded(value)
 
@@ -116,7 +126,18 @@ def given_path(option: Literal["config", "state_dir"]) -> Path | None:
 def given_project() -> "Project":
     from schedsup.state.project import Project
 
+    if embedding := click.get_current_context().find_object(Embedding):
+        return Project.at(embedding.config, given_path("state_dir") or embedding.state_dir)
     return Project.locate(given_path("config"), given_path("state_dir"))
+
+
+def config_file(remedy: str) -> Path:
+    """The config to write to, which need not be there. `remedy` is for one that is no file."""
+    from schedsup.config import config_or_default
+
+    if click.get_current_context().find_object(Embedding):
+        raise click.UsageError(f"this project has no config file: {remedy}")
+    return config_or_default(given_path("config"))
 
 
 def service_options(function: Callback) -> Callback:

@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from schedsup.cli.options import FILE, given_path, given_project, json_option, project_options
+from schedsup.cli.options import (
+    FILE,
+    Embedding,
+    given_path,
+    given_project,
+    json_option,
+    project_options,
+)
 from schedsup.cli.output import print_json, say
 from schedsup.runtime.pid1 import fork_if_pid1
 
@@ -143,7 +150,9 @@ def uninstall_tick(scheduler: str | None) -> None:
     from schedsup.config import config_or_default
     from schedsup.host.tick import label_of, remove_environment
 
-    path = config_or_default(given_path("config"))  # it may be gone already
+    embedding = click.get_current_context().find_object(Embedding)
+    # The config may be gone already.
+    path = embedding.config.path if embedding else config_or_default(given_path("config"))
     scheduler, label = scheduler or host.native_scheduler(), label_of(path)
     found = host.INSTALLERS[scheduler].uninstall(label)
     remove_environment(label, scheduler)

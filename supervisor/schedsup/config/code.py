@@ -30,11 +30,9 @@ def declare_entry(
     keys: Mapping[str, object],
     origin: Origin = "code",
 ) -> CodeEntry:
-    """Raises ConfigError. A key that is None counts as absent, but `timeout=None` is no timeout."""
+    """Raises ConfigError."""
     report = Report()
-    raw = {key: value for key, value in keys.items() if value is not None}
-    if "timeout" in keys:
-        raw.setdefault("timeout", "none")
+    raw = as_written(keys)
     raw |= {"name": name} if when is None else {"name": name, "when": when}
     spec = read_entry(raw, (), report)
     spec.origin = origin
@@ -43,6 +41,14 @@ def declare_entry(
     report.check()
     assert schedule is not None
     return CodeEntry(_to_keep(spec, schedule), schedule)
+
+
+def as_written(keys: Mapping[str, object]) -> dict[str, object]:
+    """As in a config. A key that is None counts as absent, but `timeout=None` is no timeout."""
+    raw = {key: value for key, value in keys.items() if value is not None}
+    if "timeout" in keys:
+        raw.setdefault("timeout", "none")
+    return raw
 
 
 def _to_keep(spec: EntrySpec, schedule: Schedule) -> EntrySpec:

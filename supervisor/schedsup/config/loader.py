@@ -122,9 +122,20 @@ def load_config(
 
 def empty_config(folder: Path, environ: Mapping[str, str] = os.environ) -> Config:
     """The config of a program that has no file. The environment's settings still apply."""
+    return _checked(None, None, folder.absolute(), environ)
+
+
+def config_of(document: object, path: Path, environ: Mapping[str, str] = os.environ) -> Config:
+    """From a document that a program has made. `path` stands for it, and is not read."""
+    return _checked(document, path, path.parent, environ)
+
+
+def _checked(
+    document: object, path: Path | None, folder: Path, environ: Mapping[str, str]
+) -> Config:
     report = Report()
     with recording() as report.files:
-        config = _build(None, None, folder.absolute(), environ, report)
+        config = _build(document, path, folder, environ, report)
     report.check()
     return config
 

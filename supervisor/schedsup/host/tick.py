@@ -59,9 +59,14 @@ def tick_of(project: Project) -> Tick:
     assert config is not None
     environment = {"PATH": os.environ.get("PATH", os.defpath)} | _variables("TZ")
     project.load()
+    flags = ("--state-dir", str(state_dir), "--log", str(state_dir / LOG_NAME))
+    if program := project.program:
+        argv = (*program.command, "tick", *flags)
+        return Tick(
+            label_of(config), argv, {**environment, **program.environment}, scripts_folder()
+        )
     _check_without_the_shell(project, environment)
-    flags = ("--config", config, "--state-dir", state_dir, "--log", state_dir / LOG_NAME)
-    argv = (sys.executable, "-P", "-m", "schedsup", "tick", *map(str, flags))
+    argv = (sys.executable, "-P", "-m", "schedsup", "tick", "--config", str(config), *flags)
     argv += ("--system-crontab",) * project.system_crontab
     return Tick(label_of(config), argv, environment, scripts_folder())
 

@@ -106,6 +106,8 @@ def config_if_shared(project: Project) -> Config | None:
     path = project.config_path
     if os.environ.get("SCHEDSUP_DATABASE_URL"):
         return project.load()
+    if project.program is not None:
+        return config if (config := project.load()).server.database_url else None
     with suppress(Invalid):
         if path and b"database_url" in (content := read_bytes(path, MAX_CONFIG_BYTES)).lower():
             try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 import trio
 
@@ -57,7 +58,8 @@ class Reloader:
                 await self.reload(settled)
 
         task_status.started()
-        await self._watcher.watch(reload)
+        if self._project.program is None:  # or new entries would meet workers with old code
+            await self._watcher.watch(reload)
 
     async def reload(self, settled: Digests | None = None) -> None:
         """Apply only the difference. A bad config raises, and changes nothing."""
@@ -84,7 +86,9 @@ class Reloader:
 
     async def _load(self) -> Config:
         try:
-            config = await in_thread(self._project.load, abandon_on_cancel=True)
+            config = await in_thread(
+                partial(self._project.load, again=True), abandon_on_cancel=True
+            )
         except ConfigError as error:
             self._watcher.judged = error.files
             raise

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from schedsup.config import DEFAULT_NAMES, Config, empty_config, find_config, load_config
+from schedsup.config.program import ProgramConfig
 from schedsup.entries import functions, values
 from schedsup.entries.problems import ConfigError, Invalid, file_error
 from schedsup_actors.model.errors import StoreError
@@ -25,6 +26,7 @@ class Project(NamedTuple):
     state_dir: Path
     system_crontab: bool = False  # its lines have a user column
     worker_init: tuple[Python, ...] = ()  # of the program, called before the config's
+    program: ProgramConfig | None = None  # makes the config, for which `config_path` stands
 
     @classmethod
     def locate(cls, config: PathLike | None, state_dir: PathLike | None) -> "Project":
@@ -36,7 +38,9 @@ class Project(NamedTuple):
         path = None if config is None else Path(config).expanduser().absolute()
         default = (path.parent if path else Path()) / STATE_FOLDER
         state_dir = state_dir or os.environ.get("SCHEDSUP_STATE_DIR") or default
-        return cls(path, Path(state_dir).expanduser().absolute(), _is_system_crontab())
+        state_dir = Path(state_dir).expanduser().absolute()
+        program = config if isinstance(config, ProgramConfig) else None
+        return cls(path, state_dir, _is_system_crontab(), program=program)
 
     @property
     def journal_path(self) -> Path:
@@ -46,9 +50,11 @@ class Project(NamedTuple):
     def output_dir(self) -> Path:
         return self.state_dir / "output"
 
-    def load(self) -> Config:
+    def load(self, *, again: bool = False) -> Config:
         """The config; an empty one if there is no file. Raises ConfigError."""
-        if self.config_path is None:
+        if self.program is not None:
+            config = self.program.load(from_disk=again)
+        elif self.config_path is None:
             config = empty_config(Path())
         else:
             config = load_config(self.config_path, system_crontab=self.system_crontab)
