@@ -57,7 +57,7 @@ def _remember(ctx: click.Context, option: click.Parameter, value: str | None) ->
     """A flag wins over the environment on either side of the command's name."""
     key = f"schedsup.{option.name}"
     typed = ctx.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
-    if typed and option.name == "config" and ctx.find_object(Embedding):
+    if typed and option.name == "config" and isinstance(ctx.obj, Embedding):
         raise click.BadParameter("the project's settings and jobs are the config here")
     if typed or key not in ctx.meta:
         ctx.meta[key] = None if value is None else _expanded(value)
