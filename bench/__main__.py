@@ -24,11 +24,12 @@ import report
 import startup
 import steady
 import stored
+import urls
 from harness import RESULTS, Invalid
 
 MODULES = (
     *(burst, steady, next_occurrence, footprint, reload, startup),
-    *(api, dashboard, refusals, replicas, stored),
+    *(api, dashboard, refusals, replicas, stored, urls),
 )
 ROWS: dict[str, report.Row] = {name: row for module in MODULES for name, row in module.ROWS.items()}
 

@@ -173,6 +173,29 @@ def apscheduler_calls(jobs: list[Job], threads: str) -> None:
     _ready()
 
 
+def apscheduler_aiohttp(jobs: list[Job], connections: str) -> None:
+    import asyncio
+
+    import aiohttp
+    from apscheduler.schedulers.asyncio import AsyncIOScheduler
+
+    async def serve() -> None:
+        session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=int(connections)))
+
+        async def post(url: str, name: str) -> None:
+            async with session.post(url, json={"schedule": name}) as response:
+                await response.read()
+
+        scheduler = AsyncIOScheduler(job_defaults={"misfire_grace_time": None}, timezone=UTC)
+        for job in jobs:
+            scheduler.add_job(post, _trigger(job), [job["url"], job["name"]], id=job["name"])
+        scheduler.start()
+        _ready()
+        await asyncio.Event().wait()
+
+    asyncio.run(serve())
+
+
 def floor(jobs: list[Job]) -> None:
     """No scheduler: a process for each core sleeps until the instant, and spawns its share."""
     cores, environment = len(os.sched_getaffinity(0)), dict(os.environb)

@@ -14,7 +14,7 @@ def test_help_loads_nothing_heavy():
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     loaded = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "click" in loaded
-    assert not loaded & {"trio", "rich", "structlog", "pendulum", "httpx", "schedsup.config"}
+    assert not loaded & {"trio", "rich", "structlog", "pendulum", "aiohttp", "schedsup.config"}
 
 
 def test_version_is_the_packages(cli):

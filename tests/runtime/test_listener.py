@@ -69,7 +69,7 @@ def test_the_http_stack_is_loaded_by_the_first_connection(live):
     live.configure()
     supervisor = live.spawn(sys.executable, "-X", "importtime", *SCHEDSUP[1:], "run")
     supervisor.expect("ready")
-    assert not [name for name in ("h11", "starlette", "httpx") if name in supervisor.stderr]
+    assert not [name for name in ("h11", "starlette", "aiohttp") if name in supervisor.stderr]
     assert live.json("status")["pid"] == supervisor.pid
     assert "starlette" in supervisor.stderr
 

@@ -1,6 +1,7 @@
 import base64
 import json
 import socket
+import struct
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -9,6 +10,8 @@ import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from live import once
+from schedsup.web.transports import by_url
+from schedsup_actors.model.errors import Unavailable
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -35,10 +38,30 @@ class Handler(BaseHTTPRequestHandler):
             self.send_response(429)
             self.send_header("Retry-After", "2")
             self.end_headers()
+        else:
+            self.answer_otherwise()
+
+    def answer_otherwise(self):
+        if self.path == "/reset":
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\nof no stated length")
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.rfile.close()
+            self.connection.close()
+        elif self.path == "/drop-second":
+            self.server.peers.append(self.client_address)
+            self.close_connection = len(self.server.peers) == 2
+            if not self.close_connection:
+                self.wfile.write(b"HTTP/1.1 200 OK\r\nSet-Cookie: a=b\r\nContent-Length: 0\r\n\r\n")
+        elif "?" in self.path:
+            self.server.paths.append(self.path)
+            self.wfile.write(b"HTTP/1.1 307 Moved\r\nLocation: /200\r\nContent-Length: 0\r\n\r\n")
         elif self.path != "/drop":
             self.send_response(int(self.path[1:]))
             self.end_headers()
             self.wfile.write(b"the answer")
+
+    def do_DELETE(self):
+        self.server.paths.append(self.path)
 
     def log_message(self, *_):
         pass
@@ -48,7 +71,7 @@ class Handler(BaseHTTPRequestHandler):
 def server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.requests, server.closing = [], threading.Event()
-        server.busy_at_s, server.raw = [], []
+        server.busy_at_s, server.raw, server.peers, server.paths = [], [], [], []
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         yield server
@@ -105,8 +128,38 @@ def test_sent_but_unanswered_is_indeterminate_and_never_retried(live, server):
     assert len(server.requests) == 2
 
 
+def test_a_reused_connection_carries_no_cookie_and_its_loss_repeats_nothing(live, server):
+    url = f"http://localhost:{server.server_port}/drop-second"  # no jar takes an address's cookies
+    entries = [once(name, session="s", retries=3) for name in "abc"]
+    live.configure(*entries, sessions={"s": {"url": url, "per_schedule": True, "concurrency": 1}})
+    live.start()
+    states = sorted(live.ended(name)["state"] for name in "abc")
+    assert states == ["completed", "completed", "indeterminate"]
+    first, second, third = server.peers
+    assert first == second != third
+    assert [headers["Cookie"] for headers, _ in server.requests] == [None] * 3
+
+
+@pytest.mark.parametrize("proxied", [False, True])
+def test_a_url_goes_as_written_and_no_redirect_is_followed(live, server, proxied):
+    target, address = "/a%2Fb%3A?sig=%2F%2B%3A+&x=", f"127.0.0.1:{server.server_port}"
+    live.configure(once("hook", url=f"http://me:p%40ss@{address}{target}é"))
+    live.start(env={"HTTP_PROXY": server.url * proxied, "NO_PROXY": ""})
+    assert live.ended("hook")["error_code"] == "http_307"
+    assert server.paths == [f"{server.url * proxied}{target}%C3%A9"]
+    [(headers, _)] = server.requests
+    assert headers["Authorization"] == f"Basic {base64.b64encode(b'me:p@ss').decode()}"
+
+
+async def test_a_command_does_not_repeat_a_request_that_was_not_answered(server):
+    async with by_url(server.url) as exchange:
+        with pytest.raises(Unavailable, match="may have taken effect"):
+            await exchange("DELETE", "/v1/entries/a", {}, b"")
+    assert server.paths == ["/v1/entries/a"]
+
+
 def test_a_run_is_completed_only_by_a_whole_answer(live, server):
-    cut = ("cut", "cut-chunks", "long-cut")
+    cut = ("cut", "cut-chunks", "long-cut", "reset")
     live.run(
         *(once(name, url=f"{server.url}/{name}", retries=3) for name in (*cut, "long")),
         once("stall", url=f"{server.url}/stall", retries=3, timeout="2s"),

@@ -1,7 +1,7 @@
-"""HTTP clients for `url` runs, alerts and `--url` commands: proxies, certificates, Retry-After.
+"""The HTTP client of `url` runs, alerts and `--url` commands: proxies, certificates, Retry-After.
 
-httpx reads the proxy variables itself, but its NO_PROXY takes no address ranges and fails on
-`[::1]`, and it trusts only certifi's authorities.
+aiohttp can read the proxy variables itself, but takes neither SOCKS nor address ranges from them.
+It is imported only where it is used, as that takes longer than most commands' work.
 """
 
 import os
@@ -10,57 +10,163 @@ import socket
 import ssl
 import sys
 import time
-from collections.abc import Mapping
+from base64 import b64encode
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from functools import cache
 from ipaddress import ip_address, ip_network
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import quote, urlsplit
 
 if TYPE_CHECKING:
-    import httpx
+    import aiohttp
+    from yarl import URL
 
 MAX_RETRY_AFTER_MS = 3_600_000
+# A request that crosses the server's closing of an idle connection has an unknown fate. So a
+# connection is reused only well within the shortest common idle limit, gunicorn's 2 s.
+MAX_IDLE_S = 0.5
+MAX_HEADER_BYTES = 64 * 1024
 
 _PROXY_SCHEMES = ("http", "https", "socks5", "socks5h")
 _HOST_AND_PORT = re.compile(r"(\[.*\]|[^:]*):([0-9]+)")
+_LEFT_UNQUOTED = "%/?:@!$&'()*+,;=[]\\^|"
 
 
 class SettingError(Exception):
     """A proxy or certificate variable cannot be used. The message names it, but not its value."""
 
 
-class ClientOptions(TypedDict):
-    verify: ssl.SSLContext
-    proxy: "httpx.Proxy | None"
-    trust_env: bool
+class NotAnswered(Exception):
+    """The request may have been sent, and no answer came."""
 
 
-def client_options(url: "httpx.URL", *, direct: bool = False) -> ClientOptions:
-    """For an httpx client that calls only this URL's origin. Raises SettingError."""
-    import httpx
-
-    proxy = None
-    if address := None if direct else proxy_for(url):
-        tls = tls_context() if address.scheme == "https" else None
-        proxy = httpx.Proxy(address, ssl_context=tls)
-    verify = tls_context() if url.scheme == "https" else _unused_context()
-    return {"verify": verify, "proxy": proxy, "trust_env": False}
+class Target(NamedTuple):
+    url: "URL"
+    headers: dict[str, str]  # for the user and password that the URL had
+    proxy: "URL | None"
 
 
-def proxy_for(url: "httpx.URL") -> "httpx.URL | None":
+def target_of(text: str, *, direct: bool = False) -> Target:
+    """Raises SettingError, or ValueError for a bad URL."""
+    from yarl import URL
+
+    parsed, parts = URL(text), urlsplit(text)
+    if parsed.scheme not in ("http", "https") or not parsed.host:
+        raise ValueError("not an HTTP URL")
+    # yarl would rewrite escapes such as %2F, and so break a signed URL.
+    url = URL.build(
+        scheme=parsed.scheme,
+        authority=parsed.with_user(None).raw_authority,
+        path=quote(parts.path, _LEFT_UNQUOTED),
+        query_string=quote(parts.query, _LEFT_UNQUOTED),
+        encoded=True,
+    )
+    headers = {}
+    if parsed.user or parsed.password:
+        login = f"{parsed.user or ''}:{parsed.password or ''}"
+        headers["Authorization"] = f"Basic {b64encode(login.encode()).decode()}"
+    return Target(url, headers, None if direct else proxy_for(text))
+
+
+def new_session(scheme: str, proxy: "URL | None", **options: Any) -> "aiohttp.ClientSession":
+    """For URLs of this scheme and proxy. It keeps no cookies. Raises SettingError."""
+    import aiohttp
+
+    is_secure = "https" in (scheme, proxy and proxy.scheme)
+    pool: dict[str, Any] = {"limit": 0, "keepalive_timeout": MAX_IDLE_S}
+    pool["ssl"] = tls_context() if is_secure else True
+    connector: aiohttp.TCPConnector
+    if proxy and proxy.scheme.startswith("socks"):
+        from aiohttp_socks import ProxyConnector
+
+        host, port = proxy.host or "", proxy.port or 1080
+        connector = ProxyConnector(
+            host=host, port=port, username=proxy.user, password=proxy.password, rdns=True, **pool
+        )
+        proxy = None
+    else:
+        connector = aiohttp.TCPConnector(use_dns_cache=False, **pool)
+    return aiohttp.ClientSession(
+        connector=connector,
+        proxy=proxy,
+        cookie_jar=aiohttp.DummyCookieJar(),
+        headers={"User-Agent": "schedsup"},
+        max_line_size=MAX_HEADER_BYTES,
+        max_field_size=MAX_HEADER_BYTES,
+        **options,
+    )
+
+
+@asynccontextmanager
+async def request_once(
+    method: str,
+    target: Target,
+    headers: Mapping[str, str],
+    body: bytes | None,
+    *,
+    connect_s: float,
+    read_s: float | None = None,
+) -> AsyncIterator["aiohttp.ClientResponse"]:
+    """On a connection of its own. Any error but NotAnswered means that nothing was sent."""
+    import aiohttp
+
+    is_sent = False
+
+    async def on_sent(*_: object) -> None:
+        nonlocal is_sent
+        is_sent = True
+
+    async def never_again(
+        request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """aiohttp would repeat a GET, PUT or DELETE whose connection is lost."""
+        try:
+            return await send(request)
+        except aiohttp.ClientError as error:
+            if is_sent:
+                raise NotAnswered from error
+            raise
+
+    trace = aiohttp.TraceConfig()
+    trace.on_request_headers_sent.append(on_sent)
+    async with new_session(
+        target.url.scheme,
+        target.proxy,
+        timeout=aiohttp.ClientTimeout(connect=connect_s, sock_read=read_s),
+        trace_configs=[trace],
+        middlewares=[never_again],
+    ) as session:
+        try:
+            async with session.request(
+                method,
+                target.url,
+                headers={**headers, **target.headers},
+                data=body,
+                allow_redirects=False,
+            ) as response:
+                yield response
+        except (aiohttp.ClientError, OSError) as error:
+            if is_sent:
+                raise NotAnswered from error
+            raise
+
+
+def proxy_for(url: str) -> "URL | None":
     """The proxy that the environment gives this URL. Raises SettingError."""
     from urllib.request import getproxies
 
-    import httpx
+    from yarl import URL
 
-    proxies = getproxies()
-    kind = url.scheme if url.scheme in proxies else "all"
-    port = url.port or (443 if url.scheme == "https" else 80)
-    if not (text := proxies.get(kind)) or is_excluded(url.host, port, proxies.get("no", "")):
+    proxies, parsed = getproxies(), URL(url)
+    kind = parsed.scheme if parsed.scheme in proxies else "all"
+    host, port = parsed.host or "", parsed.port or 80
+    if not (text := proxies.get(kind)) or is_excluded(host, port, proxies.get("no", "")):
         return None
     try:
-        proxy = httpx.URL(text if "://" in text else f"http://{text}")
-    except (httpx.InvalidURL, UnicodeError):
-        proxy = httpx.URL()
+        proxy = URL(text if "://" in text else f"http://{text}")
+    except ValueError:
+        proxy = URL()
     if proxy.scheme not in _PROXY_SCHEMES or not proxy.host:
         raise SettingError(f"{kind.upper()}_PROXY is not an http, https, socks5 or socks5h URL")
     return proxy
@@ -122,12 +228,6 @@ def _named_authorities() -> tuple[str | None, str | None]:
     return os.environ.get("SSL_CERT_FILE") or None, os.environ.get("SSL_CERT_DIR") or None
 
 
-@cache
-def _unused_context() -> ssl.SSLContext:
-    """httpx wants one even for plain HTTP, and loading certificates is slow."""
-    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-
-
 def retry_after_ms(headers: Mapping[str, str]) -> int | None:
     """How long an answer asks to be left alone, in seconds or as a date; at most an hour."""
     value = headers.get("Retry-After", "").strip()
@@ -158,14 +258,14 @@ def describe_failure(error: BaseException) -> str:
     while cause is not None:
         if reason := _reason(cause):
             return f"{type(error).__name__}: {reason}"
-        if isinstance(cause, BaseExceptionGroup):  # trio tries each of a host's addresses
-            cause = cause.exceptions[0]
-        else:
-            cause = cause.__cause__ or cause.__context__
+        cause = cause.__cause__ or cause.__context__
     return type(error).__name__
 
 
 def _reason(error: BaseException) -> str | None:
+    error = getattr(error, "certificate_error", None) or getattr(error, "os_error", error)
+    if isinstance(error, TimeoutError):
+        return "it timed out"
     if isinstance(error, ssl.SSLCertVerificationError):
         # After a comma comes the host's name.
         why = getattr(error, "verify_message", "").partition(",")[0]

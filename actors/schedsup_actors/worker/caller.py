@@ -1,21 +1,27 @@
-"""The caller: the worker that makes the POSTs of `url` runs, many at a time."""
+"""The caller: the worker that makes the POSTs of `url` runs, many at a time, on asyncio."""
 
+import asyncio
+import gc
 import time
 from contextlib import suppress
-from typing import Any
+from functools import lru_cache, partial
 
-import httpx
+import aiohttp
 import msgspec
-import trio
+from aiohttp.abc import AbstractStreamWriter
+from multidict import CIMultiDict
+from yarl import URL
 
 from schedsup_actors.model.jobs import EndState, Url
 from schedsup_actors.model.run import describe_run
-from schedsup_actors.model.wire import ABORTED, Abort, Finished, Launch, Ready, Started
+from schedsup_actors.model.wire import ABORTED, Abort, Finished, Launch, Ready, Report, Started
 from schedsup_actors.system.http_client import (
     SettingError,
-    client_options,
+    Target,
     describe_failure,
+    new_session,
     retry_after_ms,
+    target_of,
     tls_context,
 )
 from schedsup_actors.worker.capture import Capture
@@ -25,61 +31,80 @@ from schedsup_actors.worker.signing import signature_headers
 CONNECT_TIMEOUT_S = 30.0
 MAX_LOGGED_BYTES = 1024 * 1024  # of an answer; the rest goes only to the kept output
 
+_HEADERS = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
+_FRAMING = ("Content-Length", "Transfer-Encoding")
+_target_of = lru_cache(maxsize=1024)(target_of)
 
-def _client(url: httpx.URL) -> httpx.AsyncClient:
-    """One for each call, so that no cookie passes between sessions.
 
-    Nor is a request sent down a connection that the server has closed, leaving its fate unknown.
-    """
-    return httpx.AsyncClient(
-        timeout=httpx.Timeout(None, connect=CONNECT_TIMEOUT_S),
-        headers={"Accept-Encoding": "identity", "User-Agent": "schedsup"},
-        **client_options(url),
-    )
+class _Body(aiohttp.Payload):
+    """A request's body. Until it is asked for, the server cannot have acted on the request."""
+
+    is_sent = False
+    _autoclose = True  # it holds nothing to close
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__(data, content_type="application/json")
+        self._data = data
+
+    @property
+    def size(self) -> int:
+        return len(self._data)
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        self.is_sent = True
+        await writer.write(self._data)
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return self._data.decode(encoding, errors)
 
 
 class Call:
     """One `url` run."""
 
-    def __init__(self, launch: Launch, link: Link) -> None:
-        self.scope = trio.CancelScope()
+    def __init__(self, launch: Launch, caller: "Caller") -> None:
         self._launch = launch
-        self._link = link
-        self._capture = Capture(launch, link.setup)
-        self._sent = False
+        self._caller = caller
+        self._started_s = time.monotonic()
+        self._capture = Capture(launch, caller.link.setup)
+        self._body: _Body | None = None
         self._status: int | None = None
         self._retry_after_ms: int | None = None
         self._is_whole = False  # the answer was read to its end
+        self._error_code = ABORTED
+
+    @property
+    def _is_sent(self) -> bool:
+        return self._body is not None and self._body.is_sent
 
     async def make(self) -> None:
-        started_s, error_code = time.monotonic(), ABORTED
-        self._link.send([Started(self._launch.id, now_ms())])
-        with self.scope:
-            try:
-                await self._post()
-            except Exception as error:  # a bad URL or header raises other kinds than httpx's
-                error_code = "no_answer" if self._sent else "connect_failed"
-                note = f"schedsup: the request failed: {describe_failure(error)}\n"
-                self._link.send(self._capture.feed("stderr", note.encode()))
-        output, took_ms = self._capture.close(), ms_since(started_s)
-        state, code = self._outcome(error_code)
+        try:
+            await self._post()
+        except Exception as error:  # a bad URL or header raises other kinds than aiohttp's
+            self._error_code = "no_answer" if self._is_sent else "connect_failed"
+            note = f"schedsup: the request failed: {describe_failure(error)}\n"
+            self._caller.report(*self._capture.feed("stderr", note.encode()))
+
+    def close(self) -> list[Report]:
+        output, took_ms = self._capture.close(), ms_since(self._started_s)
+        state, code = self._outcome()
         finished = Finished(
             self._launch.id, state, code, None, took_ms, retry_after_ms=self._retry_after_ms
         )
-        self._link.send([*output, self._capture.with_sizes(finished)])
+        return [*output, self._capture.with_sizes(finished)]
 
-    def _outcome(self, error_code: str) -> tuple[EndState, str | None]:
-        if self._status is not None and not httpx.codes.is_success(self._status):
+    def _outcome(self) -> tuple[EndState, str | None]:
+        if self._status is not None and not _is_success(self._status):
             return "failed", f"http_{self._status}"
         if self._is_whole:
             return "completed", None
-        return "indeterminate" if self._sent else "failed", error_code
+        return "indeterminate" if self._is_sent else "failed", self._error_code
 
     async def _post(self) -> None:
         launch, runner = self._launch, self._launch.job.runner
         assert isinstance(runner, Url)
-        headers = httpx.Headers({"Content-Type": "application/json"})
-        headers.update({name: value.text for name, value in runner.headers})
+        target = _target_of(runner.url.text)
+        headers = CIMultiDict(_HEADERS)
+        headers.update({name: value.text for name, value in runner.headers} | target.headers)
         headers["Idempotency-Key"] = f"{launch.schedule}@{launch.scheduled_for}"
         fields = msgspec.structs.asdict(describe_run(launch))
         if launch.token is None:
@@ -89,55 +114,96 @@ class Call:
         body = msgspec.json.encode(fields | {"scheduled_for": launch.scheduled_for})
         if key := runner.signing_secret:
             headers.update(signature_headers(launch, body, key, now_ms() // 1000))
-        url, trace = httpx.URL(runner.url.text), {"trace": self._trace}
-        async with (
-            _client(url) as client,
-            client.stream("POST", url, content=body, headers=headers, extensions=trace) as response,
-        ):
+        self._body = _Body(body)
+        async with self._caller.session_for(target).post(
+            target.url, data=self._body, headers=headers, allow_redirects=False
+        ) as response:
             await self._read(response)
 
-    async def _read(self, response: httpx.Response) -> None:
-        self._status = response.status_code
-        if not response.is_success:
+    async def _read(self, response: aiohttp.ClientResponse) -> None:
+        self._status = response.status
+        if not _is_success(response.status):
             self._retry_after_ms = retry_after_ms(response.headers)
+        protocol = response.connection.protocol if response.connection else None
         room = MAX_LOGGED_BYTES
-        async for data in response.aiter_raw():
+        while data := await response.content.readany():
             if room:
-                self._link.send(self._capture.feed("stdout", data[:room]))
+                self._caller.report(*self._capture.feed("stdout", data[:room]))
             if rest := data[room:]:
                 self._capture.keep("stdout", rest)
             room = max(room - len(data), 0)
+        # aiohttp takes a reset, like a close, for the end of a body of no stated length.
+        error = None if protocol is None else protocol.exception()
+        if isinstance(error, OSError) and not any(name in response.headers for name in _FRAMING):
+            raise error
         self._is_whole = True
 
-    async def _trace(self, event: str, details: dict[str, Any]) -> None:
-        if event.endswith("send_request_body.started") and details["request"].method == b"POST":
-            self._sent = True
+
+def _is_success(status: int) -> bool:
+    return 200 <= status < 300
 
 
-async def serve(link: Link) -> None:
-    calls: dict[int, Call] = {}
+class Caller:
+    """Runs the calls over shared connections, and sends their reports in batches."""
 
-    async def make(run_id: int) -> None:
-        await calls[run_id].make()
-        del calls[run_id]
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        # Only this kind of loop can watch the link on Windows.
+        self._loop = asyncio.SelectorEventLoop()
+        self._sessions: dict[tuple[str, URL | None], aiohttp.ClientSession] = {}
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._unsent: list[Report] = []
 
-    async with trio.open_nursery() as nursery:
-        # The certificates and the transport's modules are slow to load.
+    def serve(self) -> None:
+        """Until the supervisor is gone."""
         with suppress(SettingError):  # each call will say so
-            await httpx.AsyncClient(verify=tls_context(), trust_env=False).aclose()
-        link.send([Ready()])
-        while True:
-            await trio.lowlevel.wait_readable(link.socket)
-            if (orders := link.receive()) is None:
-                break
-            for order in orders:
-                if isinstance(order, Launch):
-                    calls[order.id] = Call(order, link)
-                    nursery.start_soon(make, order.id)
-                elif isinstance(order, Abort) and order.id in calls:
-                    calls[order.id].scope.cancel()
-        nursery.cancel_scope.cancel()
+            tls_context()  # the certificates are slow to load
+        gc.freeze()
+        self._loop.add_reader(self.link.socket, self._take_orders)
+        self.link.send([Ready()])
+        self._loop.run_forever()
+        self._loop.run_until_complete(self._close())
+
+    def session_for(self, target: Target) -> aiohttp.ClientSession:
+        if (route := (target.url.scheme, target.proxy)) not in self._sessions:
+            timeout = aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT_S)
+            self._sessions[route] = new_session(*route, timeout=timeout, auto_decompress=False)
+        return self._sessions[route]
+
+    def report(self, *reports: Report) -> None:
+        if reports and not self._unsent:
+            self._loop.call_soon(self._send_reports)
+        self._unsent += reports
+
+    def _send_reports(self) -> None:
+        reports, self._unsent = self._unsent, []
+        self.link.send(reports)
+
+    def _take_orders(self) -> None:
+        if (orders := self.link.receive()) is None:
+            self._loop.remove_reader(self.link.socket)
+            self._loop.stop()
+        for order in orders or ():
+            if isinstance(order, Launch):
+                self.report(Started(order.id, now_ms()))
+                call = Call(order, self)
+                task = self._tasks[order.id] = self._loop.create_task(call.make())
+                # Not in `make`: a task that is cancelled before its first step never runs.
+                task.add_done_callback(partial(self._finish, order.id, call))
+            elif isinstance(order, Abort) and order.id in self._tasks:
+                self._tasks[order.id].cancel()
+
+    def _finish(self, run_id: int, call: Call, _: object) -> None:
+        del self._tasks[run_id]
+        self.report(*call.close())
+
+    async def _close(self) -> None:
+        for task in self._tasks.values():
+            task.cancel()
+        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+        for session in self._sessions.values():
+            await session.close()
 
 
 if __name__ == "__main__":
-    trio.run(serve, Link())
+    Caller(Link()).serve()

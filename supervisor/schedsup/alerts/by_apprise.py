@@ -9,7 +9,6 @@ from contextvars import ContextVar
 from typing import Any
 
 import apprise
-import httpx
 import requests
 from apprise.conversion import convert_between
 
@@ -77,7 +76,7 @@ def _send_request(
     # Some plugins would sleep through a Retry-After, past the attempt's end, and then send again.
     if not _asks_to_wait(outcomes[-1]):
         try:
-            proxy = proxy_for(httpx.URL(request.url or ""))
+            proxy = proxy_for(request.url or "")
             options["proxies"] = {"all": str(proxy)} if proxy else {}
             if options.get("verify") is True:
                 options["verify"] = authorities_path() or True

@@ -5,6 +5,8 @@ import socket
 from contextvars import ContextVar
 from urllib.parse import urlsplit
 
+import msgspec
+
 from schedsup.alerts.formats import (
     Failure,
     Request,
@@ -15,23 +17,14 @@ from schedsup.alerts.formats import (
 )
 from schedsup.state.reading import Reading
 from schedsup_actors.policy.alert_rules import Alert
-from schedsup_actors.system.http_client import client_options, describe_failure
+from schedsup_actors.system.http_client import describe_failure, request_once, target_of
 
 TIMEOUT_S = 10.0
 MAX_OUTPUT_BYTES = 16 * 1024
 MAX_REFUSAL_BYTES = 4096
 
 # These log the URL, which a program that embeds schedsup would then print.
-_LOGGERS_OF_URLS = (
-    "apprise",
-    "httpcore.connection",
-    "httpcore.http11",
-    "httpcore.proxy",
-    "httpcore.socks",
-    "httpx",
-    "urllib3.connectionpool",
-    "urllib3.util.retry",
-)
+_LOGGERS_OF_URLS = ("apprise", "urllib3.connectionpool", "urllib3.util.retry")
 
 _sending = ContextVar("sending", default=False)
 
@@ -61,17 +54,23 @@ def _output(alert: Alert, reading: Reading) -> str | None:
 
 
 def _send_request(request: Request) -> Failure | None:
-    import httpx
+    import asyncio
 
-    url = httpx.URL(request.url)
-    with (
-        httpx.Client(timeout=TIMEOUT_S, **client_options(url)) as client,
-        client.stream(request.method, url, json=request.body) as response,
-    ):
-        status = response.status_code
-        if request.refusal and response.is_success:
-            found = request.refusal.search(next(response.iter_bytes(MAX_REFUSAL_BYTES), b""))
-            status = int(found[1]) if found else status
+    return asyncio.run(_exchange(request))
+
+
+async def _exchange(request: Request) -> Failure | None:
+    body = None if request.body is None else msgspec.json.encode(request.body)
+    headers = {"Content-Type": "application/json"} if body else {}
+    async with request_once(
+        request.method, target_of(request.url), headers, body, connect_s=TIMEOUT_S, read_s=TIMEOUT_S
+    ) as response:
+        status = response.status
+        if request.refusal and 200 <= status < 300:
+            start = b""
+            while data := await response.content.read(MAX_REFUSAL_BYTES - len(start)):
+                start += data
+            status = int(found[1]) if (found := request.refusal.search(start)) else status
         return failure_of(status, response.headers)
 
 

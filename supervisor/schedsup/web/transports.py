@@ -28,7 +28,7 @@ def unanswered() -> Unavailable:
 async def by_socket(
     project: Project, method: str, target: str, headers: dict[str, str], body: bytes
 ) -> tuple[int, bytes]:
-    """With h11 alone: importing httpx takes longer than the rest of a command's work."""
+    """With h11 alone: importing aiohttp takes longer than the rest of a command's work."""
     http = h11.Connection(h11.CLIENT)
     fields = {"host": "localhost", "connection": "close", "content-length": str(len(body))}
     head = h11.Request(method=method, target=target, headers=[*(fields | headers).items()])
@@ -75,33 +75,39 @@ async def _read_answer(http: h11.Connection, stream: trio.SocketStream) -> tuple
 
 @asynccontextmanager
 async def by_url(url: str) -> AsyncIterator[Exchange]:
-    import httpx
+    import asyncio
 
-    from schedsup_actors.system.http_client import SettingError, client_options, describe_failure
+    from schedsup_actors.system import http_client
 
-    try:
-        base = httpx.URL(url.strip())
-    except (httpx.InvalidURL, UnicodeError):
-        base = httpx.URL()
-    if base.scheme not in ("http", "https") or not base.host or (base.port or 0) > 65535:
-        raise RequestError("the URL must look like http://HOST:PORT", code="invalid_url")
     try:
         # A proxy would see the bearer of a plain request.
-        options = client_options(base, direct=base.scheme == "http")
-    except SettingError as error:
+        base = http_client.target_of(url.strip(), direct=url.strip().lower().startswith("http:"))
+    except ValueError:
+        raise RequestError("the URL must look like http://HOST:PORT", code="invalid_url") from None
+    except http_client.SettingError as error:
         raise unreachable(error) from None
+    prefix = str(base.url.with_query(None)).rstrip("/")
+
+    async def request(
+        method: str, target: str, headers: dict[str, str], body: bytes
+    ) -> tuple[int, bytes]:
+        whole = base._replace(url=http_client.target_of(prefix + target, direct=True).url)
+        try:
+            async with http_client.request_once(
+                method, whole, headers, body or None, connect_s=CONNECT_S
+            ) as response:
+                return response.status, await response.read()
+        except http_client.NotAnswered:
+            raise unanswered() from None
+        except Exception as error:  # a SOCKS proxy's errors share no base with aiohttp's
+            reason = http_client.describe_failure(error)
+            raise unreachable(f"{base.url.raw_authority}: {reason}") from None
 
     async def exchange(
         method: str, target: str, headers: dict[str, str], body: bytes
     ) -> tuple[int, bytes]:
-        try:
-            response = await client.request(method, target, headers=headers, content=body)
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-            raise unreachable(f"{base.netloc.decode()}: {describe_failure(error)}") from None
-        except httpx.RequestError:
-            raise unanswered() from None
-        return response.status_code, response.content
+        return await trio.to_thread.run_sync(
+            lambda: asyncio.run(request(method, target, headers, body)), abandon_on_cancel=True
+        )
 
-    timeout = httpx.Timeout(None, connect=CONNECT_S)
-    async with httpx.AsyncClient(base_url=base, timeout=timeout, **options) as client:
-        yield exchange
+    yield exchange
