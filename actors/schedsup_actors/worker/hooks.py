@@ -44,8 +44,12 @@ def log_exception(launch: Launch, error: BaseException) -> None:
     for name in (LOGGER, "schedsup", None):
         for handler in filter(_is_console, logging.getLogger(name).handlers):
             handler.addFilter(_is_from_elsewhere)
+    extra = {"schedule": launch.schedule, "ticket": launch.ticket}
+    # From version 3, Sentry makes no event of a log record. Before that, it drops the duplicate.
+    if (sentry := sys.modules.get("sentry_sdk")) is not None:
+        with suppress(Exception):
+            sentry.capture_exception(error, extras=extra)
     with suppress(Exception):  # a broken handler must not take the worker with it
-        extra = {"schedule": launch.schedule, "ticket": launch.ticket}
         logger.error("job %s failed", launch.schedule, exc_info=error, extra=extra)
 
 
