@@ -31,6 +31,8 @@ class Project(NamedTuple):
     @classmethod
     def locate(cls, config: PathLike | None, state_dir: PathLike | None) -> "Project":
         """As the command line does: by the environment and the working directory too."""
+        if isinstance(config, ProgramConfig):
+            return cls.at(config, state_dir)
         return cls.at(find_config(None if config is None else Path(config)), state_dir)
 
     @classmethod
