@@ -9,6 +9,9 @@ RunIn = Literal["worker", "shared", "app"]
 EndState = Literal["completed", "failed", "indeterminate"]
 Pairs = tuple[tuple[str, str], ...]
 
+NOT_ASYNC = 'is not an async function, which run_in = "shared" needs'
+NOT_ASYNC_FIX = 'define it with `async def`, or set run_in = "worker"'
+
 
 class Secret(Struct, frozen=True, array_like=True, gc=False):
     """Text that must not be printed by accident: a prompt, or a URL that holds a key."""

@@ -33,15 +33,16 @@ class RunnerKind(NamedTuple):
     is_remote: bool = False  # the job is on another host, and cannot reach a local socket
 
 
-_LAUNCHERS = PoolSpec("launcher", "shared_pool:SharedPool", width=4)
-_CALLERS = PoolSpec("caller", "shared_pool:SharedPool")
+_LAUNCHERS = PoolSpec("launcher", "shared_pool:PlainPool", width=4)
+_CALLERS = PoolSpec("caller", "shared_pool:PlainPool")
+_SHARED_WORKERS = PoolSpec("shared", "async_pool:AsyncPool")
 _PYTHON_WORKERS = PoolSpec(
     "python", "python_pool:PythonPool", max_runs=lambda limits: limits.max_python_workers
 )
 
 RUNNERS: dict[type[Runner], RunnerKind] = {
     Python: RunnerKind("python", _PYTHON_WORKERS),
-    SharedPython: RunnerKind("python", _PYTHON_WORKERS),
+    SharedPython: RunnerKind("python", _SHARED_WORKERS),
     AppPython: RunnerKind("python", _PYTHON_WORKERS),
     Command: RunnerKind("command", _LAUNCHERS),
     Agent: RunnerKind("agent", _LAUNCHERS, needs_protected=True),

@@ -9,7 +9,16 @@ import time
 import trio
 
 from schedsup_actors.model.jobs import EndState
-from schedsup_actors.model.wire import Finished, Launch, Printed, Ready, Report, Setup, Started
+from schedsup_actors.model.wire import (
+    ABORTED,
+    Finished,
+    Launch,
+    Printed,
+    Ready,
+    Report,
+    Setup,
+    Started,
+)
 from schedsup_actors.pools.worker_process import ProtocolError
 from schedsup_actors.system.threads import in_thread_or_here
 from schedsup_actors.system.users import UNKNOWN_USER, USER_NOT_PERMITTED
@@ -17,7 +26,7 @@ from schedsup_actors.worker.capture import Capture
 from schedsup_actors.worker.link import ms_since, now_ms
 
 _ERROR_CODES = frozenset((None, "exit", "exception", "import_failed", "worker_init_failed")).union(
-    ("cwd_not_found", "spawn_failed", UNKNOWN_USER, USER_NOT_PERMITTED)
+    (ABORTED, "not_async", "cwd_not_found", "spawn_failed", UNKNOWN_USER, USER_NOT_PERMITTED)
 )
 
 
@@ -61,6 +70,11 @@ class UserRelay:
         output, took_ms = self.close(), ms_since(self._started_s)
         ended = Finished(told.id, state, told.error_code, told.exit_code, took_ms, spent=told.spent)
         return [*output, capture.with_sizes(ended)]
+
+    def close_file(self) -> None:
+        """Until the run prints again."""
+        if self._capture is not None:
+            self._capture.file.close()
 
     def close(self) -> list[Report]:
         capture, self._capture = self._capture, None

@@ -62,9 +62,11 @@ class OutputWriter:
         self.kept_bytes = max(min(total, self._size), _BLOCK_BYTES)
 
     def close(self) -> None:
-        if self._file is not None:
+        """A later write opens it again."""
+        file, self._file = self._file, None
+        if file is not None:
             with suppress(OSError):
-                self._file.close()
+                file.close()
 
 
 def _write_at(file: BinaryIO, offset: int, data: bytes) -> None:

@@ -2,16 +2,19 @@
 
 import importlib
 import sys
-from collections.abc import Callable, Coroutine, Iterable
-from contextlib import nullcontext
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from types import AsyncGeneratorType, CoroutineType, GeneratorType, ModuleType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from schedsup_actors.model.jobs import EndState, Python
+from schedsup_actors.model.jobs import NOT_ASYNC, NOT_ASYNC_FIX, EndState, Python
 from schedsup_actors.model.run import describe_run
 from schedsup_actors.model.wire import Launch
 from schedsup_actors.worker import hooks
+
+if TYPE_CHECKING:
+    import asyncio
 
 Outcome = tuple[EndState, str | None, int | None]  # with an error code and an exit code
 
@@ -22,6 +25,7 @@ _UNWRAPPED = nullcontext()
 class _Function(NamedTuple):
     call: Callable[..., object]
     takes_run: bool
+    is_async: bool
 
 
 _functions: dict[str, _Function] = {}
@@ -43,8 +47,17 @@ def load(runner: Python) -> _Function:
         takes_run = "run" in inspect.signature(found).parameters
     except ValueError:  # a built-in that has no signature
         takes_run = False
-    _functions[runner.target] = _Function(found, takes_run)
+    _functions[runner.target] = _Function(found, takes_run, _is_async(found))
     return _functions[runner.target]
+
+
+def _is_async(function: Any) -> bool:
+    """Also under a decorator, and for an object with an async `__call__`."""
+    import inspect
+
+    with suppress(ValueError):  # `__wrapped__` leads in a circle
+        function = inspect.unwrap(function, stop=inspect.iscoroutinefunction)
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 
 def _import(module: str) -> ModuleType:
@@ -80,6 +93,10 @@ def initialise(inits: Iterable[Python]) -> None:
             _initialised.add(init.target)
 
 
+def is_initialised(inits: Iterable[Python]) -> bool:
+    return all(init.target in _initialised for init in inits)
+
+
 def initialise_for(launch: Launch, inits: Iterable[Python]) -> Outcome | None:
     """The end of the run, if a `worker_init` fails."""
     try:
@@ -97,9 +114,7 @@ def call(launch: Launch, runner: Python) -> Outcome:
     try:
         function = load(runner)
         code = "exception"
-        args, kwargs = _arguments(runner.arguments) if runner.arguments else ((), {})
-        if function.takes_run:
-            kwargs["run"] = describe_run(launch)
+        args, kwargs = _arguments(launch, runner, function)
         result = None  # a wrapper may swallow an exception
         with hooks.wrapped() if hooks.wrappers else _UNWRAPPED:
             if isinstance(result := function.call(*args, **kwargs), CoroutineType):
@@ -114,20 +129,48 @@ def call(launch: Launch, runner: Python) -> Outcome:
     return _COMPLETED
 
 
-def _report(launch: Launch, error: BaseException) -> None:
+async def call_async(launch: Launch, runner: Python, is_aborted: Callable[[], bool]) -> Outcome:
+    """As `call`, on a loop that is running. A sync function would block it, so it is not called."""
+    code = "import_failed"
+    try:
+        function = load(runner)
+        if not function.is_async:
+            print(f"schedsup: {runner.target} {NOT_ASYNC}; {NOT_ASYNC_FIX}", file=sys.stderr)
+            return "failed", "not_async", None
+        code = "exception"
+        args, kwargs = _arguments(launch, runner, function)
+        with hooks.wrapped() if hooks.wrappers else _UNWRAPPED:
+            await cast("Awaitable[object]", function.call(*args, **kwargs))
+    except SystemExit as exit_:
+        return _exited(exit_.code)
+    except BaseException as error:
+        if isinstance(error, Exception) or not is_aborted():  # else it is the cancel itself
+            _report(launch, error, flushes=False)
+        return "failed", code, None
+    return _COMPLETED
+
+
+def _report(launch: Launch, error: BaseException, flushes: bool = True) -> None:
     import traceback
 
     assert error.__traceback__ is not None
     error.__traceback__ = error.__traceback__.tb_next  # without the worker's own frame
     traceback.print_exception(error)
     hooks.log_exception(launch, error)
-    hooks.flush_reports()
+    if flushes:
+        hooks.flush_reports()
 
 
-def _arguments(pickled: bytes) -> tuple[tuple[object, ...], dict[str, object]]:
-    import pickle
+def _arguments(
+    launch: Launch, runner: Python, function: _Function
+) -> tuple[tuple[object, ...], dict[str, object]]:
+    args, kwargs = (), {}
+    if runner.arguments:
+        import pickle
 
-    args, kwargs = pickle.loads(pickled)
+        args, kwargs = pickle.loads(runner.arguments)
+    if function.takes_run:
+        kwargs["run"] = describe_run(launch)
     return args, kwargs
 
 
@@ -138,10 +181,7 @@ def _await(coroutine: Coroutine[Any, Any, object]) -> None:
     """
     import asyncio
 
-    if not _loop:
-        _loop.append(asyncio.new_event_loop())
-    loop = _loop[0]
-    asyncio.set_event_loop(loop)
+    loop = event_loop()
     try:
         loop.run_until_complete(coroutine)
     finally:
@@ -152,6 +192,16 @@ def _await(coroutine: Coroutine[Any, Any, object]) -> None:
 
 
 _loop: list[Any] = []
+
+
+def event_loop() -> "asyncio.AbstractEventLoop":
+    """This worker's one loop, made the current one."""
+    import asyncio
+
+    if not _loop:
+        _loop.append(asyncio.new_event_loop())
+    asyncio.set_event_loop(_loop[0])
+    return cast("asyncio.AbstractEventLoop", _loop[0])
 
 
 def reset_event_loop() -> bool:

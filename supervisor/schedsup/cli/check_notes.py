@@ -11,7 +11,7 @@ from pathlib import Path
 
 from schedsup.config import Config, shell
 from schedsup.config.host_lookup import Programs, is_path
-from schedsup.config.modules import Modules
+from schedsup.entries.modules import Modules
 from schedsup.state.command_files import SHELLS, Start, starts
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.jobs import Agent, Command, Job, Place, Python

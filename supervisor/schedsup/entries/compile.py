@@ -104,6 +104,7 @@ class Compiler:
             )
             table.fault(self._report, "concurrency", fault)
         self._check_runner_keys(table, runner)
+        self._runners.require_async(table, runner, place)
         inherited = {key: value for key, value in table.values.items() if key in _INHERITED}
         return CompiledSession(session, table, inherited)
 
@@ -215,6 +216,8 @@ class Compiler:
         if isinstance(runner, Python):
             if run_in and type(runner) is not (kind := functions.RUNNER_OF[run_in]):
                 runner = shared(kind(runner.target, runner.path))  # its session's function
+            if (own or spec.sets("run_in")) and not spec.lenient:
+                self._runners.require_async(spec, runner, place)
             runner = self._runners.with_arguments(runner, spec)
         if is_agent := isinstance(runner, Agent):
             self._require_prompt(spec)

@@ -7,11 +7,15 @@ import time
 from collections.abc import Mapping
 from functools import cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from schedsup.entries import values
 from schedsup.entries.problems import Invalid
 from schedsup.entries.text_files import MIB, read_text
-from schedsup_actors.model.jobs import Secret
+from schedsup_actors.model.jobs import Place, Python, Secret
+
+if TYPE_CHECKING:
+    from schedsup.entries.modules import Modules
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)\})?")
 _ZONE_FIX = 'set TZ, or the timezone, to a name such as "Europe/London"'
@@ -29,11 +33,12 @@ class Inputs:
         self.host_zone = cache(partial(host_zone, environ))
         self._prompts: dict[str, Secret] = {}
         self._env_files: dict[str, dict[str, str]] = {}
+        self._modules: Modules | None = None
 
     def afresh(self) -> "Inputs":
         """A copy that reads each file again."""
         other = object.__new__(Inputs)  # copy.copy would take a tenth of an entry's compilation
-        other.__dict__ = self.__dict__ | {"_prompts": {}, "_env_files": {}}
+        other.__dict__ = self.__dict__ | {"_prompts": {}, "_env_files": {}, "_modules": None}
         return other
 
     def resolve(self, name: str) -> Path:
@@ -50,6 +55,13 @@ class Inputs:
             self.env_paths.add(self.resolve(name))
             self._env_files[name] = _parse_env(self._read(name))
         return self._env_files[name]
+
+    def is_sync(self, runner: Python, place: Place) -> bool:
+        """Whether the function's source shows that it is not async."""
+        from schedsup.entries.modules import Modules
+
+        self._modules = self._modules or Modules()
+        return self._modules.is_sync(runner, place)
 
     def expand(self, template: Secret, variables: Mapping[str, str], secret: bool = True) -> str:
         """Fill in each `${NAME}` from `variables`, else from the environment.

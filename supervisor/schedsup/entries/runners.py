@@ -18,6 +18,8 @@ from schedsup.entries.spec import EntrySpec, ShellEnvironment
 from schedsup.entries.tables import Table
 from schedsup_actors.model.definitions import Alerts
 from schedsup_actors.model.jobs import (
+    NOT_ASYNC,
+    NOT_ASYNC_FIX,
     Agent,
     AppPython,
     Command,
@@ -26,6 +28,7 @@ from schedsup_actors.model.jobs import (
     RunIn,
     Runner,
     Secret,
+    SharedPython,
     Url,
 )
 
@@ -95,6 +98,11 @@ class Runners:
             approve = self.holder(table, "approve").values.get("approve", ())
             return shared(Agent(cli, approve if cli == "claude" else ()))
         return None
+
+    def require_async(self, table: Table, runner: Runner | None, place: Place) -> None:
+        if isinstance(runner, SharedPython) and self._inputs.is_sync(runner, place):
+            fault = Invalid(f"{runner.target} {NOT_ASYNC}", NOT_ASYNC_FIX)
+            table.fault(self._report, "python" if table.sets("python") else None, fault)
 
     def with_arguments(self, runner: Python, table: EntrySpec) -> Python:
         if isinstance(runner, AppPython):  # they stay in its process, as they are

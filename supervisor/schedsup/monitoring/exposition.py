@@ -18,7 +18,7 @@ from schedsup_actors.policy.counters import Counters, Histogram
 _STATES = ("completed", "failed", "indeterminate")
 _ACTORS = (
     *("journal", "workers", "clock", "schedules", "schedule", "admission"),
-    *("api", "launcher", "python", "caller"),
+    *("api", "launcher", "python", "shared", "caller"),
 )
 _DECISIONS = (
     ("admitted", ""),

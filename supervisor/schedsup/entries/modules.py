@@ -3,13 +3,15 @@
 It reports only what is certain: a module that makes its names as it runs is taken on trust.
 """
 
+import ast
 import os
 import re
 import symtable
 import sys
 import warnings
 from collections.abc import Sequence
-from functools import cache
+from contextlib import suppress
+from functools import cache, lru_cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import decode_source
 from pathlib import Path
@@ -32,10 +34,25 @@ class Modules:
         self._search_path = cache(_search_path)
         self._obstacle = cache(self._look)
         self._names_in = cache(_names_in)
+        self._is_sync = cache(self._look_for_sync)
 
     def obstacle(self, runner: Python, place: Place) -> str | None:
         """Why a worker would not find the function."""
         return self._obstacle(runner.target, self._search_path(runner.path, place))
+
+    def is_sync(self, runner: Python, place: Place) -> bool:
+        """Whether the function is certainly not async."""
+        return self._is_sync(runner.target, self._search_path(runner.path, place))
+
+    def _look_for_sync(self, target: str, search_path: tuple[str, ...]) -> bool:
+        module, _, name = target.rpartition(":")
+        if Path(module).is_absolute():  # the program's own script
+            return name in _sync_functions_in(module)
+        with suppress(_Missing):
+            spec = self._find(module, search_path)
+            if spec and isinstance(spec.loader, SourceFileLoader):
+                return name in _sync_functions_in(spec.loader.path)
+        return False
 
     def _look(self, target: str, search_path: tuple[str, ...]) -> str | None:
         module, _, qualified_name = target.rpartition(":")
@@ -103,3 +120,31 @@ def _names_in(path: str) -> frozenset[str] | str | None:
     except (ValueError, RecursionError, MemoryError):
         return f"{path} is not valid Python"
     return None if _DYNAMIC.search(source) else frozenset(table.get_identifiers())
+
+
+def _sync_functions_in(path: str) -> frozenset[str]:
+    try:
+        return _parse_sync_functions(path, Path(path).stat().st_mtime_ns)
+    except OSError:
+        return frozenset()
+
+
+@lru_cache(maxsize=64)  # a program may add entries by the thousand, each with fresh `Modules`
+def _parse_sync_functions(path: str, _modified_ns: int) -> frozenset[str]:
+    """Those that a plain `def` at the file's top level makes, under a name that nothing rebinds."""
+    try:
+        source = decode_source(Path(path).read_bytes())
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(source)
+    except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
+        return frozenset()
+    plain = [n for n in tree.body if isinstance(n, ast.FunctionDef) and not n.decorator_list]
+    names = set() if _DYNAMIC.search(source) else {node.name for node in plain}
+    for node in set(ast.walk(tree)).difference(plain):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.discard(node.id)
+        elif isinstance(node, ast.alias):
+            names.discard(node.asname or node.name)
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            names.discard(node.name)
+    return frozenset(names)
