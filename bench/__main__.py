@@ -11,6 +11,7 @@ import sys
 import time
 
 import api
+import async_jobs
 import burst
 import dashboard
 import footprint
@@ -28,7 +29,7 @@ import urls
 from harness import RESULTS, Invalid
 
 MODULES = (
-    *(burst, steady, next_occurrence, footprint, reload, startup),
+    *(burst, async_jobs, steady, next_occurrence, footprint, reload, startup),
     *(api, dashboard, refusals, replicas, stored, urls),
 )
 ROWS: dict[str, report.Row] = {name: row for module in MODULES for name, row in module.ROWS.items()}

@@ -75,6 +75,25 @@ def apscheduler(jobs: list[Job], store: str, threads: str) -> None:
     _ready()
 
 
+def apscheduler_on_asyncio(jobs: list[Job]) -> None:
+    import asyncio
+
+    from apscheduler.schedulers.asyncio import AsyncIOScheduler
+
+    from stamp_async import stamp_and_wait
+
+    async def serve() -> None:
+        scheduler = AsyncIOScheduler(job_defaults={"misfire_grace_time": None}, timezone=UTC)
+        for job in jobs:
+            scheduler.add_job(stamp_and_wait, _trigger(job), job["args"], id=job["name"])
+        jobs.clear()
+        scheduler.start()
+        _ready()
+        await asyncio.Event().wait()
+
+    asyncio.run(serve())
+
+
 def dbos(jobs: list[Job], url: str = "sqlite:///dbos.db") -> None:
     from dbos import DBOS
 

@@ -5,7 +5,7 @@ from typing import Generic, Literal, TypeVar
 
 from msgspec import Struct, msgpack
 
-from schedsup_actors.model.jobs import EndState, Job, Place, Protected, Python, Secret
+from schedsup_actors.model.jobs import EndState, Job, Place, Protected, Python, Secret, SharedPython
 
 Stream = Literal["stdout", "stderr"]
 T = TypeVar("T")
@@ -30,7 +30,7 @@ class Setup(Message, frozen=True):
     output_bytes: int
     kill_after_ms: int
     place: Place | None = None  # a Python worker serves one environment
-    preload: tuple[Python, ...] = ()
+    preload: tuple[Python | SharedPython, ...] = ()
     private: bool = False  # a Python worker for runs with a prompt: none of its output is logged
     # A socket that holds a byte for each launch. One whose byte is gone has been withdrawn.
     tokens: int | None = None
