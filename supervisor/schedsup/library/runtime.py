@@ -3,24 +3,51 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import timedelta
-from typing import Any, Self, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 import trio
 
 from schedsup.config import declare_entry
+from schedsup.library.access import FolderAccess, Kind, Request
+from schedsup.library.operations import Operations
 from schedsup.runtime.logs import library_sink
 from schedsup.runtime.owner import Owner
-from schedsup.service.history_filters import HistoryFilters, as_arguments
-from schedsup.service.views import RecordView, ScheduleView, StatusView
+from schedsup.service.views import RecordView, StatusView
 from schedsup.state.project import PathLike, Project
 from schedsup_actors.channels import Reply
 from schedsup_actors.model.errors import RequestError, SchedsupError
 from schedsup_actors.timing import When, parse_duration
 
+T = TypeVar("T")
 Duration = str | float | timedelta
 
 
-class SchedulerRuntime:
+LONG_PAST_MS = 60_000
+
+
+class _OwnAccess(FolderAccess):
+    """This process's service while it owns the state, and otherwise that of the one that does."""
+
+    def __init__(self, project: Project, owner: Owner, is_running: Callable[[], bool]) -> None:
+        super().__init__(project)
+        self._owner = owner
+        self._is_running = is_running
+
+    async def _attempt(self, kind: Kind, request: Request[T]) -> T:
+        owner = self._owner
+        if owner.tree.engine is not None and owner.monitor.state in ("running", "stopping"):
+            return await request(owner.service)
+        return await super()._attempt(kind, request)
+
+    async def _without_owner(self, kind: Kind, request: Request[T]) -> T:
+        if kind == "read":
+            return await request(self._owner.service)
+        if self._is_running():  # so it is about to take over
+            raise self._no_answer()
+        return await super()._without_owner(kind, request)
+
+
+class SchedulerRuntime(Operations):
     """Runs a config's entries, and those added in code, until it is stopped.
 
     Use it with `async with`, in a nursery with `await nursery.start(runtime.run)`, or with

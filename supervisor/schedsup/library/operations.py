@@ -1,0 +1,117 @@
+"""The methods that every class of the library has, written once, under trio."""
+
+import secrets
+from datetime import datetime
+from typing import Any, Unpack
+
+from schedsup.entries.keys import EntryKeys
+from schedsup.entries.problems import ConfigError, Invalid, Problem
+from schedsup.library.access import Access
+from schedsup.library.storing import Unstorable, read_timing, refusal, to_stored
+from schedsup.service.core import Service
+from schedsup.service.entries import BatchResult, EntryBatch
+from schedsup.service.history_filters import HistoryFilters, as_arguments
+from schedsup.service.views import RecordView, RunRequest, ScheduleView, StatusView
+from schedsup_actors.clock import system_clock
+from schedsup_actors.model.errors import RequestError
+from schedsup_actors.timing import When
+
+
+class Operations:
+    """As they are for a `Client`, which has only stored entries."""
+
+    def __init__(self, access: Access) -> None:
+        self._access = access
+
+    async def add(
+        self,
+        name: str,
+        when: str | When | datetime,
+        *,
+        stored: bool | None = None,
+        **keys: Unpack[EntryKeys],
+    ) -> None:
+        """Create or replace an entry. A stored one is on disk when this returns.
+
+        A one-shot is stored unless `stored` is false. A `Client` stores every entry.
+        """
+        if stored is False:
+            fault = Invalid("cannot be false for a Client", "declare it in a BackgroundScheduler")
+            raise refusal(name, "stored", fault)
+        try:
+            entry = to_stored(name, read_timing(name, when, int(system_clock())), keys)
+        except Unstorable as fault:
+            fix = f"{fault.fix}; or add it to a BackgroundScheduler, with stored=False"
+            raise refusal(name, fault.key, Invalid(fault.message, fix)) from None
+        await self._store(entry)
+
+    async def _store(self, entry: dict[str, Any]) -> None:
+        batch, key = EntryBatch([entry]), _new_key()
+
+        async def store(service: Service) -> BatchResult:
+            edit = service.store_entries if self._access.is_trusted else service.edit_entries
+            return await edit(batch, key)
+
+        try:
+            await self._access.call("edit", store)
+        except RequestError as error:
+            if error.code != "invalid_schedule":
+                raise
+            raise ConfigError([Problem(message=str(error).removeprefix("put[0]: "))]) from None
+
+    async def remove(self, name: str) -> None:
+        """Take away an entry that `add` made. A run in progress goes on."""
+        key = _new_key()
+        await self._access.call("edit", lambda service: service.delete_entry(name, key))
+
+    async def run_now(self, name: str, *, payload: object = None) -> RecordView:
+        """Start a run, under the entry's overlap policy. It does not wait for the run's end."""
+        request, key = RunRequest(payload=payload), _new_key()
+        return await self._access.call("run", lambda service: service.trigger(name, request, key))
+
+    async def enable(self, name: str) -> ScheduleView:
+        """Lift a `disable`, or a pause after failures."""
+        return await self._access.call("edit", lambda service: service.control(name, "enable"))
+
+    async def disable(self, name: str) -> ScheduleView:
+        """Stop it from firing until `enable`."""
+        return await self._access.call("edit", lambda service: service.control(name, "disable"))
+
+    async def cancel(self, run: str) -> RecordView:
+        """End a run, or drop one that waits: by its ticket, its ID or its entry's name."""
+        return await self._access.call("cancel", lambda service: service.cancel(run))
+
+    async def output(self, run: str) -> str:
+        """What a run has written so far: by its ticket or ID, or an entry's latest by its name."""
+
+        async def read(service: Service) -> str:
+            record, data, offset = await service.run(run), bytearray(), 0
+            while (chunk := await service.output(record.ticket or str(record.id), offset)).data:
+                data += chunk.data
+                offset = chunk.offset
+            return data.decode(errors="replace")
+
+        return await self._access.call("read", read)
+
+    async def status(self) -> StatusView:
+        """What runs and waits, the next wake, and any problems."""
+        return await self._access.call("read", lambda service: service.status())
+
+    async def schedules(self, limit: int = 1000, after: str | None = None) -> list[ScheduleView]:
+        """A page of schedules, by name, each with its next run and its latest record."""
+        return await self._access.call("read", lambda service: service.timetable(limit, after))
+
+    async def history(
+        self, name: str | None = None, limit: int = 50, **filters: Unpack[HistoryFilters]
+    ) -> list[RecordView]:
+        """Decisions, newest first. `name` may be a glob."""
+        given = as_arguments(filters)
+        return await self._access.call("read", lambda s: s.history(name, limit, **given))
+
+    async def _disconnect(self) -> None:
+        await self._access.aclose()
+
+
+def _new_key() -> str:
+    """An idempotency key, so that to repeat a request whose answer was lost changes nothing."""
+    return secrets.token_hex(16)

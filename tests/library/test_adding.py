@@ -1,0 +1,195 @@
+import asyncio
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from live import until
+from schedsup import BackgroundScheduler, Client, ConfigError, SchedsupError
+
+
+def sources(front):
+    return {schedule.name: schedule.source for schedule in front.schedules()}
+
+
+def test_a_one_shot_is_stored_before_the_start_and_run_by_a_later_process(live):
+    script = live.write(
+        "program.py",
+        """
+import sys
+from schedsup import BackgroundScheduler
+
+scheduler = BackgroundScheduler(state_dir=".schedsup")
+
+@scheduler.job("every 1h")
+def greet(*words):
+    print("hello", *words)
+
+scheduler.add("top-level", "in 1d", command="true")
+if __name__ == "__main__":
+    scheduler.add("later", "in 1s", python=greet, args=("you", {"a": [1]}))
+    scheduler.remove("top-level")
+    if sys.argv[1:]:
+        scheduler.start()
+        while not scheduler.history("program.greet", state="completed"):
+            pass
+""",
+    )
+    process = live.spawn(sys.executable, script)
+    assert (process.wait(), process.stderr) == (0, "")
+    with BackgroundScheduler(state_dir=live.state_dir) as scheduler:
+        assert live.ended("later")["state"] == "completed"
+        assert scheduler.output("later") == "hello you {'a': [1]}\n"
+        assert "top-level" not in sources(scheduler)  # the worker's import added nothing
+    assert live.spawn(sys.executable, script, "start").wait() == 0
+
+
+def test_an_entry_goes_between_declared_and_stored(live):
+    with BackgroundScheduler(state_dir=live.state_dir) as scheduler:
+        for stored, source in [(False, "code"), (None, "stored"), (False, "code")]:
+            scheduler.add("job", "in 1h", command="true", stored=stored)
+            assert sources(scheduler) == {"job": source}
+        with pytest.raises(ConfigError, match="comand"):
+            scheduler.add("job", "in 1h", comand="true")
+        assert sources(scheduler) == {"job": "code"}
+        scheduler.add(
+            "typed",
+            "@daily",
+            stored=True,
+            command=[Path("/bin/echo"), 1],
+            timeout=timedelta(minutes=2),
+            jitter=timedelta(0),
+            timezone=ZoneInfo("Asia/Tokyo"),
+            start=date(2020, 1, 1),
+        )
+        typed = scheduler.schedules()[1]
+        assert (typed.source, typed.timeout_ms, typed.timezone) == ("stored", 120_000, "Asia/Tokyo")
+        scheduler.remove("job")
+        scheduler.remove("typed")
+        assert sources(scheduler) == {}
+        with pytest.raises(SchedsupError) as raised:
+            scheduler.remove("job")
+        assert raised.value.code == "schedule_not_found"
+
+
+def test_what_cannot_be_stored_is_refused_but_an_at_stays_declared(live, caplog):
+    with BackgroundScheduler(state_dir=live.state_dir) as scheduler:
+        for argument in [(1, 2), {1: 2}, date.today(), float("nan"), 2**64, b""]:
+            for when in ["in 1h", datetime.now(UTC)]:
+                with pytest.raises(ConfigError, match="stored=False"):
+                    scheduler.add("job", when, python="builtins:print", args=[argument])
+        with pytest.raises(ConfigError, match="no time zone"):
+            scheduler.add("job", datetime(2090, 1, 1), command="true")
+        scheduler.add("job", "at 2090-01-01T00:00:00Z", python="builtins:print", args=[(1, 2)])
+        assert sources(scheduler) == {"job": "code"}
+        assert "entry.not_stored" in caplog.text
+
+
+@pytest.mark.parametrize("first_stored", [None, False])
+def test_an_at_that_is_added_at_each_start_runs_once(live, first_stored):
+    when = f"at {datetime.now(UTC):%FT%T}Z"
+    for stored in [first_stored, None, None]:
+        with BackgroundScheduler(state_dir=live.state_dir) as scheduler:
+            scheduler.add("once", when, command="echo >> ran", cwd=live.folder, stored=stored)
+            scheduler.add("old", "at 2020-01-01 00:00", command="echo >> ran", cwd=live.folder)
+            live.ended("once")
+    assert len(live.lines("ran")) == 1
+    assert sorted(record["schedule"] for record in live.history()) == ["old", "once"]
+
+
+def test_no_add_is_lost_or_doubled_as_the_owner_is_killed(live):
+    code = (
+        "import schedsup, time; schedsup.BackgroundScheduler(state_dir='.schedsup').start();"
+        "print('up', flush=True); time.sleep(999)"
+    )
+    owner = live.spawn(sys.executable, "-c", code)
+    until(lambda: owner.stdout)
+    with BackgroundScheduler(state_dir=live.state_dir) as standby:
+        assert (standby.status().supervisor, standby.status().pid) == ("standby", owner.pid)
+
+        def add(number):
+            if number == 30:
+                owner.kill()
+            standby.add(f"job-{number}", "in 1h", command="true")
+
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(add, range(60)))
+        assert set(sources(standby)) == {f"job-{number}" for number in range(60)}
+
+
+def test_a_client_without_a_supervisor_uses_the_states_last_config(live):
+    live.configure(sessions={"known": {"command": "echo hello"}})
+    with BackgroundScheduler(live.config, live.state_dir):
+        pass
+    with Client(state_dir=live.state_dir) as client:
+        client.add("job", "manual", session="known")
+        assert not client.disable("job").enabled
+        assert client.status().supervisor == "stopped"
+        with pytest.raises(SchedsupError, match="no supervisor"):
+            client.run_now("job")
+        with BackgroundScheduler(live.config, live.state_dir):
+            client.enable("job")
+            record = client.run_now("job")
+            live.ended("job")
+            assert client.output(record.ticket) == "hello\n"
+        client.remove("job")
+        assert client.schedules() == []
+
+
+def test_aio_and_the_thread_of_a_client_that_is_dropped(live):
+    before = set(threading.enumerate())
+
+    async def main():
+        async with BackgroundScheduler(state_dir=live.state_dir) as scheduler:
+            client = Client(state_dir=live.state_dir).aio
+            await asyncio.gather(*(client.add(n, "manual", command="sleep 999") for n in "ab"))
+            await scheduler.aio.run_now("a")
+            await client.cancel("a")
+            assert [schedule.name for schedule in await client.schedules()] == ["a", "b"]
+
+    asyncio.run(main())
+    assert live.history()[0]["state"] == "cancelled"
+    until(lambda: "schedsup" not in [t.name for t in set(threading.enumerate()) - before])
+
+
+def test_they_work_in_the_children_of_a_fork(live):
+    script = live.write(
+        "program.py",
+        """
+import os, sys
+from schedsup import BackgroundScheduler, Client
+
+def in_child(work):
+    if not (pid := os.fork()):
+        work()
+        sys.exit()
+    assert os.waitpid(pid, 0)[1] == 0
+
+def start():
+    with scheduler:
+        client.add("c", "in 1h", command="true")
+        print(*(s.name for s in scheduler.schedules()), flush=True)
+
+def add():
+    scheduler.add("d", "in 1h", command="true")
+    try:
+        scheduler.add("e", "manual", command="true")
+    except RuntimeError as error:
+        print("after the fork" in str(error), flush=True)
+
+scheduler, client = BackgroundScheduler(state_dir="state"), Client(state_dir="state")
+scheduler.add("a", "manual", command="true")
+client.add("b", "in 1h", command="true")
+in_child(start)
+with scheduler:
+    in_child(add)
+    print(*(s.name for s in client.schedules()))
+""",
+    )
+    process = live.spawn(sys.executable, "-W", "ignore::DeprecationWarning", script)
+    assert (process.wait(), process.stderr) == (0, "")
+    assert process.stdout.splitlines() == ["a b c", "True", "a b c d"]
