@@ -78,12 +78,12 @@ def test_an_entry_goes_between_declared_and_stored(live):
 
 def test_what_cannot_be_stored_is_refused_but_an_at_stays_declared(live, caplog):
     with BackgroundScheduler(state_dir=live.state_dir) as scheduler:
-        for argument in [(1, 2), {1: 2}, date.today(), float("nan"), 2**64, b""]:
+        for argument in [(1, 2), {1: 2}, date.min, float("nan"), 2**64, b""]:
             for when in ["in 1h", datetime.now(UTC)]:
                 with pytest.raises(ConfigError, match="stored=False"):
                     scheduler.add("job", when, python="builtins:print", args=[argument])
         with pytest.raises(ConfigError, match="no time zone"):
-            scheduler.add("job", datetime(2090, 1, 1), command="true")
+            scheduler.add("job", datetime.fromisoformat("2090-01-01"), command="true")
         scheduler.add("job", "at 2090-01-01T00:00:00Z", python="builtins:print", args=[(1, 2)])
         assert sources(scheduler) == {"job": "code"}
         assert "entry.not_stored" in caplog.text

@@ -11,17 +11,19 @@ from schedsup.config.loader import Config
 from schedsup.entries import values
 from schedsup.entries.compile import CompiledSession, Compiler, compile_in_session
 from schedsup.entries.keys import KEYS, Use, built_in_defaults, in_group, readers
-from schedsup.entries.problems import ConfigError, Invalid, Report
+from schedsup.entries.problems import Address, ConfigError, Invalid, Report
 from schedsup.entries.spec import EntrySpec, read_entry
 from schedsup_actors.model.definitions import Schedule, Session
 from schedsup_actors.model.errors import RequestError
-from schedsup_actors.model.jobs import Place
+from schedsup_actors.model.jobs import Place, Python
 from schedsup_actors.policy.edits import first_cursor
 from schedsup_actors.policy.planning import NEVER_MS
 from schedsup_actors.policy.unloading import due_ms
 from schedsup_actors.timing import Reboot, TimingError, resolve_relative
 
 MAX_FAULTS_SHOWN = 5
+# The library stores this beside `python`, which is then as in a `Python`: it may name a script.
+IMPORT_PATH = "import_path"
 
 _TIMING_KEYS = in_group("timing")
 # The entries of a batch mostly differ only in these, on which nothing else depends, unless it is
@@ -123,7 +125,7 @@ class Drafter:
                 keys["when"], fault = "manual", Invalid(str(error))
         refused = [key for key in keys if key not in self._known and key in KEYS]
         taken = {key: keys[key] for key in keys if key not in refused} if refused else keys
-        spec = _to_spec(read_entry(taken, address, self._report, self._known))
+        spec = _to_spec(taken, address, self._report, self._known)
         if fault is not None:
             spec.fault(self._report, "when", fault)
         for key in refused:
@@ -156,7 +158,16 @@ class Drafter:
             raise RequestError(". ".join(shown), code="invalid_schedule") from None
 
 
-def _to_spec(spec: EntrySpec) -> EntrySpec:
+def _to_spec(
+    keys: dict[str, Any], address: Address, report: Report, known: Mapping[str, values.Reader]
+) -> EntrySpec:
+    if "python" in known and isinstance(path := keys.get(IMPORT_PATH), list):
+        keys = {key: value for key, value in keys.items() if key != IMPORT_PATH}
+        known = {
+            **known,
+            "python": lambda target: Python(values.word(target), tuple(map(values.string, path))),
+        }
+    spec = read_entry(keys, address, report, known)
     spec.origin = "stored"
     spec.values.setdefault("first_run", "next")
     return spec
@@ -206,7 +217,7 @@ def _first_due_ms(schedule: Schedule) -> int | None:
 def to_schedule(entry: StoredEntry, config: Config) -> Schedule:
     """It is narrowed to its session, or gets `NoRunner` if the config has made it invalid."""
     report, parent = Report(), config.session_with_id(entry.session)
-    spec = _to_spec(read_entry({"name": entry.name, **entry.keys}, (), report))
+    spec = _to_spec({"name": entry.name, **entry.keys}, (), report, readers(Use.ENTRY))
     spec.lenient = True
     schedule = Compiler(config.defaults, config.inputs, report).compile(spec, parent)
     has_session = entry.session is None or (parent is not None and _may_run(entry, parent))

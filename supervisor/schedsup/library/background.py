@@ -63,9 +63,10 @@ class BackgroundScheduler(Front[SchedulerRuntime]):
         state_dir: PathLike | None = None,
         *,
         run_in: RunIn | None = None,
+        worker_init: str | Callable[[], object] | None = None,
     ) -> None:
         super().__init__()
-        self._project = Project.at(config, state_dir)
+        self._project = Project.at(config, state_dir).with_worker_init(worker_init)
         self._run_in = run_in
         self._runtime_type = SchedulerRuntime
         self._is_started = False
@@ -76,8 +77,7 @@ class BackgroundScheduler(Front[SchedulerRuntime]):
             self._core = self._new_core()
 
     def _new_core(self) -> SchedulerRuntime:
-        config, state_dir, _ = self._project
-        return self._runtime_type(config, state_dir, standby=True, run_in=self._run_in)
+        return self._runtime_type(self._project, standby=True, run_in=self._run_in)
 
     def _after_fork(self) -> None:
         if self._is_started:

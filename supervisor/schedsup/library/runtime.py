@@ -1,22 +1,30 @@
 """The scheduler as a library, under trio."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from datetime import timedelta
-from typing import Any, Self, TypeVar, Unpack
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from datetime import datetime, timedelta
+from typing import Any, Self, TypeVar, Unpack, get_args
 
 import trio
+from msgspec.structs import replace
 
 from schedsup.config import declare_entry
-from schedsup.library.access import FolderAccess, Kind, Request
+from schedsup.config.code import CodeEntry, recompile
+from schedsup.entries.keys import EntryKeys
+from schedsup.entries.problems import Invalid
+from schedsup.library.access import Access, FolderAccess, Kind, Request
 from schedsup.library.operations import Operations
+from schedsup.library.storing import Timing, Unstorable, read_timing, refusal, to_stored
 from schedsup.runtime.logs import library_sink
 from schedsup.runtime.owner import Owner
 from schedsup.service.views import RecordView, StatusView
 from schedsup.state.project import PathLike, Project
 from schedsup_actors.channels import Reply
+from schedsup_actors.clock import system_clock
 from schedsup_actors.model.errors import RequestError, SchedsupError
-from schedsup_actors.timing import When, parse_duration
+from schedsup_actors.model.jobs import RunIn
+from schedsup_actors.policy.budgets import DAY_MS
+from schedsup_actors.timing import At, When, format_instant, parse_duration, series_in
 
 T = TypeVar("T")
 Duration = str | float | timedelta
@@ -57,16 +65,30 @@ class SchedulerRuntime(Operations):
 
     def __init__(
         self,
-        config: PathLike | None = None,
+        config: PathLike | Project | None = None,
         state_dir: PathLike | None = None,
         *,
         standby: bool = False,
+        run_in: RunIn | None = None,
         worker_init: str | Callable[[], object] | None = None,
     ) -> None:
-        project = Project.at(config, state_dir).with_worker_init(worker_init)
-        self._owner = Owner(project, project.load(), library_sink(), standby=standby)
+        if run_in not in (None, *get_args(RunIn)):
+            raise ValueError(f"run_in must be one of {', '.join(get_args(RunIn))}")
+        project = config if isinstance(config, Project) else Project.at(config, state_dir)
+        project = project.with_worker_init(worker_init)
+        self._sink = library_sink()
+        self._owner = Owner(project, project.load(), self._sink, standby=standby)
+        self._run_in = run_in
+        self._declared: dict[str, CodeEntry] = {}  # by this process
         self._ended: Reply[None] | None = None
         self._context: AbstractAsyncContextManager[None] | None = None
+        super().__init__(self._new_access(project))
+
+    def _new_access(self, project: Project) -> Access:
+        return _OwnAccess(project, self._owner, self._is_running)
+
+    def _is_running(self) -> bool:
+        return self._ended is not None and not self._owner.ended.is_set()
 
     @asynccontextmanager
     async def _running(self) -> AsyncIterator[None]:
@@ -80,6 +102,7 @@ class SchedulerRuntime(Operations):
             ended.fail(error)
             raise
         finally:
+            await self._disconnect()
             ended.give(None)
 
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
@@ -120,29 +143,118 @@ class SchedulerRuntime(Operations):
         """Read the config again and apply the difference. A bad one raises ConfigError."""
         await self._owner.reload()
 
-    async def add(self, name: str, when: str | When, **entry_keys: object) -> None:
-        """Declare an entry, or replace one. Its cursor and history persist by its name."""
-        entry = declare_entry(self._owner.catalog.config, name, when, entry_keys)
-        await self._owner.declare(name, entry)
+    async def add(
+        self,
+        name: str,
+        when: str | When | datetime,
+        *,
+        stored: bool | None = None,
+        **keys: Unpack[EntryKeys],
+    ) -> None:
+        """Create or replace an entry. A one-shot is stored, and any other is only declared.
 
-    async def remove(self, name: str) -> None:
-        """Take away an entry that was declared in code. A run in progress goes on."""
+        `stored` chooses otherwise. A stored entry is on disk when this returns.
+        """
+        if self._run_in and keys.get("python") and not keys.get("run_in"):
+            keys["run_in"] = self._run_in
+        timing = read_timing(name, when, int(system_clock()))
+        if not (isinstance(timing.when, At) if stored is None else stored):
+            return await self._declare(name, timing.when, keys)
+        may_declare = stored is None and timing.is_at
+        try:
+            entry = to_stored(name, timing, keys)
+        except Unstorable as fault:
+            if not may_declare:
+                fix = f"{fault.fix}; or pass stored=False, and it ends with this process"
+                raise refusal(name, fault.key, Invalid(fault.message, fix)) from None
+            await self._declare(name, timing.when, keys)
+            return self._warn_not_stored(name, fault)
+        if may_declare and self._is_long_past(name, timing, keys) and not await self._has(name):
+            # A declared entry keeps its cursor, so a program that adds this at each start never
+            # runs it again, even once its history is gone.
+            return await self._declare(name, timing.when, keys)
+        return await self._store(entry)
+
+    def _is_long_past(self, name: str, timing: Timing, keys: Mapping[str, object]) -> bool:
+        when, before_ms = timing.when, int(system_clock()) - LONG_PAST_MS
+        if not isinstance(when, At) or when.ms > before_ms + (DAY_MS if when.local else 0):
+            return False
+        found = declare_entry(self._owner.catalog.config, name, when, keys).schedule
+        return series_in(None, when, found.timezone, found.dst, 0).before(before_ms) is not None
+
+    async def _has(self, name: str) -> bool:
+        """Whether a stored entry has this name."""
+        first = await self._access.call("read", lambda s: s.entries(name[:128], limit=1))
+        return any(entry["name"] == name for entry in first)
+
+    def _warn_not_stored(self, name: str, fault: Unstorable) -> None:
+        fields = {
+            "timestamp": format_instant(int(system_clock())),
+            "schedule": name,
+            "error": f"{fault.key} {fault.message}, so the entry ends with this process",
+            "hint": f"{fault.fix}; or pass stored=False",
+        }
+        self._sink("warning", "entry.not_stored", fields)
+
+    async def _store(self, entry: dict[str, Any]) -> None:
+        name = entry["name"]
+        try:
+            await super()._store(entry)
+        except RequestError as error:
+            if error.code != "schedule_exists":
+                raise
+            try:
+                await self._undeclare(name)
+            except RequestError:  # neither declared nor stored, so not for `add` to replace
+                raise error from None
+            await super()._store(entry)
+        if name in self._declared:  # and no owner had been told of it yet
+            with suppress(RequestError):
+                await self._undeclare(name)
+
+    async def _declare(self, name: str, when: When, keys: Mapping[str, object]) -> None:
+        entry = declare_entry(self._owner.catalog.config, name, when, keys)
+        try:
+            await self._owner.declare(name, entry)
+        except RequestError as error:
+            if error.code != "schedule_exists" or not await self._has(name):
+                raise
+            with suppress(RequestError):  # another process may be doing the same
+                await super().remove(name)
+            await self._owner.declare(name, entry)
+        self._declared[name] = entry
+
+    async def _undeclare(self, name: str) -> None:
+        self._declared.pop(name, None)
         if self._owner.catalog.get(name).origin != "code":
             raise RequestError(f"{name!r} was not declared in code", code="schedule_read_only")
         await self._owner.tree.declare(name, None)
 
+    async def remove(self, name: str) -> None:
+        """Take away an entry that is stored, or declared in code. A run in progress goes on."""
+        is_stored = name not in self._declared and await self._has(name)
+        await (super().remove(name) if is_stored else self._undeclare(name))
+
     async def status(self) -> StatusView:
-        return await self._owner.service.status()
+        """The owner's. Only `supervisor` speaks of this process, if it stands by."""
+        status = await super().status()
+        stands_by = self._owner.monitor.state == "standby"
+        return replace(status, supervisor="standby") if stands_by else status
 
-    async def schedules(self, limit: int = 1000, after: str | None = None) -> list[ScheduleView]:
-        """A page of schedules, by name, each with its next run and its latest record."""
-        return await self._owner.service.timetable(limit, after)
+    # For BackgroundScheduler.
 
-    async def history(
-        self, name: str | None = None, limit: int = 50, **filters: Unpack[HistoryFilters]
-    ) -> list[RecordView]:
-        """Decisions, newest first. `name` may be a glob."""
-        return await self._owner.service.history(name, limit, **as_arguments(filters))
+    async def _inherit(self, parent: "SchedulerRuntime") -> None:
+        """Declare what was declared before a fork, unless this process has done so since."""
+        for name, entry in parent._declared.items():
+            if name not in self._declared and not await self._has(name):
+                self._declared[name] = recompile(entry, self._owner.catalog.config)
+                await self._owner.declare(name, self._declared[name])
+
+    async def _on_result(self, callback: Callable[[RecordView], None]) -> None:
+        raise NotImplementedError  # OWNER: self._owner.on_result(callback)
+
+    def _use_current_loop(self) -> None:
+        pass  # OWNER: self._owner.app.use_current_loop()
 
 
 class _Started(Reply[None]):

@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, closing, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import trio
+from msgspec.structs import replace
 
 from schedsup.config import Config, ConfigError, is_crontab
 from schedsup.config.loader import parse_config
@@ -182,19 +183,27 @@ class _Local:
         raise Unavailable(f"the process that owns {self._project.state_dir} does not answer")
 
     async def _own(self) -> Service | None:
-        from schedsup.runtime.owner import Owner
         from schedsup.state.ownership import AlreadyOwned
 
-        project = self._project.require_config()
-        owner = Owner(
-            project, project.load(), lambda *_: None, daemon=False, run_mode=_WITHOUT_TIMERS
-        )
         try:
-            await self._stack.enter_async_context(owner.running())
+            owning = owning_briefly(self._project.require_config())
+            return await self._stack.enter_async_context(owning)
         except AlreadyOwned:
             return None
-        self._stack.push_async_exit(partial(_linger, owner))
-        return owner.service
+
+
+@asynccontextmanager
+async def owning_briefly(project: Project) -> AsyncIterator[Service]:
+    """With no timers. Raises AlreadyOwned if there is an owner."""
+    from schedsup.runtime.owner import Owner
+
+    run_mode = _WITHOUT_TIMERS
+    if project.config_path is None:  # then a config's entries are unknown, and not removed
+        run_mode = replace(run_mode, complete=frozenset())
+    owner = Owner(project, project.load(), lambda *_: None, daemon=False, run_mode=run_mode)
+    async with owner.running(), AsyncExitStack() as stack:
+        stack.push_async_exit(partial(_linger, owner))
+        yield owner.service
 
 
 async def _linger(owner: "Owner", error: type[BaseException] | None, *_: object) -> None:

@@ -256,6 +256,7 @@ def _announced(project: Project) -> Iterator[str]:
     config = str(project.config_path) if project.config_path else None
     owner = OwnerInfo(os.getpid(), config, new_token())
     path, content = owner_path(project), msgspec.json.encode(owner)
+    project.note_config()
     write_atomically(path, content, durable=False)
     try:
         yield owner.token

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,9 +14,10 @@ from schedsup.entries import functions, values
 from schedsup.entries.problems import ConfigError, Invalid, file_error
 from schedsup_actors.model.errors import StoreError
 from schedsup_actors.model.jobs import Python
-from schedsup_actors.system.files import make_private_folder, private_opener
+from schedsup_actors.system.files import make_private_folder, private_opener, write_atomically
 
 STATE_FOLDER = ".schedsup"
+LAST_CONFIG = "last-config"  # 1 for a system crontab or else 0, and then the path
 SYSTEM_CRONTAB = "SCHEDSUP_SYSTEM_CRONTAB"
 
 PathLike = str | os.PathLike[str]
@@ -71,6 +73,23 @@ class Project(NamedTuple):
         except Invalid as fault:
             raise ConfigError([fault.at(None, "scheduler", "worker_init")]) from None
         return self._replace(worker_init=(*self.worker_init, found))
+
+    def note_config(self) -> None:
+        """For `with_last_config`. Only the owner may call it."""
+        note = self.state_dir / LAST_CONFIG
+        if self.config_path is None:
+            note.unlink(missing_ok=True)
+        elif self.with_last_config() != self:
+            content = b"%d%s" % (self.system_crontab, os.fsencode(self.config_path))
+            write_atomically(note, content, durable=False)
+
+    def with_last_config(self) -> "Project":
+        """With the config of the state's latest owner, if that file is still there."""
+        with suppress(OSError, ValueError):
+            note = (self.state_dir / LAST_CONFIG).read_bytes()
+            if (path := Path(os.fsdecode(note[1:]))).is_file():
+                return self._replace(config_path=path, system_crontab=note.startswith(b"1"))
+        return self._replace(config_path=None)
 
     def require_config(self) -> "Project":
         if self.config_path is None:

@@ -12,6 +12,8 @@ from schedsup.web.address import connect
 from schedsup_actors.model.errors import RequestError, Unavailable
 
 CONNECT_S = 10.0
+KEEP_S = 5.0  # half of what the server allows an idle connection
+MAX_KEPT = 4  # the server has room for 256, for all processes
 
 # The method, target, headers and body go in; the status and body come out.
 Exchange = Callable[[str, str, dict[str, str], bytes], Awaitable[tuple[int, bytes]]]
@@ -29,24 +31,66 @@ async def by_socket(
     project: Project, method: str, target: str, headers: dict[str, str], body: bytes
 ) -> tuple[int, bytes]:
     """With h11 alone: importing aiohttp takes longer than the rest of a command's work."""
-    http = h11.Connection(h11.CLIENT)
-    fields = {"host": "localhost", "connection": "close", "content-length": str(len(body))}
+    async with await _open_socket(project) as stream:
+        headers = {"connection": "close"} | headers
+        return await _exchange(h11.Connection(h11.CLIENT), stream, method, target, headers, body)
+
+
+class KeptSockets:
+    """As `by_socket`, for a caller of many requests: its connections stay open between them."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._idle: list[tuple[h11.Connection, trio.SocketStream, float]] = []
+
+    async def exchange(
+        self, method: str, target: str, headers: dict[str, str], body: bytes
+    ) -> tuple[int, bytes]:
+        while self._idle and trio.current_time() - self._idle[0][2] > KEEP_S:
+            self._idle.pop(0)[1].socket.close()
+        if self._idle:
+            http, stream, _ = self._idle.pop()
+        else:
+            http, stream = h11.Connection(h11.CLIENT), await _open_socket(self._project)
+        try:
+            return await _exchange(http, stream, method, target, headers, body)
+        finally:
+            is_whole = http.states == {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}
+            if is_whole and len(self._idle) < MAX_KEPT:
+                http.start_next_cycle()
+                self._idle.append((http, stream, trio.current_time()))
+            else:
+                stream.socket.close()
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop()[1].socket.close()
+
+
+async def _exchange(
+    http: h11.Connection,
+    stream: trio.SocketStream,
+    method: str,
+    target: str,
+    headers: dict[str, str],
+    body: bytes,
+) -> tuple[int, bytes]:
+    fields = {"host": "localhost", "content-length": str(len(body))}
     head = h11.Request(method=method, target=target, headers=[*(fields | headers).items()])
     request = http.send(head) + http.send(h11.Data(body)) + http.send(h11.EndOfMessage())
-    async with await _open_socket(project) as stream:
-        try:
-            await stream.send_all(request)
-        except trio.BrokenResourceError:
+    try:
+        await stream.send_all(request)
+    except trio.BrokenResourceError:
+        raise unreachable("it has closed its socket") from None
+    try:
+        return await _read_answer(http, stream)
+    except h11.RemoteProtocolError:
+        raise unanswered() from None
+    except trio.BrokenResourceError as error:
+        # Linux resets a Unix socket only if its peer closed without reading all that was sent.
+        if sys.platform == "linux" and isinstance(error.__cause__, ConnectionResetError):
             raise unreachable("it has closed its socket") from None
-        try:
-            return await _read_answer(http, stream)
-        except h11.RemoteProtocolError:
-            raise unanswered() from None
-        except trio.BrokenResourceError as error:
-            # Linux resets a Unix socket only if its peer closed without reading all that was sent.
-            if sys.platform == "linux" and isinstance(error.__cause__, ConnectionResetError):
-                raise unreachable("it has closed its socket") from None
-            raise unanswered() from None
+        raise unanswered() from None
 
 
 async def _open_socket(project: Project) -> trio.SocketStream:
