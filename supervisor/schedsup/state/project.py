@@ -77,7 +77,7 @@ class Project(NamedTuple):
     def note_config(self) -> None:
         """For `with_last_config`. Only the owner may call it."""
         note = self.state_dir / LAST_CONFIG
-        if self.config_path is None:
+        if self.config_path is None or self.program is not None:
             note.unlink(missing_ok=True)
         elif self.with_last_config() != self:
             content = b"%d%s" % (self.system_crontab, os.fsencode(self.config_path))
