@@ -10,6 +10,7 @@ import statistics
 import sys
 import time
 
+import adding
 import api
 import async_jobs
 import burst
@@ -30,7 +31,7 @@ from harness import RESULTS, Invalid
 
 MODULES = (
     *(burst, async_jobs, steady, next_occurrence, footprint, reload, startup),
-    *(api, dashboard, refusals, replicas, stored, urls),
+    *(api, dashboard, refusals, replicas, stored, adding, urls),
 )
 ROWS: dict[str, report.Row] = {name: row for module in MODULES for name, row in module.ROWS.items()}
 

@@ -128,7 +128,7 @@ def dbos(jobs: list[Job], url: str = "sqlite:///dbos.db") -> None:
     _ready()
 
 
-def _note_rate(create: Callable[[int], object]) -> None:
+def note_rate(create: Callable[[int], object]) -> None:
     start_s = time.perf_counter()
     for number in range(CREATES):
         create(number)
@@ -153,7 +153,7 @@ def _started_apscheduler(synchronous: str, threads: int = 1) -> Any:
 def apscheduler_creates(_: list[Job]) -> None:
     """One-shots, each fsynced."""
     scheduler, later = _started_apscheduler("FULL"), datetime.now(UTC) + timedelta(days=1)
-    _note_rate(lambda n: scheduler.add_job(stamp, "date", [n], id=str(n), run_date=later))
+    note_rate(lambda n: scheduler.add_job(stamp, "date", [n], id=str(n), run_date=later))
 
 
 def dbos_creates(_: list[Job]) -> None:
@@ -169,7 +169,7 @@ def dbos_creates(_: list[Job]) -> None:
         with SetEnqueueOptions(delay_seconds=86_400):
             queue.enqueue(run, number)
 
-    _note_rate(create)
+    note_rate(create)
 
 
 _connections = threading.local()

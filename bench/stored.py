@@ -6,7 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
@@ -100,10 +100,10 @@ def _reads(folder: Path, size: str) -> Figures:
     return {f"{key} {size}": value for key, value in figures.items()}
 
 
-def _peer_creates() -> Figures:
+def peer_creates(names: Iterable[str]) -> Figures:
     figures = {}
-    for name, peer in PEERS.items():
-        if peer.installed:
+    for name in names:
+        if (peer := PEERS[name]).installed:
             with harness.scratch() as folder, peer.run(folder, []):
                 figures[name] = float((folder / "rate").read_text())
     return figures
@@ -129,7 +129,7 @@ def _million() -> Figures:
             supervisor.process.kill()
         timers = lateness.ticking(large, TIMERS, (start_s, end_s))
         figures |= {"late_ms": timers.p99_ms, "skipped": timers.skipped}
-        return figures | _reads(small, "few") | _reads(large, "many") | _peer_creates()
+        return figures | _reads(small, "few") | _reads(large, "many") | peer_creates(PEERS)
 
 
 def _million_lines(figures: Figures) -> Iterator[Line]:

@@ -1,4 +1,5 @@
 import asyncio
+import socket
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -152,7 +153,7 @@ def test_aio_and_the_thread_of_a_client_that_is_dropped(live):
             assert [schedule.name for schedule in await client.schedules()] == ["a", "b"]
 
     asyncio.run(main())
-    assert live.history()[0]["state"] == "cancelled"
+    assert live.history()[0]["error_code"] == "cancelled"
     until(lambda: "schedsup" not in [t.name for t in set(threading.enumerate()) - before])
 
 
@@ -193,3 +194,17 @@ with scheduler:
     process = live.spawn(sys.executable, "-W", "ignore::DeprecationWarning", script)
     assert (process.wait(), process.stderr) == (0, "")
     assert process.stdout.splitlines() == ["a b c", "True", "a b c d"]
+
+
+def test_a_client_by_url_has_a_bearers_rights(live):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    live.configure(sessions={"known": {"command": "echo hello"}}, server={"listen": address})
+    with BackgroundScheduler(live.config, live.state_dir):
+        token = (live.state_dir / "token").read_text().strip()
+        with Client(url=f"http://{address}", token=token) as client:
+            client.add("job", datetime.now(UTC), session="known", timeout=timedelta(minutes=1))
+            with pytest.raises(ConfigError, match="cannot be set over HTTP"):
+                client.add("code", "in 1h", session="known", command="true")
+            live.ended("job")
+            assert client.output("job") == "hello\n"

@@ -94,7 +94,8 @@ class Front(ABC, Generic[Core]):
         with self._lock:  # to the end, as the core must not be on two loops at once
             loop, self._loop = self._loop, None
             if loop is not None:
-                self._close_loop()
+                self._close_loop.detach()  # to call it would do nothing in an exit handler
+                loop.close()
                 loop.thread.join()
 
     add = blocking(Operations.add)

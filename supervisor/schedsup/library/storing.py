@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 from msgspec import json
 
+from schedsup.config.code import as_written
 from schedsup.config.stored import IMPORT_PATH
 from schedsup.entries import functions, payloads, values
 from schedsup.entries.problems import ConfigError, Invalid
@@ -64,7 +65,7 @@ def _instant(moment: datetime) -> At:
 def to_stored(name: str, timing: Timing, keys: Mapping[str, object]) -> dict[str, Any]:
     """A copy. Raises Unstorable, or ConfigError for what no entry can have."""
     found: dict[str, Any] = {"name": name, "when": timing.text}
-    for key, value in {"name": name, **keys}.items():
+    for key, value in {"name": name, **as_written(keys)}.items():
         try:
             found |= _stored_key(key, value)
         except Unstorable:
@@ -75,8 +76,6 @@ def to_stored(name: str, timing: Timing, keys: Mapping[str, object]) -> dict[str
 
 
 def _stored_key(key: str, value: object) -> dict[str, object]:
-    if value is None:
-        return {key: "none"} if key == "timeout" else {}
     match key:
         case "name":
             return {key: values.name(value)}
