@@ -24,7 +24,8 @@ class OutputWriter:
     def __init__(self, folder: str, ticket: str, size: int) -> None:
         self.kept_bytes = 0
         self.lost_bytes = 0
-        self._path = Path(folder, ticket)
+        self._folder = folder
+        self._path = f"{folder}{os.sep}{ticket}"  # a Path costs as much as the write
         self._size = size
         self._file: BinaryIO | None = None
         self._total = 0
@@ -41,11 +42,10 @@ class OutputWriter:
             self.lost_bytes += len(data)
 
     def _has_room(self) -> bool:
-        return shutil.disk_usage(self._path.parent).free > RESERVE_BYTES
+        return shutil.disk_usage(self._folder).free > RESERVE_BYTES
 
     def _open(self) -> BinaryIO:
-        os.close(private_opener(str(self._path), os.O_CREAT | os.O_WRONLY))
-        self._file = self._path.open("r+b", buffering=0)
+        self._file = open(self._path, "r+b", buffering=0, opener=_creating_opener)  # noqa: SIM115
         if header := _read_header(self._file):  # an earlier attempt of this run
             self._total, self._size = header
         return self._file
@@ -67,6 +67,10 @@ class OutputWriter:
         if file is not None:
             with suppress(OSError):
                 file.close()
+
+
+def _creating_opener(path: str, flags: int) -> int:
+    return private_opener(path, flags | os.O_CREAT)
 
 
 def _write_at(file: BinaryIO, offset: int, data: bytes) -> None:
