@@ -3,6 +3,7 @@
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from typing import Any
 
 import h11
 import trio
@@ -14,6 +15,7 @@ from schedsup_actors.model.errors import RequestError, Unavailable
 CONNECT_S = 10.0
 KEEP_S = 5.0  # half of what the server allows an idle connection
 MAX_KEPT = 4  # the server has room for 256, for all processes
+CANCEL_POLL_S = 0.1
 
 # The method, target, headers and body go in; the status and body come out.
 Exchange = Callable[[str, str, dict[str, str], bytes], Awaitable[tuple[int, bytes]]]
@@ -119,6 +121,7 @@ async def _read_answer(http: h11.Connection, stream: trio.SocketStream) -> tuple
 
 @asynccontextmanager
 async def by_url(url: str) -> AsyncIterator[Exchange]:
+    """aiohttp needs asyncio, so each request has a thread and a loop of its own."""
     import asyncio
 
     from schedsup_actors.system import http_client
@@ -147,11 +150,18 @@ async def by_url(url: str) -> AsyncIterator[Exchange]:
             reason = http_client.describe_failure(error)
             raise unreachable(f"{base.url.raw_authority}: {reason}") from None
 
+    async def until_cancelled(*arguments: Any) -> tuple[int, bytes]:
+        task = asyncio.create_task(request(*arguments))
+        while not (await asyncio.wait([task], timeout=CANCEL_POLL_S))[0]:
+            trio.from_thread.check_cancelled()
+        return task.result()
+
     async def exchange(
         method: str, target: str, headers: dict[str, str], body: bytes
     ) -> tuple[int, bytes]:
         return await trio.to_thread.run_sync(
-            lambda: asyncio.run(request(method, target, headers, body)), abandon_on_cancel=True
+            lambda: asyncio.run(until_cancelled(method, target, headers, body)),
+            abandon_on_cancel=True,
         )
 
     yield exchange
