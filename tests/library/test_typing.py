@@ -19,12 +19,13 @@ async def main() -> int:
 """
 
 
-def test_mypy_catches_a_wrong_key():
-    argv = [sys.executable, "-m", "mypy", "--follow-imports=silent", "-c", PROGRAM]
+def test_mypy_catches_a_wrong_key(tmp_path):
+    (program := tmp_path / "program.py").write_text(PROGRAM)
+    argv = [sys.executable, "-m", "mypy", program]
     root = Path(__file__).parents[2]  # for its settings, and its cache
     said = subprocess.run(argv, cwd=root, capture_output=True, text=True, check=False).stdout
     wrong = [str(n) for n, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("wrong")]
-    assert re.findall(r"(?m)^<string>:(\d+): error", said) == wrong, said
+    assert re.findall(r"program\.py:(\d+): error", said) == wrong, said
 
 
 def test_it_has_a_version():
