@@ -24,6 +24,7 @@ from schedsup_actors.model.messages import (
     NoPlan,
     Orders,
     Plan,
+    Recover,
     Replans,
     Reports,
     Request,
@@ -38,6 +39,7 @@ from schedsup_actors.supervision import ChildSpec, children
 from schedsup_actors.system.threads import in_thread_or_here
 
 KEEP_READINGS_S = 60.0
+SURVIVORS_POLL_S = 0.1
 
 
 class Workers(Protocol):
@@ -70,6 +72,8 @@ class Dependencies(Struct, frozen=True):
     capacity: int = 256  # of each channel
     # Told of items once they are durable.
     on_kept: Callable[[Sequence[Item]], None] = lambda _: None
+    # Whether the function of this run is still going in a program's own process.
+    survives: Callable[[int], bool] = lambda _: False
 
 
 class Engine:
@@ -170,7 +174,9 @@ class Engine:
             snapshot.cursors.update(await read_cursors(lacking))
         self._readings = stored_readings(snapshot.items)
         workers = self._workers = dependencies.workers(self.id)
-        await workers.reap([run for run in snapshot.open_records if run.in_attempt])
+        attempts = [run for run in snapshot.open_records if run.in_attempt]
+        survivors = {run.id: run for run in attempts if dependencies.survives(run.id)}
+        await workers.reap(attempts)
 
         to_journal, commits = trio.open_memory_channel[Commit](dependencies.capacity)
         to_workers, orders = trio.open_memory_channel[Orders](dependencies.capacity)
@@ -195,7 +201,10 @@ class Engine:
             gate = Gate(snapshot, self.id, self._limits, self._run_mode, self.expired_ms, secret)
             self._gate = gate
             gate.set_time(int(wall()), trio.current_time())
-            gate.recover(snapshot.open_records, schedules)
+            by_name = {schedule.name: schedule for schedule in schedules} if survivors else {}
+            for run in survivors.values():
+                gate.survivors.hold(run, by_name.get(run.schedule))
+            gate.recover([r for r in snapshot.open_records if r.id not in survivors], schedules)
             actor = Admission(
                 gate,
                 wall,
@@ -218,7 +227,16 @@ class Engine:
             ChildSpec("schedules", Schedules(wall, replans, to_clock, log.bursts, log).run),
             ChildSpec("admission", admit),
             ChildSpec("clock", self._keep_readings_often),
+            ChildSpec("workers", partial(self._outwait, set(survivors))),
         ]
+
+    async def _outwait(self, survivors: set[int], *, task_status: trio.TaskStatus[None]) -> None:
+        task_status.started()
+        while survivors:
+            await trio.sleep(SURVIVORS_POLL_S)
+            if ended := [run for run in survivors if not self._dependencies.survives(run)]:
+                survivors.difference_update(ended)
+                await self.ask(Recover(tuple(ended)))
 
 
 def _stopped() -> Unavailable:

@@ -32,6 +32,7 @@ class Log:
         self.bursts = BurstTracker()
         self.counters = Counters()
         self.dropped = 0
+        self.on_events: Callable[[list[Event]], None] = lambda _: None
         self._sink = sink
         self._wall = wall
         # Each entry: when it came, its lines, how many they are, their characters of output.
@@ -56,6 +57,7 @@ class Log:
 
     def extend(self, events: list[Event]) -> None:
         self.counters.defer(events)
+        self.on_events(events)
         outputs = [output.lines for _, _, output in events if output is not None]
         lines = len(events) - len(outputs) + sum(map(len, outputs))
         characters = sum(sum(map(len, output)) for output in outputs)

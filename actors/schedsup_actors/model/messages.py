@@ -112,6 +112,14 @@ class Define(Message, frozen=True):
     paused: bool | None = None  # sets or lifts a `schedule disable` on those added
     items: tuple[Item, ...] = ()  # these two are committed with the edit
     definitions: tuple[DefinitionRow, ...] = ()
+    # Those of `removed` that have only lost their declarers: the time until the next is missed.
+    absent: frozenset[str] = frozenset()
+
+
+class Recover(Message, frozen=True):
+    """Runs of an earlier engine whose functions went on in a program, and have now ended."""
+
+    ids: tuple[int, ...]
 
 
 class Adopt(Message, frozen=True):
@@ -194,6 +202,7 @@ class Await(Message, frozen=True):
 Instruction = (
     Define
     | Adopt
+    | Recover
     | Release
     | Unload
     | CloseDigest

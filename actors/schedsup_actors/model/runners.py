@@ -36,6 +36,7 @@ class RunnerKind(NamedTuple):
 _LAUNCHERS = PoolSpec("launcher", "shared_pool:PlainPool", width=4)
 _CALLERS = PoolSpec("caller", "shared_pool:PlainPool")
 _SHARED_WORKERS = PoolSpec("shared", "async_pool:AsyncPool")
+_DECLARERS = PoolSpec("app", "app_pool:AppPool")  # it has no workers of its own
 _PYTHON_WORKERS = PoolSpec(
     "python", "python_pool:PythonPool", max_runs=lambda limits: limits.max_python_workers
 )
@@ -43,7 +44,7 @@ _PYTHON_WORKERS = PoolSpec(
 RUNNERS: dict[type[Runner], RunnerKind] = {
     Python: RunnerKind("python", _PYTHON_WORKERS),
     SharedPython: RunnerKind("python", _SHARED_WORKERS),
-    AppPython: RunnerKind("python", _PYTHON_WORKERS),
+    AppPython: RunnerKind("python", _DECLARERS),
     Command: RunnerKind("command", _LAUNCHERS),
     Agent: RunnerKind("agent", _LAUNCHERS, needs_protected=True),
     Url: RunnerKind("url", _CALLERS, is_remote=True),

@@ -116,6 +116,14 @@ class Returned(Message, frozen=True):
     id: int
 
 
+class AppOrders(Message, frozen=True):
+    """For a process that runs the functions it declared."""
+
+    engine: int  # a mark that is set for as long as the sender's engine lives
+    setup: Setup
+    orders: list[Launch | Abort]
+
+
 Order = Setup | Launch | Abort | Ping
 Report = Ready | Started | Output | Printed | Spent | Finished | Returned
 

@@ -41,6 +41,7 @@ from schedsup_actors.model.messages import (
     Instruction,
     Keep,
     Occurrence,
+    Recover,
     Release,
     Reports,
     Reset,
@@ -65,6 +66,7 @@ from schedsup_actors.policy.limits import Limiter
 from schedsup_actors.policy.retries import after_loss
 from schedsup_actors.policy.runs import ActiveRuns
 from schedsup_actors.policy.schedule_table import ScheduleTable
+from schedsup_actors.policy.survivors import Survivors
 from schedsup_actors.policy.turn import Turn, TurnBuilder
 from schedsup_actors.policy.unloading import unload
 
@@ -99,6 +101,7 @@ class Gate:
         self._dispatcher = dispatcher = Dispatcher(turn, running, limiter, schedules, source)
         dispatcher.only = None if run_mode.timers else set()
         self.table = ScheduleTable(turn, dispatcher, limiter, schedules, run_mode)
+        self.survivors = Survivors(turn, limiter, self.table, schedules)
         running.requeue = self.table.requeue
         self._digests = Digests(limits.history_age_ms)
         self._alert_rules = AlertRules(turn, self.table, schedules, self._digests.absorbs)
@@ -220,7 +223,9 @@ class Gate:
             conversations.unload("/" + name for name in names)
         return names
 
-    def _apply(self, edit: Define | Adopt | Keep | CloseDigest | Reset | StartTimers) -> None:
+    def _apply(
+        self, edit: Define | Adopt | Recover | Keep | CloseDigest | Reset | StartTimers
+    ) -> None:
         match edit:
             case Define():
                 self._define(edit)
@@ -230,6 +235,8 @@ class Gate:
                 self._keep(items)
                 self.turn.dues += dues
                 self.table.keep_loaded(due.name for due in dues)
+            case Recover(ids):
+                self.survivors.recover(ids)
             case CloseDigest(key):
                 self._digests.close(key)
             case Reset(name):
@@ -240,6 +247,9 @@ class Gate:
     def _define(self, edit: Define) -> None:
         self.table.forget_removed(self._expired_ms())
         for name in edit.removed:
+            if name in edit.absent:
+                self.table.withdraw(name)
+                continue
             if name in self._schedules and self._schedules[name].origin in ("resource", "stored"):
                 self._conversations.forget("/" + name)  # its ID may be given to somebody else
             self.table.remove(name)

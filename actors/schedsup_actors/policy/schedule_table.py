@@ -190,6 +190,14 @@ class ScheduleTable:
         else:
             self._removed.append((absent_ms, name))
 
+    def withdraw(self, name: str) -> None:
+        """As at a start that finds no definition: it catches up if it is declared again."""
+        if name in self._schedules:
+            if waiting := self._take_waiting(name):
+                self._awaiting_definition[name] = waiting
+            self._turn.move_cursor(replace(self._turn.cursors[name], absent_ms=self._turn.now_ms))
+            self._undefine(name)
+
     def _undefine(self, name: str) -> None:
         if self._schedules.pop(name, None) is not None:
             self.replan(name)

@@ -16,6 +16,7 @@ from schedsup_actors.model.messages import Orders, Reports, Warm
 from schedsup_actors.model.records import Record
 from schedsup_actors.model.runners import POOLS, RUNNERS, PoolSpec
 from schedsup_actors.model.wire import Abort, Finished, Launch, Setup
+from schedsup_actors.pools.app_hosts import Hosts
 from schedsup_actors.pools.output_sweep import keep_sweeping
 from schedsup_actors.pools.worker_process import EXIT_MARGIN_S, PoolContext
 from schedsup_actors.system.threads import in_thread_or_here
@@ -49,6 +50,7 @@ class LaunchHooks(NamedTuple):
 
     protected: Callable[[str], Protected]  # by schedule
     run_socket: Callable[[], str]  # opens it if need be, and may raise OSError
+    app_hosts: Hosts | None = None
 
 
 @dataclass(eq=False)
@@ -89,6 +91,7 @@ class ProcessWorkers:
         setup = replace(setup, worker_init=self.worker_init)
         async with trio.open_nursery() as nursery:
             context = PoolContext(self.owner, setup, nursery, reports, self.log, self.before_spawn)
+            context.app_hosts = self.hooks.app_hosts
             self._context = context
             self._open_pools(context)
             try:

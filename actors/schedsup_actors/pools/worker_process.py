@@ -28,6 +28,7 @@ from schedsup_actors.model.wire import (
     frame,
     report_deframer,
 )
+from schedsup_actors.pools.app_hosts import Hosts
 from schedsup_actors.supervision import RestartIntensity
 from schedsup_actors.system.threads import RETRY_S
 from schedsup_actors.worker.platform import system
@@ -83,6 +84,7 @@ class PoolContext:
     _admission: trio.abc.SendChannel[Reports]
     log: Log
     before_spawn: Callable[[], None]
+    app_hosts: Hosts | None = None
 
     def __post_init__(self) -> None:
         self.processes: set[WorkerProcess] = set()

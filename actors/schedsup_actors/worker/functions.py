@@ -122,7 +122,7 @@ def call(launch: Launch, runner: Python) -> Outcome:
         if isinstance(result, GeneratorType | AsyncGeneratorType):
             raise TypeError(f"{runner.target} is a generator, so calling it runs none of its code")
     except SystemExit as exit_:
-        return _exited(exit_.code)
+        return exited(exit_.code)
     except BaseException as error:
         _report(launch, error)
         return "failed", code, None
@@ -142,7 +142,7 @@ async def call_async(launch: Launch, runner: Python, is_aborted: Callable[[], bo
         with hooks.wrapped() if hooks.wrappers else _UNWRAPPED:
             await cast("Awaitable[object]", function.call(*args, **kwargs))
     except SystemExit as exit_:
-        return _exited(exit_.code)
+        return exited(exit_.code)
     except BaseException as error:
         if isinstance(error, Exception) or not is_aborted():  # else it is the cancel itself
             _report(launch, error, flushes=False)
@@ -217,7 +217,7 @@ def reset_event_loop() -> bool:
     return not (_loop and _loop[0].is_closed())
 
 
-def _exited(code: object) -> Outcome:
+def exited(code: object) -> Outcome:
     if not code:
         return _COMPLETED
     if not isinstance(code, int):

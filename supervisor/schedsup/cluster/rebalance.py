@@ -123,7 +123,8 @@ class Rebalancer:
         changed = tuple(s for s in kept if s is not self._given[s.name])
         going = [name for name in names if not self._may_keep(name)]
         if changed or removed:
-            await self._engine.ask(Define(changed, tuple(removed)))
+            absent = frozenset(self._catalog.absent.intersection(removed))
+            await self._engine.ask(Define(changed, tuple(removed), absent=absent))
             self._given.update((schedule.name, schedule) for schedule in changed)
         self._given.update(dict.fromkeys(going))
         await self._release(going, only_idle=False)

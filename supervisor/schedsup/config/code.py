@@ -1,18 +1,33 @@
 """Entries declared in code, which take the config's defaults and sessions."""
 
-from collections.abc import Mapping
+import inspect
+import logging
+from collections.abc import Callable, Mapping
+from pkgutil import resolve_name
+from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from schedsup.config.loader import Config
 from schedsup.entries.compile import CompiledSession, Compiler, without_runner
-from schedsup.entries.problems import ConfigError, Report
+from schedsup.entries.problems import ConfigError, Invalid, Report
 from schedsup.entries.spec import EntrySpec, read_entry
 from schedsup_actors.model.definitions import Origin, Schedule
-from schedsup_actors.model.jobs import Python
+from schedsup_actors.model.jobs import AppPython, Python
 from schedsup_actors.timing import When
 
 _NO_ARGUMENTS: dict[str, object] = {"args": (), "kwargs": {}}
+
+
+class AppCall(NamedTuple):
+    """What `run_in = "app"` calls. It never leaves the process that declared it."""
+
+    function: Callable[..., object]
+    args: tuple[object, ...]
+    kwargs: dict[str, object]
+    is_async: bool
+    takes_run: bool
 
 
 class CodeEntry(Struct, frozen=True, gc=False):
@@ -21,6 +36,7 @@ class CodeEntry(Struct, frozen=True, gc=False):
     spec: EntrySpec
     schedule: Schedule
     fault: str | None = None  # why it no longer compiles
+    call: AppCall | None = None
 
 
 def declare_entry(
@@ -40,7 +56,50 @@ def declare_entry(
     schedule = compiler.compile(spec, compiler.find_session(spec, config.compiled_sessions))
     report.check()
     assert schedule is not None
-    return CodeEntry(_to_keep(spec, schedule), schedule)
+    call = None
+    if isinstance(runner := schedule.job.runner, AppPython):
+        try:
+            call = _app_call(raw.get("python"), runner, spec, config)
+        except Invalid as fault:
+            spec.fault(report, "python", fault)
+        if call is not None and not call.is_async:
+            schedule = _without_timeout(spec, schedule, report)
+        report.check()
+    return CodeEntry(_to_keep(spec, schedule), schedule, call=call)
+
+
+def _app_call(function: object, runner: Python, spec: EntrySpec, config: Config) -> AppCall:
+    try:
+        function = function if callable(function) else resolve_name(runner.target)
+    except (ImportError, AttributeError) as error:
+        raise Invalid(f"cannot be imported here: {error}", "pass the function itself") from None
+    if not callable(function):
+        raise Invalid("is not a function")
+    try:
+        takes_run = "run" in inspect.signature(function).parameters
+    except ValueError:  # a built-in that has no signature
+        takes_run = False
+    own, defaults = spec.values, config.defaults.values
+    args = own.get("args", defaults.get("args", ()))
+    kwargs = defaults.get("kwargs", {}) | own.get("kwargs", {})
+    is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+    return AppCall(function, args, kwargs, is_async, takes_run)
+
+
+def _without_timeout(spec: EntrySpec, schedule: Schedule, report: Report) -> Schedule:
+    """Nothing can stop a thread."""
+    if schedule.job.timeout_ms is None:
+        return schedule
+    if spec.sets("timeout"):
+        message = 'cannot stop a sync function with run_in="app"'
+        spec.fault(report, "timeout", Invalid(message, 'make it async, or use run_in="worker"'))
+    else:
+        logging.getLogger("schedsup").warning(
+            '%s: the timeout that it inherits cannot stop a sync function with run_in="app"',
+            spec.label,
+        )
+    spec.values["timeout"] = None
+    return replace(schedule, job=replace(schedule.job, timeout_ms=None))
 
 
 def as_written(keys: Mapping[str, object]) -> dict[str, object]:

@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from schedsup.entries import functions, periods, values
+from schedsup.entries.app_rules import ONLY_IN_CODE, check_app_entry
 from schedsup.entries.authority import Grants
 from schedsup.entries.inputs import Inputs
 from schedsup.entries.keys import (
@@ -30,7 +31,16 @@ from schedsup.entries.runners import Runners, shared
 from schedsup.entries.spec import EntrySpec, label_of
 from schedsup.entries.tables import Table, read_table
 from schedsup_actors.model.definitions import Alerts, Rules, Schedule, Session
-from schedsup_actors.model.jobs import Agent, Command, Job, NoRunner, Python, Runner, Secret
+from schedsup_actors.model.jobs import (
+    Agent,
+    AppPython,
+    Command,
+    Job,
+    NoRunner,
+    Python,
+    Runner,
+    Secret,
+)
 from schedsup_actors.timing import Cron, Interval, Period, When
 
 MAX_DELAY_MS = 300_000  # beyond the jitter
@@ -73,6 +83,8 @@ class Compiler:
         built_in = built_in_defaults("prompt", "session")
         keys = built_in | self._defaults.values | table.values
         place, runner = self._runners.place(table), self._runners.runner(table, keys.get("run_in"))
+        if keys.get("run_in") == "app":
+            self._runners.holder(table, "run_in").fault(self._report, "run_in", ONLY_IN_CODE)
         job = Job(runner or NoRunner(), place, mode=(built_in | table.values)["mode"])
         job = self._grants.alone(job, table, prompted=runner is not None)
         session = Session(
@@ -219,6 +231,8 @@ class Compiler:
             if (own or spec.sets("run_in")) and not spec.lenient:
                 self._runners.require_async(spec, runner, place)
             runner = self._runners.with_arguments(runner, spec)
+        if isinstance(runner, AppPython) and run_in == "app":
+            check_app_entry(spec, place, self._report)
         if is_agent := isinstance(runner, Agent):
             self._require_prompt(spec)
         job = Job(

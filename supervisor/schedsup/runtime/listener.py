@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -138,7 +139,7 @@ class Api:
                 self._credential = find_credential(self._project.state_dir, file, token)
             local_token = held.enter_context(_announced(self._project))
             if sys.platform != "win32":
-                unix = held.enter_context(_bound_unix(self._project))
+                unix = held.enter_context(bound_unix(socket_path(self._project)))
                 listeners[_listening(unix, held)] = [token, local_token]
         except OSError as error:
             raise self._project.unusable(error) from None
@@ -233,8 +234,7 @@ def open_site(
 
 
 @contextmanager
-def _bound_unix(project: Project) -> Iterator[socket.socket]:
-    path = socket_path(project)
+def bound_unix(path: Path) -> Iterator[socket.socket]:
     path.unlink(missing_ok=True)  # we own the state, so it is a dead owner's
     with socket.socket(socket.AF_UNIX) as bound:
         with short_name(path) as name:

@@ -15,6 +15,9 @@ from schedsup.config import Config
 from schedsup.config.code import CodeEntry
 from schedsup.monitoring.health import Monitor
 from schedsup.monitoring.metrics import Metrics
+from schedsup.runtime.declarers.own import OwnDeclarer
+from schedsup.runtime.declarers.registry import Registry
+from schedsup.runtime.declarers.server import DeclarerServer
 from schedsup.runtime.listener import Api
 from schedsup.runtime.reloader import Reloader
 from schedsup.service.backend import OwnedBackend, Supervisor
@@ -33,6 +36,8 @@ from schedsup_actors.channels import Wakeup
 from schedsup_actors.clock import WallClock, system_clock
 from schedsup_actors.log import Log, Sink
 from schedsup_actors.model.errors import Outage, Unavailable, one_error
+from schedsup_actors.model.messages import Event
+from schedsup_actors.model.records import RecordView, view
 from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.store.sqlite import SqliteJournal
 from schedsup_actors.supervision import ChildSpec, children
@@ -100,21 +105,44 @@ class Owner:
         self._standby = standby
         self._wall = wall
         self._waiting = trio.CancelScope()
+        self._registry = Registry(project, catalog, tree, self.stored.lock, self._check_name)
+        self._declarers = DeclarerServer(project, catalog, self._registry, self.log)
+        self._own = OwnDeclarer(project, self._registry)
+        self.app = self._own.app
+        self.log.on_events = self._publish_results
 
     async def declare(self, name: str, entry: CodeEntry) -> None:
-        """Put an entry of the program's code in force, unless another source has its name."""
+        """Returns once the state's owner has it in force, or raises the owner's refusal."""
+        await self._own.declare(name, entry)
+
+    async def undeclare(self, name: str) -> None:
+        """Remove an entry that was declared in code, by this process or another."""
+        await self._own.undeclare(name)
+
+    def on_result(self, callback: Callable[[RecordView], object]) -> None:
+        """Call it for each run that ends, whichever process is the owner. It may not block."""
+        self._own.subscribe(callback)
+
+    async def _check_name(self, name: str) -> None:
         catalog = self.catalog
-        async with self.stored.lock:  # so that none is stored in between
-            if name not in catalog.schedules:
-                with suppress(Outage):  # then a clash is among the catalog's problems later
-                    await self._reading.read(lambda r: catalog.check_rows_leave_free(r, [name]))
-            catalog.check_name_is_free(name, entry.spec.origin)
-            await self.tree.declare(name, entry)
+        if name not in catalog.schedules:
+            with suppress(Outage):  # then a clash is among the catalog's problems later
+                await self._reading.read(lambda r: catalog.check_rows_leave_free(r, [name]))
+        catalog.check_name_is_free(name, "code")
+
+    def _publish_results(self, events: list[Event]) -> None:
+        if not (self._own.callbacks or self._declarers.has_subscribers):
+            return
+        if records := [view(record) for event, record, _ in events if event == "run.finished"]:
+            self._declarers.publish(records)
+            self._own.publish(records)
 
     def stop(self, drain_ms: int | None = None) -> None:
         """Let runs finish, for no longer than `drain_ms` or else the config's `drain`."""
         drain_ms = self.catalog.config.shutdown.drain_ms if drain_ms is None else drain_ms
-        self.tree.stop(math.inf if drain_ms is None else drain_ms / 1000)
+        drain_s = math.inf if drain_ms is None else drain_ms / 1000
+        self.tree.stop(drain_s)
+        self.app.drain_until_s = min(self.app.drain_until_s, trio.current_time() + drain_s)
         self._waiting.cancel()
         self.monitor.note_change()
 
@@ -156,13 +184,14 @@ class Owner:
                 ChildSpec("log", self.log.run),
                 ChildSpec("watcher", self._reloader.watch),
                 ChildSpec("tcp", self._api.run_tcp),
+                ChildSpec("app", self.app.watch),
             ]
         ):
             with ownership(self._project) as locks:
-                with self._waiting:
-                    await self._acquire(locks, on_started)
+                await self._acquire(locks, on_started)
                 if not self.tree.stopping.is_set():
                     await self._serve(locks, on_started)
+            await self.app.drain()  # what an earlier owner started here
             self.log.info("stopped")
 
     async def _acquire(self, locks: Ownership, on_started: Callable[[], object]) -> None:
@@ -174,17 +203,29 @@ class Owner:
             if not self._standby:
                 raise locks.refusal()
             await self._stand_by(locks, on_started)
-        await self._api.listen()
-        await locks.wait_as_owner()
+        with self._unless_stopped():
+            await trio.lowlevel.checkpoint_if_cancelled()
+            await self._api.listen()
+            await locks.wait_as_owner()
+
+    def _unless_stopped(self) -> trio.CancelScope:
+        self._waiting = trio.CancelScope()
+        if self.tree.stopping.is_set():
+            self._waiting.cancel()
+        return self._waiting
 
     async def _stand_by(self, locks: Ownership, on_started: Callable[[], object]) -> None:
-        await self._api.listen_if_free()
-        self.monitor.enter("standby")
-        self.log.info("standby", **self._log_fields())
-        on_started()
-        await locks.wait_as_daemon()
-        self.monitor.enter("starting")
-        await self._api.take_over_port()
+        async with self._own.standing_by(self.tree.stopping.is_set):
+            with self._unless_stopped():
+                await self._api.listen_if_free()
+                self.monitor.enter("standby")
+                self.log.info("standby", **self._log_fields())
+                on_started()
+                await locks.wait_as_daemon()
+        with self._unless_stopped():
+            await trio.lowlevel.checkpoint_if_cancelled()
+            self.monitor.enter("starting")
+            await self._api.take_over_port()
 
     async def _serve(self, locks: Ownership, on_started: Callable[[], object]) -> None:
         project, catalog = self._project, self.catalog
@@ -195,8 +236,16 @@ class Owner:
                 await self._reloader.load_folder(self._files, store)
             run_socket, wall = self._api.run_socket, self._wall
             dependencies = real_dependencies(
-                project, catalog, store, self.log, wall, run_socket.open, warm=self._daemon
+                project,
+                catalog,
+                store,
+                self.log,
+                wall,
+                run_socket.open,
+                warm=self._daemon,
+                app_hosts=self._registry,
             )
+            dependencies = replace(dependencies, survives=self._registry.is_running)
             armed = Wakeup()
 
             def on_armed() -> None:
@@ -206,7 +255,8 @@ class Owner:
             api = ChildSpec("front", partial(self._run_api, armed, on_started))
             with closing(run_socket):
                 lock, outbox = ChildSpec("lock", locks.watch), ChildSpec("outbox", self._outbox.run)
-                async with children([lock, outbox, api]):
+                declarers = [ChildSpec("declarers", self._declarers.run)] if self._daemon else []
+                async with children([lock, outbox, *declarers, api]):
                     dependencies = replace(dependencies, on_kept=self._outbox.post)
                     await self.tree.run(dependencies, on_armed, self._tidy)
 

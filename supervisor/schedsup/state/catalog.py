@@ -45,6 +45,7 @@ class Catalog:
     def __init__(self, config: Config, wall: WallClock = system_clock) -> None:
         self.config = config
         self.declared: dict[str, CodeEntry] = {}
+        self.absent: set[str] = set()  # declared once, by processes that have all ended
         self.in_state: dict[str, Definition] = {}  # of the stored entries, only those loaded
         self.loaded_entries: set[str] = set()
         self.entries_due = Wakeup()  # set when an edit makes one that is not loaded due soon
@@ -119,8 +120,12 @@ class Catalog:
         self.declared = entries
         return self.refresh([*edited, *changed, *follows])
 
-    def declare(self, entries: Mapping[str, CodeEntry | None]) -> list[str]:
-        """Take entries of the program's code. None removes one."""
+    def declare(
+        self, entries: Mapping[str, CodeEntry | None], *, removes: bool = True
+    ) -> list[str]:
+        """Take entries of programs' code. None removes one, or else leaves it with no declarer."""
+        self.absent.difference_update(entries)
+        self.absent.update(name for name, entry in entries.items() if not (entry or removes))
         _update(self.declared, entries)
         return self.refresh(entries)
 
@@ -178,6 +183,8 @@ class Catalog:
         schedule = self.config.schedules.get(name) or (entry.schedule if entry else None)
         definition = self.in_state.get(name)
         self._hidden.discard(name)
+        if schedule is not None or definition is not None:
+            self.absent.discard(name)
         if schedule is not None and definition is not None:
             self._hidden.add(name)
             definition = None

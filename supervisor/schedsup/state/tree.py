@@ -27,6 +27,7 @@ from schedsup_actors.model.errors import ActorCrashed, Unavailable
 from schedsup_actors.model.messages import Await, Define, Request, Stop, Unload
 from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.pools.actor import LaunchHooks, ProcessWorkers
+from schedsup_actors.pools.app_hosts import Hosts
 from schedsup_actors.store import Store
 from schedsup_actors.supervision import ChildSpec, RestartIntensity, children, describe_crash
 
@@ -46,6 +47,7 @@ def real_dependencies(
     run_socket: Callable[[], str],
     *,
     warm: bool,
+    app_hosts: Hosts | None = None,
 ) -> Dependencies:
     workers = partial(
         ProcessWorkers,
@@ -55,7 +57,7 @@ def real_dependencies(
         log=log,
         warm=warm,
         worker_init=catalog.config.worker_init,
-        hooks=LaunchHooks(Protection(project, catalog).current, run_socket),
+        hooks=LaunchHooks(Protection(project, catalog).current, run_socket, app_hosts),
     )
     return Dependencies(store, workers, wall)
 
@@ -169,6 +171,7 @@ class Tree:
         return Define(
             tuple(in_force[name] for name in names if name in in_force),
             tuple(name for name in names if name not in in_force),
+            absent=frozenset(self._catalog.absent.intersection(names)),
         )
 
     async def run(

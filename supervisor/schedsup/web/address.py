@@ -50,13 +50,17 @@ def is_served(project: Project) -> bool:
 
 
 def connect(project: Project) -> socket.socket:
+    return connect_to(socket_path(project))
+
+
+def connect_to(path: Path) -> socket.socket:
     """Never blocks: raises BlockingIOError while the owner's backlog is full."""
     if sys.platform == "win32":
         raise ConnectionRefusedError(0, "there is no local socket on Windows")
     connection = socket.socket(socket.AF_UNIX)
     try:
         connection.setblocking(False)
-        with short_name(socket_path(project)) as name:
+        with short_name(path) as name:
             connection.connect(name)
     except OSError:
         connection.close()

@@ -1,0 +1,1 @@
+"""Entries declared in code, by the owner of a state and by the processes that stand by."""
