@@ -79,20 +79,39 @@ def test_the_newest_declaration_wins_for_as_long_as_its_process_lives(live):
     assert sum(record.get("count", 1) for record in records) == (last - first).seconds + 1
 
 
-def test_a_standby_gets_refusals_and_removals(live):
+def test_a_standby_gets_refusals_removals_and_results(live):
     config = live.write("a.toml", '[[entries]]\nname="taken"\nwhen="0 0 1 1 *"\ncommand="true"')
     with BackgroundScheduler(config, live.state_dir) as owner:
-        with BackgroundScheduler(state_dir=live.state_dir) as standby:
+        with BackgroundScheduler(config, live.state_dir) as standby:
             with pytest.raises(SchedsupError, match="taken by an entry of the config"):
                 standby.add("taken", "every 1h", command="true")
+            results = []
+            standby.on_result(results.append)
             standby.add("job", "every 1h", command="true")
             assert names(owner) == ["job", "taken"]
+            assert until(lambda: results)[0].state == "completed"
             owner.remove("job")
-            until(lambda: not names(standby))
-        with socket.socket(socket.AF_UNIX) as stranger:
-            stranger.connect(str(live.state_dir / "declarers.sock"))
-            stranger.sendall(b"x" * 32)
-            assert stranger.recv(1) == b""
+            assert names(owner) == ["taken"]
+            owner.stop()
+            until(lambda: standby.status().supervisor == "running")
+            assert names(standby) == ["taken"]
+
+
+def test_the_owner_hangs_up_on_a_wrong_token(live):
+    with BackgroundScheduler(state_dir=live.state_dir), socket.socket(socket.AF_UNIX) as stranger:
+        stranger.connect(str(live.state_dir / "declarers.sock"))
+        stranger.sendall(b"x" * 32)
+        assert stranger.recv(1) == b""
+
+
+def test_a_stop_that_blocks_the_loop_does_not_wait_for_it(live):
+    async def main():
+        with BackgroundScheduler(state_dir=live.state_dir) as scheduler:
+            scheduler.add("job", "every 1h", python=asyncio.sleep, args=[99], run_in="app")
+            await asyncio.to_thread(until, live.history)
+
+    asyncio.run(main())
+    assert live.ended("job")["error_code"] == "loop_stopped"
 
 
 def test_a_function_that_outlives_the_owner_holds_its_session(live):

@@ -132,9 +132,9 @@ def recompile(entry: CodeEntry, config: Config) -> CodeEntry:
     try:
         report.check()
     except ConfigError as error:
-        return CodeEntry(spec, without_runner(entry.schedule), str(error))
+        return CodeEntry(spec, without_runner(entry.schedule), str(error), entry.call)
     assert schedule is not None
-    return CodeEntry(spec, schedule)
+    return CodeEntry(spec, schedule, call=entry.call)
 
 
 def _renamed_session(entry: CodeEntry, config: Config) -> CompiledSession | None:

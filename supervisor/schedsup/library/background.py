@@ -77,7 +77,9 @@ class BackgroundScheduler(Front[SchedulerRuntime]):
             self._core = self._new_core()
 
     def _new_core(self) -> SchedulerRuntime:
-        return self._runtime_type(self._project, standby=True, run_in=self._run_in)
+        core = self._runtime_type(self._project, standby=True, run_in=self._run_in)
+        core._is_on_programs_loop = False
+        return core
 
     def _after_fork(self) -> None:
         if self._is_started:
@@ -131,7 +133,8 @@ class BackgroundScheduler(Front[SchedulerRuntime]):
         """Admit nothing new and wait for the runs. Those left after `drain` are cancelled."""
         atexit.unregister(self.stop)
         try:
-            if self._is_started:
+            if self._is_started and self._core is not None:
+                self._core._release_loop()
                 self._run(lambda runtime: runtime.stop(drain)).result()
         finally:
             results, self._results, self._is_started = self._results, None, False

@@ -79,6 +79,7 @@ class SchedulerRuntime(Operations):
         self._sink = library_sink()
         self._owner = Owner(project, project.load(), self._sink, standby=standby)
         self._run_in = run_in
+        self._is_on_programs_loop = True
         self._declared: dict[str, CodeEntry] = {}  # by this process
         self._ended: Reply[None] | None = None
         self._context: AbstractAsyncContextManager[None] | None = None
@@ -95,6 +96,8 @@ class SchedulerRuntime(Operations):
         if self._ended is not None:
             raise RuntimeError("a SchedulerRuntime runs only once: make another")
         self._ended = ended = Reply[None]()
+        if self._is_on_programs_loop:
+            self._use_current_loop()
         try:
             async with self._owner.running():
                 yield
@@ -226,9 +229,7 @@ class SchedulerRuntime(Operations):
 
     async def _undeclare(self, name: str) -> None:
         self._declared.pop(name, None)
-        if self._owner.catalog.get(name).origin != "code":
-            raise RequestError(f"{name!r} was not declared in code", code="schedule_read_only")
-        await self._owner.tree.declare(name, None)
+        await self._owner.undeclare(name)
 
     async def remove(self, name: str) -> None:
         """Take away an entry that is stored, or declared in code. A run in progress goes on."""
@@ -251,10 +252,13 @@ class SchedulerRuntime(Operations):
                 await self._owner.declare(name, self._declared[name])
 
     async def _on_result(self, callback: Callable[[RecordView], None]) -> None:
-        raise NotImplementedError  # OWNER: self._owner.on_result(callback)
+        self._owner.on_result(callback)
 
     def _use_current_loop(self) -> None:
-        pass  # OWNER: self._owner.app.use_current_loop()
+        self._owner.app.use_current_loop()
+
+    def _release_loop(self) -> None:
+        self._owner.app.release_loop()
 
 
 class _Started(Reply[None]):

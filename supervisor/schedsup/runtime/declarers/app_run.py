@@ -12,13 +12,13 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 import trio
-from schedsup_actors.worker.run_output import RunOutput, current_output, route_streams
 
 from schedsup.config.code import AppCall
 from schedsup_actors.model.run import describe_run
 from schedsup_actors.model.wire import ABORTED, Finished, Launch, Output, Report, Setup, Started
 from schedsup_actors.worker import functions, hooks
 from schedsup_actors.worker.link import ms_since, now_ms
+from schedsup_actors.worker.run_output import RunOutput, current_output, route_streams
 
 Loop = asyncio.AbstractEventLoop | trio.lowlevel.TrioToken
 
@@ -32,6 +32,12 @@ def current_loop() -> Loop | None:
     with suppress(RuntimeError):
         return trio.lowlevel.current_trio_token()
     return None
+
+
+def programs_loop(known: Loop | None) -> Loop | None:
+    """The first that still runs: a later one may last only for a request, or for one run."""
+    is_running = isinstance(known, asyncio.AbstractEventLoop) and known.is_running()
+    return known if is_running or current_output.get() else current_loop() or known
 
 
 class AppRun:

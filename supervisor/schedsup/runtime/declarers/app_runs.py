@@ -45,9 +45,9 @@ class AppRuns:
 
     def use_current_loop(self) -> None:
         """Run async functions on the calling thread's asyncio or trio loop, if it has one."""
-        from schedsup.runtime.declarers.app_run import current_loop
+        from schedsup.runtime.declarers.app_run import programs_loop
 
-        self.loop = current_loop() or self.loop
+        self.loop = programs_loop(self.loop)
 
     def release_loop(self) -> None:
         """Before the calling thread blocks in a stop, which the runs on its loop would hang."""
