@@ -14,7 +14,7 @@ import pytest
 import trio
 
 from live import until
-from schedsup import BackgroundScheduler, ConfigError, SchedsupError, SchedulerRuntime
+from schedsup import BackgroundScheduler, Client, ConfigError, SchedsupError, SchedulerRuntime
 
 PROGRAM = """
 import os, sys, time
@@ -81,20 +81,20 @@ def test_the_newest_declaration_wins_for_as_long_as_its_process_lives(live):
 
 def test_a_standby_gets_refusals_removals_and_results(live):
     config = live.write("a.toml", '[[entries]]\nname="taken"\nwhen="0 0 1 1 *"\ncommand="true"')
-    with BackgroundScheduler(config, live.state_dir) as owner:
-        with BackgroundScheduler(config, live.state_dir) as standby:
-            with pytest.raises(SchedsupError, match="taken by an entry of the config"):
-                standby.add("taken", "every 1h", command="true")
-            results = []
-            standby.on_result(results.append)
-            standby.add("job", "every 1h", command="true")
-            assert names(owner) == ["job", "taken"]
-            assert until(lambda: results)[0].state == "completed"
-            owner.remove("job")
-            assert names(owner) == ["taken"]
-            owner.stop()
-            until(lambda: standby.status().supervisor == "running")
-            assert names(standby) == ["taken"]
+    owner, standby = (BackgroundScheduler(config, live.state_dir) for _ in range(2))
+    with owner, standby:
+        with pytest.raises(SchedsupError, match="taken by an entry of the config"):
+            standby.add("taken", "every 1h", command="true")
+        results = []
+        standby.on_result(results.append)
+        standby.add("job", "every 1h", command="true")
+        assert names(owner) == ["job", "taken"]
+        assert until(lambda: results)[0].state == "completed"
+        owner.remove("job")
+        assert names(owner) == ["taken"]
+        owner.stop()
+        until(lambda: standby.status().supervisor == "running")
+        assert names(standby) == ["taken"]
 
 
 def test_the_owner_hangs_up_on_a_wrong_token(live):
@@ -163,12 +163,10 @@ def test_output_and_exceptions_stay_with_their_runs(live, capsys, caplog):
         together.wait(10)
         print("the program's")
     assert capsys.readouterr().out == "the program's\n"
-    first, second = (
-        (live.state_dir / "output").rglob(f"*{live.ended(name)['ticket']}*")
-        for name in ("first", "second")
-    )
-    assert next(first).read_text() == "first\n"
-    assert next(second).read_text().startswith("second\nTraceback")
+    with Client(state_dir=live.state_dir) as client:
+        first, second = (client.output(live.ended(name)["id"]) for name in ("first", "second"))
+    assert first == "first\n"
+    assert second.startswith("second\nTraceback")
     assert [str(r.exc_info[1]) for r in caplog.records if r.exc_info] == ["no good"]
 
 
