@@ -6,7 +6,15 @@ from msgspec import Struct
 
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.jobs import Job, Narrowing, Secret
-from schedsup_actors.model.records import Cursor, DefinitionRow, DueUpdate, Item, Record, Snapshot
+from schedsup_actors.model.records import (
+    Backfill,
+    Cursor,
+    DefinitionRow,
+    DueUpdate,
+    Item,
+    Record,
+    Snapshot,
+)
 from schedsup_actors.model.wire import Abort, Launch, Output, Report
 
 
@@ -35,7 +43,7 @@ class Replans(Message, frozen=True):
 
 
 # Why an occurrence is to run. `policy/dispatcher.py` says what each does in a busy session.
-Cause = Literal["timer", "catch_up", "manual"]
+Cause = Literal["timer", "catch_up", "manual", "backfill"]
 
 
 class Occurrence(Struct, frozen=True, gc=False):
@@ -44,8 +52,9 @@ class Occurrence(Struct, frozen=True, gc=False):
     schedule: Schedule
     instant_ms: int
     cause: Cause
-    count: int | None = None  # it stands for this many in a row, of a long catch-up
+    count: int | None = None  # it stands for this many in a row, of a long catch-up or a backfill
     narrowed: Narrowing | None = None
+    backfill: Backfill | None = None
 
 
 class Plan(Message, frozen=True):
@@ -157,12 +166,21 @@ class Keep(Message, frozen=True):
     dues: tuple[DueUpdate, ...] = ()
 
 
+class Past(Struct, frozen=True, gc=False):
+    """The occurrences that a manual run is for, if it is not for now."""
+
+    first_ms: int
+    count: int
+    backfill: Backfill  # with no ID yet
+
+
 class Trigger(Message, frozen=True):
-    """A manual run. Answered with its record."""
+    """A manual run, or a backfill. Answered with its record."""
 
     name: str
     narrowed: Narrowing | None = None
     receipt: Item | None = None  # committed with the record, which becomes its body
+    past: Past | None = None
 
 
 class Identify(Message, frozen=True):
@@ -185,6 +203,7 @@ class Cancel(Message, frozen=True):
     """End a run, or drop an occurrence that waits."""
 
     record_id: int
+    backfills_of: str | None = None  # if this schedule has any, they are ended instead
 
 
 class Stop(Message, frozen=True):

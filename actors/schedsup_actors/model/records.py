@@ -41,6 +41,14 @@ class RetryWait(Struct, frozen=True, array_like=True, gc=False):
     in_precheck: bool  # the next attempt starts there
 
 
+class Backfill(Struct, frozen=True, array_like=True, gc=False):
+    """A request to run past occurrences. The records of its runs, and of their steps, hold it."""
+
+    id: int  # of its first record
+    gaps: bytes = b""  # of a stretch: from each of its instants to the next, packed
+    digest: str = ""  # of the request as written, which an idempotency key is tied to
+
+
 class Record(Struct, frozen=True, array_like=True, gc=False):
     """The latest decision about one occurrence, or about a stretch that waits or is dropped."""
 
@@ -73,6 +81,7 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
     if_lost: RetryWait | None = None  # what follows if this attempt's supervisor dies; no `due_ms`
     waited_ms: int = 0  # between its attempts
     resumed_by: str | None = None  # the engine of its latest attempt, if it has had several
+    backfill: Backfill | None = None
 
     @property
     def engine(self) -> str | None:
@@ -292,6 +301,8 @@ class RecordView(Struct, frozen=True, omit_defaults=True, gc=False):
     denials: int | None = None
     deliveries: tuple[Delivery, ...] = ()
     retry_at: str | None = None
+    backfill: str | None = None  # the ID of the backfill's first record
+    occurrences: tuple[str, ...] = ()  # only in the answer to a backfill: all that it runs
 
 
 def view(record: Record) -> RecordView:
@@ -316,4 +327,5 @@ def view(record: Record) -> RecordView:
         record.cost_usd,
         record.denials,
         retry_at=None if record.retry is None else format_instant(record.retry.due_ms),
+        backfill=None if record.backfill is None else str(record.backfill.id),
     )

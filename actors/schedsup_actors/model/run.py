@@ -1,6 +1,6 @@
 """`Run`, and the `SCHEDSUP_*` variables: what a job is told about its run."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any
 
 from msgspec import Struct, json, to_builtins
@@ -25,6 +25,8 @@ class Run(Struct, frozen=True):
     thinking: str | None
     scope: dict[str, Any]  # only the caveats that are set; `until` is in seconds
     token: str | None  # for `schedule_self`, where the session allows it
+    scheduled_date: date  # in its schedule's zone
+    previous_for: datetime | None  # the schedule's instant before this one
     payload: Any = None  # decoded afresh for each attempt
 
     def __repr__(self) -> str:
@@ -47,6 +49,8 @@ def describe_run(launch: Launch) -> Run:
         job.thinking,
         {} if job.scope is None else json.decode(scope_json(job.scope)),
         None if launch.token is None else launch.token.text,
+        date.fromisoformat(launch.scheduled_date),
+        datetime.fromisoformat(launch.previous_for) if launch.previous_for else None,
         None if job.payload is None else json.decode(job.payload.text),
     )
 
@@ -70,4 +74,6 @@ def run_variables(launch: Launch) -> Pairs:
         ("SCHEDSUP_SESSION", launch.session),
         (TICKET_VARIABLE, launch.ticket),
         ("SCHEDSUP_SCHEDULED_FOR", launch.scheduled_for),
+        ("SCHEDSUP_SCHEDULED_DATE", launch.scheduled_date),
+        ("SCHEDSUP_PREVIOUS_FOR", launch.previous_for),
     )

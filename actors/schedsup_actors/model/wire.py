@@ -50,6 +50,9 @@ class Launch(Message, frozen=True):
     protected: Protected | None = None  # for an agent
     budget_usd: float | None = None  # what is left of its session's `daily_usd`
     needs_price: bool = False  # only money bounds its session, so a model without a price fails
+    scheduled_date: str = ""  # in its schedule's zone
+    previous_for: str = ""  # the schedule's instant before this one, if it has one
+    is_backfill: bool = False
 
 
 class Abort(Message, frozen=True):

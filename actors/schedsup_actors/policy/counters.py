@@ -62,6 +62,8 @@ class Counters:
     def _count_start(self, record: Record) -> None:
         self._started.add(record.id)
         self.decisions[_ADMITTED] += 1
+        if record.backfill is not None:  # it was asked for long after its time
+            return
         late_ms, schedule = record.late_ms or 0, self.schedules.get(record.schedule)
         if schedule is not None and schedule.rules.jitter_ms and record.source != "manual":
             late_ms -= fire_ms(schedule, record.scheduled_ms) - record.scheduled_ms

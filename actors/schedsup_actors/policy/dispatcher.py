@@ -9,7 +9,9 @@ from schedsup_actors.model.jobs import NoRunner
 from schedsup_actors.model.messages import Cause, Occurrence
 from schedsup_actors.model.records import Disposition, Record, Source
 from schedsup_actors.model.wire import ABORTED, Finished, Returned
+from schedsup_actors.policy.backfills import second_instant
 from schedsup_actors.policy.limits import (
+    BACKFILL,
     CATCH_UP,
     CONCURRENCY,
     OVERLAP,
@@ -25,6 +27,7 @@ from schedsup_actors.policy.runs import ActiveRuns, Phase
 from schedsup_actors.policy.turn import MISSED, START, TurnBuilder, Verdict
 
 _WAIT_IN_ORDER = Verdict("queued", CATCH_UP)
+_WAIT_LAST = Verdict("queued", BACKFILL)
 _NO_SESSION = Verdict("rejected", "session_unavailable")
 _NO_ATTEMPT_LEFT = Verdict("skipped")  # an edit has lowered `retries`
 _OVER_BUDGET = Verdict("skipped", "budget")
@@ -88,12 +91,15 @@ class Dispatcher:
         schedule, turn = occurrence.schedule, self._turn
         limits = self._limiter.needed_by(schedule)
         verdict = self._judge(occurrence, limits)
-        source = "manual" if occurrence.cause == "manual" else self._source
+        source = "manual" if occurrence.cause in ("manual", "backfill") else self._source
         record = turn.open_record(
             schedule, occurrence.instant_ms, source, verdict, occurrence.count, floor_ms
         )
         if occurrence.narrowed is not None:
             record = turn.write(replace(record, narrowed=occurrence.narrowed))
+        if (backfill := occurrence.backfill) is not None:
+            backfill = replace(backfill, id=backfill.id or record.id)
+            record = turn.write(replace(record, backfill=backfill))
         if verdict is START:
             self._running.start(record, schedule, limits)
         elif verdict.disposition == "queued":
@@ -107,14 +113,23 @@ class Dispatcher:
         schedule, lane, total = occurrence.schedule, limits[0].key, self._limiter.total
         if type(schedule.job.runner) is NoRunner:
             return _NO_SESSION
+        if occurrence.backfill is not None:
+            return _WAIT_LAST
         if (limit := limits[0] if self.queues.has_retry(lane) else first_full(limits)) is None:
-            if not (total.waiting or lane in self.queues.lines or occurrence.count):
+            if not (total.waiting or self.queues.lines.get(lane) or occurrence.count):
                 return START if schedule.guards is None else self._refusal(schedule) or START
             limit = total  # it goes behind those that wait already
-        verdict = overlap_verdict(occurrence.cause, schedule.rules.overlap, limit.reason)
+        overlap = "queue-one" if self._is_backfilling(lane) else schedule.rules.overlap
+        verdict = overlap_verdict(occurrence.cause, overlap, limit.reason)
         if verdict is _WAIT_IN_ORDER and self.queues.catching_up[schedule.name] > MAX_CATCH_UP:
             return MISSED
         return verdict
+
+    def _is_backfilling(self, lane: str) -> bool:
+        """Then it is busy all the time, which must not cost its schedules their occurrences."""
+        if self.queues.has_retry(lane):
+            return self.queues.first(lane).backfill is not None
+        return lane in self._running.backfilling
 
     def _refusal(self, schedule: Schedule, *, is_retry: bool = False) -> Verdict | None:
         """Why it may not start although it has its slots. Nothing waits for a budget."""
@@ -131,7 +146,7 @@ class Dispatcher:
         if record.retry is not None:
             self.retries.begin(lane, record.id, record.retry)
             front = True
-        if record.retry is not None or lane not in self.queues.lines:
+        if record.retry is not None or not self.queues.lines.get(lane):
             if busy := limiter.if_held(lane):
                 self._wait_for_lane(busy)
             elif limiter.reserve(lane, schedule):
@@ -176,7 +191,7 @@ class Dispatcher:
             record = queues.first(lane)
             schedule = self._schedules[record.schedule]
             limits = limiter.needed_by(schedule)
-            if record.reason == CATCH_UP:
+            if can_wait := record.reason in (CATCH_UP, BACKFILL):
                 limits += (limiter.catch_up,)
             if _waited_too_long(schedule.rules, record, self._turn.now_ms):
                 self._turn.drop(queues.remove(lane, record), MISSED)
@@ -186,7 +201,7 @@ class Dispatcher:
                 self._turn.drop(queues.remove(lane, record), refusal)
             elif not limiter.reserve(lane, schedule):
                 return None
-            elif record.reason == CATCH_UP and served is not limiter.catch_up:
+            elif can_wait and served is not limiter.catch_up:
                 return limiter.wait(lane, limiter.catch_up)
             elif full := first_full(each for each in limits if each.reason != CONCURRENCY):
                 return limiter.wait(lane, full)
@@ -208,15 +223,22 @@ class Dispatcher:
             state="running",
             owner=self._turn.owner,
             reason=None,
+            backfill=record.backfill and replace(record.backfill, gaps=b""),
         )
         return self._running.start(self._turn.write(record), schedule, limits)
 
     def _queue_rest(self, stretch: Record, schedule: Schedule, count: int) -> None:
         """Of a stretch whose first occurrence starts."""
-        instants = series_of(schedule, self._turn.cursors[schedule.name])
-        if (next_ms := instants.after(stretch.scheduled_ms)) is not None:
-            rest = self._turn.open_record(schedule, next_ms, stretch.source, _WAIT_IN_ORDER, count)
-            self._turn.events.pop()  # it has been logged as queued already
+        turn, next_ms = self._turn, None
+        if stretch.backfill is not None and stretch.backfill.gaps:
+            next_ms = second_instant(stretch)
+        else:
+            next_ms = series_of(schedule, turn.cursors[schedule.name]).after(stretch.scheduled_ms)
+        if next_ms is not None:
+            verdict = Verdict("queued", stretch.reason)
+            rest = turn.open_record(schedule, next_ms, stretch.source, verdict, count)
+            turn.events.pop()  # it has been logged as queued already
+            rest = turn.write(replace(rest, narrowed=stretch.narrowed, backfill=stretch.backfill))
             self.queues.push(schedule.lane, rest, front=True)
 
     def on_returned(self, report: Returned) -> None:
@@ -233,6 +255,7 @@ class Dispatcher:
             self._running.launch(run)  # it cannot go back to being an occurrence that waits
         else:
             # Where others of its schedule wait behind it, it must not coalesce with them.
-            reason = CATCH_UP if run.lane in self.queues.lines else WORKERS
+            reason = CATCH_UP if self.queues.lines.get(run.lane) else WORKERS
+            reason = reason if run.record.backfill is None else BACKFILL
             record = self._running.withdraw(run, "queued", reason, "trigger.queued")
             self.enqueue(run.schedule, record, front=True)

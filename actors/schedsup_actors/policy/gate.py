@@ -12,6 +12,7 @@ One occurrence passes through the parts in this order:
     planning         works out a schedule's next `Plan`, which the clock holds until it is due
     due_queue        takes the due plans a slice at a time, and drops those that an edit outdated
     dispatcher       starts, queues or drops each `Occurrence`; a manual run enters here
+    backfills        keeps a manual run's past occurrences in one record, which waits last
     limits, queues   hold it until its lane and each of its other limits has a slot
     runs             follows its run through checks and timeouts to the end of an attempt
     retries          puts a run that gets another attempt back in its queue, for a while
@@ -41,6 +42,7 @@ from schedsup_actors.model.messages import (
     Instruction,
     Keep,
     Occurrence,
+    Past,
     Recover,
     Release,
     Reports,
@@ -56,6 +58,7 @@ from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.model.wire import Finished, Output, Returned, Spent, Started
 from schedsup_actors.policy import handover
 from schedsup_actors.policy.alert_rules import AlertRules
+from schedsup_actors.policy.backfills import MAX_BACKFILL, too_many
 from schedsup_actors.policy.budgets import Budgets
 from schedsup_actors.policy.clock_readings import ClockReadings, stored_readings
 from schedsup_actors.policy.conversations import Conversations
@@ -196,14 +199,14 @@ class Gate:
     def on_request(self, request: Instruction) -> object:
         """Raises RequestError, having changed nothing."""
         match request:
-            case Trigger(name, narrowed, receipt):
-                record = self._trigger(name, narrowed)
+            case Trigger(name, narrowed, receipt, past):
+                record = self._trigger(name, narrowed, past)
                 self._keep([replace(receipt, body=msgpack.encode(record))] if receipt else ())
                 return record
             case Identify(token):
                 return self._identify(token.text)
-            case Cancel(record_id):
-                return self._cancel(record_id)
+            case Cancel(record_id, name):
+                return (name and self._cancel_backfills(name)) or self._cancel(record_id)
             case Stop(runs):
                 return self._stop(cancel=runs == "cancel")
             case Release():
@@ -288,14 +291,21 @@ class Gate:
             raise RequestError("the run token is wrong, or its run has ended", code="unauthorized")
         return replace(run.schedule, job=run.job)
 
-    def _trigger(self, name: str, narrowed: Narrowing | None) -> Record:
+    def _trigger(self, name: str, narrowed: Narrowing | None, past: Past | None) -> Record:
         schedule = self._defined(name)
         self._check_not_stopping()
         if not self.turn.cursors[name].active:
             raise RequestError(f"{name!r} is disabled: enable it first", code="schedule_disabled")
+        occurrence = Occurrence(schedule, self.turn.now_ms, "manual", narrowed=narrowed)
+        if past is not None:
+            if (waiting := self._dispatcher.queues.backfilling[name] + past.count) > MAX_BACKFILL:
+                raise too_many(name, waiting)
+            count = past.count if past.count > 1 else None
+            occurrence = Occurrence(
+                schedule, past.first_ms, "backfill", count, narrowed, backfill=past.backfill
+            )
         self._dispatcher.allow_lane(schedule.lane)
         self._dispatcher.start_waiting(len(self.limiter.total.waiting))
-        occurrence = Occurrence(schedule, self.turn.now_ms, "manual", narrowed=narrowed)
         return self._dispatcher.admit(occurrence)
 
     def _reset(self, name: str) -> None:
@@ -314,6 +324,15 @@ class Gate:
         if (record := self.table.take_one_waiting(record_id)) is not None:
             return self.turn.skip(record, "cancelled")
         raise RequestError("that run has already ended", code="run_ended")
+
+    def _cancel_backfills(self, name: str) -> Record | None:
+        """Answers with the run that is ended, or else with the first that is dropped."""
+        dropped = [self.turn.skip(r, "cancelled") for r in self.table.take_backfills(name)]
+        for run in self.running.backfilling.values():
+            if run.record.schedule == name:
+                self.running.cancel(run, "cancelled")
+                return run.record
+        return dropped[0] if dropped else None
 
     def _stop(self, *, cancel: bool) -> list[Record]:
         self.running.stopping = True

@@ -24,9 +24,9 @@ from schedsup_actors.model.runners import POOLS, RUNNERS, runner_kind
 
 # The reasons that a waiting record gets.
 OVERLAP, MAX_RUNNING, WORKERS, CATCH_UP = "overlap", "max_running", "workers", "catch_up"
-CONCURRENCY = "concurrency"
+CONCURRENCY, BACKFILL = "concurrency", "backfill"
 
-# Runs of catch-ups that may be on their way to a start at once, in front of one that is on time.
+# Runs of catch-ups and backfills that may be on their way to a start, in front of one on time.
 CATCH_UP_WINDOW = 16
 
 _UNLIMITED = sys.maxsize

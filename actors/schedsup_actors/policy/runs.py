@@ -27,8 +27,8 @@ from schedsup_actors.policy.budgets import Budgets
 from schedsup_actors.policy.checks import Step
 from schedsup_actors.policy.conversations import Conversations
 from schedsup_actors.policy.limits import Limit, Limiter
+from schedsup_actors.policy.run_dates import Dates, RunDates
 from schedsup_actors.policy.turn import TurnBuilder
-from schedsup_actors.timing import format_instant
 
 _JOB = Step.JOB
 
@@ -45,6 +45,7 @@ class Run(Struct, gc=False):
     job: Job  # the schedule's, or less
     lane: str
     slots: tuple[Limit, ...]  # it holds one of each
+    dates: Dates
     phase: Phase = Phase.ACTIVE
     step: Step = _JOB
     announced: bool = False
@@ -70,6 +71,7 @@ class ActiveRuns:
         clock_held: bool,
     ) -> None:
         self.runs: dict[int, Run] = {}
+        self.backfilling: dict[str, Run] = {}  # by lane
         self.stopping = False
         self.alarm_s = math.inf  # no timeout is over before this
         self.requeue: Callable[[Record], None]  # given a run that waits for its next attempt
@@ -79,7 +81,7 @@ class ActiveRuns:
         self._alarms: dict[int, float] = {}
         self._turn = turn
         self._limiter = limiter
-        self._due_ms, self._due = 0, format_instant(0)
+        self._dates = RunDates()
         self._secret = secret
         self._clock_held = clock_held
 
@@ -114,7 +116,10 @@ class ActiveRuns:
     def _add(self, record: Record, schedule: Schedule, limits: tuple[Limit, ...]) -> Run:
         lane = limits[0].key
         job = schedule.job if record.narrowed is None else narrow(schedule.job, record.narrowed)
-        run = self.runs[record.id] = Run(record, schedule, job, lane, limits)
+        dates = self._dates.of(schedule, self._turn.cursors[schedule.name], record.scheduled_ms)
+        run = self.runs[record.id] = Run(record, schedule, job, lane, limits, dates)
+        if record.backfill is not None:
+            self.backfilling[lane] = run
         self._limiter.take(limits)
         return run
 
@@ -129,11 +134,19 @@ class ActiveRuns:
             run.record = self._turn.write(replace(record, private=True))
         if "indeterminate" in run.schedule.rules.retry_on:
             self._plan_for_loss(run)
-        if record.scheduled_ms != self._due_ms:  # the runs of a burst share one
-            self._due_ms, self._due = record.scheduled_ms, format_instant(record.scheduled_ms)
-        due, ticket = self._due, record.ticket or ""
+        due, date, previous = run.dates
         launch = Launch(
-            record.id, ticket, record.schedule, record.session, due, job, conversation, token
+            record.id,
+            record.ticket or "",
+            record.schedule,
+            record.session,
+            due,
+            job,
+            conversation,
+            token,
+            scheduled_date=date,
+            previous_for=previous,
+            is_backfill=record.backfill is not None,
         )
         guards = run.schedule.guards
         if guards is not None and guards.daily_usd is not None and run.step is _JOB:
@@ -162,6 +175,8 @@ class ActiveRuns:
 
     def forget(self, run: Run) -> None:
         del self.runs[run.record.id]
+        if run.record.backfill is not None:
+            del self.backfilling[run.lane]
         self._limiter.give_back(run.slots)
 
     def give_back(self, run: Run, limit: Limit) -> None:

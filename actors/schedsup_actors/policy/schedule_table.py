@@ -272,7 +272,20 @@ class ScheduleTable:
     def has_waiting(self, name: str) -> bool:
         queues = self._dispatcher.queues
         in_line = name in queues.lines.get(self._schedules[name].lane, ())
-        return in_line or name in queues.catching_up or name in self._awaiting_definition
+        in_order = name in queues.catching_up or name in queues.backfilling
+        return in_line or in_order or name in self._awaiting_definition
+
+    def take_backfills(self, name: str) -> list[Record]:
+        """Out of its line, or out of those that wait for a definition."""
+        held, queues = self._awaiting_definition.get(name, []), self._dispatcher.queues
+        taken = [record for record in held if record.backfill]
+        held[:] = [record for record in held if not record.backfill]
+        if name in queues.backfilling:
+            lane = self._schedules[name].lane
+            taken += [queues.remove(lane, r) for r in queues.of_schedule(lane, name) if r.backfill]
+        for record in taken:
+            self._dispatcher.retries.end(record.id)
+        return taken
 
     def lease_key_of(self, name: str) -> str | None:
         return self._schedules[name].lease_key if name in self._schedules else None

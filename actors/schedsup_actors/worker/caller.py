@@ -105,13 +105,15 @@ class Call:
         target = _target_of(runner.url.text)
         headers = CIMultiDict(_HEADERS)
         headers.update({name: value.text for name, value in runner.headers} | target.headers)
-        headers["Idempotency-Key"] = f"{launch.schedule}@{launch.scheduled_for}"
+        again = f"#{launch.ticket}" if launch.is_backfill else ""  # or a receiver would drop it
+        headers["Idempotency-Key"] = f"{launch.schedule}@{launch.scheduled_for}{again}"
         fields = msgspec.structs.asdict(describe_run(launch))
         if launch.token is None:
             del fields["token"]
         if launch.job.payload is None:
             del fields["payload"]
-        body = msgspec.json.encode(fields | {"scheduled_for": launch.scheduled_for})
+        fields.update(scheduled_for=launch.scheduled_for, previous_for=launch.previous_for or None)
+        body = msgspec.json.encode(fields)
         if key := runner.signing_secret:
             headers.update(signature_headers(launch, body, key, now_ms() // 1000))
         self._body = _Body(body)

@@ -29,7 +29,8 @@ SPARE_SIGNAL = signal.SIGURG
 # As in make: a path and plain words mean the same without a shell, at half the cost.
 _PLAIN = re.compile(r"[\w.+-]*/[\w./+-]+( +[\w./+=:,@%-]+)* *", re.ASCII)
 _OF_EACH_RUN = frozenset(
-    f"SCHEDSUP_{name}" for name in ("SCHEDULE", "SESSION", "TICKET", "SCHEDULED_FOR")
+    f"SCHEDSUP_{name}"
+    for name in ("SCHEDULE", "SESSION", "TICKET", "SCHEDULED_FOR", "SCHEDULED_DATE", "PREVIOUS_FOR")
 )
 
 if sys.version_info < (3, 11, 6):

@@ -23,6 +23,7 @@ _ACTORS = (
 _DECISIONS = (
     ("admitted", ""),
     *(("queued", why) for why in ("overlap", "max_running", "concurrency", "workers", "catch_up")),
+    ("queued", "backfill"),
     *(("rejected", why) for why in ("overlap", "session_unavailable")),
     *(("skipped", why) for why in ("overlap", "coalesced", "missed", "precheck", "budget")),
 )

@@ -7,6 +7,7 @@ _WORDS = {
     "coalesced": "a newer one took its place",
     "missed": "its time was missed",
     "catch_up": "its turn in a catch-up",
+    "backfill": "its turn in a backfill",
     "max_running": "max_running was reached",
     "concurrency": "its session's concurrency was reached",
     "workers": "every Python worker was busy",
