@@ -49,9 +49,9 @@ def test_worker_init_wrappers_and_the_log_of_exceptions(live):
 
     assert live.ended("job")["error_code"] == "worker_init_failed"
     live.write("mended")
-    live.cli("trigger", "job")
+    live.cli("now", "job")
     assert live.ended("job", 2)["error_code"] == "exception"
-    live.cli("trigger", "private")
+    live.cli("now", "private")
     assert live.ended("private")["error_code"] == "exception"
     assert live.lines("notes") == ["init", "before", "after", "job fail", "init", "before", "after"]
     supervisor.stop()
