@@ -16,6 +16,7 @@ import async_jobs
 import burst
 import dashboard
 import footprint
+import forks
 import in_app
 import next_occurrence
 import peers
@@ -31,7 +32,7 @@ import urls
 from harness import RESULTS, Invalid
 
 MODULES = (
-    *(burst, async_jobs, in_app, steady, next_occurrence, footprint, reload, startup),
+    *(burst, async_jobs, in_app, steady, next_occurrence, footprint, forks, reload, startup),
     *(api, dashboard, refusals, replicas, stored, adding, urls),
 )
 ROWS: dict[str, report.Row] = {name: row for module in MODULES for name, row in module.ROWS.items()}

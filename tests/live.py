@@ -119,6 +119,8 @@ class Process:
             with suppress(psutil.Error):
                 if f"schedsup_actors.worker.{kind}" in " ".join(child.cmdline()):
                     found.append(child)
+                if kind in ("", "python") and "worker.template" in " ".join(child.cmdline()):
+                    found += filter(lambda fork: is_alive(fork.pid), child.children())
         return found
 
     def send(self, number):

@@ -130,7 +130,7 @@ class Workers:
     """Its runs outlive their engine, as processes can, until they are reaped."""
 
     def __init__(self, rig, nursery):
-        self.problem = None
+        self.problem = self.shortage = None
         self.attempts = []
         self.takes_s = defaultdict(float)  # by schedule
         self.ends = defaultdict(list)  # by schedule: its next end states, before "completed"
@@ -141,6 +141,9 @@ class Workers:
         self._tickets = {}  # by occurrence
         self._rig = rig
         self._nursery = nursery
+
+    def expect(self, jobs, more, in_s):
+        pass
 
     async def reap(self, runs):
         tickets = {run.ticket for run in runs}

@@ -1,8 +1,9 @@
 """The clock actor: the only timer that schedules have."""
 
 import heapq
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -18,6 +19,9 @@ WallClock = Callable[[], float]  # UTC milliseconds
 # The monotonic clock knows nothing of steps or suspends, so the wall is read this often.
 MAX_SLEEP_S = 1.0
 JUMP_MS = 2000
+# Workers are told of a burst between these times before it, about once a second.
+BURST_NOTICE_MS = (250, 10_000)
+MIN_BURST = 5
 
 
 def system_clock() -> float:
@@ -52,6 +56,17 @@ class Timers:
             heapq.heappop(self._instants)
         return self._instants[0] if self._instants else None
 
+    def largest_burst(self, after_ms: float, until_ms: float) -> tuple[int, Collection[str]]:
+        """The instant in that time that has the most plans, and their names."""
+        instants, places = self._instants, [0]
+        best: tuple[int, Collection[str]] = (0, ())
+        while places:  # a walk of the heap, as far as `until_ms`
+            if (place := places.pop()) < len(instants) and (at_ms := instants[place]) <= until_ms:
+                places += (2 * place + 1, 2 * place + 2)
+                if at_ms > after_ms and len(plans := self._plans.get(at_ms, ())) > len(best[1]):
+                    best = at_ms, plans
+        return best
+
     def send_ms(self, *, ahead: bool) -> int | None:
         """When the next plans go to admission; if `ahead`, a burst goes before its instant."""
         if (next_ms := self.next_ms()) is None or not ahead:
@@ -73,10 +88,12 @@ class Clock:
     _admission: trio.abc.SendChannel[Due | Barrier]
     _log: Log
     held: bool
+    on_burst: Callable[[Collection[str], float], None] = lambda names, in_s: None
 
     def __post_init__(self) -> None:
         self.timers = Timers()
         self.ticked_s = trio.current_time()
+        self._noticed_s = -math.inf
         self._barriers: list[Barrier] = []
         self._sleep = trio.CancelScope()
 
@@ -126,3 +143,12 @@ class Clock:
                 await self._admission.send(Due(due))
             for barrier in barriers:
                 await self._admission.send(barrier)
+            if len(due) < MIN_BURST and not self.held:
+                self._give_notice(now_ms)
+
+    def _give_notice(self, now_ms: float) -> None:
+        if trio.current_time() - self._noticed_s >= MAX_SLEEP_S / 2:
+            self._noticed_s = trio.current_time()
+            at_ms, names = self.timers.largest_burst(*(now_ms + ms for ms in BURST_NOTICE_MS))
+            if len(names) >= MIN_BURST:
+                self.on_burst(names, (at_ms - now_ms) / 1000)

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
+from itertools import islice
 from typing import Any, Protocol
 
 import trio
@@ -40,12 +41,23 @@ from schedsup_actors.system.threads import in_thread_or_here
 
 KEEP_READINGS_S = 60.0
 SURVIVORS_POLL_S = 0.1
+MAX_EXPECTED = 512  # runs of a burst that workers are told of
 
 
 class Workers(Protocol):
     @property
     def problem(self) -> str | None:
         """What health is to show of them."""
+
+    @property
+    def shortage(self) -> str | None:
+        """Why the host has no room for a worker that runs wait for, with the remedies."""
+
+    def expect(self, jobs: list[Job], more: bool, in_s: float) -> None:
+        """A hint: these jobs, and maybe `more`, are due together."""
+
+    def renew(self) -> None:
+        """Give later runs the code that is now on disk."""
 
     async def reap(self, runs: Sequence[Record]) -> None:
         """End all that is left of these runs of an earlier start."""
@@ -108,6 +120,24 @@ class Engine:
     @property
     def workers_problem(self) -> str | None:
         return self._workers.problem if self._workers else None
+
+    @property
+    def workers_shortage(self) -> str | None:
+        return self._workers.shortage if self._workers else None
+
+    @property
+    def full_pool(self) -> int | None:
+        """The size of a pool that is full, while runs wait on disk for it."""
+        return self._gate.limiter.full_pool if self._gate else None
+
+    def renew_workers(self) -> None:
+        if self._workers is not None:
+            self._workers.renew()
+
+    def _expect(self, names: Collection[str], in_s: float) -> None:
+        if self._gate is not None and self._workers is not None:
+            jobs = self._gate.table.jobs_at_once(islice(names, MAX_EXPECTED))
+            self._workers.expect(jobs, len(names) > MAX_EXPECTED, in_s)
 
     @property
     def floor_ahead_ms(self) -> int | None:
@@ -193,7 +223,9 @@ class Engine:
             log.counters.commit,
             sweeps=not self._run_mode.clock_held,
         )
-        self._clock = Clock(wall, plans, self._requests, log, held=self._run_mode.clock_held)
+        self._clock = Clock(
+            wall, plans, self._requests, log, held=self._run_mode.clock_held, on_burst=self._expect
+        )
         jobs = [schedule.job for schedule in schedules if schedule.enabled]
 
         async def admit(*, task_status: trio.TaskStatus[None]) -> None:

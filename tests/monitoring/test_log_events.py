@@ -91,7 +91,7 @@ def from_supervisors(live, hooks):
     live.write("in.json", json.dumps(resource | {"prompt": "Goodbye."}))
     job = once("job", command="echo said; false", notify=hooks)
     live.configure(job, **tables)
-    owner = live.start("--listen", "127.0.0.1:0")
+    owner = live.start("--listen", "127.0.0.1:0", env={"SCHEDSUP_MAX_PYTHON_WORKERS": "1"})
     standby = live.spawn(*SCHEDSUP, "run", "--standby", "--listen", "127.0.0.1:0")
     standby.expect("standby"), standby.stop()
     for fate in get_args(Fate):
@@ -103,6 +103,9 @@ def from_supervisors(live, hooks):
     live.configure(once("lost", command="echo said"), **tables, limits={"max_running": 9})
     owner.send(signal.SIGHUP), owner.expect("output.lost")
     owner.workers("launcher")[0].kill(), owner.expect("actor.restarted")
+    naps = [once(f"nap{n}", python="time:sleep", args=[0.8]) for n in range(2)]
+    live.configure(*naps, **tables)
+    owner.send(signal.SIGHUP), owner.expect("workers.full")
     owner.stop()
     return [json.loads(line) for line in (owner.stdout + standby.stdout).splitlines()]
 

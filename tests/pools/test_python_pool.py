@@ -13,7 +13,7 @@ from schedsup_actors.pools.python_pool import PythonPool
 
 
 def test_a_run_behind_a_spent_one_can_be_cancelled(monkeypatch):
-    monkeypatch.setattr(worker_process, "_start", Mock())
+    monkeypatch.setattr(worker_process, "start_process", Mock())
     context = Mock(setup=Setup("state", "output", 1000, 1000), spawn=lambda kind, start: start())
     job = Job(Python("chores:tidy"), Place("/"))
 

@@ -39,7 +39,7 @@ def test_worker_init_wrappers_and_the_log_of_exceptions(live):
     live.write("app.py", APP)
     supervisor = live.run(
         once("job", python="app:fail"),
-        {"name": "private", "when": "every 300d", "python": "app:fail", "prompt": "Hello"},
+        once("private", python="app:fail", prompt="Hello", first_run="next"),
         workers={"worker_init": "app:init"},
         limits={"max_python_workers": 1},
     )
@@ -49,9 +49,9 @@ def test_worker_init_wrappers_and_the_log_of_exceptions(live):
 
     assert live.ended("job")["error_code"] == "worker_init_failed"
     live.write("mended")
-    live.cli("now", "job")
+    live.cli("schedule", "run", "job", code=1)
     assert live.ended("job", 2)["error_code"] == "exception"
-    live.cli("now", "private")
+    live.cli("schedule", "run", "private", code=1)
     assert live.ended("private")["error_code"] == "exception"
     assert live.lines("notes") == ["init", "before", "after", "job fail", "init", "before", "after"]
     supervisor.stop()

@@ -1,5 +1,6 @@
 """Definitions as the engine takes them: sessions and schedules, with every default filled in."""
 
+import sys
 from typing import Literal
 
 from msgspec import Struct
@@ -133,11 +134,14 @@ class Schedule(Struct, frozen=True, gc=False):
         return self.session or self.host or self.name
 
 
+FEW_PYTHON_WORKERS = 32  # the default where they are not forked, and under Django
+
+
 class Limits(Struct, frozen=True):
     """Bounds on what the engine runs and keeps."""
 
     max_running: int = 1024
-    max_python_workers: int = 32
+    max_python_workers: int = 256 if sys.platform == "linux" else FEW_PYTHON_WORKERS
     max_entries: int = 200_000
     max_stored_entries: int = 2_000_000
     history_age_ms: int = 30 * 86_400_000

@@ -35,6 +35,8 @@ class Setup(Message, frozen=True):
     # A socket that holds a byte for each launch. One whose byte is gone has been withdrawn.
     tokens: int | None = None
     worker_init: tuple[Python, ...] = ()  # called in order, before a worker's first function
+    reports_imports: bool = False  # a Python worker sends Imported
+    large_pipes: bool = True  # Linux bounds the size of all of a user's pipes together
 
 
 class Launch(Message, frozen=True):
@@ -67,6 +69,12 @@ class Ping(Message, frozen=True):
 
 class Ready(Message, frozen=True):
     """A worker's answer to Setup, and to Ping."""
+
+
+class Imported(Message, frozen=True):
+    """A Python worker has loaded a function, which took these third-party modules."""
+
+    modules: list[str]
 
 
 class Started(Message, frozen=True):
@@ -128,7 +136,29 @@ class AppOrders(Message, frozen=True):
 
 
 Order = Setup | Launch | Abort | Ping
-Report = Ready | Started | Output | Printed | Spent | Finished | Returned
+Report = Ready | Imported | Started | Output | Printed | Spent | Finished | Returned
+
+
+class Preload(Message, frozen=True):
+    """Has a template import those of these modules that are safe to fork with."""
+
+    modules: list[str]
+    path: tuple[str, ...]
+    job_packages: list[str]  # nothing of these may be loaded
+
+
+class Fork(Message, frozen=True):
+    """It comes with a worker's sockets, and is answered by a process ID or a negative errno."""
+
+
+class Reap(Message, frozen=True):
+    """The supervisor has seen this fork exit, so its ID may be reused."""
+
+    pid: int
+
+
+TemplateOrder = Preload | Fork | Reap  # one to a packet, with no frame
+MAX_TEMPLATE_ORDER_BYTES = 256 * 1024
 
 _HEADER_BYTES = 4
 _encode = msgpack.Encoder().encode

@@ -173,6 +173,10 @@ class Limiter:
         assert pool is not None and pool.max_runs is not None
         self._pools[pool].capacity = pool.max_runs(self._limits)
 
+    @property
+    def full_pool(self) -> int | None:
+        return next((limit.capacity for limit in self._pools.values() if limit.waiting), None)
+
     def relax_pools(self) -> None:
         for limit in self._pools.values():
             if not limit.waiting and not self.total.waiting:

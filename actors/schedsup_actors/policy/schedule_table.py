@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from schedsup_actors.model.definitions import Origin, Schedule
+from schedsup_actors.model.jobs import Job
 from schedsup_actors.model.messages import Replan
 from schedsup_actors.model.records import Cursor, Record
 from schedsup_actors.model.run_mode import RunMode
@@ -50,6 +51,11 @@ class ScheduleTable:
         self.generation = self.generations[name] = generation
         schedule = None if name in self.draining else self._schedules.get(name)
         turn.replan(Replan(name, generation, schedule, turn.cursors[name]), needed_ms)
+
+    def jobs_at_once(self, names: Iterable[str]) -> list[Job]:
+        """Of these schedules: one for each lane, as its runs exclude one another."""
+        found = filter(None, map(self._schedules.get, names))
+        return list({schedule.lane: schedule.job for schedule in found}.values())
 
     def hold(self, record: Record) -> None:
         """Take a record that waits from an earlier start."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
 import trio
 from msgspec.structs import replace
@@ -20,6 +20,9 @@ from schedsup_actors.pools.app_hosts import Hosts
 from schedsup_actors.pools.output_sweep import keep_sweeping
 from schedsup_actors.pools.worker_process import EXIT_MARGIN_S, PoolContext
 from schedsup_actors.system.threads import in_thread_or_here
+
+if TYPE_CHECKING:
+    from schedsup_actors.pools.python_pool import PythonPool
 
 MAX_WARM_UP_S = 2.0  # no timer is armed meanwhile, and a module may never finish its import
 
@@ -40,6 +43,9 @@ class Pool(Protocol):
 
     def dispatch(self) -> None:
         """Hand what is queued to workers."""
+
+    def renew(self) -> None:
+        """Give later runs the code that is now on disk. Runs in progress finish on the old."""
 
     def close(self) -> None:
         """Close what its tasks, now cancelled, have left open."""
@@ -73,6 +79,19 @@ class ProcessWorkers:
         """What health is to show of the workers. It is public, so it names no schedule."""
         return self._context.problem if self._context else None
 
+    @property
+    def shortage(self) -> str | None:
+        return self._context.shortage if self._context else None
+
+    def expect(self, jobs: list[Job], more: bool, in_s: float) -> None:
+        if self._context is not None and self.warm:
+            pool = cast("PythonPool", self._by_runner[Python][1])
+            pool.expect([job for job in jobs if type(job.runner) is Python], more, in_s)
+
+    def renew(self) -> None:
+        for pool in self._pools.values() if self._context else ():
+            pool.renew()
+
     async def reap(self, runs: Sequence[Record]) -> None:
         if runs:
             await in_thread_or_here(_reap, runs, self.shutdown.kill_after_ms / 1000)
@@ -103,6 +122,7 @@ class ProcessWorkers:
                 async for message in orders:
                     self._carry_out(message.orders, context)
             finally:
+                self._context = None
                 nursery.cancel_scope.cancel()
                 with trio.CancelScope(shield=True):
                     await self._stop_all(context)

@@ -1,6 +1,6 @@
-"""The pool of Python workers. It grows while runs wait, and shrinks when workers have idled."""
+"""The pool of Python workers. It grows for a burst and while runs wait, and shrinks when idle."""
 
-import os
+import math
 import time
 from collections import deque
 from collections.abc import Iterable
@@ -8,11 +8,13 @@ from collections.abc import Iterable
 import trio
 
 from schedsup_actors.channels import Wakeup
-from schedsup_actors.model.definitions import Limits
-from schedsup_actors.model.jobs import Job, Place, Python
+from schedsup_actors.model.definitions import FEW_PYTHON_WORKERS, Limits
+from schedsup_actors.model.jobs import Job, Python
 from schedsup_actors.model.runners import PoolSpec
 from schedsup_actors.model.wire import ABORTED, Abort, Finished, Launch, Report, Returned
-from schedsup_actors.pools.python_worker import GroupKey, PythonWorker, group_key
+from schedsup_actors.pools.python_group import FULL_S, MAX_FORKING, MAX_PRELOADED, Group, remember
+from schedsup_actors.pools.python_sizing import CORES, pool_is_full, shortage, wanted_workers
+from schedsup_actors.pools.python_worker import GroupKey, PythonWorker, can_fork, group_key
 from schedsup_actors.pools.worker_process import (
     EXIT_MARGIN_S,
     BadEnvironment,
@@ -23,29 +25,15 @@ from schedsup_actors.pools.worker_process import (
 from schedsup_actors.worker.link import ms_since
 
 WATCH_S = 0.004
-# A worker that merely waits for a core looks slow too, and a new one would only add to that.
-STUCK_S = 0.02
 # Each run of a batch is reported at once, but to wake for each report would double its cost.
 GATHER_S = 0.0005
 GATHER_RUNS = 16
-# With every worker taken for this long, what waits goes back to admission, to wait on disk.
-FULL_S = 0.25
 MAX_IDLE_S = 300.0
-MAX_STARTING = 4
 MAX_WARM = 8  # of different environments
 JOBS_PER_WARM_WORKER = 50
-
-
-class _Group:
-    """The workers, functions and waiting runs that have one `GroupKey`."""
-
-    def __init__(self, place: Place) -> None:
-        self.place = place
-        self.backlog: deque[Launch] = deque()
-        self.preload: dict[str, Python] = {}
-        self.jobs = 0
-        self.workers: list[PythonWorker] = []
-        self.stuck_since_s: float | None = None
+MAX_SPEEDS = 4096
+MAX_GROUPS = 256  # beyond that, those with no workers are forgotten
+WARN_EVERY_S = 60.0
 
 
 class PythonPool:
@@ -55,15 +43,22 @@ class PythonPool:
         self._context = context
         self._kind = spec.worker
         self._max_workers = spec.max_runs(limits)
-        self._groups: dict[GroupKey, _Group] = {}
+        self._groups: dict[GroupKey, Group] = {}
         self._waiting: dict[GroupKey, None] = {}  # groups with a backlog, in order
+        self._growing: dict[GroupKey, float] = {}  # groups with runs due soon, and until when
+        self._is_slow: dict[str, bool] = {}  # by function, in its latest run
+        self._had_quick_run = False  # among the reports at hand
+        self._warned_s = -math.inf
         self._busy = Wakeup()
         context.nursery.start_soon(self._watch)
 
-    def _group(self, job: Job) -> tuple[GroupKey, _Group]:
+    def _group(self, job: Job) -> tuple[GroupKey, Group]:
         key = group_key(job)
         if (group := self._groups.get(key)) is None:
-            group = self._groups[key] = _Group(job.place)
+            group = self._groups[key] = Group(key, job.place, self._context)
+        assert isinstance(job.runner, Python)
+        if job.runner.target not in group.preload:
+            group.note_function(job.runner)
         return key, group
 
     def warm(self, jobs: Iterable[Job]) -> list[trio.Event]:
@@ -71,15 +66,49 @@ class PythonPool:
         for job in jobs:
             key, group = self._group(job)
             assert isinstance(job.runner, Python)
-            group.preload[job.runner.target] = job.runner
+            remember(group.preload, job.runner.target, job.runner, MAX_PRELOADED)
             group.jobs += 1
             touched[key] = group
-        for key, group in touched.items():
-            wanted = min(os.cpu_count() or 1, -(-group.jobs // JOBS_PER_WARM_WORKER))
+        self._start_warm(touched.values())
+        return [worker.ready for worker in self.workers]
+
+    def _start_warm(self, groups: Iterable[Group]) -> None:
+        for group in groups:
+            wanted = min(CORES, -(-group.jobs // JOBS_PER_WARM_WORKER))
             room = min(MAX_WARM, self._max_workers) - len(self.workers)
             for _ in range(min(wanted - len(group.workers), room)):
-                self._spawn(key, preload=True)
-        return [worker.ready for worker in self.workers]
+                self._spawn(group, group.preload.values())
+        if len(self._groups) > MAX_GROUPS:
+            self._busy.set()
+
+    def expect(self, jobs: list[Job], more: bool, in_s: float) -> None:
+        """Grow for these runs, and maybe `more`, which are due together."""
+        due: dict[Group, list[Python]] = {}
+        for job in jobs:
+            assert isinstance(job.runner, Python)
+            if self._is_slow.get(job.runner.target) is not False:
+                due.setdefault(self._group(job)[1], []).append(job.runner)
+        for group, runners in due.items():
+            are_slow = [self._is_slow.get(runner.target) for runner in runners]
+            if wanted := wanted_workers(are_slow, more, self._max_workers):
+                group.wanted = wanted
+                group.due_soon = tuple({runner.target: runner for runner in runners}.values())
+                self._growing[group.key] = trio.current_time() + in_s
+                self._busy.set()
+
+    def renew(self) -> None:
+        used = {self._groups[worker.group_key] for worker in self.workers}
+        for group in self._groups.values():
+            group.forget_code()
+        for worker in self.workers:
+            worker.outdated = worker.retired = True
+            self._put_back(worker, worker.withdraw())
+            if not worker.batch and worker.last is None:
+                worker.hang_up()
+        for group in used:
+            if len(self.workers) < self._max_workers:
+                self._spawn(group, group.preload.values())
+        self.dispatch()
 
     def launch(self, launch: Launch) -> None:
         key, group = self._group(launch.job)
@@ -109,6 +138,8 @@ class PythonPool:
         for key in list(self._waiting):
             group = self._groups[key]
             backlog, idle = group.backlog, [worker for worker in group.workers if worker.is_idle]
+            if len(idle) > MAX_WARM and backlog and self._is_quick(backlog[0]):
+                del idle[max(MAX_WARM, CORES) :]  # to wake more would cost more than the runs do
             for place, worker in enumerate(idle):
                 share = min(worker.batch_size, -(-len(backlog) // (len(idle) - place)))
                 if share:
@@ -117,6 +148,15 @@ class PythonPool:
                 group.stuck_since_s = None
                 del self._waiting[key]
             self._busy.set()
+
+    def _is_quick(self, launch: Launch) -> bool:
+        assert isinstance(launch.job.runner, Python)
+        return self._is_slow.get(launch.job.runner.target) is False
+
+    def _note_speed(self, launch: Launch, is_slow: bool) -> None:
+        assert isinstance(launch.job.runner, Python)
+        remember(self._is_slow, launch.job.runner.target, is_slow, MAX_SPEEDS)
+        self._had_quick_run |= not is_slow
 
     def _put_back(self, worker: PythonWorker, launches: Iterable[Launch]) -> None:
         self._groups[worker.group_key].backlog.extendleft(reversed(list(launches)))
@@ -134,8 +174,10 @@ class PythonPool:
             while True:
                 await trio.sleep(WATCH_S)
                 self._rebalance(trio.current_time())
-                if not self._waiting and all(len(worker.batch) < 2 for worker in self.workers):
+                is_calm = not self._waiting and not self._growing
+                if is_calm and all(len(worker.batch) < 2 for worker in self.workers):
                     break
+            self._context.shortage = None
             self._trim(trio.current_time())
 
     def _rebalance(self, now_s: float) -> None:
@@ -144,36 +186,59 @@ class PythonPool:
                 self._put_back(worker, worker.withdraw())
         self.dispatch()
         for key in list(self._waiting):
-            self._grow(key, now_s)
+            self._grow(self._groups[key], now_s)
+        for key in list(self._growing):
+            if not self._grow_ahead(self._groups[key], now_s):
+                del self._growing[key]
+                self._groups[key].wanted = 0
 
-    def _grow(self, key: GroupKey, now_s: float) -> None:
-        group = self._groups[key]
-        active = [w for w in group.workers if w.ready.is_set() and not w.retired]
-        if not all(worker.is_slow(now_s) for worker in active):
-            group.stuck_since_s = None
-            return
-        group.stuck_since_s = group.stuck_since_s or now_s
-        if active and now_s - group.stuck_since_s < STUCK_S:
-            return
-        # One that is importing its modules may take any time, so it is not counted on for long.
-        starting = sum(
-            not w.ready.is_set() and not (w.preloading and now_s - w.since_s > FULL_S)
-            for w in group.workers
-        )
-        if starting >= min(len(group.backlog), MAX_STARTING):
-            return
-        if len(self.workers) < self._max_workers:
-            if self._spawn(key, preload=False):
+    def _grow_ahead(self, group: Group, now_s: float) -> bool:
+        """False once there is no more to do."""
+        workers = [worker for worker in group.workers if not worker.retired]
+        if now_s > self._growing[group.key] or not group.may_grow_ahead:
+            return False
+        starting = sum(not worker.ready.is_set() for worker in workers)
+        if not group.forks:  # it may, once a worker has told what its functions import
+            if not workers and len(self.workers) < self._max_workers and can_fork(group.key):
+                self._spawn(group, group.due_soon)
+            return False
+        for _ in range(min(group.wanted - len(workers), MAX_FORKING - starting)):
+            if len(self.workers) >= self._max_workers or shortage(len(self.workers)):
+                return False
+            self._spawn(group, group.due_soon)
+        return len(workers) < group.wanted
+
+    def _grow(self, group: Group, now_s: float) -> None:
+        for _ in range(group.lacks_workers(now_s)):
+            if not self._add_worker(
+                group, is_overdue=now_s - (group.stuck_since_s or now_s) > FULL_S
+            ):
                 return
-            if self.workers:
-                self._make_room()
-            else:
-                self._fail_backlog(group)
-        elif not self._make_room() and now_s - group.stuck_since_s > FULL_S:
-            self._context.report_soon([Returned(launch.id) for launch in group.backlog])
-            group.backlog.clear()
 
-    def _fail_backlog(self, group: _Group) -> None:
+    def _add_worker(self, group: Group, *, is_overdue: bool) -> bool:
+        if len(self.workers) >= self._max_workers:
+            if not self._make_room() and is_overdue:
+                self._warn(pool_is_full(self._max_workers))
+                self._context.report_soon([Returned(launch.id) for launch in group.backlog])
+                group.backlog.clear()
+        elif lack := shortage(len(self.workers)):
+            if not self._make_room() and is_overdue:
+                self._context.shortage = lack
+                self._warn(lack)
+        elif self._spawn(group):
+            return bool(group.backlog)
+        elif self.workers:
+            self._make_room()
+        else:
+            self._fail_backlog(group)
+        return False
+
+    def _warn(self, message: str) -> None:
+        if trio.current_time() - self._warned_s > WARN_EVERY_S:
+            self._warned_s = trio.current_time()
+            self._context.log.warning("workers.full", workers=len(self.workers), error=message)
+
+    def _fail_backlog(self, group: Group) -> None:
         self._context.report_soon([unstartable(launch.id) for launch in group.backlog])
         group.backlog.clear()
 
@@ -196,21 +261,30 @@ class PythonPool:
                 not free
                 and len(group.workers) < group.jobs
                 and len(self.workers) < self._max_workers
+                and not shortage(len(self.workers))
             ):
-                self._spawn(key, preload=True)
-            for worker in free[os.cpu_count() or 1 :]:
+                self._spawn(group, group.preload.values())
+            for worker in free[CORES:]:
                 if now_s - worker.since_s > MAX_IDLE_S:
                     worker.hang_up()
+        if len(self._groups) > MAX_GROUPS:
+            self._groups = {
+                k: g for k, g in self._groups.items() if g.workers or k in self._waiting
+            }
 
-    def _spawn(self, key: GroupKey, *, preload: bool) -> bool:
+    def _spawn(self, group: Group, preload: Iterable[Python] = ()) -> bool:
         """False if the host has no room for another worker."""
-        group = self._groups[key]
-        functions = tuple(group.preload.values()) if preload else ()
-        try:
-            worker = self._context.spawn(
-                self._kind,
-                lambda: PythonWorker(self._kind, self._context, key, group.place, functions),
+
+        def start() -> PythonWorker:
+            return PythonWorker(
+                *(self._kind, self._context, group.key, group.place),
+                tuple(preload),
+                group.template(),
+                large_pipes=len(self.workers) < FEW_PYTHON_WORKERS,
             )
+
+        try:
+            worker = self._context.spawn(self._kind, start)
         except BadEnvironment as error:
             self._context.note_no_start("python", error)
             self._fail_backlog(group)
@@ -223,6 +297,8 @@ class PythonPool:
         return True
 
     async def _supervise(self, worker: PythonWorker) -> None:
+        if worker.forked is not None:
+            await worker.forked.answered.wait()
         await worker.process.read_reports(lambda reports: self._take(worker, reports))
         expected, worker.retired = worker.retired, True
         if worker.process.broke_protocol:  # reports were lost: any run it took may have started
@@ -254,9 +330,17 @@ class PythonPool:
             reports = await worker.relay.validate(
                 reports, worker.batch[0] if worker.batch else None
             )
-        passed = worker.take(reports)
+        group, self._had_quick_run = self._groups[worker.group_key], False
+        passed = worker.take(reports, self._note_speed)
+        if self._had_quick_run:
+            group.quick_run_s = trio.current_time()
+        if worker.imported is not None and not worker.outdated:
+            group.note_imports(worker.imported)
+        worker.imported = None
         if worker.last is not None:
             worker.process.hang_up()
+        elif worker.outdated and not worker.batch:
+            worker.hang_up()
         self.dispatch()
         await self._context.report(passed)
         if len(worker.batch) > GATHER_RUNS:
@@ -267,8 +351,13 @@ class PythonPool:
         worker.close()
         self.workers.remove(worker)
         group.workers.remove(worker)
-        if worker.preloading and not worker.ready.is_set():
+        self._busy.set()
+        if worker.forked is not None and worker.forked.error is not None:
+            self._context.pause_spawning(self._kind, worker.forked.error)
+            return
+        if worker.preloading and not worker.ready.is_set() and not worker.outdated:
             group.preload.clear()  # one of its modules may be what killed it
+            group.may_grow_ahead &= expected
         started = worker.ready.is_set() or worker.preloading
         if not expected:
             # A session's `env` can keep Python from starting, which must fail only its own runs.
@@ -277,5 +366,4 @@ class PythonPool:
             if not group.workers:
                 self._fail_backlog(group)
         elif not group.workers and (worker.last is not None or not expected):
-            self._spawn(worker.group_key, preload=True)
-        self._busy.set()
+            self._spawn(group, group.preload.values())

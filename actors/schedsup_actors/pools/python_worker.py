@@ -1,13 +1,17 @@
 """The supervisor's side of one Python worker: its batch, and the tokens for it."""
 
+import socket
+import sys
 import time
 from collections import deque
+from collections.abc import Callable
 
 import trio
 from msgspec.structs import replace
 
 from schedsup_actors.model.jobs import Job, Pairs, Place, Python
-from schedsup_actors.model.wire import Finished, Launch, Ready, Report, Started
+from schedsup_actors.model.wire import Finished, Imported, Launch, Ready, Report, Started
+from schedsup_actors.pools.template import ForkedProcess, Template
 from schedsup_actors.pools.user_relay import UserRelay
 from schedsup_actors.pools.worker_process import PoolContext, WorkerProcess
 from schedsup_actors.worker.link import take_tokens
@@ -30,6 +34,12 @@ def group_key(job: Job) -> GroupKey:
     return variables, job.runner.path, place.user, job.prompt is not None
 
 
+def can_fork(key: GroupKey) -> bool:
+    """Not for a `user`: as root, a template would import what that user names, and as that user,
+    it would tell root which processes to signal."""
+    return sys.platform == "linux" and key[2] is None
+
+
 class PythonWorker:
     def __init__(
         self,
@@ -38,6 +48,9 @@ class PythonWorker:
         key: GroupKey,
         place: Place,
         preload: tuple[Python, ...],
+        template: Template | None,
+        *,
+        large_pipes: bool,
     ) -> None:
         self.group_key = key
         self.preloading = bool(preload)
@@ -45,6 +58,9 @@ class PythonWorker:
         self.batch: deque[Launch] = deque()  # the first is running, or about to
         self.started_s: float | None = None  # when the first was reported as started
         self.retired = False  # it gets no more runs, and its death is no surprise
+        self.outdated = False  # it has code from before a reload
+        self.forked: ForkedProcess | None = None
+        self.imported: list[str] | None = None  # until the pool has noted them
         self.aborted: int | None = None
         self.ended = trio.Event()  # no process of the aborted run is left
         # The end of its last run, held back until that run's processes are gone.
@@ -54,15 +70,24 @@ class PythonWorker:
         self._slow = False
         variables, _, user, private = key
         trusted = user is None
+
+        def fork(sockets: list[socket.socket]) -> ForkedProcess:
+            assert template is not None
+            self.forked = template.fork(sockets)
+            return self.forked
+
         self._exit_socket, theirs = system.socket_pair()
         try:
             with theirs:
-                self.process = WorkerProcess(kind, context, [theirs], dict(variables), trusted)
+                self.process = WorkerProcess(
+                    kind, context, [theirs], dict(variables), trusted, fork if template else None
+                )
         except BaseException:
             self._exit_socket.close()
             raise
         self.relay = None if trusted else UserRelay(context.setup, self.process.pid)
-        self.process.send([replace(context.setup, place=place, preload=preload, private=private)])
+        setup = replace(context.setup, place=place, preload=preload, private=private)
+        self.process.send([replace(setup, reports_imports=can_fork(key), large_pipes=large_pipes)])
 
     @property
     def is_idle(self) -> bool:
@@ -87,7 +112,9 @@ class PythonWorker:
         tokens = take_tokens(self.process.tokens, MAX_BATCH)
         return [self.batch.pop() for _ in range(tokens)][::-1]
 
-    def take(self, reports: list[Report]) -> list[Report]:
+    def take(
+        self, reports: list[Report], note_speed: Callable[[Launch, bool], None] = lambda *_: None
+    ) -> list[Report]:
         """Follow its progress. Returns the reports that admission may have now."""
         passed: list[Report] = []
         for report in reports:
@@ -96,6 +123,7 @@ class PythonWorker:
                 self.started_s = None
                 self._finished += 1
                 self._slow = (report.duration_ms or 0) > SLOW_RUN_S * 1000
+                note_speed(launch, self._slow)
                 if report.spent or self.aborted == report.id:
                     self.retired, self.last = True, (launch, report)
                     continue
@@ -103,6 +131,9 @@ class PythonWorker:
                 self.started_s = time.monotonic()
             elif type(report) is Ready:
                 self.ready.set()
+                continue
+            elif type(report) is Imported:
+                self.imported = [*(self.imported or ()), *report.modules]
                 continue
             passed.append(report)
         if not self.batch:

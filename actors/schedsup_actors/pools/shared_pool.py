@@ -1,7 +1,6 @@
 """Pools of workers that each carry many runs at once: launchers, callers and shared workers."""
 
 import os
-import sys
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from functools import partial
@@ -25,6 +24,7 @@ from schedsup_actors.model.wire import (
     Started,
 )
 from schedsup_actors.pools.worker_process import PoolContext, WorkerProcess, lost, unstartable
+from schedsup_actors.system.resources import descriptor_limit
 from schedsup_actors.worker.link import take_tokens
 
 # Launches that a worker may hold unstarted. The rest stay here, for whichever is free first.
@@ -89,7 +89,7 @@ class SharedPool(ABC, Generic[W]):
         self._context = context
         self._width = min(os.cpu_count() or 1, spec.width)
         self._window = WINDOW
-        self._capacity = max(1, (_descriptor_limit() - 32) // DESCRIPTORS_PER_RUN)
+        self._capacity = max(1, (descriptor_limit() - 32) // DESCRIPTORS_PER_RUN)
         self._workers: list[W] = []
         self._backlog: OrderedDict[int, Launch] = OrderedDict()
         self._expected = 0
@@ -136,6 +136,9 @@ class SharedPool(ABC, Generic[W]):
     def _fail_backlog(self) -> None:
         self._context.report_soon([unstartable(run_id) for run_id in self._backlog])
         self._backlog.clear()
+
+    def renew(self) -> None:
+        """Its workers hold no code of the jobs'."""
 
     def close(self) -> None:
         """Its workers have nothing open but their processes' sockets."""
@@ -225,12 +228,3 @@ class PlainPool(SharedPool[SharedWorker]):
         group = started.pid if (started := worker.started.get(launch.id)) else None
         await self._context.end(launch.ticket, group, None if group else worker.process.pid)
         await self._context.report([lost(launch)])
-
-
-def _descriptor_limit() -> int:
-    if sys.platform == "win32":
-        return 512  # the most that select() takes there
-    import resource
-
-    soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return 1 << 20 if soft == resource.RLIM_INFINITY else soft

@@ -12,6 +12,7 @@ from schedsup_actors.model.jobs import EndState
 from schedsup_actors.model.wire import (
     ABORTED,
     Finished,
+    Imported,
     Launch,
     Printed,
     Ready,
@@ -48,7 +49,7 @@ class UserRelay:
         for report in reports:
             if isinstance(report, Ready):
                 valid.append(report)
-            elif launch is None or report.id != launch.id:
+            elif launch is None or isinstance(report, Imported) or report.id != launch.id:
                 raise ProtocolError
             elif isinstance(report, Started) and self._capture is None:
                 self._capture, self._started_s = Capture(launch, self._setup), time.monotonic()

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import trio
 from msgspec import DecodeError
@@ -74,6 +74,18 @@ class ProtocolError(Exception):
     """A worker sent a report that no worker would, so a job has written to its socket."""
 
 
+class Process(Protocol):
+    """A `Popen`, or a process that is forked from a template."""
+
+    pid: int
+
+    def poll(self) -> int | None: ...
+
+    def send_signal(self, sig: int) -> None: ...
+
+    def kill(self) -> None: ...
+
+
 @dataclass(eq=False)
 class PoolContext:
     """What the pools of one engine share: how to spawn workers, report, and end processes."""
@@ -91,6 +103,7 @@ class PoolContext:
         self.environment = {k: v for k, v in os.environ.items() if k not in _WITHHELD}
         self.environment[OWNER_VARIABLE] = self._owner
         self.output_bytes = 0  # kept since the last sweep
+        self.shortage: str | None = None  # why the host has no room for a worker that runs need
         self._reaper: Reaper | None = None
         self._failed_starts = RestartIntensity(restarts=20, period_s=10)
         self._no_spawn_until_s: dict[str, float] = {}  # by kind
@@ -102,9 +115,12 @@ class PoolContext:
         try:
             return start()
         except OSError as error:
-            self.note_no_start(kind, error)
-            self._no_spawn_until_s[kind] = trio.current_time() + SPAWN_PAUSE_S
+            self.pause_spawning(kind, error)
             return None
+
+    def pause_spawning(self, kind: str, error: OSError) -> None:
+        self.note_no_start(kind, error)
+        self._no_spawn_until_s[kind] = trio.current_time() + SPAWN_PAUSE_S
 
     def note_no_start(self, kind: str, error: Exception) -> None:
         self.log.error("actor.restarted", actor=kind, error=f"cannot start a worker: {error}")
@@ -116,7 +132,8 @@ class PoolContext:
 
     def forget(self, process: "WorkerProcess") -> None:
         self.processes.discard(process)
-        self._no_spawn_until_s.clear()  # what it held is free
+        if process.pid:  # it has none if it could not be forked
+            self._no_spawn_until_s.clear()  # what it held is free
 
     async def report(self, reports: list[Report]) -> None:
         for report in reports:
@@ -165,6 +182,7 @@ class WorkerProcess:
         shared: Sequence[socket.socket] = (),
         variables: Mapping[str, str] = {},
         shares_tokens: bool = True,
+        fork: Callable[[list[socket.socket]], Process] | None = None,
     ) -> None:
         context.before_spawn()
         self.kind = kind
@@ -185,11 +203,19 @@ class WorkerProcess:
             self._link = self._connection.ours
             self._link.setblocking(False)
             sockets = [self._connection.theirs, *shared, *([self.tokens] if shares_tokens else [])]
-            self._process = _start(kind, context.environment, variables, sockets)
+            if fork is None:
+                started = start_process(kind, context.environment, variables, sockets)
+                self._process: Process = started
+                self._connection.hand_to(started)
+            else:
+                self._process = fork(sockets)
+                self._connection.theirs.close()
             self._sockets = opened.pop_all()
-        self._connection.hand_to(self._process)
-        self.pid = self._process.pid
         context.processes.add(self)
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
 
     def send(self, orders: Sequence[Order]) -> None:
         """Never waits. What is unsent is bounded by `max_running`."""
@@ -286,7 +312,7 @@ class WorkerProcess:
     async def wait_or_kill(self, patience_s: float = 0) -> None:
         """Wait for it to exit, and kill it when patience runs out."""
         self.hang_up()
-        system.resume(self._process)
+        system.resume(self._process.send_signal)
         deadline_s = trio.current_time() + patience_s
         while (exit_code := self._process.poll()) is None:
             if trio.current_time() >= deadline_s:
@@ -297,7 +323,7 @@ class WorkerProcess:
         self._context.forget(self)
 
 
-def _start(
+def start_process(
     kind: str, base: dict[str, str], variables: Mapping[str, str], sockets: list[socket.socket]
 ) -> subprocess.Popen[bytes]:
     numbers = [str(inherited.fileno()) for inherited in sockets]

@@ -3,7 +3,7 @@
 import importlib
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from types import AsyncGeneratorType, CoroutineType, GeneratorType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -31,6 +31,8 @@ class _Function(NamedTuple):
 _functions: dict[str, _Function] = {}
 _scripts: dict[str, ModuleType] = {}
 _initialised: set[str] = set()
+# Entered around the loading of each function, with its name.
+around_import: Callable[[str], AbstractContextManager[object]] = nullcontext
 
 
 def load(runner: Python) -> _Function:
@@ -40,7 +42,8 @@ def load(runner: Python) -> _Function:
 
     sys.path[:0] = [folder for folder in runner.path if folder not in sys.path]
     module, _, qualified_name = runner.target.rpartition(":")
-    found: Any = _import(module)
+    with around_import(runner.target):
+        found: Any = _import(module)
     for name in qualified_name.split("."):
         found = getattr(found, name)
     try:
@@ -88,8 +91,10 @@ def initialise(inits: Iterable[Python]) -> None:
     """Call each `worker_init` that has not yet succeeded in this process."""
     for init in inits:
         if init.target not in _initialised:
-            if isinstance(result := load(init).call(), CoroutineType):
-                _await(result)
+            function = load(init)
+            with around_import(init.target):
+                if isinstance(result := function.call(), CoroutineType):
+                    _await(result)
             _initialised.add(init.target)
 
 

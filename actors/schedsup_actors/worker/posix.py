@@ -229,8 +229,8 @@ def kill_own_group() -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def resume(process: subprocess.Popen[bytes]) -> None:
-    process.send_signal(signal.SIGCONT)
+def resume(send_signal: Callable[[int], None]) -> None:
+    send_signal(signal.SIGCONT)
 
 
 def after_fork(in_child: Callable[[], object]) -> None:

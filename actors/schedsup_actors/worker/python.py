@@ -25,11 +25,21 @@ from typing import TextIO
 
 from schedsup_actors.model.jobs import Place, Python
 from schedsup_actors.model.run import PAYLOAD_VARIABLE, run_variables, token_variables
-from schedsup_actors.model.wire import Finished, Launch, Printed, Ready, Report, Started, Stream
+from schedsup_actors.model.wire import (
+    Finished,
+    Imported,
+    Launch,
+    Printed,
+    Ready,
+    Report,
+    Started,
+    Stream,
+)
 from schedsup_actors.system.exits import SpawnError, missing_cwd
 from schedsup_actors.system.users import UNREADABLE_PYTHON, Account, account_of
 from schedsup_actors.worker import functions
 from schedsup_actors.worker.capture import READ_BYTES, Capture, ReadOrder
+from schedsup_actors.worker.imports import ImportRecorder
 from schedsup_actors.worker.link import Link, inherited_socket, ms_since, now_ms, take_tokens
 from schedsup_actors.worker.linux import adopt_orphans, has_descendants, libc, set_variable
 from schedsup_actors.worker.platform import system
@@ -50,14 +60,14 @@ _dup2 = os.dup2  # before it is wrapped
 class Streams:
     """This process's standard streams. Stdout and stderr are pipes, whose content is the run's."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, *, are_open: bool) -> None:
         self.lock = threading.Lock()  # also orders the two threads' writes to the link
         self._run_closed = threading.Condition(self.lock)  # which ends a pause that it earned
         self.launch: Launch | None = None
         self._link = link
         self._capture: Capture | None = None
         self._relays = _has_user(link)
-        (out, self._stdout), (err, self._stderr) = _pipe(), _pipe()
+        (out, self._stdout), (err, self._stderr) = (_pipe(link.setup.large_pipes) for _ in range(2))
         self._selector = system.Selector()
         self._selector.register(out, selectors.EVENT_READ, (out, "stdout"))
         self._selector.register(err, selectors.EVENT_READ, (err, "stderr"))
@@ -65,16 +75,17 @@ class Streams:
         self.pipes = [out, err]  # their reading ends
         self._stdin = os.open(os.devnull, os.O_RDONLY)
         self._flush_c_stdout = _c_stdout_flusher()
-        self._reopen()
+        if are_open:
+            self._restore_descriptors()
+            self._in, self._out, self._err = sys.stdin, sys.stdout, sys.stderr
+        else:
+            self._reopen()
 
     def _reopen(self) -> None:
         # First: a job's stream may close its descriptor as it goes.
         sys.stdin = sys.stdout = sys.stderr = None
         self._restore_descriptors()
-        self._in = sys.stdin = open(0, encoding="utf-8", closefd=False)  # noqa: SIM115
-        self._out = sys.stdout = _text_stream(1)
-        self._err = sys.stderr = _text_stream(2)
-        vars(sys).update(__stdin__=self._in, __stdout__=self._out, __stderr__=self._err)
+        self._in, self._out, self._err = open_streams()
 
     def _restore_descriptors(self) -> None:
         """After every run, since C code or a file object can close them unseen."""
@@ -93,10 +104,10 @@ class Streams:
                 return self._restore_descriptors()
             except (OSError, ValueError):  # the job has closed them
                 pass
-        _flush(sys.stdout, sys.stderr, self._out, self._err)
+        flush(sys.stdout, sys.stderr, self._out, self._err)
         old = self._out, self._err
         self._reopen()
-        return _flush(*old)  # what a closed descriptor did not take
+        return flush(*old)  # what a closed descriptor did not take
 
     def pump(self) -> None:
         due_s = None
@@ -147,7 +158,7 @@ def _read_all(pipe: int) -> bytes:
     return data
 
 
-def _flush(*streams: TextIO) -> None:
+def flush(*streams: TextIO) -> None:
     for stream in streams:
         with suppress(Exception):  # it may be any object of the job's
             stream.flush()
@@ -167,6 +178,13 @@ def _has_user(link: Link) -> bool:
     return link.setup.place is not None and link.setup.place.user is not None
 
 
+def open_streams() -> tuple[TextIO, TextIO, TextIO]:
+    sys.stdin = open(0, encoding="utf-8", closefd=False)  # noqa: SIM115
+    sys.stdout, sys.stderr = _text_stream(1), _text_stream(2)
+    vars(sys).update(__stdin__=sys.stdin, __stdout__=sys.stdout, __stderr__=sys.stderr)
+    return sys.stdin, sys.stdout, sys.stderr
+
+
 def _text_stream(descriptor: int) -> TextIO:
     stream = open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
     # A job may wrap the buffer in a stream of its own, and whichever is dropped first closes it.
@@ -174,10 +192,10 @@ def _text_stream(descriptor: int) -> TextIO:
     return stream
 
 
-def _pipe() -> tuple[int, int]:
+def _pipe(large: bool) -> tuple[int, int]:
     """The pipe's own writing end stays open, so a job that closes its stdout does not end it."""
     reading, writing = system.output_pipe()
-    if sys.platform == "linux":
+    if sys.platform == "linux" and large:
         import fcntl
 
         with suppress(OSError):
@@ -186,7 +204,7 @@ def _pipe() -> tuple[int, int]:
 
 
 class Worker:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, of_template: Changes | None) -> None:
         self._link = link
         self._pid = os.getpid()
         self._started_ms = now_ms()
@@ -196,9 +214,11 @@ class Worker:
         del sys.argv[1:]  # a job that parses its command line must find it empty
         self._ready = False
         self._orphaned = False
-        self._streams = Streams(link)
+        self._streams = Streams(link, are_open=of_template is not None)
         self._unstarted_threads = [self._watch_supervisor, self._streams.pump]
-        self._changes = Changes()
+        self._changes = of_template or Changes()
+        if link.setup.reports_imports:
+            functions.around_import = ImportRecorder(self._report_imports).recording
         self._env_applied = False
         self._hint: str | None = None  # why a job may have failed
         if (place := link.setup.place) is not None:
@@ -207,6 +227,11 @@ class Worker:
         self._variables: dict[str, str] = {}
         self._is_fork = False
         system.after_fork(self._note_fork)
+
+    def _report_imports(self, modules: list[str]) -> None:
+        if not self._is_fork:
+            with self._streams.lock:
+                self._link.send([Imported(modules)])
 
     def _note_fork(self) -> None:
         self._is_fork = True
@@ -344,15 +369,20 @@ def _has_leftovers(launch: Launch, threads_before: int) -> bool:
     return left
 
 
-if __name__ == "__main__":
-    restart_as_user()
+def main(of_template: Changes | None = None) -> None:
+    """A template has opened the streams and wrapped the setters, before it imported anything."""
     signal.signal(_FREEZE, lambda *_: threading.Event().wait())
     own_link = Link()
     # The supervisor's terminal or log is not for another user, nor for what may quote a prompt.
     is_silent = _has_user(own_link) or own_link.setup.private
     own_stderr = os.open(os.devnull, os.O_WRONLY) if is_silent else os.dup(2)
     try:
-        Worker(own_link).serve()
+        Worker(own_link, of_template).serve()
     except Exception:
         os.dup2(own_stderr, 2)  # our bug, not a job's: its traceback is for the operator
         raise
+
+
+if __name__ == "__main__":
+    restart_as_user()
+    main()

@@ -142,7 +142,7 @@ def kill_own_group() -> None:
     os._exit(1)
 
 
-def resume(process: subprocess.Popen[bytes]) -> None:
+def resume(send_signal: Callable[[int], None]) -> None:
     """No signal stops a process here."""
 
 

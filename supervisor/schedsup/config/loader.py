@@ -21,7 +21,13 @@ from schedsup.entries.problems import Invalid, Lines, Report, file_error, with_p
 from schedsup.entries.spec import read_entry
 from schedsup.entries.tables import Table, read_table
 from schedsup.entries.text_files import MAX_CONFIG_BYTES, read_text, recording
-from schedsup_actors.model.definitions import Limits, Schedule, Session, Shutdown
+from schedsup_actors.model.definitions import (
+    FEW_PYTHON_WORKERS,
+    Limits,
+    Schedule,
+    Session,
+    Shutdown,
+)
 from schedsup_actors.model.jobs import Python
 
 DEFAULT_NAMES = ("schedules.toml", "schedsup.yaml")
@@ -192,6 +198,8 @@ def _limits(
     sections: Mapping[str, object], environ: Mapping[str, str], report: Report
 ) -> tuple[Limits, ContractLimits]:
     found = _settings(sections, "limits", environ, report)
+    if environ.get("DJANGO_SETTINGS_MODULE"):  # each worker holds a connection to the database
+        found.setdefault("max_python_workers", FEW_PYTHON_WORKERS)
     contract = {key: found.pop(key) for key in ContractLimits.__struct_fields__ if key in found}
     return Limits(**found), ContractLimits(**contract)
 

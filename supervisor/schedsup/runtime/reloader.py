@@ -61,7 +61,7 @@ class Reloader:
         if self._project.program is None:  # or new entries would meet workers with old code
             await self._watcher.watch(reload)
 
-    async def reload(self, settled: Digests | None = None) -> None:
+    async def reload(self, settled: Digests | None = None, *, new_code: bool = False) -> None:
         """Apply only the difference. A bad config raises, and changes nothing."""
         async with self.lock:
             old = self._catalog.config
@@ -79,6 +79,8 @@ class Reloader:
                 self._log.error("config.rejected", error=str(error))
                 self._catalog.rejection = [_REJECTED]
                 raise
+            if new_code and self._tree.engine is not None:  # first: a new entry may need it
+                self._tree.engine.renew_workers()
             edited = [*removed, *(schedule.name for schedule in changed)]
             await self._tree.apply(self._catalog.reconfigure(new, edited))
             await self.store_imports(imports)

@@ -48,4 +48,4 @@ async def obeying_signals(owner: Owner, drain_ms: int | None) -> AsyncIterator[N
 
 async def _reload(owner: Owner) -> None:
     with suppress(ConfigError, SchedsupError):  # logged, and the last good config stays in force
-        await owner.reload()
+        await owner.reload(new_code=True)

@@ -23,6 +23,7 @@ from schedsup_actors.model.records import Member, view
 from schedsup_actors.model.runners import runner_kind
 from schedsup_actors.policy import edits
 from schedsup_actors.policy.planning import NEVER_MS
+from schedsup_actors.pools.python_sizing import pool_is_full
 from schedsup_actors.store import Reader
 from schedsup_actors.timing import format_instant
 
@@ -42,6 +43,10 @@ class StatusOperations(Operations):
         if not engine.has_timers:
             return await self._stored_status()
         status = await self._status(engine.next_wake_ms)
+        if size := engine.full_pool:
+            status.problems.append(pool_is_full(size))
+        elif shortage := engine.workers_shortage:
+            status.problems.append(shortage)
         return replace(status, supervisor="stopping" if stopping else "running", pid=os.getpid())
 
     async def _stored_status(self) -> StatusView:
