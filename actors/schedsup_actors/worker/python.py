@@ -10,7 +10,6 @@ leave in a buffer, a thread or an exit handler can reach the log.
 One that has a `user` is handed a run at a time, and leaves its output for the supervisor to keep.
 """
 
-import importlib
 import os
 import selectors
 import signal
@@ -23,7 +22,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TextIO
 
-from schedsup_actors.model.jobs import Place, Python
+from schedsup_actors.model.jobs import Python
 from schedsup_actors.model.run import PAYLOAD_VARIABLE, run_variables, token_variables
 from schedsup_actors.model.wire import (
     Finished,
@@ -35,24 +34,19 @@ from schedsup_actors.model.wire import (
     Started,
     Stream,
 )
-from schedsup_actors.system.exits import SpawnError, missing_cwd
-from schedsup_actors.system.users import UNREADABLE_PYTHON, Account, account_of
+from schedsup_actors.system.exits import SpawnError
 from schedsup_actors.worker import functions
 from schedsup_actors.worker.capture import READ_BYTES, Capture, ReadOrder
 from schedsup_actors.worker.imports import ImportRecorder
 from schedsup_actors.worker.link import Link, inherited_socket, ms_since, now_ms, take_tokens
 from schedsup_actors.worker.linux import adopt_orphans, has_descendants, libc, set_variable
+from schedsup_actors.worker.place import PlaceEntry
 from schedsup_actors.worker.platform import system
 from schedsup_actors.worker.process_state import Changes
-from schedsup_actors.worker.python_env import apply_env, restart_as_user
+from schedsup_actors.worker.python_env import restart_as_user
 
 # Room for what an extension module prints while it holds the interpreter lock.
 PIPE_BYTES = 256 * 1024
-# What this worker imports on use. Another user may be unable to read it.
-_OWN_IMPORTS = (
-    *("asyncio", "ctypes", "inspect", "pickle", "traceback", "unicodedata"),
-    "schedsup_actors.system.processes",
-)
 _FREEZE = system.SPARE_SIGNAL
 _dup2 = os.dup2  # before it is wrapped
 
@@ -219,11 +213,10 @@ class Worker:
         self._changes = of_template or Changes()
         if link.setup.reports_imports:
             functions.around_import = ImportRecorder(self._report_imports).recording
-        self._env_applied = False
-        self._hint: str | None = None  # why a job may have failed
+        self._place = PlaceEntry(self._streams.pipes)
         if (place := link.setup.place) is not None:
             with suppress(SpawnError):  # each run says so
-                self._enter(place)
+                self._place.enter(place)
         self._variables: dict[str, str] = {}
         self._is_fork = False
         system.after_fork(self._note_fork)
@@ -237,27 +230,6 @@ class Worker:
         self._is_fork = True
         self._link.socket.close()  # or it would hide the worker's death
 
-    def _enter(self, place: Place) -> None:
-        if not self._env_applied:
-            if place.user is not None and (account := account_of(place.user)):
-                self._become(account)
-            apply_env(place)
-            self._env_applied = True
-        try:
-            os.chdir(place.cwd)
-        except OSError as error:
-            raise missing_cwd(place, error) from None
-
-    def _become(self, account: Account) -> None:
-        for module in _OWN_IMPORTS:
-            importlib.import_module(module)
-        os.chdir("/")  # the supervisor's folder may be one that the user could not get to
-        account.give(self._streams.pipes)
-        account.become()
-        os.environ.update(account.variables)
-        if not os.access(threading.__file__, os.R_OK):
-            self._hint = UNREADABLE_PYTHON.format(user=account.name, python=sys.base_prefix)
-
     def _start_threads(self) -> None:
         while self._unstarted_threads:
             try:
@@ -269,7 +241,7 @@ class Worker:
     def serve(self) -> None:
         with suppress(SpawnError):  # each run tries again
             self._start_threads()
-            for runner in self._link.setup.preload if self._env_applied else ():
+            for runner in self._link.setup.preload if self._place.is_entered else ():
                 with suppress(BaseException):  # its run will show the error
                     functions.initialise(self._link.setup.worker_init)
                     functions.load(runner)
@@ -325,7 +297,7 @@ class Worker:
         try:
             if self._unstarted_threads:
                 self._start_threads()
-            self._enter(launch.job.place)
+            self._place.enter(launch.job.place)
             if (inits := self._link.setup.worker_init) and (
                 failed := functions.initialise_for(launch, inits)
             ):
@@ -341,8 +313,8 @@ class Worker:
             with suppress(ValueError):  # Windows takes only 32,767 characters; `run` has them all
                 os.environ[PAYLOAD_VARIABLE] = launch.job.payload.text
         outcome = functions.call(launch, runner)
-        if self._hint and outcome[1] in ("import_failed", "exception"):
-            print(f"schedsup: {self._hint}", file=sys.stderr)
+        if self._place.hint and outcome[1] in ("import_failed", "exception"):
+            print(f"schedsup: {self._place.hint}", file=sys.stderr)
         return outcome
 
     def _watch_supervisor(self) -> None:
