@@ -50,6 +50,9 @@ class AppPool:
             host, orders = self._orders.popitem()
             host.send(AppOrders(self._engine, self._context.setup, orders))
 
+    def renew(self) -> None:
+        """Its functions are those of the running program."""
+
     def close(self) -> None:
         if self._hosts is not None:
             self._hosts.pool = None
