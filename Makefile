@@ -18,8 +18,8 @@ test: .venv/installed-test
 # The tests, with the lowest version of each dependency that pyproject.toml allows. Needs uv.
 test-lowest:
 	uv venv --quiet --clear --python $(PYTHON) .venv-lowest
-	uv pip compile pyproject.toml --extra apprise --extra django --extra mcp --extra postgres --quiet \
-		--python .venv-lowest --resolution lowest-direct -o .venv-lowest/lowest.txt
+	uv pip compile pyproject.toml --extra apprise --extra django --extra holidays --extra mcp \
+		--extra postgres --quiet --python .venv-lowest --resolution lowest-direct -o .venv-lowest/lowest.txt
 	uv pip install --quiet --python .venv-lowest -c .venv-lowest/lowest.txt -e '.[test]'
 	.venv-lowest/bin/pytest -n 4 $(TESTS)
 

@@ -10,13 +10,13 @@ from schedsup_actors.model.records import Cursor
 from schedsup_actors.policy.planning import deadline_ms, series_of
 from schedsup_actors.timing import (
     At,
-    Cron,
     Interval,
     Reboot,
     Series,
     When,
     format_instant,
     parse_when,
+    recurs,
     series_in,
 )
 
@@ -79,7 +79,7 @@ def _stored_series(cursor: Cursor) -> Series:
 
 
 def _with_extra(cursor: Cursor, instant_ms: int) -> Cursor:
-    """Add a first run or @reboot, unless it would be before `start` or after `end`."""
+    """Add a first run or @reboot, unless `start`, `end` or `not_on` rules it out."""
     if cursor.period and not cursor.period.holds(instant_ms, cursor.timezone):
         return cursor
     return replace(cursor, extra_ms=instant_ms)
@@ -100,7 +100,7 @@ def first_cursor(schedule: Schedule, now_ms: int, edited_ms: int | None = None) 
     if schedule.edited_ms is not None:
         return _stored_cursor(schedule, schedule.edited_ms, None)
     when = schedule.when
-    runs_now = schedule.rules.first_run == "now" and isinstance(when, Cron | Interval)
+    runs_now = schedule.rules.first_run == "now" and recurs(when)
     if edited_ms is None or (runs_now and counts_from_first_sight(schedule)):
         edited_ms = now_ms
     cursor = Cursor(

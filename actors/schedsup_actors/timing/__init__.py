@@ -1,5 +1,7 @@
-"""Cron, intervals, durations and zones, as pure functions. Instants are UTC milliseconds."""
+"""Cron, intervals, calendars and zones, as pure functions. Instants are UTC milliseconds."""
 
+from schedsup_actors.timing.calendar_series import check_calendar
+from schedsup_actors.timing.calendars import Calendar, Shift, parse_calendar
 from schedsup_actors.timing.durations import format_duration, parse_duration
 from schedsup_actors.timing.errors import NeverMatches, TimingError
 from schedsup_actors.timing.explain import describe, dst_notes
@@ -10,8 +12,9 @@ from schedsup_actors.timing.instants import (
     to_datetime,
     to_ms,
 )
-from schedsup_actors.timing.occurrences import Dst, Series, due, jitter_ms, series
-from schedsup_actors.timing.periods import Between, Bound, Period, series_in
+from schedsup_actors.timing.occurrences import Dst, due, jitter_ms, series
+from schedsup_actors.timing.periods import Bound, Period, series_in
+from schedsup_actors.timing.sets import Between, Series
 from schedsup_actors.timing.when import (
     At,
     Cron,
@@ -20,6 +23,8 @@ from schedsup_actors.timing.when import (
     Reboot,
     When,
     parse_when,
+    parts_of,
+    recurs,
     resolve_relative,
 )
 from schedsup_actors.timing.zones import check_zone, tz_database_version
@@ -28,6 +33,7 @@ __all__ = [
     "At",
     "Between",
     "Bound",
+    "Calendar",
     "Cron",
     "Dst",
     "Interval",
@@ -36,8 +42,10 @@ __all__ = [
     "Period",
     "Reboot",
     "Series",
+    "Shift",
     "TimingError",
     "When",
+    "check_calendar",
     "check_zone",
     "describe",
     "dst_notes",
@@ -46,9 +54,12 @@ __all__ = [
     "format_instant",
     "format_local",
     "jitter_ms",
+    "parse_calendar",
     "parse_duration",
     "parse_instant",
     "parse_when",
+    "parts_of",
+    "recurs",
     "resolve_relative",
     "series",
     "series_in",

@@ -71,18 +71,27 @@ class Days(Struct, frozen=True, gc=False, cache_hash=True):
         return total
 
 
+def day_of(when: date) -> int:
+    return when.toordinal() - _EPOCH_ORDINAL
+
+
+def date_of(day: int) -> date:
+    """The nearest, for a day that is out of range."""
+    return date.fromordinal(min(max(day, _MIN_DAY), _MAX_DAY) + _EPOCH_ORDINAL)
+
+
 def _is_leap(year: int) -> bool:
     return year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
 
 
 def _first_day(year: int, month: int = 1) -> int:
-    return date(year, month, 1).toordinal() - _EPOCH_ORDINAL
+    return day_of(date(year, month, 1))
 
 
 @lru_cache(maxsize=4096)
 def _year_of(day: int) -> tuple[int, int, int]:
     """A day's year, with the first day of that year and of the next."""
-    year = date.fromordinal(day + _EPOCH_ORDINAL).year
+    year = date_of(day).year
     start = _first_day(year)
     return year, start, start + 365 + _is_leap(year)
 

@@ -1,16 +1,20 @@
 """A `when` in words, and what daylight saving does to it."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from schedsup_actors.timing.calendars import Calendar
 from schedsup_actors.timing.durations import format_duration
 from schedsup_actors.timing.fields import MONTH, WEEKDAY, Field, all_seven
 from schedsup_actors.timing.instants import to_datetime
 from schedsup_actors.timing.occurrences import Dst, runs_once
 from schedsup_actors.timing.pattern import Pattern
-from schedsup_actors.timing.when import At, Cron, Interval, Reboot, When
+from schedsup_actors.timing.when import At, Cron, Interval, Reboot, Several, When, parts_of
 from schedsup_actors.timing.zones import DAY_S, Span, changes, check_zone, first_reached_ms
+
+_PHRASES_SHOWN = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,9 +26,14 @@ class DstNote:
     text: str
 
 
-def describe(when: When) -> str:
+def describe(when: When, calendar: Calendar | None = None) -> str:
     """A `when` as a phrase, such as "At 09:30 on Monday through Friday"."""
+    if calendar is not None:
+        verb = {None: "except on", "earlier": "or before", "later": "or after"}[calendar.shift]
+        return f"{describe(when)}, {verb} {_first_few(calendar.not_on, ', ')}"
     match when:
+        case Several():
+            return _first_few([describe(part) for part in parts_of(when)], "; ")
         case Cron():
             return _describe_cron(when)
         case Interval(period_ms):
@@ -34,6 +43,11 @@ def describe(when: When) -> str:
         case Reboot():
             return "Once each time the supervisor starts"
     return "Only on request"
+
+
+def _first_few(phrases: Sequence[str], separator: str) -> str:
+    more = len(phrases) - _PHRASES_SHOWN
+    return separator.join(phrases[:_PHRASES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _describe_cron(cron: Cron) -> str:
@@ -71,7 +85,10 @@ def dst_notes(when: When, timezone: str, dst: Dst, after_ms: int, until_ms: int)
     """The changes of the clocks in (after_ms, until_ms] that drop, move or double a run."""
     zone = check_zone(timezone)
     notes: list[DstNote | None] = []
-    if isinstance(when, At) and when.local:
+    if isinstance(when, Several):
+        each = (dst_notes(part, zone, dst, after_ms, until_ms) for part in parts_of(when))
+        notes = [note for of_part in each for note in of_part]
+    elif isinstance(when, At) and when.local:
         notes = [_at_note(when, zone)]
     elif isinstance(when, Cron) and not _runs_every_hour(when.pattern):
         once = runs_once(when.pattern, dst)

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from hashlib import sha256
-from typing import Literal, Protocol
+from typing import Literal
 
 from schedsup_actors.timing.errors import TimingError, quote
 from schedsup_actors.timing.instants import MAX_MS, MIN_MS, format_instant, to_datetime, to_ms
 from schedsup_actors.timing.pattern import Pattern
-from schedsup_actors.timing.when import At, Cron, Interval, When, parse_when
+from schedsup_actors.timing.sets import Listed, Series, Union
+from schedsup_actors.timing.when import At, Cron, Interval, Several, When, parse_when, recurs
 from schedsup_actors.timing.zones import (
     DAY_S,
     MAX_S,
@@ -28,19 +29,6 @@ MAX_DUE = 1_000_000
 # A search takes a few steps, and about two more for each match that falls in a gap. One that DST
 # drops every year, like 02:30 on New York's second Sunday of March, is given up after a century.
 _SEARCH_STEPS = range(256)
-
-
-class Series(Protocol):
-    """A sorted set of instants, within the years 1 to 9999."""
-
-    def after(self, ms: int) -> int | None:
-        """The first instant strictly later than `ms`."""
-
-    def before(self, ms: int) -> int | None:
-        """The last instant that is `ms` or earlier."""
-
-    def count(self, after_ms: int, until_ms: int) -> int:
-        """How many instants are later than `after_ms` and no later than `until_ms`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,7 +160,16 @@ def series(when: When, timezone: str, dst: Dst, anchor_ms: int = 0) -> Series:
         case At(ms, local):
             ms = first_reached_ms(zone, ms) if local else ms
             return _Evenly(ms, 1, 1) if MIN_MS <= ms <= MAX_MS else _EMPTY
+        case Several():
+            return _series_of_list(when, zone, dst)
     return _EMPTY
+
+
+@lru_cache(maxsize=1024)
+def _series_of_list(when: Several, zone: str, dst: Dst) -> Series:
+    crons = [series(part, zone, dst) for part in when.parts if isinstance(part, Cron)]
+    ats = {series(part, zone, dst).before(MAX_MS) for part in when.parts if isinstance(part, At)}
+    return Union([*crons, Listed(sorted(ms for ms in ats if ms is not None))])
 
 
 def due(
@@ -191,7 +188,7 @@ def due(
     when = parse_when(when) if isinstance(when, str) else when
     now_ms, last_ms = to_ms(now), MIN_MS - 1 if last_run is None else to_ms(last_run)
     instants = series(when, timezone, dst, anchor_ms=last_ms)
-    if last_run is None and isinstance(when, Cron | Interval):
+    if last_run is None and recurs(when):
         return [now.astimezone(UTC)]
     # An interval's grid keeps the microseconds of its anchor, which an instant has no room for.
     fraction = timedelta()

@@ -1,12 +1,15 @@
-"""`Period`: the `start` and `end` that bound a schedule's occurrences."""
+"""`Period`: when a schedule is in force, by its `start`, its `end` and its calendar."""
 
 from dataclasses import dataclass
 from functools import lru_cache
 
+from schedsup_actors.timing.calendar_series import calendar_series
+from schedsup_actors.timing.calendars import Calendar
 from schedsup_actors.timing.instants import MAX_MS, MIN_MS
-from schedsup_actors.timing.occurrences import Dst, Series, series
-from schedsup_actors.timing.when import When
-from schedsup_actors.timing.zones import DAY_S, first_reached_ms
+from schedsup_actors.timing.occurrences import Dst, series
+from schedsup_actors.timing.sets import Between, Series
+from schedsup_actors.timing.when import Interval, When
+from schedsup_actors.timing.zones import DAY_MS, check_zone, first_reached_ms
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +27,7 @@ class Period:
 
     start: Bound | None = None
     end: Bound | None = None
+    calendar: Calendar | None = None
 
     def first_ms(self, zone: str) -> int:
         start = self.start
@@ -33,10 +37,12 @@ class Period:
         if (end := self.end) is None:
             return MAX_MS
         if end.is_date:
-            return _resolve(end.ms + DAY_S * 1000, True, zone) - 1
+            return _resolve(end.ms + DAY_MS, True, zone) - 1
         return _resolve(end.ms, end.local, zone)
 
     def holds(self, instant_ms: int, zone: str) -> bool:
+        if self.calendar and self.calendar.excludes(instant_ms, zone):
+            return False
         return self.first_ms(zone) <= instant_ms <= self.last_ms(zone)
 
 
@@ -50,26 +56,10 @@ def series_in(period: Period | None, when: When, zone: str, dst: Dst, anchor_ms:
     if period is None:
         return series(when, zone, dst, anchor_ms)
     first_ms = period.first_ms(zone)
-    instants = series(when, zone, dst, first_ms if period.start else anchor_ms)
+    anchor_ms = first_ms if period.start else anchor_ms
+    if period.calendar is None:
+        instants = series(when, zone, dst, anchor_ms)
+    else:  # only an interval has a use for the anchor, so the others can share a series
+        anchor_ms = anchor_ms if isinstance(when, Interval) else 0
+        instants = calendar_series(period.calendar, when, check_zone(zone), dst, anchor_ms)
     return Between(instants, first_ms, period.last_ms(zone))
-
-
-@dataclass(frozen=True, slots=True)
-class Between:
-    """The part of a series from one instant to another, both included."""
-
-    instants: Series
-    first_ms: int
-    last_ms: int
-
-    def after(self, ms: int) -> int | None:
-        found_ms = self.instants.after(max(ms, self.first_ms - 1))
-        return None if found_ms is None or found_ms > self.last_ms else found_ms
-
-    def before(self, ms: int) -> int | None:
-        found_ms = self.instants.before(min(ms, self.last_ms))
-        return None if found_ms is None or found_ms < self.first_ms else found_ms
-
-    def count(self, after_ms: int, until_ms: int) -> int:
-        after_ms, until_ms = max(after_ms, self.first_ms - 1), min(until_ms, self.last_ms)
-        return self.instants.count(after_ms, until_ms) if after_ms < until_ms else 0

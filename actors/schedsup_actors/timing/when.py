@@ -14,6 +14,9 @@ from schedsup_actors.timing.pattern import Pattern
 
 Dialect = Literal["schedsup", "posix", "supercronic"]
 
+SEPARATOR = "; "  # of a list's items, as one text
+MAX_PARTS = 1000
+
 _MACROS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -94,7 +97,28 @@ class Manual:
     text: ClassVar[str] = "manual"
 
 
-When = Cron | Interval | At | Reboot | Manual
+@dataclass(frozen=True, slots=True)
+class Several:
+    """A list of cron expressions and `at`s. Their order makes no difference."""
+
+    text: str = field(compare=False)
+    parts: frozenset[Cron | At] = field(repr=False)
+
+
+When = Cron | Interval | At | Several | Reboot | Manual
+
+
+def parts_of(when: When) -> list[When]:
+    """The items of a list, as they were written, or else just `when`."""
+    if isinstance(when, Several):
+        return [parse_when(text) for text in when.text.split(SEPARATOR)]
+    return [when]
+
+
+def recurs(when: When) -> bool:
+    if isinstance(when, Several):
+        return any(isinstance(part, Cron) for part in when.parts)
+    return isinstance(when, Cron | Interval)
 
 
 @lru_cache(maxsize=16_384)
@@ -104,6 +128,8 @@ def parse_when(text: str, *, dialect: Dialect = "schedsup") -> When:
     "posix" takes five numeric fields and nothing else. "supercronic" takes all that "schedsup"
     does, and also a year field, a seconds field, `?` and `15W`.
     """
+    if ";" in text and dialect != "posix":
+        return _several(text.split(";", MAX_PARTS))
     clean = normalise(text, "`when`")
     if dialect == "posix":
         return _posix(clean)
@@ -115,6 +141,21 @@ def parse_when(text: str, *, dialect: Dialect = "schedsup") -> When:
         return _macro(clean.replace(" ", ""))
     clean = _SPACED_OPERATOR.sub(lambda found: found[0].strip(), clean)
     return _cron(clean, extended=dialect == "supercronic")
+
+
+def _several(texts: list[str]) -> When:
+    if len(texts) > MAX_PARTS:
+        raise TimingError(f"this `when` is too long: list at most {MAX_PARTS:,} times")
+    parts: dict[Cron | At, None] = {}
+    for text in texts:
+        if not isinstance(part := parse_when(text), Cron | At):
+            raise TimingError(
+                f"{quote(part.text)} cannot be in a list: use only cron expressions and `at`s"
+            )
+        parts[part] = None
+    if len(parts) == 1:
+        return next(iter(parts))
+    return Several(SEPARATOR.join(part.text for part in parts), frozenset(parts))
 
 
 def resolve_relative(text: str, now_ms: int) -> str:

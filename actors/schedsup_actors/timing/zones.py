@@ -17,6 +17,7 @@ from msgspec import Struct
 from schedsup_actors.timing.errors import TimingError, normalise, quote
 
 DAY_S = 86_400  # also a bound on any UTC offset
+DAY_MS = DAY_S * 1000
 MIN_S = -62_135_596_800  # 0001-01-01T00:00:00Z
 MAX_S = 253_402_300_799  # 9999-12-31T23:59:59Z
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -118,13 +119,18 @@ def changes(zone: str, start_s: int, end_s: int) -> Iterator[Span]:
             yield span
 
 
-def first_reached_ms(zone: str, local_ms: int) -> int:
+def local_ms(zone: str, instant_ms: int) -> int:
+    """What the clock shows at an instant."""
+    return instant_ms + span_at(zone, instant_ms // 1000).offset_s * 1000
+
+
+def first_reached_ms(zone: str, reading_ms: int) -> int:
     """When the clock first reaches a local time: a repeat's first pass, or the end of a gap."""
-    local_s = local_ms // 1000
+    local_s = reading_ms // 1000
     for span in spans(zone, local_s - DAY_S, local_s + DAY_S):
         if local_s < span.end_s + span.offset_s:
             break
-    return max(local_ms - span.offset_s * 1000, span.start_s * 1000)
+    return max(reading_ms - span.offset_s * 1000, span.start_s * 1000)
 
 
 @lru_cache(maxsize=16_384)

@@ -118,11 +118,12 @@ def _describe_when(
     from_ms = max(after_ms, bounds.first_ms(zone) - 1)
     until_ms = min(from_ms + _YEAR_MS, bounds.last_ms(zone))
     notes = timing.dst_notes(when, zone, dst, from_ms, until_ms) if from_ms < until_ms else []
+    notes = [note for note in notes if bounds.holds(note.instant_ms, zone)]
     # Without a start, an interval counts from when it is first seen, which only the state knows.
     gridless = isinstance(when, timing.Interval) and bounds.start is None
     ms = None if gridless else timing.series_in(period, when, zone, dst, after_ms).after(after_ms)
     upcoming = None if ms is None else instant_json(ms, zone)
-    return timing.describe(when), upcoming, tuple(note.text for note in notes)
+    return timing.describe(when, bounds.calendar), upcoming, tuple(note.text for note in notes)
 
 
 def print_report(config: Config, reports: list[ScheduleReport]) -> None:

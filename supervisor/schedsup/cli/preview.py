@@ -9,8 +9,9 @@ from schedsup.cli.options import json_option, project_options
 from schedsup.cli.output import Column, now_ms, print_json, print_table, say, say_wrapped, span
 
 if TYPE_CHECKING:
-    from schedsup_actors.timing import Bound, Dst, Period, When
+    from schedsup_actors.timing import Bound, Dst, Period, Shift, When
 
+_YEAR_MS = 366 * 86_400_000
 _RULES: "dict[Dst, str]" = {
     "literal": 'With dst = "literal", the default with a prompt:',
     "once": 'With dst = "once", the default without a prompt, and in a crontab:',
@@ -28,6 +29,12 @@ class _Upcoming(NamedTuple):
 @click.option("--after", metavar="ISO", help="Start after this time; by default now.")
 @click.option("--start", metavar="TIME", help="As an entry's `start`.")
 @click.option("--end", metavar="TIME", help="As an entry's `end`.")
+@click.option("--not-on", metavar="DAYS", multiple=True, help="An item of an entry's `not_on`.")
+@click.option(
+    "--shift",
+    type=click.Choice(["earlier", "later"], case_sensitive=False),
+    help="As an entry's `shift`.",
+)
 @click.option(
     "-n", "--count", type=click.IntRange(1, 100_000), default=5, metavar="N", help="5 by default."
 )
@@ -44,6 +51,8 @@ def preview(
     after: str | None,
     start: str | None,
     end: str | None,
+    not_on: tuple[str, ...],
+    shift: "Shift | None",
     count: int,
     dst: "Dst | None",
     as_json: bool,
@@ -53,13 +62,19 @@ def preview(
     \b
     schedsup next "30 9 * * mon-fri" --timezone Europe/London
     schedsup next every 90m
+    schedsup next "0 18 L * *" --not-on weekends --shift earlier
     """
     from schedsup_actors import timing
 
     zone = timing.check_zone(timezone) if timezone else _host_zone()
     after_ms = timing.parse_instant(after, zone) if after else now_ms() // 1000 * 1000
     when = timing.parse_when(timing.resolve_relative(" ".join(expression), after_ms))
-    period = timing.Period(_bound("--start", start), _bound("--end", end))
+    if shift and not not_on:
+        raise click.UsageError("--shift has no days to move off: give --not-on")
+    calendar = timing.parse_calendar(not_on, shift) if not_on else None
+    period = timing.Period(_bound("--start", start), _bound("--end", end), calendar)
+    if calendar:
+        _check(period, when, zone, after_ms)
     rules = [dst] if dst else _RULES
     by_rule = [_upcoming(when, zone, rule, period, after_ms, count) for rule in rules]
     differ = by_rule[0] != by_rule[-1]
@@ -68,7 +83,7 @@ def preview(
         if differ:
             say("Note: these are the runs of --dst literal. Those of --dst once differ.", err=True)
         return
-    say(f"{timing.describe(when)} ({zone})")
+    say(f"{timing.describe(when, calendar)} ({zone})")
     for heading, upcoming in zip(_RULES.values(), by_rule if differ else by_rule[:1], strict=False):
         say(f"\n{heading}\n" if differ else "")
         _print_upcoming(upcoming, zone, after_ms)
@@ -103,6 +118,15 @@ def _bound(flag: str, text: str | None) -> "Bound | None":
         raise click.BadParameter(f"it {fault.message}{fix}", param_hint=flag) from None
 
 
+def _check(period: "Period", when: "When", zone: str, after_ms: int) -> None:
+    from schedsup.entries.periods import find_fault
+
+    if found := find_fault(period, when, zone, after_ms):
+        key, fault = found
+        hint = "WHEN" if key == "when" else f"--{key.replace('_', '-')}"
+        raise click.BadParameter(fault.message, param_hint=hint)
+
+
 def _upcoming(
     when: "When", zone: str, dst: "Dst", period: "Period", after_ms: int, count: int
 ) -> _Upcoming:
@@ -114,7 +138,9 @@ def _upcoming(
         instants.append(last_ms := ms)
     from_ms = min(max(after_ms, period.first_ms(zone) - 1), last_ms)
     notes = timing.dst_notes(when, zone, dst, from_ms, last_ms)
-    return _Upcoming(instants, [note.text for note in notes])
+    if period.calendar and period.end is None and len(instants) < count and timing.recurs(when):
+        period.calendar.check_known(last_ms + _YEAR_MS, zone)  # the list may have been cut short
+    return _Upcoming(instants, [n.text for n in notes if period.holds(n.instant_ms, zone)])
 
 
 def _print_upcoming(upcoming: _Upcoming, zone: str, after_ms: int) -> None:

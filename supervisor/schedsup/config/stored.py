@@ -111,6 +111,8 @@ class Drafter:
         del keys["name"]
         keys["when"], keys["enabled"] = schedule.when.text, schedule.enabled
         keys["timezone"], keys["dst"] = schedule.timezone, schedule.dst
+        if calendar := schedule.period and schedule.period.calendar:
+            keys["not_on"], keys["shift"] = list(calendar.not_on), calendar.shift or "none"
         if keys.pop("prompt_file", None) and schedule.job.prompt:
             keys["prompt"] = schedule.job.prompt.text
         entry = StoredEntry(schedule.name, keys, schedule.session, self._by_bearer)
@@ -219,6 +221,7 @@ def to_schedule(entry: StoredEntry, config: Config) -> Schedule:
     report, parent = Report(), config.session_with_id(entry.session)
     spec = _to_spec({"name": entry.name, **entry.keys}, (), report, readers(Use.ENTRY))
     spec.lenient = True
+    spec.values.setdefault("not_on", ())  # or one that [defaults] has gained would move it
     schedule = Compiler(config.defaults, config.inputs, report).compile(spec, parent)
     has_session = entry.session is None or (parent is not None and _may_run(entry, parent))
     if schedule is None or report.has_faults or not has_session:

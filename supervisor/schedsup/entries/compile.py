@@ -41,7 +41,7 @@ from schedsup_actors.model.jobs import (
     Runner,
     Secret,
 )
-from schedsup_actors.timing import Cron, Interval, Period, When
+from schedsup_actors.timing import Interval, Period, When, recurs
 
 MAX_DELAY_MS = 300_000  # beyond the jitter
 
@@ -167,16 +167,18 @@ class Compiler:
             guards=self._grants.guards(job, spec, keys, session),
             alerts=self._alerts(spec, keys, parent),
             zone_is_hosts="timezone" not in keys,
-            period=self._period(spec, keys["when"], timezone),
+            period=self._period(spec, keys, timezone),
             description=keys.get("description"),
             concurrency=session.concurrency if session else None,
         )
 
-    def _period(self, spec: EntrySpec, when: When, timezone: str) -> Period | None:
-        if "start" not in spec.values and "end" not in spec.values:
+    def _period(self, spec: EntrySpec, keys: Mapping[str, Any], timezone: str) -> Period | None:
+        if spec.values.get("shift") and not keys.get("not_on") and "not_on" not in spec.bad:
+            fault = Invalid("has no days to move off", 'add not_on = ["weekends"], or remove it')
+            spec.fault(self._report, "shift", fault)
+        if periods.KEYS.isdisjoint(keys) or (period := periods.period_of(keys)) is None:
             return None
-        period = Period(spec.values.get("start"), spec.values.get("end"))
-        if found := periods.find_fault(period, when, timezone):
+        if found := periods.find_fault(period, keys["when"], timezone, self._inputs.now_ms()):
             spec.fault(self._report, *found)
         return period
 
@@ -344,7 +346,7 @@ def _rules(keys: Mapping[str, Any], job: Job) -> Rules:
 
 
 def _starts_at_once(when: When, first_run: str | None, job: Job) -> bool:
-    if not isinstance(when, (Cron, Interval)):
+    if not recurs(when):
         return False
     if first_run is not None:
         return first_run == "now"

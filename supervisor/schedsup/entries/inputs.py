@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 from functools import cache, partial
 from pathlib import Path
+from time import time_ns
 from typing import TYPE_CHECKING
 
 from schedsup.entries import values
@@ -40,6 +41,9 @@ class Inputs:
         other = object.__new__(Inputs)  # copy.copy would take a tenth of an entry's compilation
         other.__dict__ = self.__dict__ | {"_prompts": {}, "_env_files": {}, "_modules": None}
         return other
+
+    def now_ms(self) -> int:
+        return time_ns() // 1_000_000
 
     def resolve(self, name: str) -> Path:
         # Path.expanduser raises for an unknown user; this leaves a path that is not found.

@@ -26,7 +26,7 @@ from schedsup_actors.model.definitions import (
 )
 from schedsup_actors.model.jobs import Agent, Mode, Python, RunIn, Runner, Url
 from schedsup_actors.policy.authority import ENFORCED, MODES
-from schedsup_actors.timing import Dst, When
+from schedsup_actors.timing import Dst, Shift, When
 
 
 class Use(Flag):
@@ -108,7 +108,7 @@ class _Required(TypedDict):
     name: Annotated[str, Key(
         values.name, "NAME", "What its history is kept under.",
         Use.ENTRY | Use.CRONTAB | Use.BEARER)]
-    when: Annotated[str | When, Key(
+    when: Annotated[str | Sequence[str] | When, Key(
         values.when, "WHEN", 'As in "30 9 * * mon-fri", "every 15m" or "in 8m".',
         _STORED & ~Use.CRONTAB, group="timing")]
 
@@ -124,6 +124,12 @@ class EntryKeys(TypedDict, total=False):
     end: Annotated[str | date, Key(
         periods.bound, "TIME", "No run is due after this date or time.",
         _STORED & ~Use.DEFAULTS, group="timing")]
+    not_on: Annotated[str | Sequence[str | date], Key(
+        periods.not_on, "DAYS", "A date, a range, weekends, cron or holidays:GB-ENG to leave out.",
+        _STORED, group="timing", repeats=True)]
+    shift: Annotated[Shift | Lifted, Key(
+        or_none(choice(*get_args(Shift))), "earlier|later",
+        "Move a run off such a day, to the nearest other.", _STORED, group="timing")]
     description: Annotated[str, Key(
         values.description, "LINE", "What it is for, in a line.", _STORED & ~Use.DEFAULTS)]
     session: Annotated[str, Key(

@@ -117,6 +117,8 @@ def _timing(text: str, zone: str, now_ms: int) -> tuple[timing.When, int | None]
         raise _refusal(
             "when: use `in 10m`, `at 2027-03-01 09:00`, `every 1h` or five cron fields"
         ) from None
+    if len(timing.parts_of(when)) > 1:
+        raise _refusal("when: give one time or expression, not a list")
     instants = timing.series(when, zone, "literal", now_ms)
     if isinstance(when, timing.At):
         if instants.after(now_ms) is None:

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 from schedsup.entries.problems import Invalid, nearest
 from schedsup_actors.model.jobs import Secret
 from schedsup_actors.timing import TimingError, When, check_zone, parse_duration, parse_when
+from schedsup_actors.timing.when import SEPARATOR
 
 Reader = Callable[[Any], Any]
 
@@ -243,7 +244,13 @@ def or_none(read: Reader) -> Reader:
 
 
 def when(value: object) -> When:
-    return _parse_when(value.text if isinstance(value, When) else word(value))
+    if isinstance(value, list | tuple) and value:
+        return _parse_when(SEPARATOR.join(map(_when_text, value)))
+    return _parse_when(_when_text(value))
+
+
+def _when_text(value: object) -> str:
+    return value.text if isinstance(value, When) else word(value)
 
 
 @lru_cache(maxsize=4096)  # so that equal expressions share one object

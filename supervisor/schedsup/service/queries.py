@@ -65,7 +65,7 @@ def _schedule(
         name=schedule.name,
         source=schedule.origin,
         when=schedule.when.text,
-        description=_describe(schedule.when),
+        description=_describe(schedule.when, period.calendar),
         timezone=zone,
         enabled=schedule.enabled and not (cursor and cursor.paused),
         session=schedule.session or schedule.name,

@@ -209,7 +209,9 @@ def _decided_instants(reader: Reader, drafts: list[Draft], now_ms: int) -> set[t
     """The name and `when` of each one-shot among these whose instant its history has."""
     past = {}
     for entry, schedule in drafts:
-        if isinstance(schedule.when, At) and schedule.when.ms < now_ms + DAY_MS:  # in any zone
+        if isinstance(schedule.when, At) and (
+            schedule.period or schedule.when.ms < now_ms + DAY_MS  # shifted, or in any zone
+        ):
             cursor = first_cursor(replace(schedule, edited_ms=now_ms), now_ms)
             if instant_ms := series_of(schedule, cursor).before(now_ms):
                 past[entry.name, entry.keys["when"]] = instant_ms
