@@ -5,7 +5,7 @@ import json
 import pytest
 
 from live import until
-from schedsup import BackgroundScheduler, SchedsupError
+from schedsup import BackgroundScheduler
 from schedsup.cli import main
 
 CONFIGS = {
@@ -64,14 +64,15 @@ def test_a_list_bounds_only_the_stored_and_a_name_completes(cli, project):
     assert [item.value for item in name.shell_complete(context, "a")] == ["a1", "a2"]
 
 
-def test_code_cannot_take_a_stored_entrys_name(cli, project):
+def test_code_replaces_a_stored_entry_of_its_name(cli, project):
     (config := project / "schedules.toml").touch()
     cli("schedule", "add", "a", *JOB)
     scheduler = BackgroundScheduler(config)
-    with pytest.raises(SchedsupError, match="taken by a stored entry"):
-        scheduler.add("a", "@daily", command="true")
-    with scheduler, pytest.raises(SchedsupError, match="taken by a stored entry"):
-        scheduler.add("a", "@daily", command="true")
+    scheduler.add("a", "manual", command="true")
+    with scheduler:
+        assert [schedule.source for schedule in scheduler.schedules()] == ["code"]
+    with BackgroundScheduler(config) as later:
+        assert later.schedules() == []
 
 
 def test_through_a_supervisor_and_with_its_bearer(cli, live, project):

@@ -208,3 +208,19 @@ def test_a_client_by_url_has_a_bearers_rights(live):
                 client.add("code", "in 1h", session="known", command="true")
             live.ended("job")
             assert client.output("job") == "hello\n"
+
+
+def test_on_result_in_a_standby_may_call_the_scheduler(live):
+    said = []
+    with BackgroundScheduler(state_dir=live.state_dir) as owner:
+        standby = BackgroundScheduler(state_dir=live.state_dir, run_in="app")
+        standby.on_result(lambda record: said.append(standby.output(record.ticket)))
+        with standby:
+            standby.add("job", "manual", command="echo declared")
+            owner.add("job", "manual", command="echo stored", stored=True)
+            standby.run_now("job")
+            until(lambda: said)
+            standby.add("job", "manual", python=lambda: print("closure"))
+            standby.run_now("job")
+            until(lambda: said[1:])
+    assert said == ["stored\n", "closure\n"]
