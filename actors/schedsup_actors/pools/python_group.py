@@ -5,6 +5,7 @@ import sys
 from collections import deque
 from typing import TypeVar
 
+from schedsup_actors.model.definitions import FEW_PYTHON_WORKERS
 from schedsup_actors.model.jobs import Place, Python
 from schedsup_actors.model.wire import Launch
 from schedsup_actors.pools.python_worker import GroupKey, PythonWorker, can_fork
@@ -16,6 +17,7 @@ from schedsup_actors.worker.imports import package_of
 STUCK_S = 0.02
 # With every worker taken for this long, what waits goes back to admission, to wait on disk.
 FULL_S = 0.25
+FIRST_IMPORT_S = 5.0
 MAX_STARTING = 4
 MAX_FORKING = 16
 MAX_PRELOADED = 256  # functions
@@ -105,6 +107,10 @@ class Group:
         self.stuck_since_s = self.stuck_since_s or now_s
         if active and now_s - self.stuck_since_s < STUCK_S:
             return 0
+        if self._may_fork and self._modules is None:  # more would only repeat the first imports
+            is_early = now_s - self.stuck_since_s < FIRST_IMPORT_S
+            if len(self.workers) >= (FORK_FROM if is_early else FEW_PYTHON_WORKERS):
+                return 0
         # One that is importing its modules may take any time, so it is not counted on for long.
         starting = sum(
             not w.ready.is_set()
