@@ -13,6 +13,7 @@ Overlap = Literal["skip", "queue-one", "reject"]
 CatchUp = Literal["skip", "once", "all"] | int
 Topic = Literal["success", "failure", "indeterminate", "missed", "recovery"]
 RetryOn = Literal["failure", "indeterminate"]
+AfterOn = Literal["success", "failure", "done"]
 
 MIB = 1024 * 1024
 MAX_DOUBLED_DELAY_MS = 300_000
@@ -86,6 +87,21 @@ class Rules(Struct, frozen=True, gc=False):
     retry_on: frozenset[RetryOn] = RETRY_ON
 
 
+class After(Struct, frozen=True, array_like=True, gc=False):
+    """What a step of a pipeline waits for. Its cursor keeps it too."""
+
+    upstreams: tuple[str, ...]
+    on: AfterOn = "success"
+
+    @property
+    def text(self) -> str:
+        return (
+            "after "
+            + ", ".join(self.upstreams)
+            + ("" if self.on == "success" else f" on {self.on}")
+        )
+
+
 class Schedule(Struct, frozen=True, gc=False):
     """A job, its timing and its rules."""
 
@@ -115,6 +131,7 @@ class Schedule(Struct, frozen=True, gc=False):
     period: Period | None = None  # its `start` and `end`
     description: str | None = None
     concurrency: int | None = None  # its session's
+    after: After | None = None  # it is a step, and its `when` is manual
 
     @property
     def lane(self) -> str:
@@ -127,6 +144,10 @@ class Schedule(Struct, frozen=True, gc=False):
     def lease_key(self) -> str:
         """Schedules with one key have one replica, which alone can count their runs."""
         return self.session if self.session and self.concurrency else self.lane
+
+    @property
+    def when_text(self) -> str:
+        return self.after.text if self.after else self.when.text
 
     @property
     def session_name(self) -> str:

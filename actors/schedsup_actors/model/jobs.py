@@ -104,6 +104,14 @@ class Narrowing(Struct, frozen=True, omit_defaults=True, gc=False):
     payload: Secret | None = None  # of a manual run, in place of its schedule's
 
 
+class Upstream(Struct, frozen=True, gc=False):
+    """What became of an entry that a step comes after."""
+
+    name: str
+    ticket: str | None  # None if it never started
+    state: str  # completed, failed, indeterminate, skipped or rejected
+
+
 class Protected(Struct, frozen=True, omit_defaults=True, gc=False):
     """What the config names that an agent must be kept from."""
 

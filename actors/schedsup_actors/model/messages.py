@@ -55,6 +55,7 @@ class Occurrence(Struct, frozen=True, gc=False):
     count: int | None = None  # it stands for this many in a row, of a long catch-up or a backfill
     narrowed: Narrowing | None = None
     backfill: Backfill | None = None
+    only: bool = False  # without the steps after it
 
 
 class Plan(Message, frozen=True):

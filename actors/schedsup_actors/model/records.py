@@ -7,8 +7,8 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from schedsup_actors.model.definitions import Origin
-from schedsup_actors.model.jobs import EndState, Narrowing
+from schedsup_actors.model.definitions import After, Origin
+from schedsup_actors.model.jobs import EndState, Narrowing, Upstream
 from schedsup_actors.timing import Dst, Period, format_instant
 
 Source = Literal["timer", "tick", "manual"]
@@ -22,9 +22,11 @@ Fate = Literal["delivered", "retrying", "abandoned", "digested"]
 Role = Literal["active", "draining", "guest"]  # a guest is a command that has no timers
 
 ID_SLOTS = 256
+UPSTREAM = "upstream"  # the reason of a step whose `after_on` is not met
 
 # The kinds of item that admission keeps.
 SPEND, CONVERSATION = "spend", "conversation"
+PASS = "pass"  # of an occurrence through a pipeline; keyed by its origin, a space, and its ID
 CLOCK = "clock"  # the one item that holds the `ClockReadings`
 STORED_FLOOR = "stored floor"  # expires in the hour of a stored entry's floor
 RECEIPT = "receipt"  # of a manual run that was asked for with an idempotency key
@@ -82,6 +84,9 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
     waited_ms: int = 0  # between its attempts
     resumed_by: str | None = None  # the engine of its latest attempt, if it has had several
     backfill: Backfill | None = None
+    only: bool = False  # the steps after it get no occurrence
+    pass_id: int | None = None  # of a step: the ID of the record that its pass began with
+    upstream: tuple[Upstream, ...] | None = None  # of a step; empty if it was run by hand
 
     @property
     def engine(self) -> str | None:
@@ -98,9 +103,14 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
         return None if self.owner is None else f"{self.owner}-{self.id}"
 
     @property
+    def due_ms(self) -> int:
+        """What `late_ms` counts from. A step is due when its upstreams are over."""
+        return self.scheduled_ms if self.upstream is None else self.observed_ms
+
+    @property
     def ended_ms(self) -> int:
         """As far as is known."""
-        started_ms = self.scheduled_ms + (self.late_ms or 0)
+        started_ms = self.due_ms + (self.late_ms or 0)
         return max(self.observed_ms, started_ms + (self.duration_ms or 0) + self.waited_ms)
 
     @property
@@ -151,7 +161,7 @@ _MARKS = {
     "skipped": Mark.MISSED.value,
 }
 _FAILED = Mark.FAILED.value
-_ASKED_FOR = ("precheck", "coalesced", "cancelled", "disabled", "removed", "rescheduled")
+_ASKED_FOR = (UPSTREAM, "precheck", "coalesced", "cancelled", "disabled", "removed", "rescheduled")
 
 
 def mark_of(record: Record) -> int:
@@ -191,6 +201,7 @@ class Cursor(Struct, frozen=True, array_like=True, gc=False):
     reported_floor_ms: int = 0  # the floor, when it was last found ahead of the clock
     edited_ms: int | None = None  # as in its Schedule
     period: Period | None = None
+    after: After | None = None  # so that a step in code gets occurrences before it is declared
 
 
 class Item(Struct, frozen=True, gc=False):

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct, json, to_builtins
 
-from schedsup_actors.model.jobs import Mode, Pairs, Scope
+from schedsup_actors.model.jobs import Mode, Pairs, Scope, Upstream
 from schedsup_actors.model.wire import TICKET_VARIABLE, Launch, Setup
 
 PAYLOAD_VARIABLE = "SCHEDSUP_PAYLOAD"
@@ -28,6 +28,7 @@ class Run(Struct, frozen=True):
     scheduled_date: date  # in its schedule's zone
     previous_for: datetime | None  # the schedule's instant before this one
     payload: Any = None  # decoded afresh for each attempt
+    upstream: tuple[Upstream, ...] = ()  # for a step of a pipeline
 
     def __repr__(self) -> str:
         return f"Run(schedule={self.schedule!r}, ticket={self.ticket!r})"
@@ -52,6 +53,7 @@ def describe_run(launch: Launch) -> Run:
         date.fromisoformat(launch.scheduled_date),
         datetime.fromisoformat(launch.previous_for) if launch.previous_for else None,
         None if job.payload is None else json.decode(job.payload.text),
+        upstream=launch.upstream or (),
     )
 
 
@@ -68,6 +70,12 @@ def token_variables(launch: Launch, setup: Setup) -> dict[str, str]:
     return dict(zip(TOKEN_VARIABLES, values, strict=True))
 
 
+def _step_variables(launch: Launch) -> Pairs:
+    if launch.upstream is None:
+        return ()
+    return (("SCHEDSUP_UPSTREAM", json.encode(launch.upstream).decode()),)
+
+
 def run_variables(launch: Launch) -> Pairs:
     return (
         ("SCHEDSUP_SCHEDULE", launch.schedule),
@@ -76,4 +84,5 @@ def run_variables(launch: Launch) -> Pairs:
         ("SCHEDSUP_SCHEDULED_FOR", launch.scheduled_for),
         ("SCHEDSUP_SCHEDULED_DATE", launch.scheduled_date),
         ("SCHEDSUP_PREVIOUS_FOR", launch.previous_for),
+        *_step_variables(launch),
     )

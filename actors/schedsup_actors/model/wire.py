@@ -5,7 +5,16 @@ from typing import Generic, Literal, TypeVar
 
 from msgspec import Struct, msgpack
 
-from schedsup_actors.model.jobs import EndState, Job, Place, Protected, Python, Secret, SharedPython
+from schedsup_actors.model.jobs import (
+    EndState,
+    Job,
+    Place,
+    Protected,
+    Python,
+    Secret,
+    SharedPython,
+    Upstream,
+)
 
 Stream = Literal["stdout", "stderr"]
 T = TypeVar("T")
@@ -55,6 +64,7 @@ class Launch(Message, frozen=True):
     scheduled_date: str = ""  # in its schedule's zone
     previous_for: str = ""  # the schedule's instant before this one, if it has one
     is_backfill: bool = False
+    upstream: tuple[Upstream, ...] | None = None  # for a step
 
 
 class Abort(Message, frozen=True):

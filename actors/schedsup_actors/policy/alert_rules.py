@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from schedsup_actors.model.definitions import Alerts, Schedule, Topic
 from schedsup_actors.model.jobs import Secret
-from schedsup_actors.model.records import DELIVERY, Delivery, Fate, Item, Record
+from schedsup_actors.model.records import DELIVERY, UPSTREAM, Delivery, Fate, Item, Record
 from schedsup_actors.policy.schedule_table import ScheduleTable
+from schedsup_actors.policy.steps import Steps
 from schedsup_actors.policy.turn import TurnBuilder
 
 OUTBOX = "outbox"
@@ -21,6 +22,7 @@ Always = Literal["paused", "clock"]  # sent whatever `notify_on` says
 Ping = Literal["start", "success", "fail"]
 
 _NO_ALERTS = Alerts()
+_FAILURES = ("failure", "indeterminate")
 _TOPICS: dict[str | None, Topic] = {
     "completed": "success",
     "failed": "failure",
@@ -50,6 +52,7 @@ class Alert(Struct, frozen=True):
     retry_ms: int = 0
     digest: Digest | None = None  # then `record` is that of the first
     description: str | None = None  # its schedule's
+    skipped: tuple[str, ...] = ()  # the steps that do not run because of it
 
     def as_item(self) -> Item:
         return Item(OUTBOX, self.key, msgpack.encode(self))
@@ -91,12 +94,14 @@ class AlertRules:
         self,
         turn: TurnBuilder,
         table: ScheduleTable,
+        steps: Steps,
         schedules: Mapping[str, Schedule],
         digested: Callable[[Alert, float], bool],
     ) -> None:
         self._digested = digested
         self._turn = turn
         self._table = table
+        self._steps = steps
         self._schedules = schedules
         self._posted = 0
 
@@ -119,6 +124,8 @@ class AlertRules:
             self._on_end(record, schedule, alerts)
         elif record.reason == "precheck":  # nothing to do is a sign of life
             self._ping(alerts, "success", record)
+        elif record.pass_id is not None and record.reason in (UPSTREAM, "disabled"):
+            return  # its cause has had its own alert, or was somebody's wish
         elif event in ("trigger.skipped", "trigger.rejected") and self._set_missing(record, True):
             self._notify(alerts, "missed", record)
 
@@ -159,13 +166,28 @@ class AlertRules:
 
     def _notify(self, alerts: Alerts, event: Topic | Always, record: Record) -> None:
         for url in alerts.notify if event in get_args(Always) or event in alerts.on else ():
+            if event in _FAILURES and self._was_told(url, record):
+                continue
             alert = Alert(self._key(), url, event, False, record, alerts.output, self._now_ms)
+            if event in (*_FAILURES, "missed") and not record.only:
+                alert = replace(
+                    alert, skipped=self._table.graph.needing_success_of(record.schedule)
+                )
             if (schedule := self._schedules.get(record.schedule)) and schedule.description:
                 alert = replace(alert, description=schedule.description)
             if not (
                 may_be_digested(event, alerts) and self._digested(alert, self._turn.monotonic_s)
             ):
                 self._post(alert)
+
+    def _was_told(self, url: Secret, record: Record) -> bool:
+        """Of an earlier failure in the same pass."""
+        for failed in self._steps.failed_before(record):
+            schedule = self._schedules.get(failed.name)
+            alerts = (schedule and schedule.alerts) or _NO_ALERTS
+            if url in alerts.notify and _TOPICS[failed.state] in alerts.on:
+                return True
+        return False
 
     def _ping(self, alerts: Alerts, event: Ping, record: Record) -> None:
         if alerts.ping is not None:

@@ -26,6 +26,8 @@ from schedsup_actors.policy.retries import RetryWaits
 from schedsup_actors.policy.runs import ActiveRuns, Phase
 from schedsup_actors.policy.turn import MISSED, START, TurnBuilder, Verdict
 
+MAX_WAITING_STEPS = 10_000  # occurrences of one step
+
 _WAIT_IN_ORDER = Verdict("queued", CATCH_UP)
 _WAIT_LAST = Verdict("queued", BACKFILL)
 _NO_SESSION = Verdict("rejected", "session_unavailable")
@@ -95,11 +97,13 @@ class Dispatcher:
         record = turn.open_record(
             schedule, occurrence.instant_ms, source, verdict, occurrence.count, floor_ms
         )
-        if occurrence.narrowed is not None:
-            record = turn.write(replace(record, narrowed=occurrence.narrowed))
-        if (backfill := occurrence.backfill) is not None:
-            backfill = replace(backfill, id=backfill.id or record.id)
-            record = turn.write(replace(record, backfill=backfill))
+        narrowed, backfill, only = occurrence.narrowed, occurrence.backfill, occurrence.only
+        if narrowed or backfill or only or schedule.after:
+            backfill = backfill and replace(backfill, id=backfill.id or record.id)
+            upstream = () if schedule.after else None
+            record = turn.amend(
+                replace(record, narrowed=narrowed, backfill=backfill, only=only, upstream=upstream)
+            )
         if verdict is START:
             self._running.start(record, schedule, limits)
         elif verdict.disposition == "queued":
@@ -108,6 +112,11 @@ class Dispatcher:
 
     def would_start(self, occurrence: Occurrence) -> bool:
         return self._judge(occurrence, self._limiter.needed_by(occurrence.schedule)) is START
+
+    def obstacle(self, schedule: Schedule | None) -> str | None:
+        """The reason of the limit that is in its way now, if one is."""
+        limit = schedule and first_full(self._limiter.needed_by(schedule))
+        return limit.reason if limit else None
 
     def _judge(self, occurrence: Occurrence, limits: tuple[Limit, ...]) -> Verdict:
         schedule, lane, total = occurrence.schedule, limits[0].key, self._limiter.total
@@ -163,6 +172,11 @@ class Dispatcher:
         if self.only is not None:
             self.only.add(lane)
             self._limiter.wait(lane, self._limiter.total)
+
+    def allow_lane_after(self, lane: str, origin: Schedule | None) -> None:
+        """A command that was asked to run the origin of a pass runs its steps too."""
+        if self.only is not None and origin is not None and origin.lane in self.only:
+            self.allow_lane(lane)
 
     def allow_all_lanes(self) -> None:
         self.only = None

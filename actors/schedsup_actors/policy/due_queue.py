@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.messages import Plan
 from schedsup_actors.model.records import Source
-from schedsup_actors.policy.dispatcher import Dispatcher
+from schedsup_actors.policy.dispatcher import MAX_WAITING_STEPS, Dispatcher
 from schedsup_actors.policy.limits import Limit
+from schedsup_actors.policy.planning import missed_stretches
 from schedsup_actors.policy.runs import ActiveRuns
 from schedsup_actors.policy.schedule_table import ScheduleTable
 from schedsup_actors.policy.turn import MISSED, TurnBuilder
@@ -78,13 +79,20 @@ class DueQueue:
             self._table.replan(name)
             return
         if plan.dropped:
-            schedule = self._schedules[name]
-            turn.open_record(schedule, plan.dropped_ms, self._source, MISSED, plan.dropped)
+            self._record_missed(self._schedules[name], plan)
         for occurrence in plan.occurrences:
             self._dispatcher.admit(occurrence, plan.floor_ms)
         if not plan.is_plain:
             turn.move_cursor(replace(turn.cursors[name], floor_ms=plan.floor_ms, extra_ms=None))
         self._table.replan(name, plan.next_ms)
+
+    def _record_missed(self, schedule: Schedule, plan: Plan) -> None:
+        """As one stretch, unless a step is to run for each, whatever became of it."""
+        turn, graph = self._turn, self._table.graph
+        has_runs = any(graph.steps[n].on == "done" for n in graph.descendants(schedule.name))
+        most = MAX_WAITING_STEPS if has_runs else 0
+        for first_ms, count in missed_stretches(schedule, turn.cursors[schedule.name], plan, most):
+            turn.open_record(schedule, first_ms, self._source, MISSED, count)
 
     def _decide_ahead(self, instant_ms: int) -> None:
         """Only what starts at once: a session that is busy now may be free by then."""

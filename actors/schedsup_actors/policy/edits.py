@@ -37,6 +37,8 @@ def drop_reason(cursor: Cursor, schedule: Schedule | None) -> str | None:
         return "removed"
     if cursor.paused or not schedule.enabled:
         return "disabled"
+    if cursor.after and schedule.after:  # what has become due stays due, however it is rewired
+        return None
     if cursor.edited_ms != schedule.edited_ms or cursor.period != schedule.period:
         return "rescheduled"
     is_same = _same_zone(cursor, schedule) and cursor.dst == schedule.dst

@@ -16,6 +16,7 @@ One occurrence passes through the parts in this order:
     limits, queues   hold it until its lane and each of its other limits has a slot
     runs             follows its run through checks and timeouts to the end of an attempt
     retries          puts a run that gets another attempt back in its queue, for a while
+    steps            gives the steps after it their occurrences, once it is over
     alert_rules      turns what became of it into alerts and pauses
     digests          makes one alert of a flood of them
 
@@ -69,6 +70,7 @@ from schedsup_actors.policy.limits import Limiter
 from schedsup_actors.policy.retries import after_loss
 from schedsup_actors.policy.runs import ActiveRuns
 from schedsup_actors.policy.schedule_table import ScheduleTable
+from schedsup_actors.policy.steps import Steps
 from schedsup_actors.policy.survivors import Survivors
 from schedsup_actors.policy.turn import Turn, TurnBuilder
 from schedsup_actors.policy.unloading import unload
@@ -106,13 +108,17 @@ class Gate:
         self.table = ScheduleTable(turn, dispatcher, limiter, schedules, run_mode)
         self.survivors = Survivors(turn, limiter, self.table, schedules)
         running.requeue = self.table.requeue
+        self._is_replica = snapshot.slot is not None
+        self._steps = steps = Steps(
+            turn, self.table, dispatcher, schedules, is_replica=self._is_replica
+        )
+        steps.load(snapshot.items)
         self._digests = Digests(limits.history_age_ms)
-        self._alert_rules = AlertRules(turn, self.table, schedules, self._digests.absorbs)
+        self._alert_rules = AlertRules(turn, self.table, steps, schedules, self._digests.absorbs)
         self.due = DueQueue(turn, running, dispatcher, self.table, limiter.total, schedules, source)
         self._expired_ms = expired_ms  # history from before then is past its age
         self._readings = stored_readings(snapshot.items)
         self._run_mode = run_mode
-        self._is_replica = snapshot.slot is not None
         self._on_report: dict[type, Callable[[Any], None]] = {
             Started: self.running.on_started,
             Output: self.running.on_output,
@@ -128,11 +134,19 @@ class Gate:
         """Do one slice of what has become possible."""
         self.running.fire_alarms()
         self.table.watch_clock()
-        self._alert_rules.follow()  # a pause comes before the schedule's next start
+        self._follow()  # a pause comes before the schedule's next start
         self.due.advance()
 
-    def take(self) -> Turn:
+    def _follow(self) -> None:
+        """Draw the consequences of the turn's events. Each of the two may add more."""
+        self._steps.follow()
         self._alert_rules.follow()
+        while self._steps.follow():
+            self._alert_rules.follow()
+
+    def take(self) -> Turn:
+        self._follow()
+        self._steps.end_turn()
         self._keep(self._digests.take())
         if stored := self.table.stored:
             names = (record.schedule for record in self.turn.records.values())
@@ -158,12 +172,14 @@ class Gate:
         self.turn.cursors.update(snapshot.cursors)
         self.running.budgets.load(snapshot.items, lanes)
         self._conversations.load(snapshot.items, lanes - request.held_lanes)
+        self._steps.load(snapshot.items, snapshot.cursors)
         boot = request.boot
         self._restore(snapshot.open_records, schedules, request.absent, boot=boot, at_start=boot)
         self.turn.orders.append(Warm([s.job for s in schedules if s.enabled]))
 
     def without(self, lost: Collection[str], turn: Turn) -> Turn:
         turn = handover.without(lost, turn, self.table, self.running)
+        self._steps.forget(lost)
         items = self._digests.without(lost, turn.batch.items)
         return replace(turn, batch=replace(turn.batch, items=items))
 
@@ -210,15 +226,17 @@ class Gate:
             case Stop(runs):
                 return self._stop(cancel=runs == "cancel")
             case Release():
-                self._alert_rules.follow()
-                return handover.release(request, self.table, self.running)
+                self._follow()
+                released = handover.release(request, self.table, self.running)
+                self._steps.forget(set(released))
+                return released
             case Unload():
                 return self._unload(request)
         self._apply(request)
         return None
 
     def _unload(self, request: Unload) -> list[str]:
-        self._alert_rules.follow()
+        self._follow()
         self.running.budgets.forget_idle_lanes()
         running, conversations = self.running, self._conversations
         names = unload(request, self._schedules, self.table, running, conversations, self.turn)

@@ -5,11 +5,12 @@ from collections.abc import Collection
 from msgspec import msgpack
 
 from schedsup_actors.model.messages import Release, Replans
-from schedsup_actors.model.records import RECEIPT, SPEND, Batch, Item, Record
+from schedsup_actors.model.records import PASS, RECEIPT, SPEND, Batch, Item, Record
 from schedsup_actors.model.wire import Launch
 from schedsup_actors.policy.alert_rules import OUTBOX, Alert
 from schedsup_actors.policy.runs import ActiveRuns
 from schedsup_actors.policy.schedule_table import ScheduleTable
+from schedsup_actors.policy.steps import origin_of
 from schedsup_actors.policy.turn import Turn
 
 
@@ -17,11 +18,16 @@ def release(request: Release, table: ScheduleTable, running: ActiveRuns) -> list
     """Returns those that are let go. What they have waiting stays queued in the journal."""
     has_run = {run.record.schedule for run in running.runs.values()}
     busy = {key for run in running.runs.values() for key in (run.lane, run.schedule.lease_key)}
+    staying = has_run.intersection(request.names)
+    if request.only_idle:
+        staying.update(name for name in request.names if table.lease_key_of(name) in busy)
+    # A pipeline goes whole, since the end of one step and the next one's record are one commit.
+    staying.update(table.graph.pipelines_of(staying))
     released = []
     for name in request.names:
-        if request.only_idle and (name in has_run or table.lease_key_of(name) in busy):
+        if name in staying and request.only_idle:
             continue
-        if name in has_run:
+        if name in staying:
             table.drain(name)
         else:
             table.forget(name)
@@ -47,6 +53,8 @@ def without(lost: Collection[str], turn: Turn, table: ScheduleTable, running: Ac
             return msgpack.decode(item.body, type=Alert).record.schedule not in lost
         if item.kind == RECEIPT and item.body is not None:
             return msgpack.decode(item.body, type=Record).schedule not in lost
+        if item.kind == PASS:
+            return origin_of(item) not in lost
         return item.kind != SPEND or item.key not in undone
 
     return Turn(

@@ -153,6 +153,20 @@ def _plan_catch_up(
     )
 
 
+def missed_stretches(
+    schedule: Schedule, cursor: Cursor, planned: Plan, singly: int
+) -> Iterator[tuple[int, int]]:
+    """The first instant and the count of what a plan drops. The oldest `singly` stand alone."""
+    instants, at_ms, left = series_of(schedule, cursor), planned.dropped_ms, planned.dropped
+    running = {occurrence.instant_ms: occurrence.count or 1 for occurrence in planned.occurrences}
+    for _ in range(min(singly, left - 1)):
+        yield at_ms, 1
+        at_ms, left = _after(instants, max(at_ms, cursor.floor_ms)), left - 1
+        while at_ms in running:
+            at_ms = _nth_after(instants, at_ms, running[at_ms], planned.floor_ms)
+    yield at_ms, left
+
+
 def _missed_until_ms(rules: Rules, instants: Series, now_ms: int) -> int:
     """Every occurrence at or before this moment is missed, and no later one is."""
     too_late_ms = now_ms - deadline_ms(rules, 0) - 1

@@ -11,7 +11,7 @@ _Line = OrderedDict[str | int, Record]
 
 
 class LaneQueues:
-    """A schedule has one place in its lane's line, and one more for each catch-up or retry.
+    """A schedule has one place in its lane's line, and more for catch-ups, retries and passes.
 
     Backfills wait behind the line. A lane that has only those has an empty one.
     """
@@ -87,7 +87,7 @@ class LaneQueues:
 def in_waiting_order(records: list[Record]) -> list[Record]:
     """Schedules by their oldest record, and each one's own by their instants."""
     first_ids = {r.schedule: r.id for r in sorted(records, key=lambda record: -record.id)}
-    return sorted(records, key=lambda r: (first_ids[r.schedule], r.scheduled_ms, r.id))
+    return sorted(records, key=lambda r: (first_ids[r.schedule], r.due_ms, r.id))
 
 
 def _goes_last(record: Record) -> bool:
@@ -96,6 +96,6 @@ def _goes_last(record: Record) -> bool:
 
 
 def _key(record: Record) -> str | int:
-    if record.backfill is not None:
+    if record.backfill is not None or record.upstream is not None:
         return record.id
     return record.id if record.reason == CATCH_UP or record.retry else record.schedule

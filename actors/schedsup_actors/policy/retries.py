@@ -33,7 +33,7 @@ def is_retried(rules: Rules, result: Finished) -> bool:
 
 def is_overtaken(admitted: Schedule, current: Schedule) -> bool:
     """Whether its timing has been edited since a run was admitted."""
-    return any(
+    return not (admitted.after and current.after) and any(
         getattr(admitted, field) != getattr(current, field)
         for field in ("when", "timezone", "dst", "period", "edited_ms")
     )

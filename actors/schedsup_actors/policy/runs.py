@@ -26,6 +26,7 @@ from schedsup_actors.policy.authority import narrow
 from schedsup_actors.policy.budgets import Budgets
 from schedsup_actors.policy.checks import Step
 from schedsup_actors.policy.conversations import Conversations
+from schedsup_actors.policy.graph import root_of
 from schedsup_actors.policy.limits import Limit, Limiter
 from schedsup_actors.policy.run_dates import Dates, RunDates
 from schedsup_actors.policy.turn import TurnBuilder
@@ -89,7 +90,7 @@ class ActiveRuns:
         run, lane = self._add(record, schedule, limits), limits[0].key
         if (guards := schedule.guards) is not None:
             # Charged to when it was due, or lateness would push a daily run out of its budget.
-            due_ms = max(record.scheduled_ms, self._turn.now_ms - schedule.rules.max_delay_ms)
+            due_ms = max(record.due_ms, self._turn.now_ms - schedule.rules.max_delay_ms)
             self.budgets.charge_run(lane, guards, record.id, due_ms)
             run.step = Step.PRECHECK if guards.precheck else _JOB
         self.launch(run)
@@ -115,8 +116,11 @@ class ActiveRuns:
 
     def _add(self, record: Record, schedule: Schedule, limits: tuple[Limit, ...]) -> Run:
         lane = limits[0].key
-        job = schedule.job if record.narrowed is None else narrow(schedule.job, record.narrowed)
-        dates = self._dates.of(schedule, self._turn.cursors[schedule.name], record.scheduled_ms)
+        job, root = schedule.job, root_of(schedule, self._schedules) if schedule.after else schedule
+        if root.job.payload is not job.payload:
+            job = replace(job, payload=root.job.payload)
+        job = job if record.narrowed is None else narrow(job, record.narrowed)
+        dates = self._dates.of(root, self._turn.cursors[root.name], record.scheduled_ms)
         run = self.runs[record.id] = Run(record, schedule, job, lane, limits, dates)
         if record.backfill is not None:
             self.backfilling[lane] = run
@@ -147,6 +151,7 @@ class ActiveRuns:
             scheduled_date=date,
             previous_for=previous,
             is_backfill=record.backfill is not None,
+            upstream=record.upstream,
         )
         guards = run.schedule.guards
         if guards is not None and guards.daily_usd is not None and run.step is _JOB:
@@ -192,7 +197,7 @@ class ActiveRuns:
         late_ms = run.record.late_ms
         if late_ms is None:
             at_ms = turn.now_ms if self._clock_held else report.at_ms
-            late_ms = at_ms - run.record.scheduled_ms
+            late_ms = at_ms - run.record.due_ms
         record = replace(run.record, late_ms=late_ms, pid=report.pid, pid_ms=report.pid_ms)
         is_news = run.step is _JOB and not run.announced
         run.announced |= is_news

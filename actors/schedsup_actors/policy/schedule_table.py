@@ -12,6 +12,7 @@ from schedsup_actors.model.records import Cursor, Record
 from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.policy import edits
 from schedsup_actors.policy.dispatcher import Dispatcher
+from schedsup_actors.policy.graph import Graph
 from schedsup_actors.policy.limits import Limiter
 from schedsup_actors.policy.queues import in_waiting_order
 from schedsup_actors.policy.turn import TurnBuilder, Undefined, Verdict
@@ -34,6 +35,7 @@ class ScheduleTable:
         self.newly_held_back: list[Schedule] = []  # by a floor ahead of the clock
         self.stored: dict[str, float] = {}  # the stored entries in memory, and since when
         self.may_be_idle: dict[str, None] = {}  # those of them that have changed, in order
+        self.graph = Graph()
         self._held_back: set[str] = set()
         self._highest_ms = 0  # that the clock has shown since the floors were last looked at
         self._self_schedules: set[str] = set()
@@ -66,8 +68,8 @@ class ScheduleTable:
             self._dispatcher.retries.hold_lane(record.id, record.retry)
 
     def requeue(self, record: Record) -> None:
-        """Take a run that now waits for its next attempt."""
-        if record.schedule in self.draining:
+        """Take a run that now waits for its next attempt, or a step's new occurrence."""
+        if record.schedule in self.draining or record.schedule not in self._schedules:
             self.hold(record)
         else:
             self._dispatcher.enqueue(self._schedules[record.schedule], record)
@@ -116,6 +118,9 @@ class ScheduleTable:
             cursor = edits.in_hosts_zone(schedule, cursor, min(seen_ms or edited_ms, edited_ms))
         if boot and old is None:
             cursor = edits.on_boot(schedule, cursor, turn.now_ms)
+        if cursor.after != schedule.after:
+            cursor = replace(cursor, after=schedule.after)
+        self.graph.set(name, schedule.after)
         known = turn.cursors.get(name)
         if cursor != known:
             turn.move_cursor(cursor)
@@ -189,7 +194,9 @@ class ScheduleTable:
         self._drop_if_outdated(cursor, None, self._counts_from_ms(name, cursor.origin, seen_ms))
         cursor = self._turn.cursors[name]
         absent_ms = self._turn.now_ms
-        self._turn.move_cursor(replace(cursor, active=False, extra_ms=None, absent_ms=absent_ms))
+        self._turn.move_cursor(
+            replace(cursor, active=False, extra_ms=None, absent_ms=absent_ms, after=None)
+        )
         self._undefine(name)
         if cursor.origin == "stored":  # there may be millions
             del self._turn.cursors[name]
@@ -205,6 +212,7 @@ class ScheduleTable:
             self._undefine(name)
 
     def _undefine(self, name: str) -> None:
+        self.graph.set(name, None)
         if self._schedules.pop(name, None) is not None:
             self.replan(name)
             del self.generations[name]
@@ -226,6 +234,7 @@ class ScheduleTable:
         up, unless they have been absent since before `give_up_ms`.
         """
         for cursor in filter(None, map(self._turn.cursors.get, sorted(names))):
+            self.graph.set(cursor.name, cursor.after)
             expired = cursor.absent_ms is not None and cursor.absent_ms < give_up_ms
             if cursor.origin in self._run_mode.complete or expired:
                 if (
@@ -292,6 +301,10 @@ class ScheduleTable:
         for record in taken:
             self._dispatcher.retries.end(record.id)
         return taken
+
+    def count_waiting(self, step: str, *, backfills: bool) -> int:
+        queues, held = self._dispatcher.queues, self._awaiting_definition.get(step, ())
+        return (queues.backfilling if backfills else queues.catching_up)[step] + len(held)
 
     def lease_key_of(self, name: str) -> str | None:
         return self._schedules[name].lease_key if name in self._schedules else None

@@ -174,6 +174,11 @@ class TurnBuilder:
             self.events.append((event, record, None))
         return record
 
+    def amend(self, record: Record, *, quietly: bool = False) -> Record:
+        """Add to the record that has just been opened, and to its event, unless that is to go."""
+        event = None if record.state else self.events.pop()[0]
+        return self.write(record, None if quietly else event)
+
     def end(self, run: Record) -> Record:
         """Close a run's record, which is its schedule's latest."""
         if (cursor := self.cursors.get(run.schedule)) is not None:

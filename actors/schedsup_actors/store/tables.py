@@ -13,6 +13,7 @@ from schedsup_actors.model.records import (
     CLOCK,
     CONVERSATION,
     DELIVERY,
+    PASS,
     SPEND,
     STORED_FLOOR,
     Cursor,
@@ -87,7 +88,9 @@ class Tables(ABC):
     def snapshot(self, names: Collection[str] | None = None) -> Snapshot:
         with self.reading() as db:
             [(next_id,)] = db.execute("SELECT next_id FROM meta").fetchall()
-        items = [item for kind in (SPEND, CONVERSATION, CLOCK) for item in self.items(kind, 0)]
+        items = [
+            item for kind in (SPEND, CONVERSATION, CLOCK, PASS) for item in self.items(kind, 0)
+        ]
         if names is None:
             records, cursors = self.open_records(), self.cursors()
             cursors |= self.cursors({record.schedule for record in records} - cursors.keys())

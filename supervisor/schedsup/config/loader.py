@@ -17,8 +17,9 @@ from schedsup.entries import values
 from schedsup.entries.compile import CompiledSession, Compiler
 from schedsup.entries.inputs import Inputs
 from schedsup.entries.keys import Use, readers
+from schedsup.entries.pipelines import graph_faults
 from schedsup.entries.problems import Invalid, Lines, Report, file_error, with_paste_hint
-from schedsup.entries.spec import read_entry
+from schedsup.entries.spec import EntrySpec, read_entry
 from schedsup.entries.tables import Table, read_table
 from schedsup.entries.text_files import MAX_CONFIG_BYTES, read_text, recording
 from schedsup_actors.model.definitions import (
@@ -273,10 +274,13 @@ def _schedules(
 ) -> dict[str, Schedule]:
     schedules: dict[str, Schedule] = {}
     seen: set[str] = set()
+    steps: dict[str, EntrySpec] = {}
     for index, entry in enumerate(entries):
         spec = crontab.spec(index) if crontab else read_entry(entry, ("entries", index), report)
         if schedule := compiler.compile(spec, compiler.find_session(spec, sessions)):
             schedules[schedule.name] = schedule
+            if schedule.after:
+                steps[schedule.name] = spec
             if crontab:
                 crontab.check_command(index, spec, schedule)
         if name := spec.values.get("name"):
@@ -284,6 +288,8 @@ def _schedules(
                 fault = Invalid("is also the name of an earlier entry", "give each its own name")
                 report.add(("entries", index, "name"), f'entry "{name}"', "name", fault)
             seen.add(name)
+    for name, fault in graph_faults(steps, schedules, seen.__contains__).items():
+        steps[name].fault(report, "after", fault)
     return schedules
 
 

@@ -11,6 +11,7 @@ from schedsup.config.loader import Config
 from schedsup.entries import values
 from schedsup.entries.compile import CompiledSession, Compiler, compile_in_session
 from schedsup.entries.keys import KEYS, Use, built_in_defaults, in_group, readers
+from schedsup.entries.pipelines import STEP_KEYS
 from schedsup.entries.problems import Address, ConfigError, Invalid, Report
 from schedsup.entries.spec import EntrySpec, read_entry
 from schedsup_actors.model.definitions import Schedule, Session
@@ -28,6 +29,7 @@ IMPORT_PATH = "import_path"
 _TIMING_KEYS = in_group("timing")
 # The entries of a batch mostly differ only in these, on which nothing else depends, unless it is
 # one of the next.
+_READERS = {key: read for key, read in readers(Use.ENTRY).items() if key not in STEP_KEYS}
 _OWN_KEYS = ("name", "when", "payload")
 _DEPENDS_ON_WHEN = {*_TIMING_KEYS, "first_run"} - {"when", "timezone", "dst", "enabled"}
 
@@ -66,7 +68,7 @@ class Drafter:
         self._config = config
         self._now_ms = now_ms
         self._by_bearer = by_bearer
-        self._known = readers(Use.BEARER if by_bearer else Use.ENTRY)
+        self._known = readers(Use.BEARER) if by_bearer else _READERS
         self._report = Report()
         inputs = config.inputs if by_bearer else config.inputs.afresh()
         self._compiler = Compiler(config.defaults, inputs, self._report)
@@ -131,7 +133,7 @@ class Drafter:
         if fault is not None:
             spec.fault(self._report, "when", fault)
         for key in refused:
-            where = "over HTTP" if self._by_bearer else "on an entry"
+            where = "over HTTP" if self._by_bearer else "on a stored entry"
             spec.fault(self._report, key, Invalid(f"cannot be set {where}", "remove it"))
         if self._by_bearer:
             spec.values.setdefault("timezone", "UTC")

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from schedsup.entries import functions, periods, values
+from schedsup.entries import functions, periods, pipelines, values
 from schedsup.entries.app_rules import ONLY_IN_CODE, check_app_entry
 from schedsup.entries.authority import Grants
 from schedsup.entries.inputs import Inputs
@@ -30,7 +30,7 @@ from schedsup.entries.problems import Invalid, Report, nearest
 from schedsup.entries.runners import Runners, shared
 from schedsup.entries.spec import EntrySpec, label_of
 from schedsup.entries.tables import Table, read_table
-from schedsup_actors.model.definitions import Alerts, Rules, Schedule, Session
+from schedsup_actors.model.definitions import After, Alerts, Rules, Schedule, Session
 from schedsup_actors.model.jobs import (
     Agent,
     AppPython,
@@ -41,7 +41,7 @@ from schedsup_actors.model.jobs import (
     Runner,
     Secret,
 )
-from schedsup_actors.timing import Interval, Period, When, recurs
+from schedsup_actors.timing import Interval, Manual, Period, When, recurs
 
 MAX_DELAY_MS = 300_000  # beyond the jitter
 
@@ -51,6 +51,13 @@ _SESSION_DECIDES = frozenset((*readers(Use.SESSION_DECIDES), "enforces"))
 RETRIES_IF_CUT_OFF = 3  # with none, to ask for that in `retry_on` would do nothing
 _INHERITED = frozenset(readers(Use.INHERITED))
 _ALERT_KEYS = in_group("alert")
+_AS_A_STEP = {
+    "when": Manual(),
+    "overlap": "queue-one",
+    "catch_up": "once",
+    "jitter": 0,
+    "payload": None,  # each run gets the root's
+}
 _NO_KEYS = Table((), None)
 _NO_INPUTS = Inputs(Path("/"), {})
 
@@ -140,6 +147,8 @@ class Compiler:
         if parent:
             keys |= parent.inherited
         keys |= spec.values
+        if spec.sets("after"):
+            keys |= _AS_A_STEP
         if "indeterminate" in keys["retry_on"] and not keys["retries"]:
             given = (self._defaults.values, parent.inherited if parent else {}, spec.values)
             if not any("retries" in values for values in given):
@@ -170,6 +179,7 @@ class Compiler:
             period=self._period(spec, keys, timezone),
             description=keys.get("description"),
             concurrency=session.concurrency if session else None,
+            after=After(keys["after"], keys["after_on"]) if "after" in keys else None,
         )
 
     def _period(self, spec: EntrySpec, keys: Mapping[str, Any], timezone: str) -> Period | None:
@@ -183,7 +193,16 @@ class Compiler:
         return period
 
     def _check_keys(self, spec: EntrySpec, session: Session | None) -> None:
+        if is_step := spec.sets("after"):
+            for key in filter(pipelines.REFUSED_KEYS.__contains__, spec.values):
+                message = f"cannot stand beside after, since {pipelines.REFUSED_KEYS[key]}"
+                spec.fault(self._report, key, Invalid(message, "remove it"))
+        elif "after_on" in spec.values:
+            fault = Invalid("applies only to a step", 'add after = "NAME", or remove it')
+            spec.fault(self._report, "after_on", fault)
         for key, example in _REQUIRED.items():
+            if key == "when" and is_step:
+                continue
             if key not in spec.values and not spec.sets(key) and not self._defaults.sets(key):
                 spec.fault(
                     self._report, key, Invalid("is missing", f"add a line such as {example}")

@@ -13,11 +13,21 @@ from os import PathLike
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict, get_args
 from zoneinfo import ZoneInfo
 
-from schedsup.entries import alerts, functions, payloads, periods, retries, scopes, values
+from schedsup.entries import (
+    alerts,
+    functions,
+    payloads,
+    periods,
+    pipelines,
+    retries,
+    scopes,
+    values,
+)
 from schedsup.entries.values import Reader, choice, integer, or_none
 from schedsup_actors.model.definitions import (
     RETRY_DELAYS_MS,
     RETRY_ON,
+    AfterOn,
     Alerts,
     CatchUp,
     Overlap,
@@ -116,6 +126,11 @@ class _Required(TypedDict):
 class EntryKeys(TypedDict, total=False):
     """In the order in which `schedule add` lists and writes them."""
 
+    after: Annotated[Names, Key(
+        pipelines.upstreams, "NAMES", "Run it after these entries, in place of a time.", Use.ENTRY)]
+    after_on: Annotated[AfterOn, Key(
+        choice(*get_args(AfterOn)), "success|failure|done", "What must have become of them.",
+        Use.ENTRY, default="success")]
     timezone: Annotated[str | ZoneInfo, Key(
         values.zone, "ZONE", "An IANA zone; by default the host's.", _STORED, group="timing")]
     start: Annotated[str | date, Key(

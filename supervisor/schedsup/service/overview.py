@@ -238,7 +238,7 @@ def _back_to(reader: Reader, name: str, from_ms: int, most: int) -> list[Record]
 
 
 def _start_ms(record: Record) -> int:
-    return record.scheduled_ms + (record.late_ms or 0)
+    return record.due_ms + (record.late_ms or 0)
 
 
 def _touches(record: Record, query: TimelineQuery) -> bool:
