@@ -56,6 +56,8 @@ _AS_A_STEP = {
     "overlap": "queue-one",
     "catch_up": "once",
     "jitter": 0,
+    "not_on": None,
+    "shift": None,
     "payload": None,  # each run gets the root's
 }
 _NO_KEYS = Table((), None)

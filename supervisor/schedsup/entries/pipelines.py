@@ -15,7 +15,9 @@ _ROOT_DECIDES = "a step is due when its upstreams are over"
 _NEVER_DROPPED = "a step's occurrences all wait their turn"
 # The keys that a step may not set, with the reason. Those of `[defaults]` pass it by.
 REFUSED_KEYS = {
-    **dict.fromkeys(("when", "start", "end", "first_run", "jitter"), _ROOT_DECIDES),
+    **dict.fromkeys(
+        ("when", "start", "end", "not_on", "shift", "first_run", "jitter"), _ROOT_DECIDES
+    ),
     **dict.fromkeys(("overlap", "catch_up", "catch_up_within", "max_delay"), _NEVER_DROPPED),
     **dict.fromkeys(("timezone", "dst", "payload"), "a step has its root's"),
 }
