@@ -21,7 +21,7 @@ def test_a_one_shot_is_stored_before_the_start_and_run_by_a_later_process(live):
     script = live.write(
         "program.py",
         """
-import sys
+import sys, time
 from schedsup import BackgroundScheduler
 
 scheduler = BackgroundScheduler(state_dir=".schedsup")
@@ -37,7 +37,7 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         scheduler.start()
         while not scheduler.history("program.greet", state="completed"):
-            pass
+            time.sleep(0.05)
 """,
     )
     process = live.spawn(sys.executable, script)
