@@ -18,7 +18,7 @@ from schedsup_actors.channels import Wakeup
 from schedsup_actors.model.wire import Fork, Preload, Reap, TemplateOrder
 from schedsup_actors.pools.worker_process import PoolContext, start_process
 
-LATE_S = 3.0  # then workers are started without it
+LATE_S = 10.0  # then workers are started without it
 MAX_SILENT_S = 60.0
 MODULES_PER_ORDER = 500
 _KILLED = -9

@@ -5,6 +5,7 @@ imports for itself. It runs no job, and exits when the supervisor hangs up. Its 
 of its workers, so /proc shows them with the variable by which recovery finds them.
 """
 
+import inspect
 import os
 import socket
 import sys
@@ -19,17 +20,19 @@ from schedsup_actors.model.wire import (
     Preload,
     Reap,
     TemplateOrder,
+    order_deframer,
 )
 from schedsup_actors.worker import python
 from schedsup_actors.worker.fork_safety import Preloader
 from schedsup_actors.worker.link import inherited_socket
+from schedsup_actors.worker.linux import libc
 from schedsup_actors.worker.process_state import Changes
 
 assert sys.platform == "linux"
 
 WORKER_SOCKETS = 3
 # What every worker loads on use.
-_COMMON = ["inspect", "pickle", "traceback"]
+_COMMON = ["pickle", "traceback"]
 
 
 def serve(control: socket.socket) -> list[int] | None:
@@ -44,6 +47,7 @@ def serve(control: socket.socket) -> list[int] | None:
             case Preload(modules, path, job_packages):
                 sys.path[:0] = [folder for folder in path if folder not in sys.path]
                 preloader.load(modules, job_packages)
+                _warm_up()
                 python.flush(sys.stdout, sys.stderr)  # or each fork would print it
             case Reap(pid):
                 with suppress(ChildProcessError):
@@ -56,6 +60,14 @@ def serve(control: socket.socket) -> list[int] | None:
                 for number in sockets:
                     os.close(number)
                 control.send(msgpack.encode(answer))
+
+
+def _warm_up() -> None:
+    """Do once what each fork would otherwise do first, at the cost of copying the pages touched."""
+    compile("def job(number: int) -> None: ...", "<template>", "exec")
+    inspect.signature(serve)
+    order_deframer()
+    getattr(libc(), "malloc_trim", int)(0)  # glibc's; it also merges the free chunks
 
 
 def _fork() -> int:
