@@ -67,6 +67,7 @@ def _warm_up() -> None:
     compile("def job(number: int) -> None: ...", "<template>", "exec")
     inspect.signature(serve)
     order_deframer()
+    sys.path_importer_cache.clear()
     getattr(libc(), "malloc_trim", int)(0)  # glibc's; it also merges the free chunks
 
 
