@@ -6,7 +6,8 @@ need not follow one another in the series, so the record holds the gaps between 
 """
 
 import zlib
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import accumulate, pairwise
 
@@ -34,20 +35,11 @@ def second_instant(stretch: Record) -> int:
     return stretch.scheduled_ms + _unpack_gaps(stretch.backfill.gaps)[1 - stretch.count]
 
 
-def instants_of(record: Record, instants: Series) -> Iterator[int]:
-    """Those that any record stands for. `instants` are its schedule's."""
+def instants_of(record: Record) -> list[int]:
+    """Of a backfill's stretch, or of a record that is no stretch."""
     rest = (record.count or 1) - 1
-    if rest and record.backfill is not None and record.backfill.gaps:
-        yield from accumulate(
-            _unpack_gaps(record.backfill.gaps)[-rest:], initial=record.scheduled_ms
-        )
-        return
-    instant_ms: int | None = record.scheduled_ms
-    for _ in range(rest + 1):
-        if instant_ms is None:
-            return
-        yield instant_ms
-        instant_ms = instants.after(instant_ms)
+    gaps = _unpack_gaps(record.backfill.gaps)[-rest:] if rest and record.backfill else ()
+    return list(accumulate(gaps, initial=record.scheduled_ms))
 
 
 def too_many(name: str, count: int) -> RequestError:
@@ -80,3 +72,40 @@ def _none_there(
     if nearest:
         hint = f"the nearest {'are' if nearest[1:] else 'is'} {' and '.join(nearest)}"
     return RequestError(f"{name!r} has no past occurrence {asked}: {hint}", code="no_occurrence")
+
+
+def not_completed(
+    asked: Sequence[int], history: Iterable[Record], instants: Series
+) -> tuple[list[int], list[int]]:
+    """Of the instants asked for: those to run again, and those whose records may be swept.
+
+    An occurrence's latest run counts. One that runs or waits now is left to do so.
+    """
+    records = sorted(history, key=lambda record: record.seq)
+    completed: dict[int, bool] = {}
+    is_open: set[int] = set()
+    swept_until_ms, seq = None, 0
+    for record in records:
+        if record.seq > seq + 1:
+            swept_until_ms = record.observed_ms
+        seq = record.seq
+        for instant_ms in _among(asked, record, instants):
+            if record.is_open:
+                is_open.add(instant_ms)
+            elif record.state is not None:
+                completed[instant_ms] = record.state == "completed"
+            else:
+                completed.setdefault(instant_ms, False)
+    left = [ms for ms in asked if ms not in is_open and not completed.get(ms)]
+    if swept_until_ms is None:
+        return left, []
+    return left, [ms for ms in left if ms not in completed and ms <= swept_until_ms]
+
+
+def _among(asked: Sequence[int], record: Record, instants: Series) -> Iterable[int]:
+    """The record's instants, or at least those asked for. A missed stretch may have millions."""
+    first_ms, count = record.scheduled_ms, record.count or 1
+    if count == 1 or (record.backfill is not None and record.backfill.gaps):
+        return instants_of(record)
+    end = bisect_right(asked, count, key=lambda ms: instants.count(first_ms - 1, ms))
+    return asked[bisect_left(asked, first_ms) : end]

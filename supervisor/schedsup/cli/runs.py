@@ -127,7 +127,7 @@ def write_output(data: bytes) -> None:
 def cancel(target: "Target", ref: str, as_json: bool) -> None:
     """End a run, and wait until its processes are gone.
 
-    A schedule's NAME stands for its run, or else for the occurrence that it has waiting.
+    A schedule's NAME stands for its whole backfill, or else its run, or else what it has waiting.
     """
     from schedsup.runtime.connect import call
 

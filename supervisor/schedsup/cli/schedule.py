@@ -22,7 +22,7 @@ from schedsup_actors.model.errors import RequestError
 if TYPE_CHECKING:
     from schedsup.runtime.connect import Target
     from schedsup.service.core import Service
-    from schedsup.service.views import Control, RecordView
+    from schedsup.service.views import Control, RecordView, RunRequest
 
 _ALL = 10**9
 _name = click.argument("name", shell_complete=complete_names)
@@ -138,35 +138,73 @@ async def status(service: "Service", name: str | None, as_json: bool) -> None:
     callback=lambda _, __, text: None if text is None else parse_json(text),
     help="Data for this run alone.",
 )
+@click.option("--at", metavar="TIME", help="Run this past occurrence, or this day's.")
+@click.option("--since", metavar="TIME", help="Run each past occurrence from this time or day.")
+@click.option("--until", metavar="TIME", help="Through this time or day. By default, until now.")
+@click.option("--failed", is_flag=True, help="Of those, only what has not completed.")
+@click.option("--only", is_flag=True, help="Without the steps after it.")
+@click.option("--dry-run", is_flag=True, help="List those occurrences, and run nothing.")
 @json_option
 @service_options
 def run(target: "Target", name: str, as_json: bool, **given: Any) -> None:
     """Run a schedule now, print its output, and exit with 1 unless it completes.
 
     Its overlap policy applies. Its own occurrences are not moved.
+
+    With --at or --since it is a backfill: past occurrences run one at a time, oldest first, and
+    behind timed runs. A TIME without an offset is in the schedule's zone.
     """
     from schedsup.entries.requests import read_narrowing
     from schedsup.runtime.connect import call
+    from schedsup.service.backfills import read_period
     from schedsup.service.views import RunRequest
 
     request = RunRequest(**given)
     read_narrowing(None, None, None, request.payload)  # one that is too large is not even sent
-
-    async def follow(service: "Service") -> "RecordView":
-        record = await service.trigger(name, request)
-        if not as_json:
-            with suppress(BrokenPipeError):
-                await copy_output(service, record.id, True, write_output)
-        return await until_ended(service, record)
-
+    work = _run_now if read_period(request) is None else _backfill
     try:
-        record = call(target, follow)
+        has_completed = call(target, lambda service: work(service, name, request, as_json))
     except KeyboardInterrupt:
-        say(f"If a supervisor has the run, it goes on until `schedsup cancel {name}`.", err=True)
+        if work is _run_now:
+            say(
+                f"If a supervisor has the run, it goes on until `schedsup cancel {name}`.", err=True
+            )
+        elif not request.dry_run:
+            say(f"The rest is kept for a supervisor, until `schedsup cancel {name}`.", err=True)
         raise
-    print_result(record, as_json, err=True)
-    if record.state != "completed":
+    if not has_completed:
         raise click.exceptions.Exit(FAILED)
+
+
+async def _run_now(service: "Service", name: str, request: "RunRequest", as_json: bool) -> bool:
+    record = await service.trigger(name, request)
+    await _show_output(service, record, as_json)
+    record = await until_ended(service, record)
+    print_result(record, as_json, err=True)
+    return record.state == "completed"
+
+
+async def _backfill(service: "Service", name: str, request: "RunRequest", as_json: bool) -> bool:
+    from schedsup.cli import backfill
+
+    first = await service.trigger(name, request)
+    if not first.id:
+        if as_json:
+            print_json(first.occurrences)
+        elif first.occurrences:
+            backfill.print_dry_run(first, (await service.schedule(name)).timezone)
+        else:
+            say(f"{name}: each of those has completed, or is about to run.", err=True)
+        return True
+    if len(first.occurrences) == 1:
+        await _show_output(service, first, as_json)
+    return backfill.report(first, await backfill.follow(service, first, ()), as_json)
+
+
+async def _show_output(service: "Service", record: "RecordView", as_json: bool) -> None:
+    if not as_json:
+        with suppress(BrokenPipeError):
+            await copy_output(service, record.id, True, write_output)
 
 
 def _control(control: "Control", summary: str) -> None:

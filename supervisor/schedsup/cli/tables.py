@@ -161,7 +161,7 @@ def print_records(records: Sequence[RecordView]) -> None:
 
 
 def _record_row(record: RecordView, zone: str) -> tuple[Cell, ...]:
-    late_ms = record.late_ms or 0
+    late_ms = 0 if record.backfill else record.late_ms or 0
     return (
         record.schedule,
         *local_and_utc(parse_instant(record.scheduled_for), zone),

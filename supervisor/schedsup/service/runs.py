@@ -13,10 +13,12 @@ from schedsup.entries.requests import is_same_request, read_narrowing
 from schedsup.entries.self_schedules import check_enforceable
 from schedsup.entries.values import valid_name
 from schedsup.service.backend import at_holder
+from schedsup.service.backfills import as_past, digest_of, find_instants, read_period, unrecorded
 from schedsup.service.entries import EntryOperations
 from schedsup.service.history_filters import read_filter
 from schedsup.service.views import OutputChunk, PageSize, RecordView, RunRequest
 from schedsup.state.idempotency import KEY_LIFE_MS, key_conflict
+from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.errors import RequestError, unknown_schedule
 from schedsup_actors.model.jobs import Narrowing
 from schedsup_actors.model.messages import Cancel, Trigger
@@ -31,7 +33,9 @@ from schedsup_actors.model.records import (
     view,
 )
 from schedsup_actors.policy.authority import narrow
+from schedsup_actors.policy.backfills import instants_of
 from schedsup_actors.store import Reader
+from schedsup_actors.timing import format_instant
 
 MAX_LOOK_BACK = 1000  # records, for a schedule's latest run
 
@@ -50,32 +54,52 @@ class RunOperations(EntryOperations):
     ) -> RecordView:
         """Run it now, under its overlap policy. Follow the record by its ID, with `run`.
 
+        With `at` or `since` it is a backfill, and the answer lists its `occurrences`.
         A `key` that has been used for this schedule gives that run's record, and starts nothing.
         """
-        job, narrowed = self._backend.catalog().get(name).job, None
-        if request is not None and request != RunRequest():
-            narrowed = read_narrowing(
-                request.mode, request.scope, request.allowlist, request.payload
-            )
-            check_enforceable(narrow(job, narrowed))
-        if key is None:
-            return view(await self._supervisor.tree.ask(Trigger(name, narrowed)))
-        return view(await self._trigger_once(name, narrowed, key))
+        schedule, narrowed = self._backend.catalog().get(name), None
+        request = request or RunRequest()
+        asked = (request.mode, request.scope, request.allowlist, request.payload)
+        if any(value is not None for value in asked):
+            narrowed = read_narrowing(*asked)
+            check_enforceable(narrow(schedule.job, narrowed))
+        if key is None or request.dry_run:
+            return await self._start(schedule, request, narrowed, None)
+        now_ms = self._now_ms()
+        receipt = Item(RECEIPT, f"{name} {key}", None, now_ms + KEY_LIFE_MS)
+        async with self._key_locks.setdefault(receipt.key, trio.Lock()):
+            with trio.CancelScope(shield=True):  # a retry must find what a hang-up left
+                found = await self._read(lambda r: _by_key(r, receipt.key, now_ms))
+                if found is None:
+                    return await self._start(schedule, request, narrowed, receipt)
+        first, current = found
+        digest = first.backfill.digest if first.backfill else ""
+        if digest != digest_of(request) or not is_same_request(first.narrowed, narrowed):
+            raise key_conflict()
+        return _answer(first, current)
 
     @cached_property
     def _key_locks(self) -> WeakValueDictionary[str, trio.Lock]:
         return WeakValueDictionary()
 
-    async def _trigger_once(self, name: str, narrowed: Narrowing | None, key: str) -> Record:
-        tree, now_ms = self._supervisor.tree, self._now_ms()
-        receipt = Item(RECEIPT, f"{name} {key}", None, now_ms + KEY_LIFE_MS)
-        async with self._key_locks.setdefault(receipt.key, trio.Lock()):
-            with trio.CancelScope(shield=True):  # a retry must find what a hang-up left
-                first = await self._read(lambda r: _by_key(r, receipt.key, now_ms))
-                record: Record = first or await tree.ask(Trigger(name, narrowed, receipt))
-        if not is_same_request(record.narrowed, narrowed):
-            raise key_conflict()
-        return record
+    async def _start(
+        self,
+        schedule: Schedule,
+        request: RunRequest,
+        narrowed: Narrowing | None,
+        receipt: Item | None,
+    ) -> RecordView:
+        name, past, now_ms = schedule.name, None, self._now_ms()
+        if (period := read_period(request)) is not None:
+            root = schedule
+            instants = await self._read(
+                lambda reader: find_instants(reader, name, root, period, request.failed, now_ms)
+            )
+            if request.dry_run or not instants:
+                return unrecorded(schedule, instants, now_ms)
+            past = as_past(instants, request)
+        record = await self._supervisor.tree.ask(Trigger(name, narrowed, receipt, past))
+        return _answer(record, record)
 
     async def _locate_open_run(self, reference: str) -> str:
         await self._backend.refresh()
@@ -86,9 +110,13 @@ class RunOperations(EntryOperations):
 
     @at_holder(_locate_open_run)
     async def cancel(self, reference: str) -> RecordView:
-        """Answers once the run has been told to end. An occurrence that waits is dropped."""
+        """Answers once the run has been told to end. An occurrence that waits is dropped.
+
+        A schedule's name stands for its backfills, if it has any: their run, and all that waits.
+        """
         record = await self._read(lambda r: _find_open(r, reference, self._is_defined))
-        return view(await self._supervisor.tree.ask(Cancel(record.id)))
+        name = reference if reference == record.schedule else None
+        return view(await self._supervisor.tree.ask(Cancel(record.id, name)))
 
     async def history(
         self,
@@ -147,12 +175,17 @@ class RunOperations(EntryOperations):
         return await self._read(query)
 
 
-def _by_key(reader: Reader, key: str, now_ms: int) -> Record | None:
-    """As it stands now, if the history still has it."""
+def _by_key(reader: Reader, key: str, now_ms: int) -> tuple[Record, Record] | None:
+    """As it was at first, and as it stands now if the history still has it."""
     for item in reader.items(RECEIPT, now_ms, key):
         record = msgpack.decode(item.body or b"", type=Record)
-        return next(iter(reader.records([record.id])), record)
+        return record, next(iter(reader.records([record.id])), record)
     return None
+
+
+def _answer(first: Record, current: Record) -> RecordView:
+    instants = instants_of(first) if first.backfill else ()
+    return replace(view(current), occurrences=tuple(map(format_instant, instants)))
 
 
 def _by_ticket(reader: Reader, reference: str) -> Record | None:

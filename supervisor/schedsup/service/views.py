@@ -87,12 +87,18 @@ class StatusView(Struct, frozen=True):
 
 
 class RunRequest(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Less authority for one manual run, or a payload of its own, as its user wrote it."""
+    """A manual run as its user wrote it: less authority, a payload, or past occurrences."""
 
     mode: str | None = None
     scope: dict[str, Any] | list[str] | None = None
     allowlist: list[str] | str | None = None
     payload: Any = None
+    at: str | None = None  # these three are a time or a whole day, in the schedule's zone
+    since: str | None = None
+    until: str | None = None
+    failed: bool = False  # of those, only what has not completed
+    only: bool = False  # without the steps after it
+    dry_run: bool = False
 
     def __repr__(self) -> str:
         return "RunRequest()"

@@ -201,7 +201,7 @@ ROUTES = (
     Route("removeSchedule", "DELETE", "/v1/timetable/{id}", Service.remove,
           "Delete one that the state holds", dashboard="/timetable/{id}"),
     Route("runSchedule", "POST", "/v1/timetable/{id}/run", Service.trigger,
-          "Run it now, under its overlap policy", dashboard="/timetable/{id}/run"),
+          "Run it now, or run past occurrences", dashboard="/timetable/{id}/run"),
     _control("enable", "Lift a disable"),
     _control("disable", "Stop it from firing"),
     _control("reset", "Move its cursor to now", in_dashboard=False),

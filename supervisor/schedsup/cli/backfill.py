@@ -1,0 +1,139 @@
+"""What `schedule run` shows of a backfill: its occurrences, its progress and its result."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import trio
+
+from schedsup.cli.output import Column, local_and_utc, print_json, print_table, say
+from schedsup.cli.tables import print_records, result
+from schedsup.service.core import Service
+from schedsup.service.views import RecordView
+from schedsup_actors.timing import parse_instant
+
+_POLL_S = 0.2
+_FIRST_PAGE = 16
+_MAX_SHOWN = 20  # of the records that did not complete
+
+
+def print_dry_run(answer: RecordView, zone: str) -> None:
+    rows = [local_and_utc(parse_instant(instant), zone) for instant in answer.occurrences]
+    print_table((Column("DUE"), Column("UTC")), rows)
+    say(f"{answer.schedule}: {_occurrences(len(rows))} would run.", err=True)
+
+
+def _occurrences(count: int) -> str:
+    return f"{count:,} occurrence{'s' * (count != 1)}"
+
+
+class _Follower:
+    """One schedule's part in a backfill. Records are read as they close, before they are swept."""
+
+    def __init__(self, name: str, backfill: str) -> None:
+        self.name = name
+        self.closed: dict[str, RecordView] = {}
+        self._backfill = backfill
+        self._from_id = int(backfill)  # every record before this is closed, and has been read
+        self._open: list[RecordView] = []
+
+    async def has_open(self, service: Service) -> bool:
+        limit = _FIRST_PAGE
+        while len(page := await service.history(self.name, limit)) == limit:
+            if int(page[-1].id) <= self._from_id:
+                break
+            limit *= 8
+        found = {record.id: record for record in page if record.backfill == self._backfill}
+        for record in self._open[:1]:  # the sweep may have cut the history in front of it
+            found[record.id] = found.get(record.id) or await service.run(record.id)
+        self._open = [
+            r for r in found.values() if r.state == "running" or r.disposition == "queued"
+        ]
+        self._open.sort(key=lambda record: int(record.id))
+        for record in self._open:
+            del found[record.id]
+        self.closed |= found
+        if latest := self._open or page:
+            self._from_id = max(self._from_id, int(latest[0].id))
+        return bool(self._open)
+
+
+async def follow(service: Service, first: RecordView, steps: Sequence[str]) -> list[RecordView]:
+    """Wait for its end, and return its records. Each of `steps` comes after its upstreams."""
+    followers = [_Follower(name, first.id) for name in (first.schedule, *steps)]
+    with _progress_bar(first.schedule, (first.count or 1) * len(followers)) as show:
+        while True:
+            any_open = [await follower.has_open(service) for follower in followers]
+            records = [record for follower in followers for record in follower.closed.values()]
+            show(records)
+            if not any(any_open):
+                return sorted(records, key=lambda record: int(record.id))
+            await trio.sleep(_POLL_S)
+
+
+def _tally(records: Sequence[RecordView]) -> tuple[int, int]:
+    """How many occurrences are over, and how many of those went wrong."""
+    return _size(records), _size([record for record in records if went_wrong(record)])
+
+
+def _size(records: Sequence[RecordView]) -> int:
+    return sum(record.count or 1 for record in records)
+
+
+def went_wrong(record: RecordView) -> bool:
+    """A step that its upstreams gave no cause to run, such as a cleanup, has not."""
+    return record.state != "completed" and record.reason != "upstream"
+
+
+@contextmanager
+def _progress_bar(name: str, total: int) -> Iterator[Callable[[Sequence[RecordView]], None]]:
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("{task.fields[wrong]}", style="red"),
+    )
+    console = Console(stderr=True)
+    with progress.Progress(*columns, console=console, transient=True, auto_refresh=False) as bar:
+        task = bar.add_task(name, total=total, wrong="")
+
+        def show(records: Sequence[RecordView]) -> None:
+            over, wrong = _tally(records)
+            note = f"{wrong:,} not completed" if wrong else ""
+            bar.update(task, completed=over, wrong=note, refresh=True)
+
+        yield show
+
+
+def report(first: RecordView, records: list[RecordView], as_json: bool) -> bool:
+    """Print how it went. True if nothing went wrong."""
+    wrong = [record for record in records if went_wrong(record)]
+    by_name: dict[str, list[RecordView]] = {first.schedule: []}
+    for record in records:
+        by_name.setdefault(record.schedule, []).append(record)
+    total = first.count or 1
+    unseen = total - _size(by_name[first.schedule])
+    if as_json:
+        print_json(records)
+        return not (wrong or unseen)
+    if wrong and total > 1:
+        print_records(wrong[:_MAX_SHOWN])
+    if len(wrong) > _MAX_SHOWN:
+        say(f"And {len(wrong) - _MAX_SHOWN:,} more: see `schedsup history`.")
+    for name, own in by_name.items():
+        if total == len(own) == 1:
+            ticket = f" (ticket {own[0].ticket})" if own[0].ticket else ""
+            say(f"{name}: {result(own[0]).text}{ticket}", err=True)
+        else:
+            completed = sum(record.state == "completed" for record in own)
+            say(f"{name}: {completed:,} of {_occurrences(total)} completed", err=True)
+    if unseen:
+        say(f"The history lost {_occurrences(unseen)} before they could be read.", err=True)
+    return not (wrong or unseen)
