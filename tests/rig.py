@@ -180,7 +180,8 @@ class Workers:
 
     def _broken_by(self, attempt):
         launch = attempt.launch
-        if [r.state for r in self._rig.store.records([launch.id])] != ["running"]:
+        records = self._rig.store.records([launch.id])
+        if [r.state for r in records] != ["running"]:
             yield "started before it was on disk"
         if any(other.lane == attempt.lane for other in self._alive):
             yield "started in a busy session"
@@ -188,7 +189,8 @@ class Workers:
         if bound := schedule and schedule.concurrency:
             others = sum(other.launch.session == launch.session for other in self._alive)
             yield from ["started over its session's concurrency"] * (others >= bound)
-        occurrence = (launch.schedule, launch.scheduled_for)
+        asked_by = [r.backfill.id for r in records if r.backfill]
+        occurrence = (launch.schedule, launch.scheduled_for, *asked_by)
         if self._tickets.setdefault(occurrence, launch.ticket) != launch.ticket:
             yield "started twice"
 

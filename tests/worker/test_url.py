@@ -117,6 +117,19 @@ def test_a_refusal_is_retried_under_one_idempotency_key(live, server, closed_por
     assert "sesame" not in supervisor.stdout + supervisor.stderr
 
 
+def test_a_backfill_has_a_key_of_its_own(live, server):
+    live.configure(
+        {"name": "hook", "when": "0 2 1 1 *", "timezone": "UTC", "url": f"{server.url}/200"}
+    )
+    [run] = live.json("schedule", "run", "hook", "--at", "2020-01-01")
+    [(headers, body)] = server.requests
+    assert headers["Idempotency-Key"] == f"hook@2020-01-01T02:00:00.000Z#{run['ticket']}"
+    assert (body["scheduled_date"], body["previous_for"]) == (
+        "2020-01-01",
+        "2019-01-01T02:00:00.000Z",
+    )
+
+
 def test_sent_but_unanswered_is_indeterminate_and_never_retried(live, server):
     live.run(
         once("drop", url=f"{server.url}/drop", retries=3),

@@ -88,6 +88,7 @@ def not_completed(
     for record in records:
         if record.seq > seq + 1:
             swept_until_ms = record.observed_ms
+            completed = {ms: True for ms in completed if completed[ms]}  # the rest may have since
         seq = record.seq
         for instant_ms in _among(asked, record, instants):
             if record.is_open:

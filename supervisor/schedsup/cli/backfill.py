@@ -112,7 +112,7 @@ def _progress_bar(name: str, total: int) -> Iterator[Callable[[Sequence[RecordVi
         yield show
 
 
-def report(first: RecordView, records: list[RecordView], as_json: bool) -> bool:
+def report(first: RecordView, records: list[RecordView], zone: str, as_json: bool) -> bool:
     """Print how it went. True if nothing went wrong."""
     wrong = [record for record in records if went_wrong(record)]
     by_name: dict[str, list[RecordView]] = {first.schedule: []}
@@ -124,7 +124,7 @@ def report(first: RecordView, records: list[RecordView], as_json: bool) -> bool:
         print_json(records)
         return not (wrong or unseen)
     if wrong and total > 1:
-        print_records(wrong[:_MAX_SHOWN])
+        print_records(wrong[:_MAX_SHOWN], zone)
     if len(wrong) > _MAX_SHOWN:
         say(f"And {len(wrong) - _MAX_SHOWN:,} more: see `schedsup history`.")
     for name, own in by_name.items():

@@ -187,18 +187,19 @@ async def _run_now(service: "Service", name: str, request: "RunRequest", as_json
 async def _backfill(service: "Service", name: str, request: "RunRequest", as_json: bool) -> bool:
     from schedsup.cli import backfill
 
+    zone = (await service.schedule(name)).timezone
     first = await service.trigger(name, request)
     if not first.id:
         if as_json:
             print_json(first.occurrences)
         elif first.occurrences:
-            backfill.print_dry_run(first, (await service.schedule(name)).timezone)
+            backfill.print_dry_run(first, zone)
         else:
             say(f"{name}: each of those has completed, or is about to run.", err=True)
         return True
     if len(first.occurrences) == 1:
         await _show_output(service, first, as_json)
-    return backfill.report(first, await backfill.follow(service, first, ()), as_json)
+    return backfill.report(first, await backfill.follow(service, first, ()), zone, as_json)
 
 
 async def _show_output(service: "Service", record: "RecordView", as_json: bool) -> None:

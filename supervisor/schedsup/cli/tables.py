@@ -155,8 +155,8 @@ _STYLES = {
 }
 
 
-def print_records(records: Sequence[RecordView]) -> None:
-    zone = viewer_zone()
+def print_records(records: Sequence[RecordView], zone: str | None = None) -> None:
+    zone = zone or viewer_zone()
     print_table(_RECORD_COLUMNS, [_record_row(record, zone) for record in records])
 
 

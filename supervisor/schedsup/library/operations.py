@@ -1,7 +1,7 @@
 """The methods that every class of the library has, written once, under trio."""
 
 import secrets
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, Unpack
 
 from schedsup.entries.keys import EntryKeys
@@ -10,7 +10,7 @@ from schedsup.library.access import Access
 from schedsup.library.storing import Unstorable, read_timing, refusal, to_stored
 from schedsup.service.core import Service
 from schedsup.service.entries import BatchResult, EntryBatch
-from schedsup.service.history_filters import HistoryFilters, as_arguments
+from schedsup.service.history_filters import HistoryFilters, Moment, as_arguments, as_text
 from schedsup.service.views import RecordView, RunRequest, ScheduleView, StatusView
 from schedsup_actors.clock import system_clock
 from schedsup_actors.model.errors import RequestError
@@ -64,9 +64,38 @@ class Operations:
         key = _new_key()
         await self._access.call("edit", lambda service: service.delete_entry(name, key))
 
-    async def run_now(self, name: str, *, payload: object = None) -> RecordView:
+    async def run_now(self, name: str, *, payload: object = None, only: bool = False) -> RecordView:
         """Start a run, under the entry's overlap policy. It does not wait for the run's end."""
-        request, key = RunRequest(payload=payload), _new_key()
+        return await self._trigger(name, RunRequest(payload=payload, only=only))
+
+    async def backfill(
+        self,
+        name: str,
+        *,
+        at: Moment | date | None = None,
+        since: Moment | date | None = None,
+        until: Moment | date | None = None,
+        failed: bool = False,
+        only: bool = False,
+        dry_run: bool = False,
+        payload: object = None,
+    ) -> RecordView:
+        """Run past occurrences, which the answer lists. It does not wait for their end."""
+        if at is None and since is None:
+            raise RequestError("a backfill needs since or at", code="invalid_backfill")
+        request = RunRequest(
+            payload=payload,
+            at=_day_or_time(at),
+            since=_day_or_time(since),
+            until=_day_or_time(until),
+            failed=failed,
+            only=only,
+            dry_run=dry_run,
+        )
+        return await self._trigger(name, request)
+
+    async def _trigger(self, name: str, request: RunRequest) -> RecordView:
+        key = _new_key()
         return await self._access.call("run", lambda service: service.trigger(name, request, key))
 
     async def enable(self, name: str) -> ScheduleView:
@@ -110,6 +139,12 @@ class Operations:
 
     async def _disconnect(self) -> None:
         await self._access.aclose()
+
+
+def _day_or_time(given: Moment | date | None) -> str | None:
+    if isinstance(given, datetime) or not isinstance(given, date):
+        return as_text(given)
+    return given.isoformat()
 
 
 def _new_key() -> str:

@@ -55,11 +55,11 @@ def read_moment(key: str, text: str, now_ms: int, timezone: str = "UTC") -> int:
 
 def as_arguments(filters: HistoryFilters) -> dict[str, Any]:
     """For the service, which takes times as text."""
-    since, until = _as_text(filters.get("since")), _as_text(filters.get("until"))
+    since, until = as_text(filters.get("since")), as_text(filters.get("until"))
     return {**filters, "since": since, "until": until}
 
 
-def _as_text(moment: Moment | None) -> str | None:
+def as_text(moment: Moment | None) -> str | None:
     """A `datetime` with no zone is in the host's, as elsewhere in Python."""
     if isinstance(moment, timedelta):
         moment = datetime.now(UTC) - moment
