@@ -13,6 +13,7 @@ import time
 import adding
 import api
 import async_jobs
+import backfill
 import burst
 import dashboard
 import footprint
@@ -33,7 +34,7 @@ from harness import RESULTS, Invalid
 
 MODULES = (
     *(burst, async_jobs, in_app, steady, next_occurrence, footprint, forks, reload, startup),
-    *(api, dashboard, refusals, replicas, stored, adding, urls),
+    *(api, dashboard, refusals, replicas, stored, adding, urls, backfill),
 )
 ROWS: dict[str, report.Row] = {name: row for module in MODULES for name, row in module.ROWS.items()}
 
