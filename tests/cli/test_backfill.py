@@ -34,11 +34,28 @@ def test_with_no_supervisor_it_runs_them_and_then_only_the_failed(live):
     ]
 
 
+def test_steps_follow_with_their_roots_dates_unless_it_is_only(live):
+    note = "echo $SCHEDSUP_SCHEDULE $SCHEDSUP_SCHEDULED_DATE $SCHEDSUP_PREVIOUS_FOR >> ran"
+    live.configure(
+        YEARLY | {"command": note},
+        {"name": "b", "after": "a", "command": note},
+        {"name": "c", "after": "b", "command": f"sleep 0.2; {note}"},
+        {"name": "cleanup", "after": "b", "after_on": "failure", "command": note},
+    )
+    assert "c: 3 of 3 occurrences completed" in live.cli("schedule", "run", "a", *YEARS).stderr
+    live.cli("schedule", "run", "b", *YEARS, "--only")
+    days = [f"{year}-01-01 {year - 2}-12-31T17:00:00.000Z" for year in (2020, 2021, 2022)]
+    for name, times in (("a", 1), ("b", 2), ("c", 1)):
+        assert [line[2:] for line in live.lines("ran") if line[0] == name] == days * times
+
+
 def test_a_terminal_gets_a_progress_bar(live):
     live.configure(YEARLY | {"command": "true"})
     ours, its = pty.openpty()
     argv, shown = [sys.executable, "-m", "schedsup", "schedule", "run", "a", *YEARS], b""
-    with subprocess.Popen(argv, cwd=live.root, stderr=its, env=os.environ | {"TERM": "xterm"}):
+    with subprocess.Popen(
+        argv, cwd=live.folder, stderr=its, env=live.environment | {"TERM": "xterm"}
+    ):
         os.close(its)
         with suppress(OSError):  # Linux reports the end so
             while data := os.read(ours, 4096):

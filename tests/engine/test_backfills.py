@@ -120,6 +120,13 @@ async def test_a_date_is_the_whole_day_in_the_schedules_zone(autojump_clock, rig
     ]
 
 
+async def test_a_calendar_applies(autojump_clock, rig):
+    await rig.start(entry("a", DAILY, not_on=["weekends", "holidays:GB-ENG"]))
+    asked = RunRequest(since="2026-12-24", until="2026-12-29", dry_run=True)
+    answer = await rig.service.trigger("a", asked)
+    assert [instant[:10] for instant in answer.occurrences] == ["2026-12-24", "2026-12-29"]
+
+
 @pytest.mark.parametrize(
     ("asked", "message"),
     [

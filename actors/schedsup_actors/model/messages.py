@@ -182,6 +182,7 @@ class Trigger(Message, frozen=True):
     narrowed: Narrowing | None = None
     receipt: Item | None = None  # committed with the record, which becomes its body
     past: Past | None = None
+    only: bool = False  # without the steps after it
 
 
 class Identify(Message, frozen=True):

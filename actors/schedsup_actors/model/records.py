@@ -314,6 +314,7 @@ class RecordView(Struct, frozen=True, omit_defaults=True, gc=False):
     retry_at: str | None = None
     backfill: str | None = None  # the ID of the backfill's first record
     occurrences: tuple[str, ...] = ()  # only in the answer to a backfill: all that it runs
+    steps: tuple[str, ...] = ()  # likewise: those that each occurrence goes on to
 
 
 def view(record: Record) -> RecordView:

@@ -252,7 +252,8 @@ class Dispatcher:
             verdict = Verdict("queued", stretch.reason)
             rest = turn.open_record(schedule, next_ms, stretch.source, verdict, count)
             turn.events.pop()  # it has been logged as queued already
-            rest = turn.write(replace(rest, narrowed=stretch.narrowed, backfill=stretch.backfill))
+            asked = replace(rest, narrowed=stretch.narrowed, backfill=stretch.backfill)
+            rest = turn.write(replace(asked, only=stretch.only, upstream=stretch.upstream))
             self.queues.push(schedule.lane, rest, front=True)
 
     def on_returned(self, report: Returned) -> None:

@@ -215,8 +215,8 @@ class Gate:
     def on_request(self, request: Instruction) -> object:
         """Raises RequestError, having changed nothing."""
         match request:
-            case Trigger(name, narrowed, receipt, past):
-                record = self._trigger(name, narrowed, past)
+            case Trigger(name, narrowed, receipt, past, only):
+                record = self._trigger(name, narrowed, past, only)
                 self._keep([replace(receipt, body=msgpack.encode(record))] if receipt else ())
                 return record
             case Identify(token):
@@ -309,18 +309,24 @@ class Gate:
             raise RequestError("the run token is wrong, or its run has ended", code="unauthorized")
         return replace(run.schedule, job=run.job)
 
-    def _trigger(self, name: str, narrowed: Narrowing | None, past: Past | None) -> Record:
+    def _trigger(
+        self, name: str, narrowed: Narrowing | None, past: Past | None, only: bool
+    ) -> Record:
         schedule = self._defined(name)
         self._check_not_stopping()
         if not self.turn.cursors[name].active:
             raise RequestError(f"{name!r} is disabled: enable it first", code="schedule_disabled")
-        occurrence = Occurrence(schedule, self.turn.now_ms, "manual", narrowed=narrowed)
+        occurrence = Occurrence(schedule, self.turn.now_ms, "manual", narrowed=narrowed, only=only)
         if past is not None:
             if (waiting := self._dispatcher.queues.backfilling[name] + past.count) > MAX_BACKFILL:
                 raise too_many(name, waiting)
             count = past.count if past.count > 1 else None
-            occurrence = Occurrence(
-                schedule, past.first_ms, "backfill", count, narrowed, backfill=past.backfill
+            occurrence = replace(
+                occurrence,
+                instant_ms=past.first_ms,
+                cause="backfill",
+                count=count,
+                backfill=past.backfill,
             )
         self._dispatcher.allow_lane(schedule.lane)
         self._dispatcher.start_waiting(len(self.limiter.total.waiting))

@@ -10,6 +10,7 @@ from schedsup.cli.output import Column, local_and_utc, print_json, print_table, 
 from schedsup.cli.tables import print_records, result
 from schedsup.service.core import Service
 from schedsup.service.views import RecordView
+from schedsup_actors.model.records import UPSTREAM
 from schedsup_actors.timing import parse_instant
 
 _POLL_S = 0.2
@@ -58,17 +59,19 @@ class _Follower:
         return bool(self._open)
 
 
-async def follow(service: Service, first: RecordView, steps: Sequence[str]) -> list[RecordView]:
-    """Wait for its end, and return its records. Each of `steps` comes after its upstreams."""
-    followers = [_Follower(name, first.id) for name in (first.schedule, *steps)]
-    with _progress_bar(first.schedule, (first.count or 1) * len(followers)) as show:
+async def follow(service: Service, first: RecordView) -> list[RecordView]:
+    """Wait for its end and its steps', and return their records."""
+    followers = [_Follower(name, first.id) for name in (first.schedule, *first.steps)]
+    records: list[RecordView] = []
+    with _progress_bar(first.schedule, len(first.occurrences) * len(followers)) as show:
         while True:
-            any_open = [await follower.has_open(service) for follower in followers]
-            records = [record for follower in followers for record in follower.closed.values()]
+            any_open, known = [await each.has_open(service) for each in followers], len(records)
+            records = [record for each in followers for record in each.closed.values()]
             show(records)
-            if not any(any_open):
+            if any(any_open):
+                await trio.sleep(_POLL_S)
+            elif len(records) == known:  # else an end may have begun a step that was read before
                 return sorted(records, key=lambda record: int(record.id))
-            await trio.sleep(_POLL_S)
 
 
 def _tally(records: Sequence[RecordView]) -> tuple[int, int]:
@@ -81,8 +84,8 @@ def _size(records: Sequence[RecordView]) -> int:
 
 
 def went_wrong(record: RecordView) -> bool:
-    """A step that its upstreams gave no cause to run, such as a cleanup, has not."""
-    return record.state != "completed" and record.reason != "upstream"
+    """One that had no cause to run, such as a cleanup after a success, has not."""
+    return record.state != "completed" and record.reason not in (UPSTREAM, "precheck")
 
 
 @contextmanager
@@ -118,7 +121,7 @@ def report(first: RecordView, records: list[RecordView], zone: str, as_json: boo
     by_name: dict[str, list[RecordView]] = {first.schedule: []}
     for record in records:
         by_name.setdefault(record.schedule, []).append(record)
-    total = first.count or 1
+    total = len(first.occurrences)
     unseen = total - _size(by_name[first.schedule])
     if as_json:
         print_json(records)

@@ -199,7 +199,7 @@ async def _backfill(service: "Service", name: str, request: "RunRequest", as_jso
         return True
     if len(first.occurrences) == 1:
         await _show_output(service, first, as_json)
-    return backfill.report(first, await backfill.follow(service, first, ()), zone, as_json)
+    return backfill.report(first, await backfill.follow(service, first), zone, as_json)
 
 
 async def _show_output(service: "Service", record: "RecordView", as_json: bool) -> None:

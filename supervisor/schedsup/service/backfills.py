@@ -16,7 +16,7 @@ from schedsup_actors.policy import edits
 from schedsup_actors.policy.backfills import not_completed, pack_gaps, past_occurrences
 from schedsup_actors.policy.planning import series_of
 from schedsup_actors.store import Reader
-from schedsup_actors.timing import Bound, Period, format_instant, format_local
+from schedsup_actors.timing import Bound, Period, TimingError, format_instant, format_local
 
 _MAX_RECORDS = 100_000  # that `failed` looks through
 
@@ -61,6 +61,12 @@ def find_instants(
         last_ms = max(first_ms, now_ms)
     elif not period.end.is_date and last_ms % 1000 == 0:
         last_ms += 999  # an interval's instants have milliseconds, which tables leave out
+    if root.period is not None and root.period.calendar is not None:
+        try:  # beyond its holiday data, a series would only seem to have nothing
+            for end_ms in (max(first_ms, root.period.first_ms(zone)), last_ms):
+                root.period.calendar.check_known(min(end_ms, now_ms), zone)
+        except TimingError as error:
+            raise _invalid(str(error)) from None
     found = past_occurrences(name, instants, zone, first_ms, last_ms, now_ms)
     if not failed:
         return found

@@ -34,6 +34,7 @@ from schedsup_actors.model.records import (
 )
 from schedsup_actors.policy.authority import narrow
 from schedsup_actors.policy.backfills import instants_of
+from schedsup_actors.policy.graph import Graph, root_of
 from schedsup_actors.store import Reader
 from schedsup_actors.timing import format_instant
 
@@ -68,15 +69,17 @@ class RunOperations(EntryOperations):
         now_ms = self._now_ms()
         receipt = Item(RECEIPT, f"{name} {key}", None, now_ms + KEY_LIFE_MS)
         async with self._key_locks.setdefault(receipt.key, trio.Lock()):
-            with trio.CancelScope(shield=True):  # a retry must find what a hang-up left
-                found = await self._read(lambda r: _by_key(r, receipt.key, now_ms))
-                if found is None:
+            found = await self._read(lambda r: _by_key(r, receipt.key, now_ms))
+            if found is None:
+                with trio.CancelScope(shield=True):  # a retry must find what a hang-up left
                     return await self._start(schedule, request, narrowed, receipt)
+        assert found is not None
         first, current = found
         digest = first.backfill.digest if first.backfill else ""
-        if digest != digest_of(request) or not is_same_request(first.narrowed, narrowed):
+        is_same = (digest, first.only) == (digest_of(request), request.only)
+        if not is_same or not is_same_request(first.narrowed, narrowed):
             raise key_conflict()
-        return _answer(first, current)
+        return self._answer(first, current)
 
     @cached_property
     def _key_locks(self) -> WeakValueDictionary[str, trio.Lock]:
@@ -91,15 +94,28 @@ class RunOperations(EntryOperations):
     ) -> RecordView:
         name, past, now_ms = schedule.name, None, self._now_ms()
         if (period := read_period(request)) is not None:
-            root = schedule
+            root = root_of(schedule, self._backend.catalog().schedules)
             instants = await self._read(
                 lambda reader: find_instants(reader, name, root, period, request.failed, now_ms)
             )
             if request.dry_run or not instants:
                 return unrecorded(schedule, instants, now_ms)
             past = as_past(instants, request)
-        record = await self._supervisor.tree.ask(Trigger(name, narrowed, receipt, past))
-        return _answer(record, record)
+        record = await self._supervisor.tree.ask(
+            Trigger(name, narrowed, receipt, past, request.only)
+        )
+        return self._answer(record, record)
+
+    def _answer(self, first: Record, current: Record) -> RecordView:
+        if first.backfill is None:
+            return view(current)
+        graph = Graph()
+        for schedule in () if first.only else self._backend.catalog().schedules.values():
+            if schedule.after is not None:
+                graph.set(schedule.name, schedule.after)
+        occurrences = tuple(map(format_instant, instants_of(first)))
+        steps = tuple(graph.descendants(first.schedule))
+        return replace(view(current), occurrences=occurrences, steps=steps)
 
     async def _locate_open_run(self, reference: str) -> str:
         await self._backend.refresh()
@@ -181,11 +197,6 @@ def _by_key(reader: Reader, key: str, now_ms: int) -> tuple[Record, Record] | No
         record = msgpack.decode(item.body or b"", type=Record)
         return record, next(iter(reader.records([record.id])), record)
     return None
-
-
-def _answer(first: Record, current: Record) -> RecordView:
-    instants = instants_of(first) if first.backfill else ()
-    return replace(view(current), occurrences=tuple(map(format_instant, instants)))
 
 
 def _by_ticket(reader: Reader, reference: str) -> Record | None:
