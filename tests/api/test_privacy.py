@@ -165,8 +165,8 @@ def test_no_command_but_those_that_print_output_gives_a_prompt_away(served):
 
 def test_the_dashboard_is_sent_no_stored_prompt_or_payload(served):
     api = start(served)
-    api.data("PUT", "/v1/entries/stored", STORED | {"when": "in 20s"})  # so that it is in memory
-    until(lambda: "stored" in api.send("GET", "/v1/board?source=stored").text)
+    api.data("PUT", "/v1/entries/stored", STORED | {"when": "every 1s"})  # so that it is in memory
+    until(lambda: api.data("GET", "/v1/runs?schedule=stored&state=failed")["runs"])
     credential = Path(api.process.expect("ready")["dashboard_token_in"]).read_text().strip()
     dash, headers = f"{api.url}/dash/v1", {"origin": api.url}
     login = api.http.post(f"{dash}/login", json={"credential": credential}, headers=headers)

@@ -96,3 +96,10 @@ async def test_reboot_runs_only_within_the_period(autojump_clock, rig):
         await rig.restart()
     await rig.until(25 * MINUTE)
     assert [round(minute) for minute in minutes(rig)] == [10]
+
+
+async def test_a_time_that_is_left_out_is_no_occurrence_and_no_miss(autojump_clock, rig, define):
+    await rig.start()
+    await define(["*/5 * * * *", f"at {at(3)}"], not_on=["0-1,5-16 8 * * *"], first_run="now")
+    await rig.until(22 * MINUTE)
+    assert rig.story() == [(3 * MINUTE, "completed"), (20 * MINUTE, "completed")]
