@@ -16,7 +16,8 @@ class ToFile(Transport):
 
 
 def init():
-    sentry_sdk.init(dsn="http://key@127.0.0.1/1", transport=ToFile)
+    # It takes seconds to import every framework that is installed here.
+    sentry_sdk.init("http://key@127.0.0.1/1", transport=ToFile, auto_enabling_integrations=False)
 
 
 def divide():
