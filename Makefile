@@ -12,7 +12,9 @@ LLM := llm==0.36
 run: .venv/installed-run
 	$(BIN)/schedsup run -c examples/schedules.toml
 
+# Compiled first: under PYTHONDONTWRITEBYTECODE, each process that a test starts would do it again.
 test: .venv/installed-test
+	$(BIN)/python -m compileall -q actors supervisor
 	$(BIN)/pytest -n 4 $(TESTS)
 
 # The tests, with the lowest version of each dependency that pyproject.toml allows. Needs uv.

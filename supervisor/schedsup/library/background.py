@@ -4,7 +4,7 @@ import atexit
 import inspect
 import re
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from datetime import datetime
@@ -160,7 +160,7 @@ class BackgroundScheduler(Front[SchedulerRuntime]):
 
     def job(
         self,
-        when: str | When | datetime,
+        when: str | Sequence[str] | When | datetime,
         *,
         name: str | None = None,
         stored: bool | None = None,

@@ -1,6 +1,7 @@
 """The methods that every class of the library has, written once, under trio."""
 
 import secrets
+from collections.abc import Sequence
 from datetime import date, datetime
 from typing import Any, Unpack
 
@@ -26,7 +27,7 @@ class Operations:
     async def add(
         self,
         name: str,
-        when: str | When | datetime,
+        when: str | Sequence[str] | When | datetime,
         *,
         stored: bool | None = None,
         **keys: Unpack[EntryKeys],

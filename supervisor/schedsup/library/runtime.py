@@ -1,6 +1,6 @@
 """The scheduler as a library, under trio."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from datetime import datetime, timedelta
 from typing import Any, Self, TypeVar, Unpack, get_args
@@ -149,7 +149,7 @@ class SchedulerRuntime(Operations):
     async def add(
         self,
         name: str,
-        when: str | When | datetime,
+        when: str | Sequence[str] | When | datetime,
         *,
         stored: bool | None = None,
         **keys: Unpack[EntryKeys],

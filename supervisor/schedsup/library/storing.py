@@ -1,7 +1,7 @@
 """What `add` is given, as the JSON of a stored entry."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
 from os import PathLike, fspath
 from typing import Any, NamedTuple
@@ -38,12 +38,12 @@ def refusal(name: str, key: str, fault: Invalid) -> ConfigError:
     return ConfigError([fault.at(None, label_of("entry", name) or "entry", key)])
 
 
-def read_timing(name: str, when: str | When | datetime, now_ms: int) -> Timing:
+def read_timing(name: str, when: str | Sequence[str] | When | datetime, now_ms: int) -> Timing:
     try:
         if isinstance(when, datetime):
             parsed = values.when(_instant(when))
             return Timing(parsed.text, parsed, False)
-        text = when.text if isinstance(when, When) else values.word(when)
+        text = values.word(when) if isinstance(when, str) else values.when(when).text
         resolved = resolve_relative(text, now_ms)
         parsed = values.when(resolved)
         return Timing(text, parsed, isinstance(parsed, At) and resolved == text)
