@@ -29,6 +29,7 @@ from schedsup_actors.model.records import Fate
 from schedsup_actors.supervision import ChildSpec, children
 
 COMMON = {"timestamp", "level", "event"}
+LOGGED_FATES = set(get_args(Fate)) - {"digested"}  # such an alert has no attempt of its own
 RECORD = "record"  # stands for all the events that carry one
 
 
@@ -57,7 +58,7 @@ def events_in(tree, families):
 
 def test_the_events_in_the_source_are_those_that_are_documented(table):
     families = "|".join({event.partition(".")[0] for event in table})
-    found = {f"notify.{fate}" for fate in get_args(Fate)}
+    found = {f"notify.{fate}" for fate in LOGGED_FATES}
     for package in (schedsup, schedsup_actors):
         for path in Path(package.__file__).parent.rglob("*.py"):
             found.update(events_in(ast.parse(path.read_text()), families))
@@ -94,7 +95,7 @@ def from_supervisors(live, hooks):
     owner = live.start("--listen", "127.0.0.1:0", env={"SCHEDSUP_MAX_PYTHON_WORKERS": "1"})
     standby = live.spawn(*SCHEDSUP, "run", "--standby", "--listen", "127.0.0.1:0")
     standby.expect("standby"), standby.stop()
-    for fate in get_args(Fate):
+    for fate in LOGGED_FATES:
         owner.expect(f"notify.{fate}")
 
     live.write(live.config.name, "not TOML")
