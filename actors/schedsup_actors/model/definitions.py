@@ -15,6 +15,8 @@ Topic = Literal["success", "failure", "indeterminate", "missed", "recovery"]
 RetryOn = Literal["failure", "indeterminate"]
 AfterOn = Literal["success", "failure", "done"]
 
+_CONDITIONS = {"success": "", "failure": " on failure", "done": " whatever the outcome"}
+
 MIB = 1024 * 1024
 MAX_DOUBLED_DELAY_MS = 300_000
 
@@ -95,11 +97,11 @@ class After(Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def text(self) -> str:
-        return (
-            "after "
-            + ", ".join(self.upstreams)
-            + ("" if self.on == "success" else f" on {self.on}")
-        )
+        return f"after {', '.join(self.upstreams)}{_CONDITIONS[self.on]}"
+
+    @property
+    def in_words(self) -> str:
+        return "A" + self.text[1:]
 
 
 class Schedule(Struct, frozen=True, gc=False):
@@ -144,6 +146,10 @@ class Schedule(Struct, frozen=True, gc=False):
     def lease_key(self) -> str:
         """Schedules with one key have one replica, which alone can count their runs."""
         return self.session if self.session and self.concurrency else self.lane
+
+    @property
+    def upstreams(self) -> tuple[str, ...]:
+        return self.after.upstreams if self.after else ()
 
     @property
     def when_text(self) -> str:

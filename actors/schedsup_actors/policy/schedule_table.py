@@ -197,6 +197,7 @@ class ScheduleTable:
         self._turn.move_cursor(
             replace(cursor, active=False, extra_ms=None, absent_ms=absent_ms, after=None)
         )
+        self.graph.set(name, None)
         self._undefine(name)
         if cursor.origin == "stored":  # there may be millions
             del self._turn.cursors[name]
@@ -212,7 +213,6 @@ class ScheduleTable:
             self._undefine(name)
 
     def _undefine(self, name: str) -> None:
-        self.graph.set(name, None)
         if self._schedules.pop(name, None) is not None:
             self.replan(name)
             del self.generations[name]
@@ -319,6 +319,7 @@ class ScheduleTable:
         """Forget it, and leave its cursor and what it has waiting as the journal has them."""
         self._take_waiting(name)
         self.draining.discard(name)
+        self.graph.set(name, None)
         self._undefine(name)
         self._turn.cursors.pop(name, None)
 

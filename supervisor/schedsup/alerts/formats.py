@@ -36,6 +36,7 @@ _DIGEST_HEADLINES = {
     "paused": "paused after repeated failures",
     "clock": "held back, as the clock has already shown that time",
 }
+_MAX_STEPS_NAMED = 10
 _PING_PATHS = {"start": "/start", "success": "", "fail": "/fail"}
 _UPTIME_KUMA_PATH = re.compile(r".*/api/push/[^/]+/?")
 
@@ -76,6 +77,11 @@ def message_of(alert: Alert, host: str, output: str | None) -> Message:
         record.schedule,
         {"event": alert.event, "host": host, **msgspec.to_builtins(record)},
     )
+    if skipped := alert.skipped:
+        more = len(skipped) - _MAX_STEPS_NAMED
+        names = ", ".join(skipped[:_MAX_STEPS_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+        news += f" Skipped because of it: {names}."
+        fields["skipped"] = list(skipped)
     if alert.description:
         who += " (" + _MARKUP_START.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", alert.description) + ")"
         fields["description"] = alert.description

@@ -10,6 +10,7 @@ from starlette.routing import compile_path
 from schedsup.contract.resource import Resource
 from schedsup.entries.json_schema import table_schema
 from schedsup.entries.keys import SECRET_KEYS, Use, readers
+from schedsup.entries.pipelines import STEP_KEYS
 from schedsup.service.entries import EntryBatch, EntryInput, EntryState, EntryView
 from schedsup.web import wire
 from schedsup.web.routes import ROUTES, Route
@@ -50,7 +51,7 @@ def _entry_schemas(state: Json) -> dict[str, Json]:
         read_only = {k: field | {"readOnly": True} for k, field in state["properties"].items()}
         return table | {"properties": table["properties"] | read_only}
 
-    shown = [name for name in readers(Use.ENTRY) if name not in SECRET_KEYS]
+    shown = [name for name in readers(Use.ENTRY) if name not in (*SECRET_KEYS, *STEP_KEYS)]
     return {
         "Entry": with_state(table_schema(shown, ["name", "when", *state["required"]])),
         "EntryInput": with_state(table_schema(readers(Use.BEARER), ["when"])),

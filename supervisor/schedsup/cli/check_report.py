@@ -1,6 +1,7 @@
 """The report of `schedsup check` on a valid config."""
 
 import os
+import sys
 from collections import defaultdict
 from functools import cache
 
@@ -17,12 +18,13 @@ from schedsup.cli.output import (
     say,
     say_wrapped,
 )
+from schedsup.cli.pipeline_tree import trees
 from schedsup.cli.preview import instant_json
 from schedsup.config import Config
 from schedsup.config.crontab.notes import Notes
 from schedsup.config.host_lookup import user_obstacle
 from schedsup_actors import timing
-from schedsup_actors.model.definitions import Schedule
+from schedsup_actors.model.definitions import AfterOn, Schedule
 from schedsup_actors.model.jobs import Agent, Job, Mode, Scope
 from schedsup_actors.model.runners import runner_kind
 from schedsup_actors.policy.authority import CAVEATS
@@ -55,6 +57,8 @@ class ScheduleReport(Struct, gc=False):
     first_run: str
     next: dict[str, str] | None
     notes: tuple[str, ...]
+    after: tuple[str, ...]
+    after_on: AfterOn | None
 
 
 def schedule_reports(config: Config) -> list[ScheduleReport]:
@@ -86,8 +90,8 @@ def schedule_reports(config: Config) -> list[ScheduleReport]:
             notes += (_up_to_the_runner(job),)
         return ScheduleReport(
             name=schedule.name,
-            when=schedule.when.text,
-            description=description,
+            when=schedule.when_text,
+            description=schedule.after.in_words if schedule.after else description,
             timezone=schedule.timezone,
             enabled=schedule.enabled,
             session=session_names.get(schedule.session or ""),
@@ -99,6 +103,8 @@ def schedule_reports(config: Config) -> list[ScheduleReport]:
             first_run=schedule.rules.first_run if is_in_period else "next",
             next=upcoming if schedule.enabled else None,
             notes=notes if schedule.enabled else (),
+            after=schedule.upstreams,
+            after_on=schedule.after.on if schedule.after else None,
         )
 
     return [one(schedule) for schedule in config.schedules.values()]
@@ -130,6 +136,9 @@ def print_report(config: Config, reports: list[ScheduleReport]) -> None:
     if reports:
         print_table(_COLUMNS, [_row(each, config.schedules[each.name]) for each in reports])
         say()
+    for lines in trees(config.schedules, is_ascii="utf" not in (sys.stdout.encoding or "").lower()):
+        for line in (*lines, ""):
+            say(line)
     for note, names in _notes(reports).items():
         more = len(names) - _NAMES_IN_A_NOTE
         who = ", ".join(names[:_NAMES_IN_A_NOTE]) + (f" and {more:,} more" if more > 0 else "")
@@ -164,7 +173,7 @@ def _why_no_next(schedule: Schedule) -> str:
         case timing.Reboot():
             return "at the next start"
         case timing.Manual():
-            return "on request"
+            return "as a step" if schedule.after else "on request"
     return "never: its time is past"
 
 

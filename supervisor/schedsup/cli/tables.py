@@ -88,6 +88,8 @@ def _upcoming(schedule: ScheduleView) -> str:
     later = schedule.next_at and moment(schedule.next_at, schedule.timezone)
     if not schedule.enabled:
         return "none: it is disabled"
+    if schedule.after:
+        return schedule.when
     if schedule.first_run_due:
         return _AT_ONCE + (f", and then {later}" if later else "")
     if not later and schedule.end_at and parse_instant(schedule.end_at) < now_ms():

@@ -13,7 +13,7 @@ SHARDS = 1024
 
 def config_digest(config: Config, in_code: Iterable[Schedule]) -> str:
     """Of what a replica would run, whatever its paths and environment."""
-    declared = sorted(f"{s.name} {s.when.text}".encode() for s in in_code)
+    declared = sorted(f"{s.name} {s.when_text}".encode() for s in in_code)
     digest = hashlib.sha256(b"\n".join([*config.files.values(), *declared])).hexdigest()[:12]
     return digest if declared or config.schedules else EMPTY_CONFIG + digest
 

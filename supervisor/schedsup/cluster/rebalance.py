@@ -7,6 +7,7 @@ import trio
 
 from schedsup.cluster.assignment import Assignment
 from schedsup.cluster.database import Database, retry_through_outages
+from schedsup.cluster.lease_groups import LeaseGroups
 from schedsup.state.catalog import Catalog
 from schedsup_actors.engine import Engine
 from schedsup_actors.model.definitions import Schedule
@@ -37,6 +38,22 @@ class Rebalancer:
         self._catch_up = catch_up  # with the other replicas' edits
         self._given: dict[str, Schedule | None] = {}  # to the engine; None while it is let go
         self._lock = trio.StrictFIFOLock()
+        self._known_groups = (-1, LeaseGroups((), {}))  # with the catalog's version
+
+    @property
+    def _groups(self) -> LeaseGroups:
+        """An edit of one step may change the key of entries that were not edited."""
+        catalog, (version, groups) = self._catalog, self._known_groups
+        if version != catalog.declared_version:
+            before, groups = groups.keys, LeaseGroups(catalog.steps, catalog.schedules)
+            self._known_groups = catalog.declared_version, groups
+            if moved := {key for key, _ in before.items() ^ groups.keys.items()}:
+                schedules = catalog.schedules.values()
+                self.unsettled.update(s.name for s in schedules if s.lease_key in moved)
+        return groups
+
+    def key_for(self, lease_key: str) -> str:
+        return self._groups.keys.get(lease_key, lease_key)
 
     def has(self, name: str) -> bool:
         return name in self._given and name in self._store.held
@@ -45,7 +62,7 @@ class Rebalancer:
         """One try at all that is unsettled. What is busy, or another's, stays unsettled."""
         async with self._lock:
             await self._forget_losses()
-        for names in self._slices(list(self.unsettled)):
+        for names in self._slices(self._groups.with_their_groups(self.unsettled)):
             await self.settle(names)
 
     def _slices(self, names: list[str]) -> Iterator[list[str]]:
@@ -67,7 +84,9 @@ class Rebalancer:
 
     def _lane(self, name: str) -> str:
         schedule = self._catalog.schedules.get(name)
-        return schedule.lease_key if schedule else self._store.held.get(name, "/" + name)
+        if schedule is None:
+            return self._store.held.get(name, "/" + name)
+        return self.key_for(schedule.lease_key)
 
     async def _forget_losses(self) -> None:
         """One lost during its adoption is in the engine, and would fire from a stale cursor."""
@@ -78,6 +97,7 @@ class Rebalancer:
             await self._engine.ask(Release(lost, only_idle=False))
 
     async def borrow(self, names: Collection[str]) -> None:
+        names = self._groups.with_their_groups(names)
         self._borrowed.update(names)
         await self.settle(list(names))
 
@@ -100,10 +120,12 @@ class Rebalancer:
     async def apply_edits(self, names: Iterable[str]) -> None:
         """Once this returns, the old definitions never fire here."""
         async with self._lock:
+            names = self._groups.with_their_groups(names)
             await self._define([name for name in names if self.has(name)])
 
     async def settle(self, names: list[str]) -> None:
         async with self._lock:
+            names = self._groups.with_their_groups(names)
             self.unsettled.difference_update(names)
             await self._define([name for name in names if self.has(name)])
             await self._hand_over([name for name in names if self.has(name)])

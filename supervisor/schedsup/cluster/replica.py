@@ -249,6 +249,7 @@ class Replica(Tree):
         session = self._catalog.sessions.by_id.get(session_id)
         is_split = session is not None and session.per_schedule and not session.concurrency
         lane = "/" + name if not session_id or is_split else session_id
+        lane = self._rebalancer.key_for(lane)
         return lane in assignment if self._run_mode.timers else not assignment.engines
 
     async def not_held(self, names: Collection[str]) -> list[str]:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from schedsup.config.loader import Config
 from schedsup.entries.compile import CompiledSession, Compiler, without_runner
+from schedsup.entries.pipelines import graph_faults
 from schedsup.entries.problems import ConfigError, Invalid, Report
 from schedsup.entries.spec import EntrySpec, read_entry
 from schedsup_actors.model.definitions import Origin, Schedule
@@ -135,6 +136,21 @@ def recompile(entry: CodeEntry, config: Config) -> CodeEntry:
         return CodeEntry(spec, without_runner(entry.schedule), str(error), entry.call)
     assert schedule is not None
     return CodeEntry(spec, schedule, call=entry.call)
+
+
+def with_graph_faults(entries: dict[str, CodeEntry], config: Config) -> dict[str, CodeEntry]:
+    """A step gets `NoRunner` if this config has taken an upstream away, or given it two roots."""
+    if not (steps := [name for name, entry in entries.items() if entry.schedule.after]):
+        return entries
+    schedules = {name: entry.schedule for name, entry in entries.items()} | config.schedules
+    return entries | {
+        name: replace(
+            entries[name],
+            schedule=without_runner(entries[name].schedule),
+            fault=str(fault.at(None, f'entry "{name}"', "after")),
+        )
+        for name, fault in graph_faults(steps, schedules).items()
+    }
 
 
 def _renamed_session(entry: CodeEntry, config: Config) -> CompiledSession | None:

@@ -48,8 +48,7 @@ def graph_faults(
     roots: dict[str, str | None] = {}  # None below a fault
 
     def above(name: str) -> tuple[str, ...]:
-        after = schedules[name].after
-        return after.upstreams if after else ()
+        return schedules[name].upstreams
 
     for start in names:
         # Depth first, with no recursion: a chain may be as long as the config.

@@ -160,7 +160,7 @@ class BackgroundScheduler(Front[SchedulerRuntime]):
 
     def job(
         self,
-        when: str | Sequence[str] | When | datetime,
+        when: str | Sequence[str] | When | datetime | None = None,
         *,
         name: str | None = None,
         stored: bool | None = None,

@@ -27,7 +27,7 @@ class Operations:
     async def add(
         self,
         name: str,
-        when: str | Sequence[str] | When | datetime,
+        when: str | Sequence[str] | When | datetime | None = None,
         *,
         stored: bool | None = None,
         **keys: Unpack[EntryKeys],

@@ -24,6 +24,7 @@ from schedsup_actors.clock import system_clock
 from schedsup_actors.model.errors import RequestError, SchedsupError
 from schedsup_actors.model.jobs import RunIn
 from schedsup_actors.policy.budgets import DAY_MS
+from schedsup_actors.policy.graph import reachable
 from schedsup_actors.timing import At, When, format_instant, parse_duration, series_in
 
 T = TypeVar("T")
@@ -149,7 +150,7 @@ class SchedulerRuntime(Operations):
     async def add(
         self,
         name: str,
-        when: str | Sequence[str] | When | datetime,
+        when: str | Sequence[str] | When | datetime | None = None,
         *,
         stored: bool | None = None,
         **keys: Unpack[EntryKeys],
@@ -160,6 +161,8 @@ class SchedulerRuntime(Operations):
         """
         if self._run_in and keys.get("python") and not keys.get("run_in"):
             keys["run_in"] = self._run_in
+        if when is None and not stored:  # a step, or else the compiler asks for `when`
+            return await self._declare(name, None, keys)
         timing = read_timing(name, when, int(system_clock()))
         if not (isinstance(timing.when, At) if stored is None else stored):
             return await self._declare(name, timing.when, keys)
@@ -215,7 +218,7 @@ class SchedulerRuntime(Operations):
             with suppress(RequestError):
                 await self._undeclare(name)
 
-    async def _declare(self, name: str, when: When, keys: Mapping[str, object]) -> None:
+    async def _declare(self, name: str, when: When | None, keys: Mapping[str, object]) -> None:
         entry = declare_entry(self._owner.catalog.config, name, when, keys)
         try:
             await self._owner.declare(name, entry)
@@ -228,8 +231,13 @@ class SchedulerRuntime(Operations):
         self._declared[name] = entry
 
     async def _undeclare(self, name: str) -> None:
-        self._declared.pop(name, None)
-        await self._owner.undeclare(name)
+        entry = self._declared.pop(name, None)
+        try:
+            await self._owner.undeclare(name)
+        except RequestError as error:
+            if entry is not None and error.code == "pipeline_invalid":
+                self._declared[name] = entry
+            raise
 
     async def remove(self, name: str) -> None:
         """Take away an entry that is stored, or declared in code. A run in progress goes on."""
@@ -246,7 +254,13 @@ class SchedulerRuntime(Operations):
 
     async def _inherit(self, parent: "SchedulerRuntime") -> None:
         """Declare what was declared before a fork, unless this process has done so since."""
-        for name, entry in parent._declared.items():
+        declared = parent._declared
+
+        def upstreams(name: str) -> tuple[str, ...]:
+            return declared[name].schedule.upstreams if name in declared else ()
+
+        for name in sorted(declared, key=lambda name: len(reachable([name], upstreams))):
+            entry = declared[name]
             if name not in self._declared and not await self._has(name):
                 self._declared[name] = recompile(entry, self._owner.catalog.config)
                 await self._owner.declare(name, self._declared[name])

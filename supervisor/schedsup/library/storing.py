@@ -38,7 +38,12 @@ def refusal(name: str, key: str, fault: Invalid) -> ConfigError:
     return ConfigError([fault.at(None, label_of("entry", name) or "entry", key)])
 
 
-def read_timing(name: str, when: str | Sequence[str] | When | datetime, now_ms: int) -> Timing:
+def read_timing(
+    name: str, when: str | Sequence[str] | When | datetime | None, now_ms: int
+) -> Timing:
+    if when is None:
+        fix = "give one; a step, which has `after` in its place, can be declared but not stored"
+        raise refusal(name, "when", Invalid("is missing", fix))
     try:
         if isinstance(when, datetime):
             parsed = values.when(_instant(when))

@@ -4,6 +4,8 @@ from schedsup_actors.model.records import RecordView
 
 _WORDS = {
     "overlap": "its session was busy",
+    "upstream": "because of its upstreams",
+    "backlog": "too many of its occurrences were waiting",
     "coalesced": "a newer one took its place",
     "missed": "its time was missed",
     "catch_up": "its turn in a catch-up",

@@ -189,7 +189,7 @@ def _matching(ranking: _Ranking, query: BoardQuery) -> Sequence[Schedule]:
 def _search(schedules: Sequence[Schedule], text: str) -> Sequence[Schedule]:
     for word in set(text.lower().split()):
         schedules = [
-            s for s in schedules if word in f"{s.name} {s.session_name} {s.when.text}".lower()
+            s for s in schedules if word in f"{s.name} {s.session_name} {s.when_text}".lower()
         ]
     return schedules
 

@@ -64,8 +64,10 @@ def _schedule(
     return ScheduleView(
         name=schedule.name,
         source=schedule.origin,
-        when=schedule.when.text,
-        description=_describe(schedule.when, period.calendar),
+        when=schedule.when_text,
+        description=schedule.after.in_words
+        if schedule.after
+        else _describe(schedule.when, period.calendar),
         timezone=zone,
         enabled=schedule.enabled and not (cursor and cursor.paused),
         session=schedule.session or schedule.name,
@@ -87,5 +89,7 @@ def _schedule(
         about=schedule.description,
         start_at=format_instant(period.first_ms(zone)) if period.start else None,
         end_at=format_instant(period.last_ms(zone)) if period.end else None,
+        after=schedule.upstreams,
+        after_on=schedule.after.on if schedule.after else None,
         has_payload=schedule.job.payload is not None,
     )

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from schedsup_actors.model.definitions import CatchUp, Origin, Overlap
+from schedsup_actors.model.definitions import AfterOn, CatchUp, Origin, Overlap
 from schedsup_actors.model.jobs import Mode
 from schedsup_actors.model.records import RecordView as RecordView
 from schedsup_actors.timing import Dst
@@ -49,6 +49,8 @@ class ScheduleView(Struct, frozen=True, omit_defaults=True, gc=False):
     start_at: str | None = None
     end_at: str | None = None
     has_payload: bool = False
+    after: tuple[str, ...] = ()  # of a step
+    after_on: AfterOn | None = None
 
 
 class SessionView(Struct, frozen=True, omit_defaults=True):

@@ -1,18 +1,20 @@
 """The catalog: every source's definitions, and the schedules in force that they compile to."""
 
 from bisect import bisect_left, bisect_right, insort
+from collections import ChainMap
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 from schedsup.config import Config, stored
-from schedsup.config.code import CodeEntry, recompile
+from schedsup.config.code import CodeEntry, recompile, with_graph_faults
 from schedsup.config.stored import StoredEntry
 from schedsup.contract.resource import Resource
 from schedsup.contract.resource_set import ResourceSet
 from schedsup.contract.schedules import since_ms, to_schedule
 from schedsup.entries import self_schedules
+from schedsup.entries.pipelines import graph_faults
 from schedsup.entries.self_schedules import SelfSchedule
 from schedsup.entries.sessions import SessionCatalog
 from schedsup.state.definitions import Definition, Definitions
@@ -53,6 +55,8 @@ class Catalog:
         self.sessions = SessionCatalog(config.sessions.values())
         self.resources = ResourceSet(config.contract_limits)  # those that are in force
         self.self_schedules: dict[str, SelfSchedule] = {}
+        self.steps = {name for name, schedule in self.schedules.items() if schedule.after}
+        self.declared_version = 0  # rises with each change of an entry of the config or of code
         self.version = 0  # rises with each change of the config or the schedules
         self.rejection: list[str] = []  # says so while the config on disk is not the one in force
         self.file_problems: list[str] = []  # of resource files that could not be loaded
@@ -98,6 +102,20 @@ class Catalog:
         if name in self.schedules and self.schedules[name].origin != origin:
             raise self._name_taken(name)
 
+    def check_pipelines(self, name: str, new: Schedule | None) -> None:
+        """Refuse an entry in code, or its removal, that would leave a step at fault."""
+        old = self.schedules.get(name)
+        if new is None:
+            if later := [step for step in self.steps if name in self.schedules[step].upstreams]:
+                message = f"{min(later)!r} comes after {name!r}: remove it first"
+                raise RequestError(message, code="pipeline_invalid")
+        elif new.upstreams != (old.upstreams if old else ()):
+            steps = [name, *sorted(self.steps - self._faults.keys())] if old else [name]
+            schedules = ChainMap({name: new}, self.schedules)
+            for step, fault in graph_faults(steps, schedules, self.absent.__contains__).items():
+                problem = fault.at(None, f'entry "{step}"', "after")
+                raise RequestError(str(problem), code="pipeline_invalid")
+
     def check_rows_leave_free(self, reader: Reader, names: Collection[str]) -> None:
         """For names that are to be another source's. The catalog lacks most stored entries."""
         for row in reader.definitions([name for name in names if name not in self.schedules]):
@@ -116,6 +134,8 @@ class Catalog:
         self.sessions = SessionCatalog(config.sessions.values())
         self.resources.limits = config.contract_limits
         entries = {name: recompile(entry, config) for name, entry in self.declared.items()}
+        entries = with_graph_faults(entries, config)
+        self.declared_version += 1
         changed = [name for name, entry in entries.items() if entry != self.declared[name]]
         self.declared = entries
         return self.refresh([*edited, *changed, *follows])
@@ -127,6 +147,7 @@ class Catalog:
         self.absent.difference_update(entries)
         self.absent.update(name for name, entry in entries.items() if not (entry or removes))
         _update(self.declared, entries)
+        self.declared_version += 1
         return self.refresh(entries)
 
     def in_memory(self, definitions: Definitions) -> Definitions:
@@ -199,6 +220,7 @@ class Catalog:
             else:
                 insort(self._names, name)
         _update(self.schedules, {name: schedule})
+        (self.steps.add if schedule and schedule.after else self.steps.discard)(name)
 
     def release_capacity(self, name: str) -> None:
         """Take back from `resources` an edit that has not been committed."""

@@ -84,6 +84,7 @@ class Registry:
         """Returns its stamp. Raises RequestError if another source has the name."""
         async with self._lock:
             await self._check_name(name)
+            self._catalog.check_pipelines(name, entry.schedule)
             declared = declarer.entries[name] = Declared(self._new_stamp(), entry)
             with suppress(Unavailable):  # the engine is restarting, from the catalog
                 await self._tree.declare(name, entry)
@@ -104,6 +105,7 @@ class Registry:
         async with self._lock:
             if self._catalog.get(name).origin != "code":
                 raise RequestError(f"{name!r} was not declared in code", code="schedule_read_only")
+            self._catalog.check_pipelines(name, None)
             stamp = self._new_stamp()
             self._removed.pop(name, None)
             self._removed[name] = stamp
