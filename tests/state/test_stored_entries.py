@@ -127,6 +127,18 @@ async def test_an_etag_never_comes_back(autojump_clock, rig):
         await rig.service.delete_entry("a", conditions=old)
 
 
+async def test_a_reload_during_an_edits_commit_does_not_undo_it(autojump_clock, rig):
+    await put(rig, "a", "every 7s", payload="old")
+    await rig.until(1)
+    rig.disk.commit_s = 0.3
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(lambda: put(rig, "a", "every 7s", payload="new"))
+        await trio.sleep(0.1)
+        await rig.tree.apply(["a"])
+    await rig.until(8)
+    assert [attempt.launch.job.payload.text for attempt in rig.attempts()] == ['"new"']
+
+
 async def test_a_reload_during_an_unload_leaves_nothing_to_outlive_a_delete(autojump_clock, rig):
     await put(rig, "a", "in 1m")
     await rig.stored.hold(["a"])

@@ -7,8 +7,8 @@ engine, one-for-all: journal, workers, clock, schedules, admission
 """
 
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -76,6 +76,7 @@ class Tree:
         self._in_doubt: set[str] = set()  # their edits may or may not have been committed
         self._written_during: list[set[str]] = []  # each check that is under way
         self._unloaded: trio.Event | None = None  # while the catalog may be behind the engine
+        self._committing: dict[str, trio.Event] = {}  # likewise, as to these names
         self._drain_until_s = math.inf
         self._drain = trio.CancelScope()
 
@@ -108,12 +109,24 @@ class Tree:
         for written in (self._in_doubt, *self._written_during):
             written.update(change.definitions)
         with trio.CancelScope(shield=True):  # a client that hangs up leaves nothing half done
-            await engine.ask(Define((*sent.values(),), removed, None, change.items, rows))
+            with self._ahead_of_catalog(edited):
+                await engine.ask(Define((*sent.values(),), removed, None, change.items, rows))
             self._in_doubt.difference_update(change.definitions)
             # Self-schedules follow their creators, and a reload may have come during the commit.
             stale = catalog.store(catalog.in_memory(change.definitions))
             await self.apply([n for n in stale if catalog.schedules.get(n) != sent.get(n)])
         return change.answer
+
+    @contextmanager
+    def _ahead_of_catalog(self, names: Collection[str]) -> Iterator[None]:
+        """Meanwhile a reload must not give the engine these as the catalog still has them."""
+        over = trio.Event()
+        self._committing.update(dict.fromkeys(names, over))
+        try:
+            yield
+        finally:
+            self._committing = {n: e for n, e in self._committing.items() if e is not over}
+            over.set()
 
     async def _checked(self, check: Check[T]) -> tuple[Engine, Change[T]]:
         """Again, if an edit by another source has had one of its names meanwhile."""
@@ -160,10 +173,17 @@ class Tree:
     async def apply(self, names: Sequence[str]) -> None:
         """Give the engine what the catalog has under these names. Then no older schedule fires."""
         for start in range(0, len(names), EDIT_SLICE):
-            while self._unloaded is not None:  # or the engine would keep what the catalog drops
-                await self._unloaded.wait()
+            some = names[start : start + EDIT_SLICE]
+            while (caught_up := self._catalog_behind(some)) is not None:
+                await caught_up.wait()
             if self.engine is not None:
-                await self.engine.ask(self._as_in_force(names[start : start + EDIT_SLICE]))
+                await self.engine.ask(self._as_in_force(some))
+
+    def _catalog_behind(self, names: Sequence[str]) -> trio.Event | None:
+        """What to wait for, or the engine would keep what the catalog is to drop or replace."""
+        if self._unloaded is not None:
+            return self._unloaded
+        return next((self._committing[name] for name in names if name in self._committing), None)
 
     def _as_in_force(self, names: Sequence[str]) -> Define:
         """From the catalog, since another edit may have come in between two slices of this one."""
