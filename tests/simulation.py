@@ -16,6 +16,7 @@ from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.policy.edits import first_cursor
 from schedsup_actors.policy.planning import series_of
 from schedsup_actors.timing import At, parse_instant
+from simulated_backfills import Backfills
 from simulated_client import Client
 
 # An ordinary morning, and a minute before a gap and a repeat in London.
@@ -77,6 +78,7 @@ class _Simulation:
         self._highest_ms = 0  # that the clock showed before a step
         self._retired = []  # (a command, the first attempt that may not have it)
         self.client = Client(rig, random.Random(hash(chance.getstate()[1])), self._retired)
+        self._backfills = Backfills(rig, chance)
         self.committed = {}  # every record, swept or not, by ID and in the order of last writes
         self._limits = {
             "max_running": chance.choice([3, 20, 1024]),
@@ -218,6 +220,9 @@ class _Simulation:
     async def _job_failure(self):
         self._rig.workers.ends[self._chance.choice(list(self._schedules))].append("failed")
 
+    async def _backfill(self):
+        await self._backfills.ask([name for name in self._steady if name not in self._removed_ms])
+
     async def calm_down(self):
         rig = self._rig
         rig.disk.faults.clear()
@@ -265,10 +270,11 @@ class _Simulation:
             if launches[record.ticket] > (record.attempts or 1):
                 yield "an attempt was not counted", record
         yield from (("decided early", r) for r in records if r.observed_ms < r.scheduled_ms)
-        yield from self.client.audit(records)
+        yield from self._backfills.audit(records)
+        yield from self.client.audit([record for record in records if not record.backfill])
         for name, schedule in self._steady.items():
             own = [record for record in records if record.schedule == name]
-            yield from self._audit_schedule(name, schedule, own)
+            yield from self._audit_schedule(name, schedule, [r for r in own if not r.backfill])
             yield from self._audit_sweeping(name, own)
 
     def _audit_sweeping(self, name, records):
@@ -303,6 +309,7 @@ class _Simulation:
 _FAULTS = (
     *[_Simulation._edit] * 5,
     *[_Simulation._process_crash] * 2,
+    *[_Simulation._backfill] * 2,
     _Simulation._stop,
     _Simulation._edit_between_ticks,
     _Simulation._host_zone_change,

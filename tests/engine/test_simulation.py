@@ -5,7 +5,7 @@ import pytest
 from schedsup.state.catalog import HORIZON_MS, Catalog
 from schedsup_actors.admission import Admission
 from schedsup_actors.model.messages import Orders
-from schedsup_actors.policy import clock_readings, edits
+from schedsup_actors.policy import clock_readings, dispatcher, edits
 from schedsup_actors.policy.due_queue import DueQueue
 from schedsup_actors.policy.runs import ActiveRuns, Phase
 from schedsup_actors.store.tables import Tables
@@ -68,6 +68,11 @@ def sweep_keeps_only_the_newest(patch):
     patch.setattr(Tables, "_outliving", lambda *_: [])
 
 
+def backfills_skip_an_occurrence(patch):
+    second = dispatcher.second_instant
+    patch.setattr(dispatcher, "second_instant", lambda r: 2 * second(r) - r.scheduled_ms)
+
+
 def deletes_reach_only_the_row(patch):
     in_memory = Catalog.in_memory
 
@@ -96,6 +101,7 @@ def overdue_rows_are_not_loaded(patch):
         (edits_count_from_now, "unaccounted"),
         (every_clock_is_believed, "swept by a wrong clock"),
         (sweep_keeps_only_the_newest, "swept too soon"),
+        (backfills_skip_an_occurrence, "a backfill has not one record"),
         (deletes_reach_only_the_row, "definition fired"),
         (overdue_rows_are_not_loaded, "one-shot was lost|not as its last edit"),
     ],
