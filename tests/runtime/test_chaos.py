@@ -4,12 +4,23 @@ import random
 import time
 from collections import Counter
 from contextlib import suppress
+from datetime import date, timedelta
 
 import psutil
 
 from audit import audit, write_jobs
 from live import ask, every_second, having, until
 from schedsup.service.entries import EntryBatch
+from schedsup.service.views import RunRequest
+
+# It shares a session with timed runs. Its own are over.
+PAST = {
+    "name": "past",
+    "when": "0 * * * *",
+    "end": "2026-01-01",
+    "session": "left",
+    "command": ["sh", "job.sh", "1"],
+}
 
 
 def entries():
@@ -32,12 +43,21 @@ def edit_stored_entries(live, cycle):
     return len(live.history(f"deleted{cycle}"))  # a slow machine may have come too late
 
 
+def backfill(live, cycle):
+    """Four hours that no other cycle asks for."""
+    day = date(2020, 1, 1) + timedelta(days=cycle)
+    request = RunRequest(since=f"{day} 00:00", until=f"{day} 03:00")
+    return ask(live.state_dir, "trigger", PAST["name"], request).occurrences
+
+
 def wreak_havoc(live, cycles, seed):
     write_jobs(live)
-    supervisor = live.run(*entries(), sessions={"left": {}, "right": {}})
+    supervisor = live.run(*entries(), PAST, sessions={"left": {}, "right": {}})
     chance = random.Random(seed)
     expected = {}  # how many records each stored entry is to have
+    backfilled = []
     for cycle in range(cycles):
+        backfilled += backfill(live, cycle)
         expected |= {f"kept{cycle}": 1, f"moved{cycle}": 1}
         expected[f"deleted{cycle}"] = edit_stored_entries(live, cycle)
         time.sleep(chance.uniform(0, 1.5))
@@ -51,8 +71,13 @@ def wreak_havoc(live, cycles, seed):
             supervisor = live.start()
     supervisor.expect("run.finished", state="completed")
     until(lambda: not ask(live.state_dir, "entries"))
+    until(lambda: not live.history("past", disposition="queued"))
     supervisor.stop()
     records = live.history()
+    runs = live.history("past", disposition="admitted")
+    assert sorted(run["scheduled_for"] for run in runs) == backfilled
+    starts = [line.split()[3] for line in live.lines("notes") if " past@" in line]
+    assert starts == sorted(starts)
     assert {name: len(having(records, schedule=name)) for name in expected} == expected
     audit(live, records, [entry["name"] for entry in entries()])
     return Counter(record.get("state", record["disposition"]) for record in records)
