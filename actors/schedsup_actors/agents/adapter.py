@@ -44,6 +44,7 @@ class Adapter(ABC):
         self.cwd = Path(self.job.place.cwd).resolve()
         self.account = account
         self.protected = launch.protected or Protected()
+        self.project = Path(self.protected.project or self.cwd).resolve()  # has the settings
         own = account.variables if account else {}
         self.environment = inherited | own | dict(self.job.place.env)
         self.home = Path(self.environment.get("HOME") or Path.home())

@@ -69,7 +69,7 @@ class Settings:
         home = run.folder_in("CLAUDE_CONFIG_DIR", ".claude")
         self._users = _load(run, home / "settings.json", home)
         names = ("settings.json", "settings.local.json")
-        self._projects = [_load(run, run.cwd / ".claude" / name, run.cwd) for name in names]
+        self._projects = [_load(run, run.project / ".claude" / name, run.cwd) for name in names]
         self._files = [self._users, *self._projects]
 
     def variables(self) -> dict[str, str]:

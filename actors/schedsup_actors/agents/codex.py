@@ -75,7 +75,8 @@ class CodexAdapter(Adapter):
     @cached_property
     def _configs(self) -> list[Config]:
         """Each overrides those before it."""
-        projects = (folder / ".codex" for folder in reversed((self.cwd, *self.cwd.parents)))
+        above = (each for cwd in (self.project, self.cwd) for each in (*cwd.parents[::-1], cwd))
+        projects = (folder / ".codex" for folder in dict.fromkeys(above))
         folders = (Path("/etc/codex"), self.folder_in("CODEX_HOME", ".codex"), *projects)
         return [_load(self, folder / "config.toml") for folder in folders]
 

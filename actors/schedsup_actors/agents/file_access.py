@@ -87,12 +87,16 @@ class FileAccess:
         return list(dict.fromkeys([*own, *named, *settings, code, code.with_name("schedsup")]))
 
     def protected_near(self, *writable: Path) -> list[Path]:
-        """Those that overlap these folders. All of them might not fit on a command line."""
-        return [
+        """Those that overlap these folders. All of them might not fit on a command line.
+
+        The repository of a run in a worktree is always among them.
+        """
+        near = [
             path
             for path in self.protected_paths()
             if any(path.is_relative_to(each) or each.is_relative_to(path) for each in writable)
         ]
+        return [*near, *map(Path, self._protected.repository)]
 
     def mount_points(self, *roots: Path) -> dict[Path, bool]:
         """For a sandbox that writes in `roots`: what to mount on itself, and if it is writable.

@@ -121,7 +121,7 @@ class PiAdapter(Adapter):
     def _turned_off(self) -> set[str]:
         """The tools that the user's `defaultTools` takes away."""
         off: set[str] = set()
-        for folder in (self._own_folder, self.cwd / ".pi"):
+        for folder in (self._own_folder, self.project / ".pi"):
             with suppress(DecodeError):
                 text = self._read(folder / "settings.json")
                 names = json.decode(text, type=_Settings).default_tools

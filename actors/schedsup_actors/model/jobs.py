@@ -65,6 +65,7 @@ class Agent(Struct, frozen=True, array_like=True, tag=True, gc=False):
 
     cli: Literal["claude", "codex", "pi"]
     approve: tuple[str, ...] = ()  # the questions that are answered with yes
+    worktree: bool = False  # each run gets a git worktree and a branch of its own
 
 
 class NoRunner(Struct, frozen=True, array_like=True, tag=True, gc=False):
@@ -120,6 +121,9 @@ class Protected(Struct, frozen=True, omit_defaults=True, gc=False):
     secret_files: tuple[str, ...] = ()  # token files and env files
     secret_variables: tuple[str, ...] = ()  # those used in `notify`, `ping`, `url` or its keys
     granted_paths: tuple[str, ...] = ()  # the `scope.paths` that the config gives this schedule
+    # For a run in a worktree:
+    repository: tuple[str, ...] = ()  # the user's checkout, and git's own files
+    project: str | None = None  # the session's folder, which may have settings that git ignores
 
 
 class Job(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):

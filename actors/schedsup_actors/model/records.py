@@ -87,6 +87,7 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
     only: bool = False  # the steps after it get no occurrence
     pass_id: int | None = None  # of a step: the ID of the record that its pass began with
     upstream: tuple[Upstream, ...] | None = None  # of a step; empty if it was run by hand
+    branch: str | None = None  # holds what it changed in its worktree
 
     @property
     def engine(self) -> str | None:
@@ -315,6 +316,7 @@ class RecordView(Struct, frozen=True, omit_defaults=True, gc=False):
     backfill: str | None = None  # the ID of the backfill's first record
     occurrences: tuple[str, ...] = ()  # only in the answer to a backfill: all that it runs
     steps: tuple[str, ...] = ()  # likewise: those that each occurrence goes on to
+    branch: str | None = None
 
 
 def view(record: Record) -> RecordView:
@@ -338,6 +340,7 @@ def view(record: Record) -> RecordView:
         record.conversation,
         record.cost_usd,
         record.denials,
+        branch=record.branch,
         retry_at=None if record.retry is None else format_instant(record.retry.due_ms),
         backfill=None if record.backfill is None else str(record.backfill.id),
     )

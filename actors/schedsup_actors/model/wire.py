@@ -65,6 +65,7 @@ class Launch(Message, frozen=True):
     previous_for: str = ""  # the schedule's instant before this one, if it has one
     is_backfill: bool = False
     upstream: tuple[Upstream, ...] | None = None  # for a step
+    worktree_lane: str | None = None  # the step runs in a worktree, which is this lane's
 
 
 class Abort(Message, frozen=True):
@@ -92,6 +93,7 @@ class Started(Message, frozen=True):
     at_ms: int
     pid: int | None = None
     pid_ms: int | None = None
+    branch: str | None = None  # of its worktree
 
 
 class Output(Message, frozen=True):
@@ -129,6 +131,7 @@ class Finished(Message, frozen=True):
     denials: int | None = None
     traceback: bool = False  # a command's stderr has an uncaught Python or Node traceback
     retry_after_ms: int | None = None  # the least wait before another attempt
+    branch_removed: bool = False  # nothing changed in its worktree
 
 
 class Returned(Message, frozen=True):

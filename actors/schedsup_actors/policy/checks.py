@@ -5,7 +5,7 @@ from enum import IntEnum, auto
 from msgspec.structs import replace
 
 from schedsup_actors.model.definitions import Guards
-from schedsup_actors.model.jobs import Job, Secret
+from schedsup_actors.model.jobs import Agent, Job, Secret
 from schedsup_actors.model.wire import ABORTED, Finished
 
 NOTHING_TO_DO = 1  # a precheck's exit code
@@ -34,6 +34,11 @@ def job_for(step: Step, job: Job, guards: Guards | None) -> Job:
     assert command is not None
     prompt = None if job.prompt is None else _NO_TEXT
     return Job(command, job.place, prompt, mode=job.mode, scope=job.scope, payload=job.payload)
+
+
+def is_in_worktree(step: Step, job: Job) -> bool:
+    """What comes before the job runs in the user's checkout, so a skipped run makes none."""
+    return step >= Step.JOB and type(job.runner) is Agent and job.runner.worktree
 
 
 def finds_nothing_to_do(step: Step, report: Finished) -> bool:

@@ -152,6 +152,7 @@ class ActiveRuns:
             previous_for=previous,
             is_backfill=record.backfill is not None,
             upstream=record.upstream,
+            worktree_lane=run.lane if checks.is_in_worktree(run.step, run.job) else None,
         )
         guards = run.schedule.guards
         if guards is not None and guards.daily_usd is not None and run.step is _JOB:
@@ -199,6 +200,8 @@ class ActiveRuns:
             at_ms = turn.now_ms if self._clock_held else report.at_ms
             late_ms = at_ms - run.record.due_ms
         record = replace(run.record, late_ms=late_ms, pid=report.pid, pid_ms=report.pid_ms)
+        if report.branch is not None:
+            record = replace(record, branch=report.branch)
         is_news = run.step is _JOB and not run.announced
         run.announced |= is_news
         run.record = turn.write(record, "run.started" if is_news else None)
@@ -282,6 +285,8 @@ class ActiveRuns:
     def _conclude_step(self, run: Run, report: Finished) -> Finished | None:
         """The attempt's result, or None if it goes on or was no run after all."""
         step = run.step
+        if report.branch_removed:
+            run.record = self._turn.write(replace(run.record, branch=None))
         if checks.finds_nothing_to_do(step, report):
             self._alarms.pop(report.id, None)
             owner = run.record.owner  # so that it keeps the ticket of its output

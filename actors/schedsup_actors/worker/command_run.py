@@ -7,6 +7,7 @@ import selectors
 import subprocess
 import time
 from functools import partial
+from typing import TYPE_CHECKING
 
 from schedsup_actors.model.jobs import Command
 from schedsup_actors.model.run import PAYLOAD_VARIABLE, run_variables, scope_json, token_variables
@@ -26,6 +27,9 @@ from schedsup_actors.worker.capture import READ_BYTES, Capture, ReadOrder, Throt
 from schedsup_actors.worker.link import ms_since, now_ms
 from schedsup_actors.worker.platform import system
 from schedsup_actors.worker.tracebacks import TracebackFinder
+
+if TYPE_CHECKING:
+    from schedsup_actors.worker.worktree import RunWorktree
 
 # More than any pipe holds: past it, something that outlived the run is still writing.
 _MAX_DRAINED_BYTES = 1024 * 1024
@@ -68,6 +72,7 @@ class CommandRun:
         self.aborted = False
         self.is_being_ended = False  # the reaper has it, or has had it
         self.detaches = False
+        self.worktree: RunWorktree | None = None  # it must be closed before `finish`
         self._tracebacks: TracebackFinder | None = None
         if isinstance(launch.job.runner, Command):  # an agent's is made as it starts
             self._command = launch.job.runner
@@ -103,15 +108,26 @@ class CommandRun:
             if (user := self.launch.job.place.user) is not None and (account := account_of(user)):
                 self._account = account
                 account.give(self._theirs)
+            if self.launch.worktree_lane is not None:
+                self._enter_worktree()
             self.process = self._spawn(self._stdio)
         except exits.SpawnError as error:
             self._failure = error
         except Exception as error:  # whatever it is, the launcher's other runs must go on
             self._failure = exits.SpawnError("spawn_failed", f"cannot start: {error}")
 
+    def _enter_worktree(self) -> None:
+        from schedsup_actors.worker.worktree import RunWorktree
+
+        worktree = RunWorktree(
+            self.launch, self._shared.setup, self._shared.environment, self._account
+        )
+        self.launch, self.worktree = worktree.open(), worktree
+
     def announce(self) -> None:
         pid = self.process.pid if self.process else None
-        self._shared.reports.append(Started(self.launch.id, self._at_ms, pid, self._at_ms))
+        branch = self.worktree.branch if self.worktree else None
+        self._shared.reports.append(Started(self.launch.id, self._at_ms, pid, self._at_ms, branch))
 
     def on_started(self) -> None:
         for descriptor in self._theirs:
@@ -224,12 +240,15 @@ class CommandRun:
 
     def finish(self) -> None:
         self._drain()
+        if self.worktree and self.worktree.closed and (error := self.worktree.closed.error):
+            self._keep("stderr", f"schedsup: {error}\n".encode(errors="replace"))
         self._shared.unpaced.discard(self)
         self._shared.throttled.discard(self)
+        report = self.worktree.outcome(self._report()) if self.worktree else self._report()
         if (capture := self._capture) is None:
-            self._shared.reports.append(self._report())
+            self._shared.reports.append(report)
         else:
-            self._shared.reports += [*capture.close(), capture.with_sizes(self._report())]
+            self._shared.reports += [*capture.close(), capture.with_sizes(report)]
 
     def _drain(self) -> None:
         for pipe in self._outputs():
@@ -277,4 +296,6 @@ class CommandRun:
             variables["SCHEDSUP_THINKING"] = job.thinking
         if launch.token is not None:
             variables.update(token_variables(launch, self._shared.setup))
+        if self.worktree is not None:
+            return {**variables, **dict.fromkeys(self.worktree.unset_variables)}
         return {**variables}

@@ -3,6 +3,7 @@
 import math
 import selectors
 import signal
+import threading
 import time
 from collections import OrderedDict, deque
 from contextlib import suppress
@@ -41,7 +42,7 @@ class Launcher:
         self._early_exits: dict[int, int] = {}  # by process ID: one may be a blocked run's
         self._leaders: dict[int, CommandRun] = {}  # by process ID, until the leader exits
         self._lingering: set[CommandRun] = set()  # the leader has exited, its group has not
-        self._gone: deque[CommandRun] = deque()  # the reaper is done with them
+        self._gone: deque[CommandRun] = deque()  # the reaper is done with them, or git is
         # One more look at the pipes keeps their last output in order.
         self._ended: dict[CommandRun, None] = {}
         self._reaper: Reaper | None = None
@@ -201,9 +202,21 @@ class Launcher:
 
     def _finish_ended(self) -> None:
         for run in self._ended:
+            if run.worktree is not None and run.worktree.closed is None:
+                run.is_being_ended = True
+                try:
+                    threading.Thread(target=self._close_worktree, args=[run], daemon=True).start()
+                except RuntimeError:  # at the limit on processes
+                    self._close_worktree(run)
+                continue
             del self._runs[run.launch.id]
             run.finish()
         self._ended.clear()
+
+    def _close_worktree(self, run: CommandRun) -> None:
+        assert run.worktree is not None
+        run.worktree.close()
+        self._hand_to_loop(self._gone, run)
 
 
 if __name__ == "__main__":

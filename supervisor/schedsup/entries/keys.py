@@ -194,6 +194,9 @@ class EntryKeys(TypedDict, total=False):
     user: Annotated[str | int, Key(
         values.user, "USER", "Who it runs as, if schedsup runs as root.", _PRIVATE,
         group="place")]
+    worktree: Annotated[bool, Key(
+        values.flag, "", "Give each run of an agent a git worktree and a branch.", _PRIVATE,
+        only_for=_AGENT)]
 
     mode: Annotated[Mode, Key(
         choice(*MODES), "MODE", "read-only, ask, auto or yolo.",

@@ -95,8 +95,9 @@ class Runners:
         if "url" in holder.values:
             return self._url(table, holder)
         if cli := holder.values.get("agent"):
-            approve = self.holder(table, "approve").values.get("approve", ())
-            return shared(Agent(cli, approve if cli == "claude" else ()))
+            keys = self._defaults.values | table.values
+            approve = keys.get("approve", ()) if cli == "claude" else ()
+            return shared(Agent(cli, approve, worktree=keys.get("worktree", False)))
         return None
 
     def require_async(self, table: Table, runner: Runner | None, place: Place) -> None:

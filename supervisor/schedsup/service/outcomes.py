@@ -34,6 +34,7 @@ def outcome_in_words(record: RecordView) -> str:
         _why(record),
         f"not retried, as {_WORDS.get(record.reason)}" if record.state and record.reason else "",
         f"{record.denials} denied" if record.denials else "",
+        f"branch {record.branch}" if record.branch else "",
         "its conversation was lost" if record.conversation == "restarted" else "",
         "a notification failed" * any(d.fate != "delivered" for d in record.deliveries),
     )
