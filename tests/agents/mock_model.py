@@ -19,6 +19,9 @@ class Call(NamedTuple):
 
 class Refusal(NamedTuple):
     message: str
+    status: int = 400
+    error: dict | None = None  # fields of the body's `error`
+    headers: dict | None = None
 
 
 class Silence:
@@ -89,7 +92,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.closed.wait()
         elif isinstance(step, Refusal):
             error = {"type": "invalid_request_error", "message": step.message}
-            self._send(400, "application/json", json.dumps({"type": "error", "error": error}))
+            text = json.dumps({"type": "error", "error": error | (step.error or {})})
+            self._send(step.status, "application/json", text, step.headers)
         else:
             events = (
                 f"event: {event['type']}\ndata: {json.dumps(event)}\n\n"
@@ -100,8 +104,10 @@ class _Handler(BaseHTTPRequestHandler):
             end = "data: [DONE]\n\n" if dialect is _chat else ""
             self._send(200, "text/event-stream", "".join(events) + end)
 
-    def _send(self, status, kind, text):
+    def _send(self, status, kind, text, headers=None):
         self.send_response(status)
+        for name, value in (headers or {}).items():
+            self.send_header(name, str(value))
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(text.encode())))
         self.end_headers()
