@@ -95,7 +95,7 @@ class Admission:
 
     async def _receive(self) -> list[Inbound]:
         messages = list(pending(self._inbox))
-        deadline_s = self._gate.due.next_turn_s
+        deadline_s = min(self._gate.due.next_turn_s, self._gate.deadlines.next_turn_s)
         if messages or deadline_s <= trio.current_time():
             await trio.lowlevel.checkpoint()
         else:
@@ -170,7 +170,7 @@ class Admission:
         for watch in watches:
             if watch.until == "armed" and watch.generation >= 0:
                 watch.reply.give(None)
-            elif watch.until == "idle" and not gate.due.is_idle:
+            elif watch.until == "idle" and (gate.deadlines.any_due or not gate.due.is_idle):
                 self._watches.append(watch._replace(generation=-1))
             elif watch.generation == gate.table.generation or gate.running.stopping:
                 watch.reply.give(None)

@@ -124,7 +124,7 @@ def _render(timestamp: str, events: list[Event]) -> Iterator[Line]:
         if output is None:
             fields = msgspec.to_builtins(view(record))
             fields["timestamp"] = timestamp
-            yield _level(record), event, fields
+            yield "warning" if event == "run.slow" else _level(record), event, fields
             continue
         shared = {
             "timestamp": timestamp,

@@ -129,7 +129,7 @@ def from_a_replica(live, postgres, url):
 async def from_an_engine(monkeypatch):
     policies = ("skip", "reject", "queue-one")
     async with open_rig() as rig:
-        rig.workers.takes_s.update(dict.fromkeys(policies, 90))
+        rig.workers.takes_s.update(dict.fromkeys([*policies, "late"], 90))
         rig.workers.ends["bad"] = ["failed", "failed"]
         rig.workers.reports["bad"] = {
             "exit_code": 1,
@@ -139,6 +139,7 @@ async def from_an_engine(monkeypatch):
         }
         await rig.start(
             *(entry(policy, "* * * * *", overlap=policy) for policy in policies),
+            entry("late", "* * * * *", expect_within="30s", warn_after="1s"),
             entry("bad", "* * * * *", retries=1, pause_after_failures=1),
         )
         await rig.until(130)

@@ -43,12 +43,21 @@ class Guards(Struct, frozen=True, gc=False):
 
 
 class Alerts(Struct, frozen=True, gc=False):
-    """A schedule's `notify` and `ping` settings."""
+    """A schedule's settings for alerts and pings."""
 
     notify: tuple[Secret, ...] = ()  # URLs
     on: frozenset[Topic] = frozenset({"failure", "indeterminate", "missed", "recovery"})
     output: bool = False
     ping: Secret | None = None
+    expect_within_ms: int | None = None
+    warn_after_ms: int | None = None
+
+
+class Disable(Struct, frozen=True, array_like=True, gc=False):
+    """What a `schedule disable` said."""
+
+    until_ms: int | None = None  # None lasts until a `schedule enable`
+    reason: str | None = None
 
 
 class Session(Struct, frozen=True, gc=False):
@@ -134,6 +143,9 @@ class Schedule(Struct, frozen=True, gc=False):
     description: str | None = None
     concurrency: int | None = None  # its session's
     after: After | None = None  # it is a step, and its `when` is manual
+    # Of a stored entry too: the disable that was put on its row, and when it got `expect_within`.
+    disable: Disable | None = None
+    watched_ms: int = 0
 
     @property
     def lane(self) -> str:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from schedsup_actors.model.definitions import Schedule
+from schedsup_actors.model.definitions import Disable, Schedule
 from schedsup_actors.model.jobs import Job, Narrowing, Secret
 from schedsup_actors.model.records import (
     Backfill,
@@ -124,6 +124,7 @@ class Define(Message, frozen=True):
     definitions: tuple[DefinitionRow, ...] = ()
     # Those of `removed` that have only lost their declarers: the time until the next is missed.
     absent: frozenset[str] = frozenset()
+    disable: Disable | None = None  # with `paused`: why, and until when
 
 
 class Recover(Message, frozen=True):

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from schedsup_actors.model.definitions import After, Origin
+from schedsup_actors.model.definitions import After, Disable, Origin
 from schedsup_actors.model.jobs import EndState, Narrowing, Upstream
 from schedsup_actors.timing import Dst, Period, format_instant
 
@@ -203,6 +203,10 @@ class Cursor(Struct, frozen=True, array_like=True, gc=False):
     edited_ms: int | None = None  # as in its Schedule
     period: Period | None = None
     after: After | None = None  # so that a step in code gets occurrences before it is declared
+    disable: Disable | None = None  # why it is `paused`, and until when
+    fresh_ms: int = 0  # with `expect_within`: when a run last completed, or it got that key
+    reported_stale_ms: int = 0  # the start of the latest stretch that had a `stale` alert
+    reported_slow_id: int = 0  # the latest run that had a `slow` alert
 
 
 class Item(Struct, frozen=True, gc=False):

@@ -12,16 +12,18 @@ from msgspec.structs import replace
 from schedsup_actors.model.definitions import Alerts, Schedule, Topic
 from schedsup_actors.model.jobs import Secret
 from schedsup_actors.model.records import DELIVERY, UPSTREAM, Delivery, Fate, Item, Record
+from schedsup_actors.policy.deadlines import Deadlines
 from schedsup_actors.policy.schedule_table import ScheduleTable
 from schedsup_actors.policy.steps import Steps
 from schedsup_actors.policy.turn import TurnBuilder
 
 OUTBOX = "outbox"
 
-Always = Literal["paused", "clock"]  # sent whatever `notify_on` says
+Always = Literal["paused", "clock", "stale", "slow"]  # sent whatever `notify_on` says
 Ping = Literal["start", "success", "fail"]
 
 _NO_ALERTS = Alerts()
+_OVERDUE: dict[str, Always] = {"schedule.stale": "stale", "run.slow": "slow"}
 _FAILURES = ("failure", "indeterminate")
 _TOPICS: dict[str | None, Topic] = {
     "completed": "success",
@@ -97,7 +99,9 @@ class AlertRules:
         steps: Steps,
         schedules: Mapping[str, Schedule],
         digested: Callable[[Alert, float], bool],
+        deadlines: Deadlines,
     ) -> None:
+        self._deadlines = deadlines
         self._digested = digested
         self._turn = turn
         self._table = table
@@ -117,7 +121,10 @@ class AlertRules:
                     self._follow(event, record, schedule, schedule.alerts or _NO_ALERTS)
 
     def _follow(self, event: str, record: Record, schedule: Schedule, alerts: Alerts) -> None:
-        if event == "run.started":
+        self._deadlines.on_event(event, record, schedule)
+        if event in _OVERDUE:
+            self._notify(alerts, _OVERDUE[event], record)
+        elif event == "run.started":
             self._set_missing(record, False)
             self._ping(alerts, "start", record)
         elif event == "run.finished":
@@ -130,20 +137,7 @@ class AlertRules:
             self._notify(alerts, "missed", record)
 
     def _on_held_back(self, schedule: Schedule) -> None:
-        """No occurrence is concerned, so the alert has a record that is not in the history."""
-        cursor = self._turn.cursors[schedule.name]
-        record = Record(
-            cursor.last_id,
-            0,
-            cursor.seq,
-            schedule.name,
-            schedule.session_name,
-            cursor.floor_ms,
-            self._now_ms,
-            "timer",
-            "skipped",
-            reason="clock",
-        )
+        record = self._turn.notice(schedule, self._turn.cursors[schedule.name].floor_ms, "clock")
         self._notify(schedule.alerts or _NO_ALERTS, "clock", record)
 
     def _set_missing(self, record: Record, missing: bool) -> bool:

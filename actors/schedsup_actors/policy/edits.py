@@ -37,6 +37,8 @@ def drop_reason(cursor: Cursor, schedule: Schedule | None) -> str | None:
         return "removed"
     if cursor.paused or not schedule.enabled:
         return "disabled"
+    if schedule.disable and cursor.edited_ms != schedule.edited_ms:
+        return "disabled"
     if cursor.after and schedule.after:  # what has become due stays due, however it is rewired
         return None
     if cursor.edited_ms != schedule.edited_ms or cursor.period != schedule.period:
@@ -137,7 +139,6 @@ def _stored_cursor(schedule: Schedule, edited_ms: int, before: Cursor | None) ->
         schedule.dst,
         anchor_ms,
         floor_ms=edited_ms,
-        active=schedule.enabled,
         zone_is_hosts=False,
         edited_ms=edited_ms,
         period=schedule.period,
@@ -148,18 +149,33 @@ def _stored_cursor(schedule: Schedule, edited_ms: int, before: Cursor | None) ->
     elif schedule.rules.first_run == "now" and schedule.enabled and anchor_ms == edited_ms:
         cursor = _with_extra(cursor, edited_ms)
     if before is None:
-        return cursor
+        return _under_disable(schedule, cursor)
     instant_ms = _past_at_ms(schedule, cursor, 0, before.floor_ms)
-    if instant_ms is not None and not _has_decided(before, instant_ms):
+    if instant_ms and (instant_ms == before.extra_ms or not _has_decided(before, instant_ms)):
         cursor = replace(cursor, extra_ms=instant_ms)  # the floor may not go back for it
     return replace(
-        cursor,
+        _under_disable(schedule, cursor),
         floor_ms=max(cursor.floor_ms, before.floor_ms),
         last_id=before.last_id,
         seq=before.seq,
         run_id=before.run_id,
         failure_id=before.failure_id,
+        fresh_ms=before.fresh_ms,
+        reported_stale_ms=before.reported_stale_ms,
     )
+
+
+def _under_disable(schedule: Schedule, cursor: Cursor) -> Cursor:
+    """A stored entry's disable that has an end is a pause, so that its end needs no edit."""
+    if schedule.disable is None or schedule.disable.until_ms is None:
+        return cursor if schedule.enabled else _inactive(schedule, cursor)
+    return replace(_inactive(schedule, cursor), paused=True, disable=schedule.disable)
+
+
+def _inactive(schedule: Schedule, cursor: Cursor) -> Cursor:
+    """A one-shot keeps its occurrence, for `catch_up` to decide."""
+    extra_ms = cursor.extra_ms if isinstance(schedule.when, At) else None
+    return replace(cursor, active=False, extra_ms=extra_ms)
 
 
 def reconcile(cursor: Cursor, schedule: Schedule, edited_ms: int) -> Cursor:
@@ -174,7 +190,7 @@ def reconcile(cursor: Cursor, schedule: Schedule, edited_ms: int) -> Cursor:
         cursor = replace(cursor, absent_ms=None, origin=schedule.origin)
     reason = drop_reason(cursor, schedule)
     if reason == "disabled":
-        return replace(cursor, active=False, extra_ms=None)
+        return _inactive(schedule, cursor)
     if reason is None and cursor.zone_is_hosts != schedule.zone_is_hosts:
         cursor = replace(cursor, zone_is_hosts=schedule.zone_is_hosts)
     if reason is None and cursor.active:

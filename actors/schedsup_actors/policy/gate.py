@@ -17,6 +17,7 @@ One occurrence passes through the parts in this order:
     runs             follows its run through checks and timeouts to the end of an attempt
     retries          puts a run that gets another attempt back in its queue, for a while
     steps            gives the steps after it their occurrences, once it is over
+    deadlines        notices a run that is slow, one that is overdue, and the end of a disable
     alert_rules      turns what became of it into alerts and pauses
     digests          makes one alert of a flood of them
 
@@ -63,6 +64,7 @@ from schedsup_actors.policy.backfills import MAX_BACKFILL, too_many
 from schedsup_actors.policy.budgets import Budgets
 from schedsup_actors.policy.clock_readings import ClockReadings, stored_readings
 from schedsup_actors.policy.conversations import Conversations
+from schedsup_actors.policy.deadlines import Deadlines
 from schedsup_actors.policy.digests import Digests
 from schedsup_actors.policy.dispatcher import Dispatcher
 from schedsup_actors.policy.due_queue import DueQueue
@@ -114,7 +116,11 @@ class Gate:
         )
         steps.load(snapshot.items)
         self._digests = Digests(limits.history_age_ms)
-        self._alert_rules = AlertRules(turn, self.table, steps, schedules, self._digests.absorbs)
+        self.deadlines = Deadlines(turn, self.table, schedules, has_timers=run_mode.timers)
+        self.table.on_defined = self.deadlines.on_defined
+        self._alert_rules = AlertRules(
+            turn, self.table, steps, schedules, self._digests.absorbs, self.deadlines
+        )
         self.due = DueQueue(turn, running, dispatcher, self.table, limiter.total, schedules, source)
         self._expired_ms = expired_ms  # history from before then is past its age
         self._readings = stored_readings(snapshot.items)
@@ -135,6 +141,7 @@ class Gate:
         self.running.fire_alarms()
         self.table.watch_clock()
         self._follow()  # a pause comes before the schedule's next start
+        self.deadlines.advance(self.running.runs)
         self.due.advance()
 
     def _follow(self) -> None:
@@ -157,7 +164,7 @@ class Gate:
         """The names whose cursors the journal may have. Those of stored entries are not kept."""
         return [s.name for s in edit.schedules if s.name not in self.turn.cursors]
 
-    def recover(self, open_records: Iterable[Record], schedules: Collection[Schedule]) -> None:
+    def recover(self, open_records: Collection[Record], schedules: Collection[Schedule]) -> None:
         """Start from what an earlier engine left. Its processes must be gone by now."""
         is_new = self._readings is None
         absent = {name for name, cursor in self.turn.cursors.items() if cursor.origin != "stored"}
@@ -185,7 +192,7 @@ class Gate:
 
     def _restore(
         self,
-        open_records: Iterable[Record],
+        open_records: Collection[Record],
         schedules: Collection[Schedule],
         absent: Collection[str],
         *,
@@ -200,6 +207,7 @@ class Gate:
                 self.table.hold(self.turn.write(left, "run.retrying"))
             else:
                 self.turn.end(left)
+        self.deadlines.on_restored(schedules, open_records)
         self.table.define(schedules, boot=boot, seen_ms=seen_ms)
         self.table.note_absences(absent, self._expired_ms(), seen_ms)
 
@@ -277,7 +285,7 @@ class Gate:
         self.table.draining.difference_update(schedule.name for schedule in edit.schedules)
         self.table.define(edit.schedules, boot=False)
         for schedule in edit.schedules if edit.paused is not None else ():
-            self.table.pause(schedule, bool(edit.paused))
+            self.table.pause(schedule, bool(edit.paused), edit.disable)
         self._keep(edit.items)
         self._conversations.unload(item.key for item in edit.items if item.kind == CONVERSATION)
         self.turn.definitions.update((row.name, row) for row in edit.definitions)
@@ -301,6 +309,7 @@ class Gate:
         if not self._run_mode.timers:
             self._run_mode = replace(self._run_mode, timers=True)
             self._dispatcher.allow_all_lanes()
+            self.deadlines.has_timers = True
             for name in self._schedules:
                 self.table.replan(name)
 

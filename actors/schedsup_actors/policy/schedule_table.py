@@ -1,16 +1,16 @@
 """The schedules in force, and how edits reach their cursors and whatever waits."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from schedsup_actors.model.definitions import Origin, Schedule
+from schedsup_actors.model.definitions import Disable, Origin, Schedule
 from schedsup_actors.model.jobs import Job
 from schedsup_actors.model.messages import Replan
 from schedsup_actors.model.records import Cursor, Record
 from schedsup_actors.model.run_mode import RunMode
-from schedsup_actors.policy import edits
+from schedsup_actors.policy import disables, edits
 from schedsup_actors.policy.dispatcher import Dispatcher
 from schedsup_actors.policy.graph import Graph
 from schedsup_actors.policy.limits import Limiter
@@ -36,6 +36,7 @@ class ScheduleTable:
         self.stored: dict[str, float] = {}  # the stored entries in memory, and since when
         self.may_be_idle: dict[str, None] = {}  # those of them that have changed, in order
         self.graph = Graph()
+        self.on_defined: Callable[[Schedule], None]
         self._held_back: set[str] = set()
         self._highest_ms = 0  # that the clock has shown since the floors were last looked at
         self._self_schedules: set[str] = set()
@@ -139,6 +140,7 @@ class ScheduleTable:
             self._self_schedules.add(name)
         self.any_alerts_or_guards |= bool(schedule.alerts or schedule.guards)
         self._check_floor(schedule)
+        self.on_defined(schedule)
         self.replan(name)
         return moved
 
@@ -182,10 +184,11 @@ class ScheduleTable:
         self._held_back = {name for name, c in floors.items() if c.active and c.floor_ms > limit_ms}
         return max((floors[name].floor_ms for name in self._held_back), default=None)
 
-    def pause(self, schedule: Schedule, paused: bool) -> None:
+    def pause(self, schedule: Schedule, paused: bool, disable: Disable | None = None) -> None:
         cursor = self._turn.cursors[schedule.name]
-        if cursor.paused != paused:
-            self._turn.move_cursor(replace(cursor, paused=paused, failures=0))
+        old = disables.standing(cursor)
+        if (new := disables.combined(old, disable or Disable()) if paused else None) != old:
+            self._turn.move_cursor(replace(cursor, paused=paused, disable=new, failures=0))
             self.define([schedule], boot=False)
 
     def remove(self, name: str, seen_ms: int | None = None) -> None:

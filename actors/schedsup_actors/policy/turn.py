@@ -168,6 +168,22 @@ class TurnBuilder:
             self.events.append((_EVENTS[verdict.disposition], record, None))
         return record
 
+    def notice(self, schedule: Schedule, instant_ms: int, reason: str) -> Record:
+        """For an alert that concerns no occurrence: a record that is not in the history."""
+        cursor = self.cursors[schedule.name]
+        return Record(
+            cursor.last_id,
+            0,
+            cursor.seq,
+            schedule.name,
+            schedule.session_name,
+            instant_ms,
+            self.now_ms,
+            "timer",
+            "skipped",
+            reason=reason,
+        )
+
     def write(self, record: Record, event: str | None = None) -> Record:
         self.records[record.id] = record
         if event is not None:

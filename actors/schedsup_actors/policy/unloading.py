@@ -9,7 +9,9 @@ from collections.abc import Mapping
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.messages import Unload
 from schedsup_actors.model.records import STORED_FLOOR, Cursor, DueUpdate, Item
+from schedsup_actors.policy import disables
 from schedsup_actors.policy.conversations import Conversations
+from schedsup_actors.policy.deadlines import stale_ms
 from schedsup_actors.policy.edits import FLOOR_AHEAD_MS
 from schedsup_actors.policy.planning import NEVER_MS, series_of
 from schedsup_actors.policy.runs import ActiveRuns
@@ -21,7 +23,12 @@ UNLOAD_SLICE = 250  # in one turn
 
 
 def due_ms(schedule: Schedule, cursor: Cursor) -> int | None:
-    """Its first undecided instant. None if it is a one-shot that has been decided."""
+    """When it next needs an engine. None if it is a one-shot that has been decided."""
+    next_ms = _undecided_ms(schedule, disables.as_of(cursor, schedule, NEVER_MS))
+    return next_ms and min(next_ms, stale_ms(schedule, cursor) or NEVER_MS)
+
+
+def _undecided_ms(schedule: Schedule, cursor: Cursor) -> int | None:
     if not (cursor.active or cursor.paused):
         return NEVER_MS
     next_ms = cursor.extra_ms or series_of(schedule, cursor).after(cursor.floor_ms)

@@ -16,7 +16,7 @@ from schedsup.service.outcomes import outcome_in_words
 from schedsup_actors.model.records import view
 from schedsup_actors.policy.alert_rules import Alert, Digest
 from schedsup_actors.system.http_client import retry_after_ms
-from schedsup_actors.timing import format_instant
+from schedsup_actors.timing import format_duration, format_instant
 
 Json = dict[str, object]
 
@@ -34,6 +34,8 @@ _DIGEST_HEADLINES = {
     "missed": "did not run",
     "recovery": "working again",
     "paused": "paused after repeated failures",
+    "stale": "without a completed run for too long",
+    "slow": "running for too long",
     "clock": "held back, as the clock has already shown that time",
 }
 _MAX_STEPS_NAMED = 10
@@ -71,6 +73,12 @@ def message_of(alert: Alert, host: str, output: str | None) -> Message:
             f"will not run until after {record.scheduled_for}, as the clock has already shown"
             f" that time. If the clock was wrong, run `schedsup schedule reset {record.schedule}`."
         )
+    elif alert.event == "stale":
+        news = f"has not completed a run since {record.scheduled_for}."
+    elif alert.event == "slow":
+        so_far_ms = alert.made_ms - alert.record.scheduled_ms - (record.late_ms or 0)
+        so_far = format_duration(so_far_ms - so_far_ms % 1000 or so_far_ms)
+        news = f"is still running after {so_far}. Due {record.scheduled_for}."
     else:
         news = f"{_HEADLINES[alert.event]}. Due {record.scheduled_for}, {outcome_in_words(record)}."
     who, fields = (

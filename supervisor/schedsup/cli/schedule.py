@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from schedsup.cli import entries, resources, self_schedules
+from schedsup.cli import disables, entries, resources, self_schedules
 from schedsup.cli.options import (
     FAILED,
     complete_names,
@@ -22,7 +22,7 @@ from schedsup_actors.model.errors import RequestError
 if TYPE_CHECKING:
     from schedsup.runtime.connect import Target
     from schedsup.service.core import Service
-    from schedsup.service.views import Control, RecordView, RunRequest
+    from schedsup.service.views import RecordView, RunRequest
 
 _ALL = 10**9
 _name = click.argument("name", shell_complete=complete_names)
@@ -30,6 +30,8 @@ _name = click.argument("name", shell_complete=complete_names)
 
 @click.group(
     commands=[
+        disables.disable,
+        disables.enable,
         entries.add,
         entries.remove,
         resources.create,
@@ -208,33 +210,11 @@ async def _show_output(service: "Service", record: "RecordView", as_json: bool) 
             await copy_output(service, record.id, True, write_output)
 
 
-def _control(control: "Control", summary: str) -> None:
-    @schedule.command(control, help=summary)
-    @_name
-    @json_option
-    @service_options
-    async def command(
-        service: "Service", name: str, as_json: bool, revision: int | None = None
-    ) -> None:
-        from schedsup.cli.tables import say_next
-        from schedsup.contract.resource import Edit
-
-        if revision is not None and control != "reset":
-            await service.edit(Edit(control, name, revision=revision))
-            found = await service.schedule(name)
-        else:
-            found = await service.control(name, control)
-        if not as_json:
-            say_next(found)
-        elif found.source == "resource":
-            print_json((await service.resource(name)).masked())
-        else:
-            print_json(found)
-
-    if control != "reset":
-        resources.revision_option(command)
-
-
-_control("enable", "Lift a disable. The time in between does not count as missed.")
-_control("disable", "Stop a schedule from running until it is enabled. A run in progress goes on.")
-_control("reset", "Let a schedule run again after the clock was wrongly set ahead.")
+@schedule.command()
+@_name
+@json_option
+@service_options
+async def reset(service: "Service", name: str, as_json: bool) -> None:
+    """Let a schedule run again after the clock was wrongly set ahead."""
+    await service.control(name, "reset")
+    await disables.print_switched(service, name, as_json)

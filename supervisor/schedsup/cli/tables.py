@@ -87,7 +87,8 @@ def _schedule_row(schedule: ScheduleView) -> tuple[Cell, ...]:
 def _upcoming(schedule: ScheduleView) -> str:
     later = schedule.next_at and moment(schedule.next_at, schedule.timezone)
     if not schedule.enabled:
-        return "none: it is disabled"
+        until = schedule.disabled_until and moment(schedule.disabled_until, schedule.timezone)
+        return f"none: it is disabled until {until}" if until else "none: it is disabled"
     if schedule.after:
         return schedule.when
     if schedule.first_run_due:
@@ -118,6 +119,7 @@ def print_schedule(schedule: ScheduleView, revision: int | None) -> None:
         "Start": schedule.start_at and moment(schedule.start_at, schedule.timezone),
         "End": schedule.end_at and moment(schedule.end_at, schedule.timezone),
         "Next": _upcoming(schedule),
+        "Reason": schedule.disabled_reason,
         "Last": last and f"{result(last).text}, due {when}",
         "Session": schedule.session,
         "Runs": f"a prompt to its {schedule.runner}, {schedule.mode}"
@@ -129,6 +131,8 @@ def print_schedule(schedule: ScheduleView, revision: int | None) -> None:
         "Jitter": schedule.jitter_ms and format_duration(schedule.jitter_ms),
         "Timeout": schedule.timeout_ms and format_duration(schedule.timeout_ms),
         "Retries": schedule.retries,
+        "Stale after": schedule.expect_within_ms and format_duration(schedule.expect_within_ms),
+        "Slow after": schedule.warn_after_ms and format_duration(schedule.warn_after_ms),
     }
     for label, fact in facts.items():
         if fact:

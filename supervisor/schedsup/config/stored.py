@@ -14,7 +14,7 @@ from schedsup.entries.keys import KEYS, Use, built_in_defaults, in_group, reader
 from schedsup.entries.pipelines import STEP_KEYS
 from schedsup.entries.problems import Address, ConfigError, Invalid, Report
 from schedsup.entries.spec import EntrySpec, read_entry
-from schedsup_actors.model.definitions import Schedule, Session
+from schedsup_actors.model.definitions import Disable, Schedule, Session
 from schedsup_actors.model.errors import RequestError
 from schedsup_actors.model.jobs import Place, Python
 from schedsup_actors.policy.edits import first_cursor
@@ -49,6 +49,8 @@ class StoredEntry(Struct, frozen=True, array_like=True, gc=False):
     edited_ms: int = 0  # these two are as in its Schedule
     anchor_ms: int = 0
     due_ms: int | None = None  # as in its row
+    disable: Disable | None = None  # these two are as in its Schedule
+    watched_ms: int = 0
 
     def __repr__(self) -> str:
         return f"StoredEntry({self.name!r})"
@@ -191,15 +193,36 @@ def _narrower_timeout(
 
 
 def revise(draft: Draft, old: StoredEntry | None, revision: str, now_ms: int, renew: bool) -> Draft:
-    """The entry as it is to be stored. Its timing goes on unless that changes, or `renew`."""
+    """The entry as it is to be stored. Its timing goes on unless that changes, or `renew`.
+
+    With `renew`, the draft's `disable` takes the place of the old one.
+    """
     keys, created_ms, edited_ms, anchor_ms = draft.entry.keys, now_ms, now_ms, now_ms
     is_retimed = old is None or renew or any(keys.get(k) != old.keys.get(k) for k in _TIMING_KEYS)
+    disable = draft.entry.disable if renew else None
+    if old is not None and not renew:
+        disable = _kept_disable(draft, old, now_ms) if is_retimed else old.disable
     if old is not None:
         created_ms = old.created_ms
         edited_ms = max(now_ms, old.edited_ms + 1) if is_retimed else old.edited_ms
         anchor_ms = old.anchor_ms if keys["when"] == old.keys["when"] else edited_ms
-    schedule = replace(draft.schedule, edited_ms=edited_ms, anchor_ms=anchor_ms, revision=revision)
-    next_ms = _first_due_ms(schedule) if old is None or is_retimed else old.due_ms
+    is_watched = bool(draft.schedule.alerts and draft.schedule.alerts.expect_within_ms)
+    watched_ms = ((old and old.watched_ms) or now_ms) if is_watched else 0
+    schedule = replace(
+        draft.schedule,
+        edited_ms=edited_ms,
+        anchor_ms=anchor_ms,
+        revision=revision,
+        disable=disable,
+        watched_ms=watched_ms,
+    )
+    next_ms = (
+        _first_due_ms(schedule, is_new=old is None) if old is None or is_retimed else old.due_ms
+    )
+    if old is not None and is_watched and next_ms is not None:
+        # Only its cursor knows when a run last completed, so a new limit needs an engine's look.
+        is_same = old.watched_ms and keys.get("expect_within") == old.keys.get("expect_within")
+        next_ms = min(next_ms, (is_same and old.due_ms) or now_ms)
     entry = replace(
         draft.entry,
         revision=revision,
@@ -208,13 +231,26 @@ def revise(draft: Draft, old: StoredEntry | None, revision: str, now_ms: int, re
         edited_ms=edited_ms,
         anchor_ms=anchor_ms,
         due_ms=next_ms,
+        disable=disable,
+        watched_ms=watched_ms,
     )
     return Draft(entry, schedule)
 
 
-def _first_due_ms(schedule: Schedule) -> int | None:
+def _kept_disable(draft: Draft, old: StoredEntry, now_ms: int) -> Disable | None:
+    """One that has an end outlasts a replacement. Any other goes with `enabled = false`."""
+    if old.disable is None:
+        return None
+    until_ms = old.disable.until_ms
+    stands = not draft.schedule.enabled if until_ms is None else now_ms < until_ms
+    return old.disable if stands else None
+
+
+def _first_due_ms(schedule: Schedule, *, is_new: bool) -> int | None:
     if isinstance(schedule.when, Reboot):  # each start must have it
         return None
+    if not is_new:  # the old row has its deadline for `expect_within`
+        schedule = replace(schedule, watched_ms=0)
     return due_ms(schedule, first_cursor(schedule, 0)) or NEVER_MS
 
 
@@ -227,11 +263,16 @@ def to_schedule(entry: StoredEntry, config: Config) -> Schedule:
     schedule = Compiler(config.defaults, config.inputs, report).compile(spec, parent)
     has_session = entry.session is None or (parent is not None and _may_run(entry, parent))
     if schedule is None or report.has_faults or not has_session:
-        schedule = _without_runner(spec, entry, parent)
+        schedule = _without_runner(spec, entry, parent, config)
     elif entry.by_bearer:
         schedule = _narrower_timeout(schedule, parent, config)
     return replace(
-        schedule, edited_ms=entry.edited_ms, anchor_ms=entry.anchor_ms, revision=entry.revision
+        schedule,
+        edited_ms=entry.edited_ms,
+        anchor_ms=entry.anchor_ms,
+        revision=entry.revision,
+        disable=entry.disable,
+        watched_ms=entry.watched_ms,
     )
 
 
@@ -240,11 +281,13 @@ def _may_run(entry: StoredEntry, parent: CompiledSession) -> bool:
 
 
 def _without_runner(
-    spec: EntrySpec, entry: StoredEntry, parent: CompiledSession | None
+    spec: EntrySpec, entry: StoredEntry, parent: CompiledSession | None, config: Config
 ) -> Schedule:
-    """Only its timing, so that each occurrence is rejected on record."""
+    """Only its timing and its alerts, so that each occurrence is rejected on record."""
     kept = {k: v for k, v in spec.values.items() if k in ("name", "first_run", *_TIMING_KEYS)}
     session = Session(entry.session or "", "", Place("/"))
     if parent is not None:
         session = replace(parent.session, runner=None)
-    return compile_in_session(EntrySpec((), None, kept, origin="stored", lenient=True), session)
+    bare = compile_in_session(EntrySpec((), None, kept, origin="stored", lenient=True), session)
+    alerts = Compiler(config.defaults, config.inputs, report := Report()).alerts_of(spec, parent)
+    return bare if report.has_faults else replace(bare, alerts=alerts)

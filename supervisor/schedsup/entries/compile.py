@@ -113,7 +113,9 @@ class Compiler:
             guards=self._grants.budget(runner, table, prompted=runner is not None),
             retries=keys["retries"],
             # A `ping` stands for one schedule, so a session has none.
-            alerts=self._runners.alerts(keys | {"ping": None}, table, table) if runner else None,
+            alerts=self._runners.alerts(keys | {"ping": None}, table, table)
+            if runner or keys.get("expect_within")
+            else None,
             retry_delays_ms=keys["retry_delay"],
             retry_on=keys["retry_on"],
             concurrency=keys.get("concurrency"),
@@ -274,6 +276,11 @@ class Compiler:
         else:
             job = self._grants.alone(job, spec, prompted=prompt is not None)
         return job if job.payload else shared(job)  # payloads are large, and seldom equal
+
+    def alerts_of(self, spec: EntrySpec, parent: CompiledSession | None) -> Alerts | None:
+        """Of an entry that cannot be compiled."""
+        keys = built_in_defaults() | self._defaults.values | (parent.inherited if parent else {})
+        return self._alerts(spec, keys | spec.values, parent)
 
     def _alerts(
         self, spec: EntrySpec, keys: Mapping[str, Any], parent: CompiledSession | None

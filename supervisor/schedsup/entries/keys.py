@@ -266,6 +266,12 @@ class EntryKeys(TypedDict, total=False):
     ping: Annotated[str, Key(
         or_none(values.secret), "URL", "A Healthchecks-style URL, told of each start and end.",
         group="alert")]
+    expect_within: Annotated[Duration, Key(
+        or_none(values.positive_duration), "DURATION", "Alert if no run completes for so long.",
+        _INHERITED | Use.BEARER, group="alert")]
+    warn_after: Annotated[Duration, Key(
+        or_none(values.positive_duration), "DURATION", "Alert if a run goes on for so long.",
+        _INHERITED | Use.BEARER, group="alert")]
     pause_after_failures: Annotated[int | Lifted, Key(
         or_none(integer(1)), "N", "Disable it after N failures in a row.", group="guard")]
     daily_runs: Annotated[int | Lifted, Key(

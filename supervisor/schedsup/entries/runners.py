@@ -125,7 +125,8 @@ class Runners:
         environment: ShellEnvironment | None = None,
     ) -> Alerts | None:
         """`session` is the table of a shared session, else `table` again."""
-        if not keys.get("notify") and not keys.get("ping"):
+        deadlines = keys.get("expect_within"), keys.get("warn_after")
+        if not (keys.get("notify") or keys.get("ping") or any(deadlines)):
             return None
         own = self.variables(table if environment else session)
         known = ChainMap(own, _variables_of(environment)) if environment else own
@@ -146,7 +147,9 @@ class Runners:
             for number, template in enumerate(templates, 1)
         )
         ping = keys.get("ping") and url("ping", keys["ping"], values.check_http_url, "")
-        return shared(Alerts(tuple(notify), keys["notify_on"], keys["notify_output"], ping))
+        return shared(
+            Alerts(tuple(notify), keys["notify_on"], keys["notify_output"], ping, *deadlines)
+        )
 
     def _place(self, table: Table) -> Place:
         cwd = self._inputs.resolve(self.holder(table, "cwd").values.get("cwd", "."))

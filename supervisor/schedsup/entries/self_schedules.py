@@ -171,7 +171,10 @@ def _held_by_creator(
     stored: SelfSchedule, host: Schedule | None, session: Session | None
 ) -> Session:
     """Its host's job and guards in the form of a session; once the host is gone, its session."""
-    alerts = replace(host.alerts, ping=None) if host and host.alerts else None
+    # These two stand for the host's own runs.
+    alerts = (
+        replace(host.alerts, ping=None, expect_within_ms=None) if host and host.alerts else None
+    )
     session_id = stored.session or ""  # empty for a private one
     if host is not None and host.session == stored.session:
         job = {field: getattr(host.job, field) for field in _JOB_AND_SESSION_FIELDS}

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import Any, Unpack
 
 from schedsup.entries.keys import EntryKeys
@@ -10,11 +10,13 @@ from schedsup.entries.problems import ConfigError, Invalid, Problem
 from schedsup.library.access import Access
 from schedsup.library.storing import Unstorable, read_timing, refusal, to_stored
 from schedsup.service.core import Service
+from schedsup.service.disables import DisableRequest, EnableRequest, Switched, switch_all
 from schedsup.service.entries import BatchResult, EntryBatch
 from schedsup.service.history_filters import HistoryFilters, Moment, as_arguments, as_text
 from schedsup.service.views import RecordView, RunRequest, ScheduleView, StatusView
 from schedsup_actors.clock import system_clock
 from schedsup_actors.model.errors import RequestError
+from schedsup_actors.model.records import RecordFilter
 from schedsup_actors.timing import When
 
 
@@ -103,9 +105,31 @@ class Operations:
         """Lift a `disable`, or a pause after failures."""
         return await self._access.call("edit", lambda service: service.control(name, "enable"))
 
-    async def disable(self, name: str) -> ScheduleView:
-        """Stop it from firing until `enable`."""
-        return await self._access.call("edit", lambda service: service.control(name, "disable"))
+    async def disable(
+        self, name: str, *, until: Moment | None = None, reason: str | None = None
+    ) -> ScheduleView:
+        """Stop it from firing until `enable`, or else until a time or the end of a duration."""
+        await self.disable_matching(_one_name(name), until=until, reason=reason)
+        return await self._access.call("read", lambda service: service.schedule(name))
+
+    async def enable_matching(self, glob: str) -> int:
+        """As `enable`, for every name that matches. Returns how many it changed."""
+        return await self._switch_all(EnableRequest(glob))
+
+    async def disable_matching(
+        self, glob: str, *, until: Moment | None = None, reason: str | None = None
+    ) -> int:
+        """As `disable`, for every name that matches. Returns how many it changed."""
+        text = f"{until // timedelta(milliseconds=1)}ms" if isinstance(until, timedelta) else until
+        return await self._switch_all(DisableRequest(glob, None, as_text(text), reason))
+
+    async def _switch_all(self, request: EnableRequest) -> int:
+        async def switch_page(page: EnableRequest) -> Switched:
+            if isinstance(page, DisableRequest):
+                return await self._access.call("edit", lambda service: service.disable(page))
+            return await self._access.call("edit", lambda service: service.enable(page))
+
+        return (await switch_all(switch_page, request)).changed
 
     async def cancel(self, run: str) -> RecordView:
         """End a run, or drop one that waits: by its ticket, its ID or its entry's name."""
@@ -146,6 +170,13 @@ def _day_or_time(given: Moment | date | None) -> str | None:
     if isinstance(given, datetime) or not isinstance(given, date):
         return as_text(given)
     return given.isoformat()
+
+
+def _one_name(name: str) -> str:
+    if RecordFilter(name).is_glob:
+        message = f"{name!r} is a glob: give it to `disable_matching`"
+        raise RequestError(message, code="schedule_not_found")
+    return name
 
 
 def _new_key() -> str:

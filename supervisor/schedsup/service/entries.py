@@ -215,21 +215,6 @@ class EntryOperations(Operations):
                 edit.if_revision = [etag.strip('"') for etag in conditions.etags]
         return await self._supervisor.stored_editor.edit(edit)
 
-    async def _set_enabled(self, name: str, enabled: bool) -> None:
-        """An edit of its definition, which also lifts a pause after failures."""
-        while (entry := await self._stored(name)) is not None:
-            cursor = (await self._read(lambda reader: reader.cursors([name]))).get(name)
-            entry = replace(entry, keys=entry.keys | {"enabled": enabled})
-            put = [Draft(entry, to_schedule(entry, self._backend.catalog().config))]
-            try:
-                unchanged = Conditions((_etag(entry),))
-                await self._edit(put, (), None, unchanged, renew=bool(cursor and cursor.paused))
-                return
-            except RequestError as error:
-                if error.code != "revision_conflict":
-                    raise
-        raise unknown_schedule(name)
-
 
 def _invalid(message: str) -> RequestError:
     return RequestError(message, code="invalid_schedule")
@@ -256,7 +241,9 @@ def _upcoming_ms(entry: StoredEntry, schedule: Schedule) -> int | None:
         return None
     if schedule.when.text != entry.keys["when"]:  # a replayed `in` has been resolved anew
         return entry.due_ms
-    stored = replace(schedule, edited_ms=entry.edited_ms, anchor_ms=entry.anchor_ms)
+    stored = replace(
+        schedule, edited_ms=entry.edited_ms, anchor_ms=entry.anchor_ms, disable=entry.disable
+    )
     return queries.next_ms(stored, None, entry.updated_ms)
 
 

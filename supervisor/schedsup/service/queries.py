@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from schedsup.service.views import ScheduleView
-from schedsup_actors.model.definitions import Schedule
+from schedsup_actors.model.definitions import Disable, Schedule
 from schedsup_actors.model.records import Cursor, Record, view
 from schedsup_actors.model.runners import runner_kind
-from schedsup_actors.policy import edits
+from schedsup_actors.policy import disables, edits
 from schedsup_actors.policy.planning import series_of
 from schedsup_actors.store import Reader
 from schedsup_actors.timing import Period, describe, format_instant
@@ -18,11 +18,27 @@ _ALWAYS = Period()
 _describe = lru_cache(maxsize=4096)(describe)
 
 
+def current(schedule: Schedule, cursor: Cursor | None, now_ms: int) -> Cursor | None:
+    """With what has happened whether or not an engine saw it: a row's edit, a disable's end."""
+    if schedule.origin == "stored":
+        first = edits.first_cursor(schedule, now_ms)
+        cursor = first if cursor is None else edits.reconcile(cursor, schedule, now_ms)
+    return cursor and disables.as_of(cursor, schedule, now_ms)
+
+
+def disable_of(schedule: Schedule, cursor: Cursor | None) -> Disable | None:
+    """Given its `current` cursor. A definition's `enabled = false` has no end."""
+    disable = disables.standing(cursor) if cursor else None
+    if schedule.enabled:
+        return disable
+    return Disable(reason=(disable or schedule.disable or Disable()).reason)
+
+
 def next_ms(schedule: Schedule, cursor: Cursor | None, now_ms: int) -> int | None:
     """The next instant to come, as it would be if the definition were applied now."""
     if cursor is None and edits.counts_from_first_sight(schedule):
         return None
-    if cursor is None:
+    if (cursor := current(schedule, cursor, now_ms)) is None:
         cursor = edits.first_cursor(schedule, now_ms)
     else:
         cursor = edits.reconcile(cursor, schedule, now_ms)
@@ -55,9 +71,8 @@ def earliest_ms(reader: Reader, schedules: Sequence[Schedule], now_ms: int) -> i
 def _schedule(
     schedule: Schedule, cursor: Cursor | None, last: Record | None, now_ms: int
 ) -> ScheduleView:
-    if schedule.origin == "stored":  # it counts from its edit, whether or not an engine has seen it
-        first = edits.first_cursor(schedule, now_ms)
-        cursor = first if cursor is None else edits.reconcile(cursor, schedule, now_ms)
+    cursor = current(schedule, cursor, now_ms)
+    disable = disable_of(schedule, cursor) or Disable()
     upcoming_ms = next_ms(schedule, cursor, now_ms)
     zone = (cursor if cursor and not edits.drop_reason(cursor, schedule) else schedule).timezone
     period = schedule.period or _ALWAYS
@@ -92,4 +107,8 @@ def _schedule(
         after=schedule.upstreams,
         after_on=schedule.after.on if schedule.after else None,
         has_payload=schedule.job.payload is not None,
+        disabled_until=None if disable.until_ms is None else format_instant(disable.until_ms),
+        disabled_reason=disable.reason,
+        expect_within_ms=schedule.alerts.expect_within_ms if schedule.alerts else None,
+        warn_after_ms=schedule.alerts.warn_after_ms if schedule.alerts else None,
     )

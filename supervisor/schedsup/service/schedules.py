@@ -1,6 +1,5 @@
 """Operations on schedules of every source, and those by which a run schedules its session."""
 
-from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
@@ -11,23 +10,22 @@ from schedsup.contract.resource import edit_of
 from schedsup.entries.requests import SelfScheduleRequest
 from schedsup.service import queries
 from schedsup.service.backend import at_holder
-from schedsup.service.entries import EntryOperations
-from schedsup.service.resources import ResourceOperations
+from schedsup.service.disables import DisableOperations, not_stored
 from schedsup.service.views import (
     Control,
     PageSize,
     ScheduleView,
     SelfScheduleView,
 )
-from schedsup.state.catalog import ORIGINS, Catalog
-from schedsup_actors.model.definitions import Schedule
+from schedsup.state.catalog import ORIGINS
+from schedsup_actors.model.definitions import Disable, Schedule
 from schedsup_actors.model.errors import RequestError
-from schedsup_actors.model.messages import Define, Reset
+from schedsup_actors.model.messages import Reset
 from schedsup_actors.model.records import record_id
 from schedsup_actors.timing import format_local, parse_instant
 
 
-class ScheduleOperations(ResourceOperations, EntryOperations):
+class ScheduleOperations(DisableOperations):
     async def timetable(
         self,
         limit: PageSize = 100,
@@ -54,7 +52,7 @@ class ScheduleOperations(ResourceOperations, EntryOperations):
         catalog = await self._catalog()
         rows = [] if stored is False else await self._stored_page(prefix, session, limit, after)
         entries = {entry.name: entry for entry in rows}
-        rest = () if stored else islice(_not_stored(catalog, after, prefix, session), limit)
+        rest = () if stored else islice(not_stored(catalog, after, prefix, session), limit)
         others = {schedule.name: schedule for schedule in rest}
         return [
             others.get(name) or to_schedule(entries[name], catalog.config)
@@ -65,28 +63,16 @@ class ScheduleOperations(ResourceOperations, EntryOperations):
         one = [await self._schedule_named(name)]
         return (await self._read(lambda r: queries.timetable(r, one, self._now_ms())))[0]
 
-    async def _locate_control(self, name: str, control: Control) -> str | None:
-        """Some are enabled and disabled by an edit, which any replica can make."""
-        origin = (await self._schedule_named(name)).origin
-        is_edit = origin in ("resource", "stored") and control != "reset"
-        return None if is_edit else await self._in_force(name)
-
-    @at_holder(_locate_control)
     async def control(self, name: str, control: Control) -> ScheduleView:
-        catalog, tree = self._backend.catalog(), self._supervisor.tree
-        schedule = catalog.schedules.get(name) or await self._schedule_named(name)
         if control == "reset":
-            await tree.ask(Reset(name))
-        elif schedule.origin == "stored":
-            await self._set_enabled(name, control == "enable")
-        elif schedule.origin == "resource":
-            await self.edit(edit_of(catalog.resources.get(name), control))
-        elif control == "enable" and not schedule.enabled:
-            message = f"{name!r} has enabled = false in its definition: change it there"
-            raise RequestError(message, code="schedule_read_only")
+            await self._reset(name)
         else:
-            await tree.ask(Define((schedule,), paused=control == "disable"))
+            await self._switch_named(name, Disable() if control == "disable" else None)
         return await self.schedule(name)
+
+    @at_holder(DisableOperations._locate_named)
+    async def _reset(self, name: str) -> None:
+        await self._supervisor.tree.ask(Reset(name))
 
     async def remove(self, name: str) -> None:
         """Delete one that is stored in the state, whatever its revision."""
@@ -126,14 +112,3 @@ class ScheduleOperations(ResourceOperations, EntryOperations):
         found = await self.schedule(name)
         local = found.next_at and format_local(parse_instant(found.next_at), found.timezone)
         return SelfScheduleView(found.name, found.when, found.mode, found.next_at, local)
-
-
-def _not_stored(
-    catalog: Catalog, after: str | None, prefix: str, session: str | None
-) -> Iterator[Schedule]:
-    while page := catalog.page(queries.MAX_NAMED, after):
-        for schedule in page:
-            is_in_session = session in (None, schedule.session or schedule.name)
-            if is_in_session and schedule.origin != "stored" and schedule.name.startswith(prefix):
-                yield schedule
-        after = page[-1].name

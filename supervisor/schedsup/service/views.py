@@ -49,6 +49,10 @@ class ScheduleView(Struct, frozen=True, omit_defaults=True, gc=False):
     start_at: str | None = None
     end_at: str | None = None
     has_payload: bool = False
+    disabled_until: str | None = None
+    disabled_reason: str | None = None
+    expect_within_ms: int | None = None
+    warn_after_ms: int | None = None
     after: tuple[str, ...] = ()  # of a step
     after_on: AfterOn | None = None
 

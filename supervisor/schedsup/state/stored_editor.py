@@ -47,7 +47,8 @@ class EntryEdit(Struct, eq=False):
     if_revision: Sequence[str] | None = None  # it has one of these; "*" stands for any
     if_absent: bool = False
     must_exist: bool = False
-    renew: bool = False  # its timing starts afresh, which lifts a pause
+    # The drafts are entries as they were read, but for a disable. Their timing starts afresh.
+    renew: bool = False
     # The editor's own.
     is_held: bool = False
     outcome: "Saved | SchedsupError | _Overdue | None" = None
@@ -141,6 +142,8 @@ class _Group:
             return msgpack.decode(edit.claim.answer_in(first), type=Saved)
         old = {name: self._stored(name, catalog) for name in edit.names}
         _check_conditions(edit, next(iter(old.values()), None))
+        if edit.renew and not all(_is_as_read(draft.entry, old) for draft in edit.put):
+            raise RequestError("an entry has changed meanwhile", code="revision_conflict")
         if not edit.is_held and (overdue := self._overdue(old, catalog)):
             return _Overdue(overdue)
         revision = secrets.token_hex(8)
@@ -193,6 +196,10 @@ class _Group:
             message = f"there is room for only {most:,} stored entries: delete some, or raise"
             raise RequestError(f"{message} [limits] max_stored_entries", code="schedule_capacity")
         self._count += added
+
+
+def _is_as_read(entry: StoredEntry, stored: dict[str, StoredEntry | None]) -> bool:
+    return (found := stored[entry.name]) is not None and found.revision == entry.revision
 
 
 def _check_conditions(edit: EntryEdit, old: StoredEntry | None) -> None:

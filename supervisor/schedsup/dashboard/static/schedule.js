@@ -72,6 +72,8 @@ function facts(schedule) {
   const { enabled, next_at, session, runner, catch_up, timeout_ms, retries, jitter_ms } = schedule;
   const all = {
     Next: enabled && next_at ? [countdown(next_at), h("div.quiet", {}, moment(next_at))] : "None due",
+    "Disabled until": schedule.disabled_until && moment(schedule.disabled_until),
+    Reason: schedule.disabled_reason,
     Source: SOURCES[schedule.source],
     Session: [h("a", { href: `#/timeline?${new URLSearchParams({ search: session })}` }, session), h("div.quiet", {}, runner)],
     Mode: schedule.has_prompt && capital(schedule.mode),
@@ -79,6 +81,8 @@ function facts(schedule) {
     "If missed": [CATCH_UPS[catch_up] ?? `Run up to ${catch_up}`, h("div.quiet", {}, `when over ${duration(schedule.max_delay_ms)} late`)],
     Timeout: timeout_ms && duration(timeout_ms),
     Retries: retries,
+    "Stale after": schedule.expect_within_ms && duration(schedule.expect_within_ms),
+    "Slow after": schedule.warn_after_ms && duration(schedule.warn_after_ms),
     Jitter: jitter_ms && `Up to ${duration(jitter_ms)}`,
   };
   return h("dl.facts", {}, Object.entries(all).map(([term, value]) => Boolean(value) && h("div", {}, h("dt", {}, term), h("dd", {}, value))));
