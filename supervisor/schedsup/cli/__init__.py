@@ -13,6 +13,7 @@ from schedsup.cli.output import say
 from schedsup.cli.preview import preview
 from schedsup.cli.runs import cancel, history, logs
 from schedsup.cli.schedule import schedule
+from schedsup.cli.schema import schema
 from schedsup.cli.self_schedules import mcp
 from schedsup.cli.state import state
 from schedsup.cli.supervisor import health, run, status
@@ -83,6 +84,7 @@ def _report(error: BaseException) -> int | None:
         preview,
         run,
         schedule,
+        schema,
         state,
         status,
         tick,

@@ -77,7 +77,7 @@ class AgentNotes:
     @cached_property
     def _committed_secrets(self) -> list[Path]:
         server = self._config.server
-        files = (*self._config.inputs.env_paths, server.token_file, server.dashboard_token_file)
+        files = (*self._config.inputs.secret_paths, server.token_file, server.dashboard_token_file)
         return sorted(file for file in files if file and _is_in_git(file))
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import cache
 from pathlib import Path
@@ -139,6 +139,11 @@ class _WithEntryOptions(click.Command):
     show_envvar=True,
     help="With --stored: a remote supervisor's address.",
 )
+@click.option(
+    "--to",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="An included file to append it to, in place of the config.",
+)
 @token_file_option
 def add(
     supervisor_url: str | None,
@@ -146,6 +151,7 @@ def add(
     name: str,
     stored: bool,
     replace: bool,
+    to: Path | None,
     as_json: bool,
     **flags: Any,
 ) -> None:
@@ -157,6 +163,7 @@ def add(
     schedsup schedule add trial:42 --stored --when "in 14d" --session backend
     """
     from schedsup.cli.tables import say_next
+    from schedsup.config.editing import find_included
     from schedsup.runtime.connect import call
     from schedsup.state.project import Project
 
@@ -167,6 +174,8 @@ def add(
         raise click.UsageError(
             "--token-file needs --supervisor-url; here --url is what a job calls"
         )
+    if stored and to:
+        raise click.UsageError("--to cannot stand beside --stored, which edits no file")
     if stored:
         target = remote(supervisor_url, token_file) if supervisor_url else given_project()
         added = call(target, lambda service: _store(service, target, name, keys, replace))
@@ -175,8 +184,9 @@ def add(
         raise click.UsageError(f"{'--replace' if replace else '--supervisor-url'} needs --stored")
     else:
         path = config_file("give --stored, or declare the job in code")
-        added = _append(Project.at(path, given_path("state_dir")), path, name, keys)
-        done = f"Added to {path}."
+        file = find_included(path, to.expanduser().absolute()) if to else path
+        added = _append(Project.at(path, given_path("state_dir")), path, file, name, keys)
+        done = f"Added to {file}."
     if as_json:
         print_json(added or {"name": name, "source": "stored"})
     else:
@@ -227,18 +237,20 @@ def _with_prompt_read(keys: dict[str, Any]) -> dict[str, Any]:
     return keys
 
 
-def _append(project: "Project", path: Path, name: str, keys: dict[str, Any]) -> "ScheduleView":
+def _append(
+    project: "Project", path: Path, file: Path, name: str, keys: dict[str, Any]
+) -> "ScheduleView":
     from schedsup.config.editing import add_entry
     from schedsup.host.tick import check_for_installed_tick
     from schedsup.runtime import connect
 
     _check_owner(project)
 
-    def check(text: str) -> None:
+    def check(texts: Mapping[Path, str]) -> None:
         _check_name_is_free(project, name)
-        check_for_installed_tick(project, text)
+        check_for_installed_tick(project, texts)
 
-    add_entry(path, {"name": name, **_with_paths(path, keys)}, check)
+    add_entry(path, file, {"name": name, **_with_paths(file, keys)}, check)
     connect.apply_config(project)
     return connect.call(project, lambda service: service.schedule(name))
 

@@ -7,9 +7,9 @@ from schedsup.config.loader import (
     config_or_default,
     empty_config,
     find_config,
-    is_crontab,
     load_config,
 )
+from schedsup.config.parsing import is_crontab
 from schedsup.config.settings import Server
 from schedsup.entries.problems import ConfigError, Problem
 

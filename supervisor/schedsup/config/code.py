@@ -3,6 +3,7 @@
 import inspect
 import logging
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import NamedTuple
 
@@ -46,12 +47,13 @@ def declare_entry(
     when: str | When | None,
     keys: Mapping[str, object],
     origin: Origin = "code",
+    included: Path | None = None,
 ) -> CodeEntry:
-    """Raises ConfigError."""
+    """Raises ConfigError. Paths start at the folder of the `included` file, if one is given."""
     report = Report()
     raw = as_written(keys)
     raw |= {"name": name} if when is None else {"name": name, "when": when}
-    spec = read_entry(raw, (), report)
+    spec = read_entry(raw, (included, "entries", 0) if included else (), report)
     spec.origin = origin
     compiler = Compiler(config.defaults, config.inputs.afresh(), report)
     schedule = compiler.compile(spec, compiler.find_session(spec, config.compiled_sessions))

@@ -1,19 +1,22 @@
-"""Adds an entry to a TOML config, or removes one, leaving every other byte as it is."""
+"""Adds an entry to a TOML config or included file, or removes one, changing no other byte."""
 
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import tomli
 
 from schedsup.config.code import declare_entry
-from schedsup.config.loader import is_crontab, load_config, parse_config
+from schedsup.config.includes import Includes, Part
+from schedsup.config.loader import load_config
+from schedsup.config.parsing import is_crontab, parse_config
 from schedsup.config.splicing import with_entry, without_entry
-from schedsup.entries.problems import Invalid, file_error
-from schedsup.entries.text_files import MAX_CONFIG_BYTES, decode, read_bytes
+from schedsup.entries.problems import Invalid, Report, file_error
+from schedsup.entries.text_files import MAX_CONFIG_BYTES, decode, read_bytes, read_text
 from schedsup_actors.model.errors import RequestError, StoreError
 from schedsup_actors.system.files import write_atomically
 
@@ -21,61 +24,108 @@ _IS_CRONTAB = "is a crontab, and schedsup edits only TOML"
 _NOT_TOML = Invalid("is not TOML, the one format that schedsup edits", "edit it by hand")
 
 
-def add_entry(path: Path, entry: Mapping[str, Any], check: Callable[[str], None]) -> None:
-    """Write only if the whole result is valid, and `check`, given its text, does not raise."""
+def add_entry(
+    path: Path, file: Path, entry: Mapping[str, Any], check: Callable[[Mapping[Path, str]], None]
+) -> None:
+    """Append to `file`, which is the config at `path` or as `find_included` gives it.
+
+    Write only if the whole result is valid, and `check`, given the file's text, does not raise.
+    """
+    path, file = path.absolute(), file.absolute()
 
     def append(before: bytes) -> bytes:
-        config = load_config(path, text=decode(before))
+        config = load_config(path, texts={file: decode(before)})
         if (name := entry["name"]) in config.schedules:
-            message = f"{path} already has an entry {name!r}: remove it, or choose another name"
+            holder = config.include_chains.get(name, (path,))[-1]
+            message = f"{holder} already has an entry {name!r}: remove it, or choose another name"
             raise RequestError(message, code="schedule_exists")
         # On its own first, so that its faults are not given lines that the file does not have.
-        declare_entry(config, name, entry.get("when"), entry)
+        declare_entry(
+            config, name, entry.get("when"), entry, included=None if file == path else file
+        )
         after = with_entry(before.decode(), entry).encode()
         if len(after) > MAX_CONFIG_BYTES:
             raise Invalid("would be too large to read")
-        load_config(path, text=decode(after))
-        check(decode(after))
+        load_config(path, texts={file: decode(after)})
+        check({file: decode(after)})
         return after
 
     if is_crontab(path):
         fix = "add a line by hand, with `# schedsup: name=NAME` above it"
         raise file_error(path, Invalid(_IS_CRONTAB, fix))
-    if not _is_toml(path):
-        raise file_error(path, _NOT_TOML)
+    if not _is_toml(file):
+        raise file_error(file, _NOT_TOML)
     path.parent.mkdir(parents=True, exist_ok=True)
-    _edit(path, append)
+    _edit(path, file, append)
+
+
+def find_included(path: Path, file: Path) -> Path:
+    """The name by which the config at `path` knows this file, which may be the config itself."""
+    for known in (path, *load_config(path).included):
+        if os.path.realpath(known) == os.path.realpath(file):
+            return known
+    fix = "create it, even empty, where the config's `include` matches it"
+    raise file_error(file, Invalid(f"is not a file that {path} includes", fix))
 
 
 def remove_entry(path: Path, name: str, system_crontab: bool = False) -> bool:
-    """Whether the file had it. The file need only be TOML, so an entry at fault can go too."""
-
-    def cut(before: bytes) -> bytes:
-        parse_config(path, decode(before))
-        rest, entries = _meaning(before)
-        found = [index for index, entry in enumerate(entries) if _name_of(entry) == name]
-        if not found:
-            return before
-        if len(found) > 1:
-            raise Invalid(f'has {len(found)} entries named "{name}"', "remove one by hand")
-        del entries[found[0]]
-        try:
-            after = without_entry(before.decode(), found[0]).encode()
-            if _meaning(after) == (rest, entries):
-                return after
-        except (tomli.TOMLDecodeError, IndexError):
-            pass
-        raise Invalid("is laid out so that this entry cannot be cut out", "remove it by hand")
-
+    """Whether the config had it. Its file need only be TOML, so an entry at fault can go too."""
+    if _is_toml(path) and not path.exists():
+        return False
+    if not is_crontab(path) and (file := _file_with(path, name)):
+        if not _is_toml(file):
+            raise file_error(file, _NOT_TOML)
+        return _edit(path, file, partial(_cut, file, name))
     if _is_toml(path):
-        return path.exists() and _edit(path, cut)
+        return False
     config = load_config(path, system_crontab=system_crontab)
     if line := config.crontab_lines.get(name):
         fix = "delete this line and its `# schedsup:` lines by hand, or use `schedule disable`"
         raise file_error(path, Invalid(_IS_CRONTAB, fix, line.number))
-    if name in config.schedules:
-        raise file_error(path, _NOT_TOML)
     return False
+
+
+def _cut(file: Path, name: str, before: bytes) -> bytes:
+    parse_config(file, decode(before))
+    rest, entries = _meaning(before)
+    found = [index for index, entry in enumerate(entries) if _name_of(entry) == name]
+    if not found:
+        return before
+    if len(found) > 1:
+        raise Invalid(f'has {len(found)} entries named "{name}"', "remove one by hand")
+    del entries[found[0]]
+    try:
+        after = without_entry(before.decode(), found[0]).encode()
+        if _meaning(after) == (rest, entries):
+            return after
+    except (tomli.TOMLDecodeError, IndexError):
+        pass
+    raise Invalid("is laid out so that this entry cannot be cut out", "remove it by hand")
+
+
+def _file_with(path: Path, name: str) -> Path | None:
+    """The one of the config's files that has this entry."""
+    report = Report(path)
+    try:
+        document, find_lines = parse_config(path, read_text(path, MAX_CONFIG_BYTES))
+    except Invalid as fault:
+        report.add((), None, None, fault)
+        document, find_lines = None, dict
+    report.locate_with(find_lines)
+    includes = Includes(path, path.parent, report)
+    includes.read(Part((), document if isinstance(document, dict) else {}))
+    files = [
+        (path, *part.chain)[-1]
+        for part in includes.parts
+        if isinstance(entries := part.sections.get("entries"), list)
+        and name in map(_name_of, entries)
+    ]
+    if len(files) > 1:
+        message = f'has an entry named "{name}", as has {files[1]}'
+        raise file_error(files[0], Invalid(message, "remove one by hand"))
+    if not files:
+        report.check()  # it may be in a file that cannot be read
+    return files[0] if files else None
 
 
 def _is_toml(path: Path) -> bool:
@@ -93,10 +143,11 @@ def _name_of(entry: object) -> str | None:
     return name.strip() if isinstance(name, str) else None
 
 
-def _edit(path: Path, change: Callable[[bytes], bytes]) -> bool:
+def _edit(config: Path, path: Path, change: Callable[[bytes], bytes]) -> bool:
+    """Under one lock for all of a config's files, since a name must be free in all of them."""
     target = Path(os.path.realpath(path))  # a link stays a link
     try:
-        with lock_folder(target.parent):
+        with lock_folder(Path(os.path.realpath(config)).parent):
             before = _read(target)
             if (after := change(before)) == before:
                 return False

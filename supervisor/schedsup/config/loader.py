@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,8 @@ from msgspec.structs import replace
 
 from schedsup.config import settings
 from schedsup.config.crontab.reader import Crontab, Line
+from schedsup.config.includes import INCLUDED_SECTIONS, Includes, Part
+from schedsup.config.parsing import Parsed, is_crontab, parse_config
 from schedsup.config.settings import Server
 from schedsup.contract.limits import ContractLimits
 from schedsup.entries import values
@@ -18,10 +20,10 @@ from schedsup.entries.compile import CompiledSession, Compiler
 from schedsup.entries.inputs import Inputs
 from schedsup.entries.keys import Use, readers
 from schedsup.entries.pipelines import graph_faults
-from schedsup.entries.problems import Invalid, Lines, Report, file_error, with_paste_hint
+from schedsup.entries.problems import Address, Invalid, Report, file_error
 from schedsup.entries.spec import EntrySpec, read_entry
 from schedsup.entries.tables import Table, read_table
-from schedsup.entries.text_files import MAX_CONFIG_BYTES, read_text, recording
+from schedsup.entries.text_files import MAX_CONFIG_BYTES, Digests, read_text, recording
 from schedsup_actors.model.definitions import (
     FEW_PYTHON_WORKERS,
     Limits,
@@ -33,10 +35,8 @@ from schedsup_actors.model.jobs import Python
 
 DEFAULT_NAMES = ("schedules.toml", "schedsup.yaml")
 
-Parsed = tuple[object, Callable[[], Lines]]  # a document, and how to find its lines
-
 _SECTIONS: dict[str, values.Reader] = dict.fromkeys(
-    ("defaults", "sessions", "entries", *settings.SECTIONS), lambda section: section
+    ("defaults", *INCLUDED_SECTIONS, *settings.SECTIONS), lambda section: section
 )
 _YAML_LIST = re.compile(r"^entries:\s*?\n( *)- ", re.MULTILINE)
 _YAML_SECTION = re.compile(r"\n[a-z]")
@@ -51,7 +51,7 @@ class Config(Struct, frozen=True):
     sessions: dict[str, Session]  # by name
     limits: Limits
     shutdown: Shutdown
-    files: dict[Path, bytes]  # every file that was read, with the digest of what was parsed
+    files: Digests  # every file and glob that was read, with the digest of what was parsed
     defaults: Table
     compiled_sessions: dict[str, CompiledSession]  # by name
     inputs: Inputs
@@ -60,6 +60,9 @@ class Config(Struct, frozen=True):
     imports: tuple[Mapping[str, Any], ...] = ()  # valid bodies, in the contract's keys
     crontab_lines: Mapping[str, Line] = {}  # by the name of their schedule
     worker_init: tuple[Python, ...] = ()
+    included: tuple[Path, ...] = ()
+    # For each entry of an included file: the included files that lead to it, its own the last.
+    include_chains: Mapping[str, tuple[Path, ...]] = {}
 
     def session_with_id(self, session_id: str | None) -> CompiledSession | None:
         if (found := self.compiled_sessions.get(session_id or "")) is None or (
@@ -89,18 +92,17 @@ def config_or_default(explicit: Path | None) -> Path:
     return find_config(explicit) or Path(DEFAULT_NAMES[0]).absolute()
 
 
-def is_crontab(path: Path) -> bool:
-    return path.suffix.lower() not in (".toml", ".yaml", ".yml")
-
-
 def load_config(
     path: Path,
     environ: Mapping[str, str] = os.environ,
     *,
-    text: str | None = None,
+    texts: Mapping[Path, str] = {},
     system_crontab: bool = False,
 ) -> Config:
-    """Read a file, or `text` in its place, or raise ConfigError with all that is wrong with it."""
+    """Read a config, or raise ConfigError with all that is wrong with it.
+
+    `texts` stand in for the files that they name, by absolute path: the config, or included ones.
+    """
     path = path.absolute()  # not resolved: a ConfigMap's link leads to a folder that is replaced
     report = Report(path)
     crontab = None
@@ -108,7 +110,7 @@ def load_config(
         try:
             if not values.is_unicode(str(path)):  # the state and the API could not name it
                 raise Invalid("its path is not valid Unicode", "rename the file or its folder")
-            text = read_text(path, MAX_CONFIG_BYTES) if text is None else text
+            text = texts[path] if path in texts else read_text(path, MAX_CONFIG_BYTES)
             limit = _limits({}, environ, Report())[0].max_entries
             if _is_surely_over(limit, path.suffix.lower(), text):
                 raise _too_many(limit)
@@ -121,9 +123,10 @@ def load_config(
             report.add((), None, None, fault)
             parsed = None, dict
         document, find_lines = parsed
-        config = _build(document, path, path.parent, environ, report, crontab)
+        report.locate_with(find_lines)
+        config = _build(document, path, path.parent, environ, report, crontab, texts)
     # Raised out here, the error has no parser's exception, and so no text, as its context.
-    report.check(find_lines)
+    report.check()
     return config
 
 
@@ -147,17 +150,6 @@ def _checked(
     return config
 
 
-def parse_config(path: Path, text: str) -> Parsed:
-    if path.suffix.lower() == ".toml":
-        from schedsup.config.toml_file import find_lines, parse
-    else:
-        from schedsup.config.yaml_file import find_lines, parse
-    try:
-        return parse(text), lambda: find_lines(text)
-    except Invalid as fault:
-        raise with_paste_hint(fault, text) from None
-
-
 def _build(
     document: object,
     path: Path | None,
@@ -165,6 +157,7 @@ def _build(
     environ: Mapping[str, str],
     report: Report,
     crontab: Crontab | None = None,
+    texts: Mapping[Path, str] = {},
 ) -> Config:
     sections = read_table(document, _SECTIONS, (), None, report).values
     limits, contract_limits = _limits(sections, environ, report)
@@ -172,10 +165,13 @@ def _build(
     raw_defaults = sections.get("defaults")
     defaults = read_table(raw_defaults, readers(Use.DEFAULTS), ("defaults",), "[defaults]", report)
     inputs = Inputs(folder, dict(environ))
+    includes = Includes(path, folder, report, texts)
+    includes.read(Part((), sections))
+    inputs.include_folders += dict.fromkeys(glob.folder for glob in includes.globs)
     compiler = Compiler(defaults, inputs, report)
-    sessions = _sessions(sections.get("sessions"), compiler, report)
-    entries = _entries(sections.get("entries"), limits.max_entries, report)
-    schedules = _schedules(entries, crontab, sessions, compiler, report)
+    sessions = _sessions(includes.parts, compiler, report)
+    entries = _entries(includes.parts, limits.max_entries, report)
+    schedules, chains = _schedules(entries, crontab, sessions, compiler, report)
     config = Config(
         path=path,
         folder=folder,
@@ -191,6 +187,8 @@ def _build(
         contract_limits=contract_limits,
         crontab_lines=dict(zip(schedules, crontab.lines, strict=False)) if crontab else {},
         worker_init=_worker_init(sections, inputs, report),
+        included=tuple(part.chain[-1] for part in includes.parts[1:]),
+        include_chains=chains,
     )
     return _with_imports(config, sections, report)
 
@@ -251,32 +249,46 @@ def _settings(
     return {known[key][0]: value for key, value in found.items()}
 
 
-def _sessions(raw: object, compiler: Compiler, report: Report) -> dict[str, CompiledSession]:
-    if raw is not None and not isinstance(raw, dict):
-        fault = values.wrong_type(raw, "a table of sessions", "start each with [sessions.NAME]")
-        report.add(("sessions",), None, "sessions", fault)
-        return {}
-    sessions = {name: compiler.compile_session(name, table) for name, table in (raw or {}).items()}
+def _sessions(parts: list[Part], compiler: Compiler, report: Report) -> dict[str, CompiledSession]:
+    sessions: dict[str, CompiledSession] = {}
+    for part in parts:
+        address, raw = (*part.address, "sessions"), part.sections.get("sessions")
+        if raw is not None and not isinstance(raw, dict):
+            fault = values.wrong_type(raw, "a table of sessions", "start each with [sessions.NAME]")
+            report.add(address, None, "sessions", fault)
+            continue
+        for name, table in (raw or {}).items():
+            compiled = compiler.compile_session(name, table, (*address, name))
+            if (first := sessions.setdefault(name, compiled)) is not compiled:
+                compiled.table.fault(report, None, _twice("session", first.table.address, report))
     names_by_id: dict[str, str] = {}
     for name, compiled in sessions.items():
-        if (first := names_by_id.setdefault(compiled.session.id, name)) != name:
-            fault = Invalid(f'is also the ID of session "{first}"', "give each its own id")
-            report.add(("sessions", name, "id"), f'session "{name}"', "id", fault)
+        if (other := names_by_id.setdefault(compiled.session.id, name)) != name:
+            fault = Invalid(f'is also the ID of session "{other}"', "give each its own id")
+            compiled.table.fault(report, "id", fault)
     return sessions
 
 
+def _twice(kind: str, first: Address, report: Report) -> Invalid:
+    at = f", at {place}" if (place := report.place(first)) else ""
+    return Invalid(f"is also the name of an earlier {kind}{at}", "give each its own name")
+
+
 def _schedules(
-    entries: list[object],
+    entries: list[tuple[Part, list[object]]],
     crontab: Crontab | None,
     sessions: Mapping[str, CompiledSession],
     compiler: Compiler,
     report: Report,
-) -> dict[str, Schedule]:
+) -> tuple[dict[str, Schedule], dict[str, tuple[Path, ...]]]:
+    """And the `include_chains`."""
+    chains: dict[str, tuple[Path, ...]] = {}
     schedules: dict[str, Schedule] = {}
-    seen: set[str] = set()
+    seen: dict[str, Address] = {}
     steps: dict[str, EntrySpec] = {}
-    for index, entry in enumerate(entries):
-        spec = crontab.spec(index) if crontab else read_entry(entry, ("entries", index), report)
+    for part, index, entry in ((p, *each) for p, raw in entries for each in enumerate(raw)):
+        address = (*part.address, "entries", index)
+        spec = crontab.spec(index) if crontab else read_entry(entry, address, report)
         if schedule := compiler.compile(spec, compiler.find_session(spec, sessions)):
             schedules[schedule.name] = schedule
             if schedule.after:
@@ -285,25 +297,29 @@ def _schedules(
                 crontab.check_command(index, spec, schedule)
         if name := spec.values.get("name"):
             if name in seen:
-                fault = Invalid("is also the name of an earlier entry", "give each its own name")
-                report.add(("entries", index, "name"), f'entry "{name}"', "name", fault)
-            seen.add(name)
+                fault = _twice("entry", (*seen[name], "name"), report)
+                report.add((*address, "name"), f'entry "{name}"', "name", fault)
+            seen.setdefault(name, address)
+            if part.chain:
+                chains[name] = part.chain
     for name, fault in graph_faults(steps, schedules, seen.__contains__).items():
         steps[name].fault(report, "after", fault)
-    return schedules
+    return schedules, chains
 
 
-def _entries(raw: object, limit: int, report: Report) -> list[object]:
-    if raw is None:
-        return []
-    if not isinstance(raw, list):
-        fault = values.wrong_type(raw, "a list", "start each with [[entries]], or in YAML with -")
-        report.add(("entries",), None, "entries", fault)
-    elif len(raw) > limit:
-        report.add(("entries",), None, None, _too_many(limit))
-    else:
-        return raw
-    return []
+def _entries(parts: list[Part], limit: int, report: Report) -> list[tuple[Part, list[object]]]:
+    found, count = [], 0
+    for part in parts:
+        address, raw = (*part.address, "entries"), part.sections.get("entries")
+        if isinstance(raw, list):
+            found.append((part, raw))
+            if (count := count + len(raw)) > limit:
+                report.add(address, None, None, _too_many(limit, with_others=count > len(raw)))
+                return []
+        elif raw is not None:
+            fix = "start each with [[entries]], or in YAML with -"
+            report.add(address, None, "entries", values.wrong_type(raw, "a list", fix))
+    return found
 
 
 def _is_surely_over(limit: int, suffix: str, text: str) -> bool:
@@ -324,5 +340,6 @@ def _is_surely_over(limit: int, suffix: str, text: str) -> bool:
     return text.count(f"\n{entries[1]}- ", entries.start(), after and after.start()) > limit
 
 
-def _too_many(limit: int) -> Invalid:
-    return Invalid(f"has more than {limit:,} entries", "raise [limits] max_entries")
+def _too_many(limit: int, with_others: bool = False) -> Invalid:
+    verb = "takes the config to" if with_others else "has"
+    return Invalid(f"{verb} more than {limit:,} entries", "raise [limits] max_entries")

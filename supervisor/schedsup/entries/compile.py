@@ -26,7 +26,7 @@ from schedsup.entries.keys import (
     in_group,
     readers,
 )
-from schedsup.entries.problems import Invalid, Report, nearest
+from schedsup.entries.problems import Address, Invalid, Report, nearest
 from schedsup.entries.runners import Runners, shared
 from schedsup.entries.spec import EntrySpec, label_of
 from schedsup.entries.tables import Table, read_table
@@ -85,9 +85,9 @@ class Compiler:
         self._runners = Runners(defaults, inputs, report)
         self._grants = Grants(defaults, report)
 
-    def compile_session(self, name: str, raw: object) -> CompiledSession:
+    def compile_session(self, name: str, raw: object, address: Address) -> CompiledSession:
         label = label_of("session", name) or "a session"
-        table = read_table(raw, readers(Use.SESSION), ("sessions", name), label, self._report)
+        table = read_table(raw, readers(Use.SESSION), address, label, self._report)
         self._runners.attempt(table, None, values.name, name)
         built_in = built_in_defaults("prompt", "session")
         keys = built_in | self._defaults.values | table.values
@@ -96,6 +96,7 @@ class Compiler:
             self._runners.holder(table, "run_in").fault(self._report, "run_in", ONLY_IN_CODE)
         job = Job(runner or NoRunner(), place, mode=(built_in | table.values)["mode"])
         job = self._grants.alone(job, table, prompted=runner is not None)
+        self._runners.keep_from_includes(table, job)
         session = Session(
             id=keys.get("id", name),
             name=name,
@@ -223,7 +224,8 @@ class Compiler:
     def _prompt(self, spec: EntrySpec) -> Secret | None:
         holder = self._runners.holder(spec, *PROMPT_KEYS)
         if name := holder.values.get("prompt_file"):
-            return self._runners.attempt(holder, "prompt_file", self._inputs.prompt, name)
+            read = self._inputs.prompt
+            return self._runners.attempt(holder, "prompt_file", read, name, holder.folder)
         return holder.values.get("prompt")
 
     def _host_zone(self, spec: EntrySpec) -> str | None:
@@ -275,6 +277,7 @@ class Compiler:
             job = self._grants.within(job, spec, parent.session, parent.table, own)
         else:
             job = self._grants.alone(job, spec, prompted=prompt is not None)
+            self._runners.keep_from_includes(spec, job)
         return job if job.payload else shared(job)  # payloads are large, and seldom equal
 
     def alerts_of(self, spec: EntrySpec, parent: CompiledSession | None) -> Alerts | None:

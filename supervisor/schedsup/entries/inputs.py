@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from time import time_ns
 from typing import TYPE_CHECKING
@@ -18,7 +18,7 @@ from schedsup_actors.model.jobs import Place, Python, Secret
 if TYPE_CHECKING:
     from schedsup.entries.modules import Modules
 
-_REFERENCE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)\})?")
+_REFERENCE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)\}|file:([^{}\n]*)\})?")
 _ZONE_FIX = 'set TZ, or the timezone, to a name such as "Europe/London"'
 
 
@@ -29,36 +29,47 @@ class Inputs:
         self.folder = folder
         self.environ = environ
         # What a config, and the entries built on it, have taken from outside. Copies share these.
-        self.env_paths: set[Path] = set()
+        self.secret_paths: set[Path] = set()  # env files, and those of `${file:}`
         self.secret_variables: set[str] = set()  # expanded in a URL or a header
+        self.include_folders: list[Path] = []  # in which a new file may join the config
         self.host_zone = cache(partial(host_zone, environ))
-        self._prompts: dict[str, Secret] = {}
-        self._env_files: dict[str, dict[str, str]] = {}
+        self._prompts: dict[Path, Secret] = {}
+        self._secrets: dict[Path, str] = {}
+        self._env_files: dict[Path, dict[str, str]] = {}
         self._modules: Modules | None = None
 
     def afresh(self) -> "Inputs":
         """A copy that reads each file again."""
         other = object.__new__(Inputs)  # copy.copy would take a tenth of an entry's compilation
-        other.__dict__ = self.__dict__ | {"_prompts": {}, "_env_files": {}, "_modules": None}
+        other.__dict__ = self.__dict__.copy()
+        other._prompts, other._secrets, other._env_files, other._modules = {}, {}, {}, None
         return other
 
     def now_ms(self) -> int:
         return time_ns() // 1_000_000
 
-    def resolve(self, name: str) -> Path:
-        # Path.expanduser raises for an unknown user; this leaves a path that is not found.
-        return self.folder / os.path.expanduser(name)  # noqa: PTH111
+    def resolve(self, name: str, folder: Path | None = None) -> Path:
+        """`folder`, here and below, is that of the included file in which the name stands."""
+        return _resolve(folder or self.folder, name)
 
-    def prompt(self, name: str) -> Secret:
-        if name not in self._prompts:
-            self._prompts[name] = values.prompt(self._read(name))
-        return self._prompts[name]
+    def prompt(self, name: str, folder: Path | None) -> Secret:
+        if (path := self.resolve(name, folder)) not in self._prompts:
+            self._prompts[path] = values.prompt(self._read(name, folder))
+        return self._prompts[path]
 
-    def env_file(self, name: str) -> dict[str, str]:
-        if name not in self._env_files:
-            self.env_paths.add(self.resolve(name))
-            self._env_files[name] = _parse_env(self._read(name))
-        return self._env_files[name]
+    def env_file(self, name: str, folder: Path | None) -> dict[str, str]:
+        if (path := self.resolve(name, folder)) not in self._env_files:
+            self.secret_paths.add(path)
+            self._env_files[path] = _parse_env(self._read(name, folder))
+        return self._env_files[path]
+
+    def _secret_file(self, name: str, folder: Path | None) -> str:
+        if not name:
+            raise Invalid("holds a ${file:} that names no file", "write it as ${file:secrets/db}")
+        if (path := self.resolve(name, folder)) not in self._secrets:
+            self._secrets[path] = self._read(name, folder).removesuffix("\n")
+            self.secret_paths.add(path)
+        return self._secrets[path]
 
     def is_sync(self, runner: Python, place: Place) -> bool:
         """Whether the function's source shows that it is not async."""
@@ -67,8 +78,14 @@ class Inputs:
         self._modules = self._modules or Modules()
         return self._modules.is_sync(runner, place)
 
-    def expand(self, template: Secret, variables: Mapping[str, str], secret: bool = True) -> str:
-        """Fill in each `${NAME}` from `variables`, else from the environment.
+    def expand(
+        self,
+        template: Secret,
+        variables: Mapping[str, str],
+        folder: Path | None,
+        secret: bool = True,
+    ) -> str:
+        """Fill in each `${file:PATH}`, and each `${NAME}` from `variables` or the environment.
 
         The variables of a `secret` template are kept from agents.
         """
@@ -76,8 +93,11 @@ class Inputs:
         def substitute(match: re.Match[str]) -> str:
             if match[0] == "$${":
                 return "${"
+            if match[2] is not None:
+                return self._secret_file(match[2].strip(), folder)
             if not (name := match[1]):
-                raise Invalid("holds a ${ that is not ${NAME}", "write $${ for a literal ${")
+                fix = "write $${ for a literal ${"
+                raise Invalid("holds a ${ that is not ${NAME} or ${file:PATH}", fix)
             if (value := variables.get(name, self.environ.get(name))) is None:
                 raise Invalid(f"${{{name}}} is not set", "export it, or put it in the env_file")
             if secret:
@@ -86,15 +106,27 @@ class Inputs:
 
         return values.string(_REFERENCE.sub(substitute, template.text))
 
-    def _read(self, name: str) -> str:
-        path = self.resolve(name)
+    def _read(self, name: str, folder: Path | None) -> str:
+        path = self.resolve(name, folder)
         try:
             return read_text(path, MIB)
         except Invalid as fault:
             # A name with spaces may be a prompt that was given in place of its file.
             shown = "the file" if re.search(r"\s", name) else path
-            fix = fault.fix or f"name a text file; a relative path starts at {self.folder}"
+            fix = (
+                fault.fix or f"name a text file; a relative path starts at {folder or self.folder}"
+            )
             raise Invalid(f"{shown} {fault.message}", fix) from None
+
+
+def _resolve(folder: Path, name: str) -> Path:
+    # Path.expanduser raises for an unknown user; this leaves a path that is not found.
+    return _join(folder, os.path.expanduser(name))  # noqa: PTH111
+
+
+@lru_cache(maxsize=4096)  # each of 100,000 entries may name the same file
+def _join(folder: Path, name: str) -> Path:
+    return folder / name
 
 
 def host_zone(environ: Mapping[str, str]) -> str:

@@ -4,13 +4,18 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-Address = tuple[str | int, ...]  # a place in a document, such as ("entries", 3, "when")
+if TYPE_CHECKING:
+    from schedsup.entries.text_files import Digests
+
+# A place in a document, such as ("entries", 3, "when"). In an included file, its path comes first.
+Address = tuple[Path | str | int, ...]
 Lines = Mapping[Address, int]
 # Characters that come with pasted text, and that a parser's message leaves invisible.
 _PASTE_HINTS = (
@@ -43,9 +48,9 @@ class Problem(Struct, frozen=True, kw_only=True):
 class ConfigError(Exception):
     """A config cannot be used. `problems` has every reason, and `files` is as in `Config`."""
 
-    def __init__(self, problems: Iterable[Problem], files: Mapping[Path, bytes] = {}) -> None:
+    def __init__(self, problems: Iterable[Problem], files: "Digests | None" = None) -> None:
         self.problems = tuple(problems)
-        self.files = dict(files)
+        self.files = dict(files or {})
         super().__init__(self.problems)
 
     def __str__(self) -> str:
@@ -75,7 +80,8 @@ class Report:
 
     def __init__(self, file: Path | None = None) -> None:
         self._file = os.fsencode(file).decode(errors="replace") if file else None
-        self.files: dict[Path, bytes] = {}
+        self.files: Digests = {}
+        self._find_lines: dict[Path | None, Callable[[], Lines]] = {}
         self._found: dict[tuple[Address, Problem], None] = {}  # an ordered set
 
     @property
@@ -83,23 +89,41 @@ class Report:
         return bool(self._found)
 
     def add(self, address: Address, entry: str | None, field: str | None, fault: Invalid) -> None:
-        self._found[address, fault.at(self._file, entry, field)] = None
+        self._found[address, fault.at(self._file_of(address), entry, field)] = None
 
     def add_variable(self, name: str, fault: Invalid) -> None:
         self._found[(), fault.at(None, "environment", name)] = None
 
-    def check(self, find_lines: Callable[[], Lines] = dict) -> None:
-        """Raise if anything was found. Lines take a second pass, so only errors pay for them."""
+    def locate_with(self, find_lines: Callable[[], Lines], included: Path | None = None) -> None:
+        """Lines take a second pass over a file, so only errors pay for them."""
+        self._find_lines[included] = cache(find_lines)
+
+    def place(self, address: Address) -> str | None:
+        """As FILE:LINE, for a fault that has a second place."""
+        file, line = self._file_of(address), self._line_of(address)
+        return f"{file}:{line}" if file and line else file
+
+    def check(self) -> None:
+        """Raise if anything was found."""
         if self._found:
-            lines = find_lines()
-            problems = [_with_line(problem, address, lines) for address, problem in self._found]
-            raise ConfigError(sorted(problems, key=lambda problem: problem.line or 0), self.files)
+            problems = [replace(p, line=p.line or self._line_of(at)) for at, p in self._found]
+            problems.sort(key=lambda p: ((p.file != self._file and p.file) or "", p.line or 0))
+            raise ConfigError(problems, self.files)
+
+    def _file_of(self, address: Address) -> str | None:
+        return str(included) if (included := included_file(address)) else self._file
+
+    def _line_of(self, address: Address) -> int | None:
+        included = included_file(address)
+        lines = self._find_lines.get(included, dict)()
+        address = address[1:] if included else address
+        while address and address not in lines:
+            address = address[:-1]
+        return lines.get(address)
 
 
-def _with_line(problem: Problem, address: Address, lines: Lines) -> Problem:
-    while address and address not in lines:
-        address = address[:-1]
-    return replace(problem, line=problem.line or lines.get(address))
+def included_file(address: Address) -> Path | None:
+    return address[0] if address and isinstance(address[0], Path) else None
 
 
 @lru_cache(maxsize=256)

@@ -1,10 +1,12 @@
 """Builds what runs and where, from a session's or an entry's table laid over the defaults."""
 
+import os
 import pickle
 from base64 import b64decode
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
@@ -23,6 +25,7 @@ from schedsup_actors.model.jobs import (
     Agent,
     AppPython,
     Command,
+    Job,
     Place,
     Python,
     RunIn,
@@ -52,7 +55,7 @@ class Runners:
         self._defaults = defaults
         self._inputs = inputs
         self._report = report
-        self._default_place: Place | None = None
+        self._default_places: dict[Path | None, Place] = {}
         self._places_under: dict[tuple[ShellEnvironment, Place], Place] = {}
 
     def attempt(
@@ -71,8 +74,9 @@ class Runners:
     def place(self, table: Table) -> Place:
         if table.sets(*PLACE_KEYS):
             return self._place(table)
-        self._default_place = self._default_place or self._place(table)
-        return self._default_place
+        if (folder := table.folder) not in self._default_places:
+            self._default_places[folder] = self._place(table)
+        return self._default_places[folder]
 
     def place_under(self, environment: ShellEnvironment, place: Place) -> Place:
         """The place, with its variables laid over the shell's."""
@@ -89,7 +93,8 @@ class Runners:
         if function := holder.values.get("python"):
             if isinstance(function, AppPython) and run_in != "app":
                 holder.fault(self._report, "python", functions.NOT_IMPORTABLE)
-            path = dict.fromkeys((*function.path, str(self._inputs.folder)))
+            folders = filter(None, (holder.folder, self._inputs.folder))
+            path = dict.fromkeys((*function.path, *map(str, folders)))
             kind = functions.RUNNER_OF[run_in or "worker"]
             return shared(kind(function.target, shared(tuple(path))))
         if "url" in holder.values:
@@ -104,6 +109,18 @@ class Runners:
         if isinstance(runner, SharedPython) and self._inputs.is_sync(runner, place):
             fault = Invalid(f"{runner.target} {NOT_ASYNC}", NOT_ASYNC_FIX)
             table.fault(self._report, "python" if table.sets("python") else None, fault)
+
+    def keep_from_includes(self, table: Table, job: Job) -> None:
+        """No sandbox can keep an agent from adding a file to the folder that it works in."""
+        if not isinstance(job.runner, Agent) or job.mode in ("read-only", "yolo"):
+            return
+        for folder in self._inputs.include_folders:
+            if Path(os.path.realpath(job.place.cwd)).is_relative_to(os.path.realpath(folder)):
+                fault = Invalid(
+                    f"its agent works within {folder}, where a new file would join the config",
+                    "give it a cwd outside that folder, or include files by name, with no wildcard",
+                )
+                table.fault(self._report, None, fault)
 
     def with_arguments(self, runner: Python, table: EntrySpec) -> Python:
         if isinstance(runner, AppPython):  # they stay in its process, as they are
@@ -133,12 +150,11 @@ class Runners:
 
         def url(key: str, template: Secret, check: Callable[[str], None], which: str) -> Secret:
             text = ""
+            holder = table if table.sets(key) else self.holder(session, key)
             try:
-                check(text := self._inputs.expand(template, known).strip())
+                check(text := self._inputs.expand(template, known, holder.folder).strip())
             except Invalid as fault:
-                fault = Invalid(which + fault.message, fault.fix)
-                holder = table if table.sets(key) else self.holder(session, key)
-                holder.fault(self._report, key, fault)
+                holder.fault(self._report, key, Invalid(which + fault.message, fault.fix))
             return Secret(text)
 
         templates = keys.get("notify", ())
@@ -152,7 +168,8 @@ class Runners:
         )
 
     def _place(self, table: Table) -> Place:
-        cwd = self._inputs.resolve(self.holder(table, "cwd").values.get("cwd", "."))
+        holder = self._defaults if self._defaults.sets("cwd") and not table.sets("cwd") else table
+        cwd = self._inputs.resolve(holder.values.get("cwd", "."), holder.folder)
         variables = self.variables(table)
         named = self._expand(table, "env", variables)
         env, from_file = variables | named, tuple(sorted(variables.keys() - named.keys()))
@@ -162,7 +179,9 @@ class Runners:
     def variables(self, table: Table) -> dict[str, str]:
         holder = self.holder(table, "env_file")
         if name := holder.values.get("env_file"):
-            return self.attempt(holder, "env_file", self._inputs.env_file, name) or {}
+            return (
+                self.attempt(holder, "env_file", self._inputs.env_file, name, holder.folder) or {}
+            )
         return {}
 
     def _expand(self, table: Table, key: str, variables: Mapping[str, str]) -> dict[str, str]:
@@ -175,13 +194,17 @@ class Runners:
         }
         expand = partial(self._inputs.expand, secret=key != "env")
         return {
-            name: self.attempt(layer, key, expand, template, variables) or ""
+            name: self.attempt(layer, key, expand, template, variables, layer.folder) or ""
             for name, layer, template in templates.values()
         }
 
+    def _expand_text(self, holder: Table, key: str, variables: Mapping[str, str]) -> str | None:
+        template = holder.values[key]
+        return self.attempt(holder, key, self._inputs.expand, template, variables, holder.folder)
+
     def _url(self, table: Table, holder: Table) -> Url:
         variables = self.variables(table)
-        url = self.attempt(holder, "url", self._inputs.expand, holder.values["url"], variables)
+        url = self._expand_text(holder, "url", variables)
         if url is not None:
             self.attempt(holder, "url", values.check_http_url, url)
         headers = {k: v.strip() for k, v in self._expand(table, "headers", variables).items()}
@@ -191,9 +214,9 @@ class Runners:
 
     def _signing_key(self, table: Table, variables: Mapping[str, str]) -> Secret | None:
         holder = self.holder(table, "signing_secret")
-        if (template := holder.values.get("signing_secret")) is None:
+        if holder.values.get("signing_secret") is None:
             return None
-        text = self.attempt(holder, "signing_secret", self._inputs.expand, template, variables)
+        text = self._expand_text(holder, "signing_secret", variables)
         return None if text is None else self.attempt(holder, "signing_secret", _read_key, text)
 
 

@@ -48,7 +48,9 @@ def read_entry(
 ) -> EntrySpec:
     """From keys as a person or a program writes them. `address` is empty outside a file."""
     label = label_of("entry", raw.get("name") if isinstance(raw, dict) else None)
-    spec = EntrySpec(address, label or (f"entry {int(address[-1]) + 1}" if address else "entry"))
+    spec = EntrySpec(
+        address, label or (f"entry {int(str(address[-1])) + 1}" if address else "entry")
+    )
     spec.read(raw, known, report)
     return spec
 

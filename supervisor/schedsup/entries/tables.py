@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
 from schedsup.entries import values
 from schedsup.entries.keys import PROMPT_KEYS, RUNNER_KEYS
-from schedsup.entries.problems import Address, Invalid, Report, nearest
+from schedsup.entries.problems import Address, Invalid, Report, included_file, nearest
 from schedsup.entries.values import Reader
 
 _ALTERNATIVES = (RUNNER_KEYS, PROMPT_KEYS)
@@ -38,6 +39,12 @@ class Table(Struct, gc=False):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.label!r})"
+
+    @property
+    def folder(self) -> Path | None:
+        """Where its relative paths start, if that is not the config's folder."""
+        file = included_file(self.address)
+        return file and file.parent
 
     def sets(self, *keys: str) -> bool:
         if not self.values.keys().isdisjoint(keys):
@@ -80,6 +87,8 @@ def _report_unknown(
     shape = r"[A-Za-z0-9_-]{1,32}" if guess else r"[a-z0-9_-]{1,32}"
     shown = key if value is not None and re.fullmatch(shape, key) else None
     fix = f'did you mean "{guess}"?' if guess else f"the keys here are {', '.join(sorted(known))}"
+    if key == "include" and table.label:  # in TOML, it belongs to the header above it
+        guess, fix = None, "move it to the top of the file, above every table"
     report.add((*table.address, key), table.label, shown, Invalid("unknown key", fix))
     if guess:
         table.bad += (guess,)

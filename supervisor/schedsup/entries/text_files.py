@@ -10,20 +10,22 @@ from hashlib import sha256
 from pathlib import Path
 from typing import BinaryIO
 
+from schedsup.entries.globs import Glob
 from schedsup.entries.problems import Invalid
 
 MIB = 1024 * 1024
 MAX_CONFIG_BYTES = 128 * MIB
 
 Opener = Callable[[str, int], int]
+Digests = dict[Path | Glob, bytes]  # of a file's content, or of the names that a glob matches
 
-_digests: ContextVar[dict[Path, bytes] | None] = ContextVar("digests", default=None)
+_digests: ContextVar[Digests | None] = ContextVar("digests", default=None)
 
 
 @contextmanager
-def recording() -> Iterator[dict[Path, bytes]]:
+def recording() -> Iterator[Digests]:
     """Gives each file that is read meanwhile, or tried, with the `digest` of what was read."""
-    digests: dict[Path, bytes] = {}
+    digests: Digests = {}
     token = _digests.set(digests)
     try:
         yield digests
@@ -48,6 +50,17 @@ def _open_without_waiting(name: str, flags: int) -> int:
 
 def _digest_of(file: BinaryIO, data: bytes) -> bytes:
     return sha256(data).digest() if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
+
+
+def find_matches(glob: Glob) -> list[Path]:
+    digests = _digests.get()
+    seen = b""
+    try:
+        seen = glob.digest(found := glob.matches())
+        return found
+    finally:
+        if digests is not None:
+            digests.setdefault(glob, seen)
 
 
 def read_text(path: Path, limit_bytes: int, opener: Opener | None = None) -> str:

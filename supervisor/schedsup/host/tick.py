@@ -80,11 +80,11 @@ def remove_environment(label: str, scheduler: str) -> None:
     _environment_file(label, scheduler).unlink(missing_ok=True)
 
 
-def check_for_installed_tick(project: Project, text: str) -> None:
+def check_for_installed_tick(project: Project, texts: Mapping[Path, str]) -> None:
     """Raises ConfigError if the project has a tick that could not read `text` as its config."""
     assert project.config_path is not None
     for file in scripts_folder().glob(_environment_file(label_of(project.config_path), "*").name):
-        _check_without_the_shell(project, json.loads(file.read_text("utf-8")), text)
+        _check_without_the_shell(project, json.loads(file.read_text("utf-8")), texts)
 
 
 def _environment_file(label: str, scheduler: str) -> Path:
@@ -96,15 +96,17 @@ def _variables(*names: str) -> dict[str, str]:
 
 
 def _check_without_the_shell(
-    project: Project, kept: Mapping[str, str], text: str | None = None
+    project: Project, kept: Mapping[str, str], texts: Mapping[Path, str] = {}
 ) -> None:
     assert project.config_path is not None
     environ = {**kept, **_variables(*_GIVEN_BY_THE_HOST)}
     try:
-        load_config(project.config_path, environ, text=text, system_crontab=project.system_crontab)
+        load_config(
+            project.config_path, environ, texts=texts, system_crontab=project.system_crontab
+        )
     except ConfigError as error:
         fix = "an installed tick does not get your shell's variables: put it in an env_file"
         problems = [replace(problem, fix=fix) for problem in error.problems]
-        if text is not None:  # the file does not have those lines
+        if texts:  # the file does not have those lines
             problems = [replace(problem, line=None) for problem in problems]
         raise ConfigError(problems) from None

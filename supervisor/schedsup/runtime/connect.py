@@ -12,7 +12,7 @@ import trio
 from msgspec.structs import replace
 
 from schedsup.config import Config, ConfigError, is_crontab
-from schedsup.config.loader import parse_config
+from schedsup.config.parsing import parse_config
 from schedsup.contract.files import ResourceFiles
 from schedsup.entries.problems import Invalid
 from schedsup.entries.text_files import MAX_CONFIG_BYTES, read_bytes

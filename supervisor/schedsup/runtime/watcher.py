@@ -6,15 +6,15 @@ from pathlib import Path
 
 import trio
 
-from schedsup.entries.text_files import digest
+from schedsup.entries.globs import Glob
+from schedsup.entries.problems import Invalid
+from schedsup.entries.text_files import Digests, digest
 from schedsup_actors.system.threads import in_thread
 
 PERIOD_S = 1.0
 FILES_PER_S = 2000  # with more files than this, it looks less often
 # A file's times are coarse, so a write just after a look may leave them as they were.
 COARSE_S = 2.0
-
-Digests = dict[Path, bytes]
 
 
 class Watcher:
@@ -28,13 +28,25 @@ class Watcher:
         while self.judged:
             await trio.sleep(max(PERIOD_S, len(self.judged) / FILES_PER_S))
             now = await in_thread(self._look, list(self.judged), abandon_on_cancel=True)
-            if now == before and now != self.judged:
+            if now == before and any(now.get(key) != seen for key, seen in self.judged.items()):
                 await reload(now)
             before = now
 
-    def _look(self, paths: Iterable[Path]) -> Digests:
+    def _look(self, sources: Iterable[Path | Glob]) -> Digests:
+        """With the files that a glob matches, so that a new one too must have stayed the same."""
         known, self._known = self._known, {}
-        return {path: self._digest(path, known.get(path)) for path in paths}
+        found: Digests = {}
+        paths: set[Path] = set()
+        for source in sources:
+            if isinstance(source, Path):
+                paths.add(source)
+                continue
+            try:
+                found[source] = source.digest(matches := source.matches())
+                paths.update(matches)
+            except Invalid:
+                found[source] = b""
+        return found | {path: self._digest(path, known.get(path)) for path in paths}
 
     def _digest(self, path: Path, known: tuple[tuple[int, ...], bytes] | None) -> bytes:
         try:

@@ -17,6 +17,7 @@ from schedsup.entries import self_schedules
 from schedsup.entries.pipelines import graph_faults
 from schedsup.entries.self_schedules import SelfSchedule
 from schedsup.entries.sessions import SessionCatalog
+from schedsup.entries.text_files import Digests
 from schedsup.state.definitions import Definition, Definitions
 from schedsup_actors.channels import Wakeup
 from schedsup_actors.clock import WallClock, system_clock
@@ -90,7 +91,12 @@ class Catalog:
     def edited_ms(self, name: str, origin: Origin) -> int | None:
         """When a definition was last written. One in code is known only from now."""
         if origin == "config" and self.config.path is not None:
-            return self._files_ms.get(self.config.path)
+            config = self.config
+            included = config.include_chains.get(name, ())
+            if name not in config.schedules:  # it is gone from one of them, or with it
+                included = (*config.included, *config.inputs.include_folders)
+            times = map(self._files_ms.get, (self.config.path, *included))
+            return max((ms for ms in times if ms is not None), default=None)
         if origin != "resource":
             return None
         if name in self._imported:
@@ -245,9 +251,10 @@ def _update(known: dict[str, T], changes: Mapping[str, T | None]) -> None:
             known[name] = value
 
 
-def _modified_ms(paths: Iterable[Path]) -> dict[Path, int]:
+def _modified_ms(sources: Digests) -> dict[Path, int]:
     found = {}
-    for path in paths:
+    for source in sources:
+        path = source if isinstance(source, Path) else source.folder
         with suppress(OSError):
             found[path] = path.stat().st_mtime_ns // 1_000_000
     return found

@@ -1,6 +1,7 @@
 """Works out what agents must be kept from, under the definitions in force."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from schedsup.config import DEFAULT_NAMES
 from schedsup.state.catalog import Catalog
@@ -25,12 +26,13 @@ class Protection:
     def current(self, name: str) -> Protected:
         """For a run of the schedule that has this name."""
         config, schedule = self._catalog.config, self._catalog.schedules.get(name)
-        files = list(config.files)
+        # A glob's whole folder, since a new file in it would join the config.
+        files = [file if isinstance(file, Path) else file.folder for file in config.files]
         # Any of these would be found in the config's place at the next start.
         if (path := self._project.config_path) and path.name in DEFAULT_NAMES:
             files += map(path.with_name, DEFAULT_NAMES[: DEFAULT_NAMES.index(path.name)])
         inputs, server = config.inputs, config.server
-        secrets = (*inputs.env_paths, server.token_file, server.dashboard_token_file)
+        secrets = (*inputs.secret_paths, server.token_file, server.dashboard_token_file)
         is_read_only = schedule is not None and schedule.job.mode == "read-only"
         return Protected(
             config_files=tuple(str(file.absolute()) for file in files),
