@@ -81,7 +81,7 @@ def remove_environment(label: str, scheduler: str) -> None:
 
 
 def check_for_installed_tick(project: Project, texts: Mapping[Path, str]) -> None:
-    """Raises ConfigError if the project has a tick that could not read `text` as its config."""
+    """Raises ConfigError if the project has a tick that could not load its config with `texts`."""
     assert project.config_path is not None
     for file in scripts_folder().glob(_environment_file(label_of(project.config_path), "*").name):
         _check_without_the_shell(project, json.loads(file.read_text("utf-8")), texts)
