@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from schedsup.config.parsing import SUFFIXES, is_crontab, parse_config
 from schedsup.entries import values
-from schedsup.entries.globs import MAX_MATCHES, Glob
+from schedsup.entries.globs import MAX_MATCHES, Glob, GlobError
 from schedsup.entries.problems import Address, Invalid, Report
 from schedsup.entries.tables import read_table
 from schedsup.entries.text_files import MAX_CONFIG_BYTES, MIB, find_matches, read_text
@@ -69,8 +69,8 @@ class Includes:
         self.globs.append(glob)
         try:
             found = find_matches(glob)
-        except Invalid as fault:
-            raise Invalid(f"{glob.folder / glob.pattern} {fault.message}", fault.fix) from None
+        except GlobError as error:
+            raise Invalid(f"{glob.folder / glob.pattern} {error}") from None
         itself = [os.path.realpath(path) for path in (*self._config, *part.chain)[-1:]]
         return [path for path in found if os.path.realpath(path) not in itself]
 

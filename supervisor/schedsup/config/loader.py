@@ -17,13 +17,14 @@ from schedsup.config.settings import Server
 from schedsup.contract.limits import ContractLimits
 from schedsup.entries import values
 from schedsup.entries.compile import CompiledSession, Compiler
+from schedsup.entries.globs import Digests
 from schedsup.entries.inputs import Inputs
 from schedsup.entries.keys import Use, readers
 from schedsup.entries.pipelines import graph_faults
 from schedsup.entries.problems import Address, Invalid, Report, file_error
 from schedsup.entries.spec import EntrySpec, read_entry
 from schedsup.entries.tables import Table, read_table
-from schedsup.entries.text_files import MAX_CONFIG_BYTES, Digests, read_text, recording
+from schedsup.entries.text_files import MAX_CONFIG_BYTES, read_text, recording
 from schedsup_actors.model.definitions import (
     FEW_PYTHON_WORKERS,
     Limits,

@@ -7,11 +7,13 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from schedsup.entries.problems import Invalid
-
 MAX_MATCHES = 1000
 
 _WILDCARD = re.compile(r"[*?[]")
+
+
+class GlobError(Exception):
+    """Says what is wrong with a glob, to follow its name."""
 
 
 class Glob(NamedTuple):
@@ -31,17 +33,16 @@ class Glob(NamedTuple):
     def matches(self) -> list[Path]:
         """In order. Hidden names are left out: editors and ConfigMaps keep copies under them."""
         if re.search(r"[^/]\*\*|\*\*[^/]|\*\*$|(^|/)\.", self.pattern):
-            fix = 'write it as "jobs/*.toml" or "jobs/**/*.toml"; no name may start with a dot'
-            raise Invalid("is not a valid pattern", fix)
+            raise GlobError("is not a valid pattern: ** is a whole folder, and dots start no name")
         try:
             os.scandir(self.folder).close()  # `glob` takes a folder it cannot read for an empty one
             found = list(
                 islice(filter(self._counts, self.folder.glob(self.pattern)), MAX_MATCHES + 1)
             )
         except OSError as error:
-            raise Invalid(f"is in a folder that cannot be read: {error.strerror}") from None
+            raise GlobError(f"is in a folder that cannot be read: {error.strerror}") from None
         if len(found) > MAX_MATCHES:
-            raise Invalid(f"matches more than {MAX_MATCHES:,} files", "join some of them")
+            raise GlobError(f"matches more than {MAX_MATCHES:,} files")
         return sorted(found)
 
     def _counts(self, path: Path) -> bool:
@@ -52,3 +53,7 @@ class Glob(NamedTuple):
         """Of their names, which is the same for replicas that keep the config in other places."""
         names = (os.fsencode(path.relative_to(self.folder).as_posix()) for path in matches)
         return sha256(b"\0".join(names)).digest()
+
+
+# What a config was read from: the digest of each file's content, and of each glob's matches.
+Digests = dict[Path | Glob, bytes]

@@ -6,13 +6,11 @@ from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-if TYPE_CHECKING:
-    from schedsup.entries.text_files import Digests
+from schedsup.entries.globs import Digests
 
 # A place in a document, such as ("entries", 3, "when"). In an included file, its path comes first.
 Address = tuple[Path | str | int, ...]
@@ -48,9 +46,9 @@ class Problem(Struct, frozen=True, kw_only=True):
 class ConfigError(Exception):
     """A config cannot be used. `problems` has every reason, and `files` is as in `Config`."""
 
-    def __init__(self, problems: Iterable[Problem], files: "Digests | None" = None) -> None:
+    def __init__(self, problems: Iterable[Problem], files: Digests = {}) -> None:
         self.problems = tuple(problems)
-        self.files = dict(files or {})
+        self.files = dict(files)
         super().__init__(self.problems)
 
     def __str__(self) -> str:

@@ -10,14 +10,13 @@ from hashlib import sha256
 from pathlib import Path
 from typing import BinaryIO
 
-from schedsup.entries.globs import Glob
+from schedsup.entries.globs import Digests, Glob
 from schedsup.entries.problems import Invalid
 
 MIB = 1024 * 1024
 MAX_CONFIG_BYTES = 128 * MIB
 
 Opener = Callable[[str, int], int]
-Digests = dict[Path | Glob, bytes]  # of a file's content, or of the names that a glob matches
 
 _digests: ContextVar[Digests | None] = ContextVar("digests", default=None)
 

@@ -11,8 +11,8 @@ from schedsup.contract.files import ResourceFiles
 from schedsup.contract.imports import plan_imports
 from schedsup.contract.resource import Resource
 from schedsup.contract.resource_set import ResourceSet
+from schedsup.entries.globs import Digests
 from schedsup.entries.sessions import SessionCatalog
-from schedsup.entries.text_files import Digests
 from schedsup.runtime.watcher import Watcher
 from schedsup.state.catalog import Catalog
 from schedsup.state.project import Project

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import trio
 
-from schedsup.entries.globs import Glob
-from schedsup.entries.problems import Invalid
-from schedsup.entries.text_files import Digests, digest
+from schedsup.entries.globs import Digests, Glob, GlobError
+from schedsup.entries.text_files import digest
 from schedsup_actors.system.threads import in_thread
 
 PERIOD_S = 1.0
@@ -44,7 +43,7 @@ class Watcher:
             try:
                 found[source] = source.digest(matches := source.matches())
                 paths.update(matches)
-            except Invalid:
+            except GlobError:
                 found[source] = b""
         return found | {path: self._digest(path, known.get(path)) for path in paths}
 

@@ -14,10 +14,10 @@ from schedsup.contract.resource import Resource
 from schedsup.contract.resource_set import ResourceSet
 from schedsup.contract.schedules import since_ms, to_schedule
 from schedsup.entries import self_schedules
+from schedsup.entries.globs import Digests
 from schedsup.entries.pipelines import graph_faults
 from schedsup.entries.self_schedules import SelfSchedule
 from schedsup.entries.sessions import SessionCatalog
-from schedsup.entries.text_files import Digests
 from schedsup.state.definitions import Definition, Definitions
 from schedsup_actors.channels import Wakeup
 from schedsup_actors.clock import WallClock, system_clock
