@@ -1,6 +1,6 @@
 """Jobs that write their own records, and the promises checked against those."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import datetime
 
 # Each job appends "start", several "beat"s and "end", so the file's order is the order in time.
@@ -67,3 +67,30 @@ def check_no_occurrence_is_lost(records, period_s):
     first, last = (datetime.fromisoformat(own[at]["scheduled_for"]) for at in (0, -1))
     counted = sum(record.get("count", 1) for record in own[:-1])
     assert counted * period_s == (last - first).total_seconds()
+
+
+def check_pipeline(live, records, root, steps):
+    """A step has a record if and only if its upstreams are over, and starts only after that."""
+    by_name = defaultdict(dict)
+    for record in records:
+        own = by_name[record["schedule"]]
+        assert own.setdefault(record["scheduled_for"], record) is record, "two records"
+    notes = [line.split() for line in live.lines("notes")]
+    last_heard = {occurrence: place for place, (*_, occurrence) in enumerate(notes)}
+    starts = {note[3]: place for place, note in enumerate(notes) if note[0] == "start"}
+    for step in steps:
+        name, own = step["name"], by_name[step["name"]]
+        assert own.keys() <= by_name[root].keys()
+        for instant, first in by_name[root].items():
+            upstream = [by_name[each].get(instant) for each in step["after"]]
+            states = {r.get("state", r["disposition"]) if r else "queued" for r in upstream}
+            assert (instant in own) == states.isdisjoint({"queued", "running"}), (name, instant)
+            if record := own.get(instant):
+                assert record.get("count", 1) == first.get("count", 1)
+                is_met = states == {"completed"} or step.get("after_on") == "done"
+                assert is_met == (record["disposition"] != "skipped"), record
+            if (start := starts.get(f"{name}@{instant}")) is not None:
+                assert all(
+                    last_heard.get(f"{each}@{instant}", -1) < start for each in step["after"]
+                )
+        assert any(record.get("state") == "completed" for record in own.values())

@@ -18,6 +18,7 @@ from schedsup_actors.policy.planning import series_of
 from schedsup_actors.timing import At, parse_instant
 from simulated_backfills import Backfills
 from simulated_client import Client
+from simulated_pipelines import ROOT, Pipeline
 
 # An ordinary morning, and a minute before a gap and a repeat in London.
 STARTS = ("2027-03-01T08:00:00Z", "2027-03-28T00:59:00Z", "2027-10-31T00:59:00Z")
@@ -32,7 +33,7 @@ class BrokenPromise(AssertionError):
     pass
 
 
-def simulate(seed):
+def simulate(seed, *, pipeline=False):
     """Returns how many occurrences were decided, and how often each fault struck."""
     # trio shuffles each batch of tasks, and has only these private switches for doing so by seed.
     scheduler = trio._core._run
@@ -42,15 +43,17 @@ def simulate(seed):
         True,
     )
     try:
-        return trio.run(_simulate, seed, clock=trio.testing.MockClock(autojump_threshold=0))
+        return trio.run(
+            _simulate, seed, pipeline, clock=trio.testing.MockClock(autojump_threshold=0)
+        )
     finally:
         scheduler._ALLOW_DETERMINISTIC_SCHEDULING = before
 
 
-async def _simulate(seed):
+async def _simulate(seed, pipeline):
     chance = random.Random(seed)
     async with open_rig(capacity=chance.choice([1, 1, 256])) as rig:
-        simulation = _Simulation(rig, chance)
+        simulation = (_WithPipeline if pipeline else _Simulation)(rig, chance)
         await simulation.start()
         async with trio.open_nursery() as nursery:
             nursery.start_soon(simulation.client.run)
@@ -62,6 +65,7 @@ async def _simulate(seed):
         decided = sum(record.count or 1 for record in simulation.committed.values())
         tally = simulation.faults + Counter(occurrences=decided, runs=len(rig.attempts()))
         tally += simulation.client.tally
+        tally["steps"] = sum(r.pass_id is not None for r in simulation.committed.values())
         broken += await simulation.set_the_clock_far_ahead()
         rig.workers.broken_promises.clear()
     if broken:
@@ -70,8 +74,11 @@ async def _simulate(seed):
 
 
 class _Simulation:
+    SIZES = (4, 10, 60)  # how many steady schedules there may be
+
     def __init__(self, rig, chance):
         self.faults = Counter()
+        self._faults = _FAULTS
         self._rig = rig
         self._chance = chance
         self._versions = 0
@@ -86,7 +93,7 @@ class _Simulation:
         }
         self._removed_ms = {}  # of steady schedules
         self._commit, rig.store.commit = rig.store.commit, self.commit
-        names = [f"steady-{number}" for number in range(chance.choice([4, 10, 60]))]
+        names = [f"steady-{number}" for number in range(chance.choice(self.SIZES))]
         self._schedules = {name: self._draw(name) for name in (*names, *EDITED)}
         self._steady = {name: self._schedules[name] for name in names}
 
@@ -140,7 +147,7 @@ class _Simulation:
         to_instant_s = -(rig.wall() - self._began["steady-0"].anchor_ms) % 1000 / 1000
         near_s = chance.choice([-0.004, -0.001, 0, 0.001, 0.003, chance.random()])
         await trio.sleep(max(0, chance.randrange(4) + to_instant_s + near_s))
-        fault = chance.choice(_FAULTS)
+        fault = chance.choice(self._faults)
         self.faults[fault.__name__.strip("_")] += 1
         with suppress(Unavailable):
             await fault(self)
@@ -269,7 +276,8 @@ class _Simulation:
         for record in records:
             if launches[record.ticket] > (record.attempts or 1):
                 yield "an attempt was not counted", record
-        yield from (("decided early", r) for r in records if r.observed_ms < r.scheduled_ms)
+        timed = [record for record in records if record.pass_id is None]  # the clock may step back
+        yield from (("decided early", r) for r in timed if r.observed_ms < r.scheduled_ms)
         yield from self._backfills.audit(records)
         yield from self.client.audit([record for record in records if not record.backfill])
         for name, schedule in self._steady.items():
@@ -320,3 +328,41 @@ _FAULTS = (
     _Simulation._suspend,
     _Simulation._job_failure,
 )
+
+
+class _WithPipeline(_Simulation):
+    SIZES = (1, 4)
+
+    def __init__(self, rig, chance):
+        super().__init__(rig, chance)
+        self._pipeline = Pipeline(rig, chance)
+        self._schedules |= self._pipeline.schedules
+        self._steady[ROOT] = self._schedules[ROOT]
+        own = _WithPipeline._rewiring, _WithPipeline._step_failure, _WithPipeline._backfill
+        self._faults += (*own, *own, _WithPipeline._rewiring, _Simulation._process_crash)
+
+    def commit(self, batch, fence):
+        lost = super().commit(batch, fence)
+        self._pipeline.note_commit(batch)
+        return lost
+
+    async def _rewiring(self):
+        name, step = self._pipeline.rewire()
+        self._schedules.pop(name, None)
+        self._schedules |= {name: step} if step else {}
+        await self._rig.edit([step] if step else [], [] if step else [name])
+
+    async def _step_failure(self):
+        self._pipeline.fail_one()
+
+    async def _backfill(self):
+        await self._pipeline.backfill()
+
+    async def set_the_clock_far_ahead(self):
+        """Without the steps, of which one may run for each of a year's missed occurrences."""
+        self._schedules = {name: each for name, each in self._schedules.items() if not each.after}
+        return await super().set_the_clock_far_ahead()
+
+    def audit(self):
+        yield from super().audit()
+        yield from self._pipeline.audit(sorted(self.committed.values(), key=lambda r: r.id))

@@ -8,6 +8,7 @@ from schedsup_actors.model.messages import Orders
 from schedsup_actors.policy import clock_readings, dispatcher, edits
 from schedsup_actors.policy.due_queue import DueQueue
 from schedsup_actors.policy.runs import ActiveRuns, Phase
+from schedsup_actors.policy.steps import Steps
 from schedsup_actors.store.tables import Tables
 from simulation import BrokenPromise, simulate
 
@@ -19,6 +20,11 @@ def test_the_promises_hold_under_random_faults(seed):
     tally = simulate(seed)
     assert tally["runs"] > 100
     assert tally["stored edits"] > 10
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_each_step_has_each_of_its_roots_occurrences_once(seed):
+    assert simulate(seed, pipeline=True)["steps"] > 100
 
 
 def test_a_seed_replays_the_same():
@@ -91,6 +97,17 @@ def overdue_rows_are_not_loaded(patch):
     patch.setattr(Tables, "due_entries", only_ahead)
 
 
+def passes_live_only_in_memory(patch):
+    patch.setattr(Steps, "load", lambda *_: None)
+
+
+def an_upstream_is_not_awaited(patch):
+    def is_awaited(self, name, origin, ahead):
+        return name != "b"
+
+    patch.setattr(Steps, "_is_awaited", is_awaited)
+
+
 @pytest.mark.parametrize(
     ("plant", "finding"),
     [
@@ -111,3 +128,17 @@ def test_a_planted_bug_is_caught(monkeypatch, plant, finding):
     with pytest.raises(BrokenPromise, match=finding):
         for seed in range(20):
             simulate(seed)
+
+
+@pytest.mark.parametrize(
+    ("plant", "finding"),
+    [
+        (passes_live_only_in_memory, "step's occurrence was lost|still kept"),
+        (an_upstream_is_not_awaited, "before its upstreams were over"),
+    ],
+)
+def test_a_bug_in_steps_is_caught(monkeypatch, plant, finding):
+    plant(monkeypatch)
+    with pytest.raises(BrokenPromise, match=finding):
+        for seed in range(20):
+            simulate(seed, pipeline=True)

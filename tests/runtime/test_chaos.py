@@ -8,7 +8,7 @@ from datetime import date, timedelta
 
 import psutil
 
-from audit import audit, write_jobs
+from audit import audit, check_pipeline, write_jobs
 from live import ask, every_second, having, until
 from schedsup.service.entries import EntryBatch
 from schedsup.service.views import RunRequest
@@ -28,6 +28,17 @@ def entries():
         keys = {"session": lane} if lane else {}
         yield every_second(f"command{beats}", command=["sh", "job.sh", str(beats)], **keys)
         yield every_second(f"python{beats}", python="jobs:work", args=[beats], **keys)
+
+
+def steps():
+    """A diamond, and a chain below it, after one of the entries."""
+    for name, after, keys in (
+        ("fan1", ["command0"], {"command": ["sh", "job.sh", "1"]}),
+        ("fan2", ["command0"], {"python": "jobs:work", "args": [2]}),
+        ("join", ["fan1", "fan2"], {"command": ["sh", "job.sh", "1"], "session": "left"}),
+        ("last", ["join"], {"command": ["sh", "job.sh", "0"], "after_on": "done"}),
+    ):
+        yield {"name": name, "after": after, **keys}
 
 
 def edit_stored_entries(live, cycle):
@@ -52,7 +63,7 @@ def backfill(live, cycle):
 
 def wreak_havoc(live, cycles, seed):
     write_jobs(live)
-    supervisor = live.run(*entries(), PAST, sessions={"left": {}, "right": {}})
+    supervisor = live.run(*entries(), *steps(), PAST, sessions={"left": {}, "right": {}})
     chance = random.Random(seed)
     expected = {}  # how many records each stored entry is to have
     backfilled = []
@@ -80,6 +91,7 @@ def wreak_havoc(live, cycles, seed):
     assert starts == sorted(starts)
     assert {name: len(having(records, schedule=name)) for name in expected} == expected
     audit(live, records, [entry["name"] for entry in entries()])
+    check_pipeline(live, records, "command0", list(steps()))
     return Counter(record.get("state", record["disposition"]) for record in records)
 
 
