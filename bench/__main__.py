@@ -21,6 +21,7 @@ import forks
 import in_app
 import next_occurrence
 import peers
+import pipelines
 import plot
 import refusals
 import reload
@@ -34,7 +35,7 @@ from harness import RESULTS, Invalid
 
 MODULES = (
     *(burst, async_jobs, in_app, steady, next_occurrence, footprint, forks, reload, startup),
-    *(api, dashboard, refusals, replicas, stored, adding, urls, backfill),
+    *(api, dashboard, refusals, replicas, stored, adding, urls, backfill, pipelines),
 )
 ROWS: dict[str, report.Row] = {name: row for module in MODULES for name, row in module.ROWS.items()}
 

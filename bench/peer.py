@@ -128,6 +128,34 @@ def dbos(jobs: list[Job], url: str = "sqlite:///dbos.db") -> None:
     _ready()
 
 
+def dbos_chains(jobs: list[Job]) -> None:
+    """A workflow of steps for each job, started `after_s` from now, with no queue to poll."""
+    import subprocess
+
+    from dbos import DBOS
+
+    DBOS(config={"name": "bench", "system_database_url": "sqlite:///dbos.db", "log_level": "ERROR"})
+
+    @DBOS.step()
+    def step(job: Job) -> None:
+        if "command" in job:
+            subprocess.call(_argv(job))
+        else:
+            stamp(*job["args"])
+
+    @DBOS.workflow()
+    def chain(number: int) -> None:
+        for job in jobs[number]["steps"]:
+            step(job)
+
+    DBOS.launch()
+    _ready()
+    Path("began").write_text(str(began_s := time.time()))
+    for number, job in enumerate(jobs):
+        time.sleep(max(0, began_s + job["after_s"] - time.time()))
+        DBOS.start_workflow(chain, number)
+
+
 def note_rate(create: Callable[[int], object]) -> None:
     start_s = time.perf_counter()
     for number in range(CREATES):

@@ -17,7 +17,8 @@ SETTINGS = (
     "WAL with `synchronous=NORMAL`, so it does not fsync each run. DBOS polls its queue every 50 "
     "ms. Neither logs its runs. In the mixed burst, APScheduler gets the jitter as whole seconds "
     "and has no sessions. For creates, APScheduler's store fsyncs, and both peers are called in "
-    "their own process, one create after another. yacron has its defaults."
+    "their own process, one create after another. yacron has its defaults. A pipeline in DBOS is "
+    "one workflow of steps, started directly."
 )
 YACRON = "yacron==0.19.0"
 

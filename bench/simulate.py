@@ -15,7 +15,8 @@ def main(occurrences: int = 1_000_000, first_seed: int = 0) -> None:
 
     tally: Counter[str] = Counter()
     while tally["occurrences"] < occurrences:
-        tally += simulate(first_seed + tally["seeds"]) + Counter(seeds=1)
+        seed = first_seed + tally["seeds"]
+        tally += simulate(seed, pipeline=seed % 3 == 2) + Counter(seeds=1)
     print("No promise was broken:", ", ".join(f"{n:,} {what}" for what, n in tally.most_common()))
 
 

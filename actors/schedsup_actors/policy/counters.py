@@ -88,4 +88,4 @@ def success_ms(run: Record) -> int:
     """When it completed, or 0 if it ended otherwise."""
     if run.state != "completed":
         return 0
-    return run.scheduled_ms + (run.late_ms or 0) + (run.duration_ms or 0)
+    return run.due_ms + (run.late_ms or 0) + (run.duration_ms or 0)

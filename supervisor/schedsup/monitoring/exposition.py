@@ -26,6 +26,7 @@ _DECISIONS = (
     ("queued", "backfill"),
     *(("rejected", why) for why in ("overlap", "session_unavailable")),
     *(("skipped", why) for why in ("overlap", "coalesced", "missed", "precheck", "budget")),
+    *(("skipped", why) for why in ("upstream", "backlog")),
 )
 
 Series = Mapping[Any, float]  # by the tuple of label values
