@@ -66,8 +66,8 @@ class Pipeline:
     def fail_one(self):
         self._rig.workers.ends[self._chance.choice([ROOT, *self._shape])] += ["failed"] * 2
 
-    async def backfill(self):
-        """Twice over, so that two passes of one instant are in flight together."""
+    async def rerun_twice(self):
+        """So that two passes of one instant are in flight together."""
         past = {r.scheduled_ms for r in self._rig.records(ROOT) if r.backfill is None}
         instants = sorted(past)[-self._chance.choice([1, 4]) :]
         for _ in range(2 if instants else 0):
@@ -134,8 +134,8 @@ def _audit_verdict(record, upstream, conditions):
     if record.disposition == "admitted" or record.is_open:
         is_right = any(is_met[on] for on in conditions)
     elif record.reason == "upstream":
-        # A step that is edited may come to be `done` only after its root has dropped a stretch.
-        is_stretch = record.count and record.schedule in (MOVED, PASSING)
+        # The rest of a cancelled backfill, or one from before an edit made the step `done`.
+        is_stretch = record.count and (record.backfill or record.schedule in (MOVED, PASSING))
         is_right = is_stretch or not all(is_met[on] for on in conditions)
     else:
         is_right = record.schedule in (MOVED, PASSING) and record.reason in ("disabled", "removed")

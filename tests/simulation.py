@@ -338,7 +338,7 @@ class _WithPipeline(_Simulation):
         self._pipeline = Pipeline(rig, chance)
         self._schedules |= self._pipeline.schedules
         self._steady[ROOT] = self._schedules[ROOT]
-        own = _WithPipeline._rewiring, _WithPipeline._step_failure, _WithPipeline._backfill
+        own = _WithPipeline._rewiring, _WithPipeline._step_failure, _WithPipeline._double_rerun
         self._faults += (*own, *own, _WithPipeline._rewiring, _Simulation._process_crash)
 
     def commit(self, batch, fence):
@@ -355,8 +355,8 @@ class _WithPipeline(_Simulation):
     async def _step_failure(self):
         self._pipeline.fail_one()
 
-    async def _backfill(self):
-        await self._pipeline.backfill()
+    async def _double_rerun(self):
+        await self._pipeline.rerun_twice()
 
     async def set_the_clock_far_ahead(self):
         """Without the steps, of which one may run for each of a year's missed occurrences."""

@@ -35,7 +35,7 @@ def steps():
     for name, after, keys in (
         ("fan1", ["command0"], {"command": ["sh", "job.sh", "1"]}),
         ("fan2", ["command0"], {"python": "jobs:work", "args": [2]}),
-        ("join", ["fan1", "fan2"], {"command": ["sh", "job.sh", "1"], "session": "left"}),
+        ("join", ["fan1", "fan2"], {"command": ["sh", "job.sh", "1"]}),
         ("last", ["join"], {"command": ["sh", "job.sh", "0"], "after_on": "done"}),
     ):
         yield {"name": name, "after": after, **keys}

@@ -1,6 +1,6 @@
 """Reload by content."""
 
-from live import once
+from live import ask, once
 
 JOB = once("job", command="true")
 
@@ -54,3 +54,17 @@ def test_a_prompt_file_that_was_missing_is_noticed_when_it_comes(live):
     live.write("prompt.txt", "words")
     live.ended("ask")
     assert live.cli("logs", "ask").stdout == "words"
+
+
+def test_a_cycle_is_refused_and_the_pipeline_goes_on(live):
+    root = {"name": "root", "when": "manual", "command": "true"}
+    step = {"name": "step", "after": "root", "command": "echo $SCHEDSUP_UPSTREAM >> told"}
+    supervisor = live.run(root, step)
+    live.configure(root, step | {"after": ["root", "step"]})
+    assert (
+        'toml:7: entry "step": after: makes a cycle'
+        in supervisor.expect("config.rejected")["error"]
+    )
+    ticket = ask(live.state_dir, "trigger", "root").ticket
+    assert live.ended("step")["pass_id"] == live.ended("root")["id"]
+    assert live.lines("told") == [f'[{{"name":"root","ticket":"{ticket}","state":"completed"}}]']

@@ -17,7 +17,7 @@ const SHAPES = {
 };
 export const PAST_KINDS = ["completed", "failed", "missed", "skipped", "unknown", "running", "queued"];
 const LABELS = { missed: "missed or refused", skipped: "skipped on purpose", unknown: "end not seen", overlap: "would overlap" };
-const ASKED_FOR = ["precheck", "coalesced", "cancelled", "disabled", "removed", "rescheduled"];
+const ASKED_FOR = ["upstream", "precheck", "coalesced", "cancelled", "disabled", "removed", "rescheduled"];
 const STRIP = { slots: 16, step: 12 };
 
 export function kindOf({ state, disposition, reason, error_code, retry_at }) {
@@ -29,7 +29,7 @@ export function kindOf({ state, disposition, reason, error_code, retry_at }) {
 }
 
 export const isOpen = (record) => record.state === "running" || record.disposition === "queued";
-export const startMs = (record) => Date.parse(record.scheduled_for) + (record.late_ms ?? 0);
+export const startMs = (record) => Date.parse(record.pass_id ? record.observed_at : record.scheduled_for) + (record.late_ms ?? 0);
 
 export function summary(record) {
   const took = record.duration_ms == null ? "" : ` (${duration(record.duration_ms)})`;
