@@ -276,7 +276,8 @@ class _Simulation:
         for record in records:
             if launches[record.ticket] > (record.attempts or 1):
                 yield "an attempt was not counted", record
-        timed = [record for record in records if record.pass_id is None]  # the clock may step back
+        # After a step back of the clock, a step or a rerun may be for an instant that is ahead.
+        timed = [r for r in records if not (r.pass_id or (r.backfill and r.schedule == ROOT))]
         yield from (("decided early", r) for r in timed if r.observed_ms < r.scheduled_ms)
         yield from self._backfills.audit(records)
         yield from self.client.audit([record for record in records if not record.backfill])

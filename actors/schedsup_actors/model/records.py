@@ -320,11 +320,8 @@ class RecordView(Struct, frozen=True, omit_defaults=True, gc=False):
     backfill: str | None = None  # the ID of the backfill's first record
     occurrences: tuple[str, ...] = ()  # only in the answer to a backfill: all that it runs
     steps: tuple[str, ...] = ()  # likewise: those that each occurrence goes on to
-<<<<<<< HEAD
     branch: str | None = None
-=======
     pass_id: str | None = None
->>>>>>> 95d9ae3 (Show a step's pass in its record, and list pipelines in the changelog)
 
 
 def view(record: Record) -> RecordView:
@@ -348,11 +345,8 @@ def view(record: Record) -> RecordView:
         record.conversation,
         record.cost_usd,
         record.denials,
-<<<<<<< HEAD
         branch=record.branch,
-=======
         pass_id=None if record.pass_id is None else str(record.pass_id),
->>>>>>> 95d9ae3 (Show a step's pass in its record, and list pipelines in the changelog)
         retry_at=None if record.retry is None else format_instant(record.retry.due_ms),
         backfill=None if record.backfill is None else str(record.backfill.id),
     )
