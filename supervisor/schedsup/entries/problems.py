@@ -46,9 +46,9 @@ class Problem(Struct, frozen=True, kw_only=True):
 class ConfigError(Exception):
     """A config cannot be used. `problems` has every reason, and `files` is as in `Config`."""
 
-    def __init__(self, problems: Iterable[Problem], files: Digests = {}) -> None:
+    def __init__(self, problems: Iterable[Problem], files: Digests | None = None) -> None:
         self.problems = tuple(problems)
-        self.files = dict(files)
+        self.files = dict(files or {})
         super().__init__(self.problems)
 
     def __str__(self) -> str:
