@@ -95,7 +95,9 @@ async def test_stored_entries_stay_rows_and_are_taken_a_page_at_a_time(
         await add(rig, number % 5, f"c{number}:{'xy'[number % 2]}", "@daily")
     assert await disable(rig, "c*:x", "1m") == (10, 10)
     assert await disable(rig, "c?:*", "30s") == (10, 5)
+    assert (await rig.service.status()).enabled == 5
     await rig.until(65)
+    assert (await rig.service.status()).enabled == 20
     assert not rig.catalog.loaded_entries
     assert all(s.enabled and not s.disabled_until for s in await rig.service.timetable())
 

@@ -39,7 +39,7 @@ def test_a_glob_disables_every_source_and_both_alerts_arrive(live, hook):
         sessions={"s": {"command": "cat"}},
         schedules={"imports": ["in.json"]},
     )
-    with Client(live.config) as client:
+    with Client(config=live.config) as client:
         client.add("r:2", "@yearly", command="true")
         said = live.cli("schedule", "disable", "r:*", "--for", "2h", "--reason", "<b>move</b>")
         assert said.stdout.startswith("Disabled 3 of the 3 that match, until ")

@@ -29,6 +29,7 @@ SPEND, CONVERSATION = "spend", "conversation"
 PASS = "pass"  # of an occurrence through a pipeline; keyed by its origin, a space, and its ID
 CLOCK = "clock"  # the one item that holds the `ClockReadings`
 STORED_FLOOR = "stored floor"  # expires in the hour of a stored entry's floor
+TIMED_DISABLE = "timed disable"  # of a stored entry, by name, to count them; it expires at its end
 RECEIPT = "receipt"  # of a manual run that was asked for with an idempotency key
 DELIVERY = "delivery"  # keyed by its record's ID, a space, and its alert's key
 

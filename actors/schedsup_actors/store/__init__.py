@@ -71,7 +71,7 @@ class Reader(Protocol):
         """The Mark of each schedule that has something running or waiting."""
 
     def paused(self) -> list[str]:
-        """The names on which a `schedule disable` stands."""
+        """The names on which a `schedule disable` stands, but for those of `count_disabled`."""
 
     def items(self, kind: str, now_ms: int, key: str | None = None) -> list[Item]:
         """Those that have not expired."""
@@ -86,7 +86,7 @@ class Reader(Protocol):
 
     def count_stored(self) -> int: ...
 
-    def count_disabled(self) -> int:
+    def count_disabled(self, now_ms: int) -> int:
         """Of the stored entries."""
 
     def due_entries(self, after_ms: int, until_ms: int, limit: int) -> list[tuple[str, str, int]]:

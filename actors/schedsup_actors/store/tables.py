@@ -16,6 +16,7 @@ from schedsup_actors.model.records import (
     PASS,
     SPEND,
     STORED_FLOOR,
+    TIMED_DISABLE,
     Cursor,
     DefinitionRow,
     Delivery,
@@ -225,10 +226,11 @@ class Tables(ABC):
         with self.reading() as db:
             return int(db.execute("SELECT stored_entries FROM meta").fetchall()[0][0])
 
-    def count_disabled(self) -> int:
+    def count_disabled(self, now_ms: int) -> int:
+        sql = f"""SELECT (SELECT count(*) FROM {self._definitions} WHERE enabled = 0)
+            + (SELECT count(*) FROM items WHERE kind = ? AND expires_ms > ?)"""
         with self.reading() as db:
-            sql = f"SELECT count(*) FROM {self._definitions} WHERE enabled = 0"
-            return int(db.execute(sql).fetchall()[0][0])
+            return int(db.execute(sql, (TIMED_DISABLE, now_ms)).fetchall()[0][0])
 
     def due_entries(self, after_ms: int, until_ms: int, limit: int) -> list[tuple[str, str, int]]:
         due = f"FROM {self._definitions} WHERE due_ms IS NOT NULL AND session"

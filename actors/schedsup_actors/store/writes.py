@@ -102,7 +102,9 @@ def _record_values(records: list[Record]) -> list[Any]:
 def _cursor_values(cursors: list[Cursor]) -> list[Any]:
     values: list[Any] = []
     for c in cursors:
-        values += (c.name, c.last_id, c.seq, c.floor_ms, c.absent_ms, int(c.paused), _encode(c))
+        # A stored entry's cursor still has its disable after the end, until it is next loaded.
+        paused = c.paused and not (c.origin == "stored" and c.disable and c.disable.until_ms)
+        values += (c.name, c.last_id, c.seq, c.floor_ms, c.absent_ms, int(paused), _encode(c))
         values.append(int(c.origin != "stored"))
     return values
 

@@ -20,7 +20,7 @@ from schedsup.service.resources import ResourceOperations
 from schedsup.state.catalog import Catalog
 from schedsup.state.definitions import from_rows
 from schedsup_actors.model.definitions import Disable, Schedule
-from schedsup_actors.model.errors import RequestError, one_error
+from schedsup_actors.model.errors import Outage, RequestError, Unavailable, one_error
 from schedsup_actors.model.messages import Define
 from schedsup_actors.model.records import Cursor, RecordFilter
 from schedsup_actors.policy import disables
@@ -28,6 +28,7 @@ from schedsup_actors.timing import TimingError, format_instant, parse_duration, 
 
 PAGE = 1000  # names that one request looks at
 MAX_GLOB_CHARACTERS = 256
+_RETRIES = 2
 _AT_ONCE = 8  # schedules that share a commit
 _COMPILED_AT_ONCE = 20  # nothing else runs meanwhile, timers included
 
@@ -128,6 +129,13 @@ class DisableOperations(ResourceOperations, EntryOperations):
         old = disables.standing(cursor) if cursor else None
         if old == (disable and disables.combined(old, disable)):
             return is_edited
+        for _ in range(_RETRIES):  # to repeat it is safe, and it may be moving between replicas
+            try:
+                await self._pause(name, disable)
+                return True
+            except Unavailable as error:
+                if isinstance(error, Outage):
+                    raise
         await self._pause(name, disable)
         return True
 

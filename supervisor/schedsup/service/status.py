@@ -70,7 +70,7 @@ class StatusOperations(Operations):
             wakes_ms = [next_ms, *(member.next_ms for member in members if member.is_live)]
             wakes_ms += (due_ms for _, _, due_ms in reader.due_entries(now_ms, NEVER_MS - 1, 1))
             stored = reader.count_stored()
-            stored_off = reader.count_disabled() + len(paused - {s.name for s in schedules})
+            stored_off = reader.count_disabled(now_ms) + len(paused - {s.name for s in schedules})
             wake_ms = min(filter(None, wakes_ms), default=None)
             return StatusView(
                 supervisor="running" if any(member.is_live for member in members) else "stopped",

@@ -18,7 +18,7 @@ from schedsup.state.stored_loader import StoredLoader
 from schedsup.state.tree import Tree
 from schedsup_actors.clock import WallClock
 from schedsup_actors.model.errors import RequestError, SchedsupError, Unavailable
-from schedsup_actors.model.records import CONVERSATION, Item
+from schedsup_actors.model.records import CONVERSATION, TIMED_DISABLE, Item
 from schedsup_actors.policy.budgets import DAY_MS
 from schedsup_actors.policy.edits import first_cursor
 from schedsup_actors.policy.planning import MAX_CATCH_UP, NEVER_MS, series_of
@@ -159,6 +159,9 @@ class _Group:
         self._rows |= changes
         self.edited |= changes
         self.items += (Item(CONVERSATION, "/" + n, None) for n in deleted if _may_converse(old[n]))
+        for name, new in changes.items():
+            if (end_ms := _disable_end_ms(new)) != _disable_end_ms(old[name]):
+                self.items.append(Item(TIMED_DISABLE, name, b"" if end_ms else None, end_ms))
         only = _without_content(put[0], bool(over)) if len(put) == 1 else None
         saved = Saved(created, len(put) - created, len(deleted), only)
         if edit.claim:
@@ -230,6 +233,12 @@ def _decided_instants(reader: Reader, drafts: list[Draft], now_ms: int) -> set[t
         for record in reader.history(name, MAX_CATCH_UP)
         if record.scheduled_ms == instant_ms and record.source != "manual"
     }
+
+
+def _disable_end_ms(entry: Definition | None) -> int | None:
+    if isinstance(entry, StoredEntry) and entry.disable and entry.keys["enabled"]:
+        return entry.disable.until_ms
+    return None
 
 
 def _may_converse(entry: StoredEntry | None) -> bool:
