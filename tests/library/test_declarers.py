@@ -128,6 +128,23 @@ def test_a_function_that_outlives_the_owner_holds_its_session(live):
     assert len(live.history(state="indeterminate")) == 1
 
 
+def test_a_function_that_hangs_in_a_standby_does_not_hold_up_the_owners_stop(live):
+    config = live.write("quick.toml", '[shutdown]\nkill_after = "100ms"\n')
+    with BackgroundScheduler(config, live.state_dir) as owner:
+        program(live, "standby", 'scheduler.add("job", "every 1s", python=held, run_in="app")')
+        until(lambda: live.lines("notes"))
+        stop = threading.Thread(target=owner.stop, args=[0])
+        stop.start()
+        try:
+            until(lambda: not stop.is_alive())
+            stopped = len(live.history(reason="overlap"))
+            until(lambda: len(live.history(reason="overlap")) > stopped)
+            assert live.lines("notes") == ["began"]
+        finally:
+            live.write("go")
+    until(lambda: len(live.history(state="indeterminate")) == 1)
+
+
 def test_a_run_whose_process_dies_is_indeterminate(live):
     with BackgroundScheduler(state_dir=live.state_dir):
         standby = program(live, "a", 'scheduler.add("job", "every 1h", python=held, run_in="app")')

@@ -46,6 +46,7 @@ REFRESH = "refresh"  # a forwarded call whose arguments are the names that were 
 
 class Replica(Tree):
     edits_exclude_loads = False  # `Edits.load` sees to that, and an edit may wait for a holder
+    leaves_survivors = False  # another replica could not tell that they still run
 
     def __init__(
         self, project: Project, catalog: Catalog, run_mode: RunMode, log: Log, database: Database

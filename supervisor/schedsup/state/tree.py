@@ -36,6 +36,7 @@ T = TypeVar("T")
 # Edits in one turn of admission, so that a large reload holds up no timer for long.
 EDIT_SLICE = 200
 MAX_NAMES_LOGGED = 20
+SURVIVORS_POLL_S = 0.25
 
 
 def real_dependencies(
@@ -65,6 +66,7 @@ def real_dependencies(
 class Tree:
     # Otherwise a stored entry could be read, replaced, and then put in force as it was.
     edits_exclude_loads = True
+    leaves_survivors = True  # at a stop
 
     def __init__(self, catalog: Catalog, run_mode: RunMode, log: Log) -> None:
         self.engine: Engine | None = None
@@ -210,7 +212,7 @@ class Tree:
                     await engine.ask(Await("armed"))
                     on_ready()
                     await self.stopping.wait()
-                    await self._wind_down(engine)
+                    await self._wind_down(engine, dependencies.survives)
                     await on_drained()
                 return
             except ActorCrashed as crash:
@@ -253,12 +255,29 @@ class Tree:
         with suppress(Unavailable):
             await engine.ask(Stop())
 
-    async def _wind_down(self, engine: Engine) -> None:
+    async def _wind_down(self, engine: Engine, survives: Callable[[int], bool]) -> None:
         runs = await engine.ask(Stop())
         awaited = [run.schedule for run in runs[:MAX_NAMES_LOGGED]]
         self._log.info("stopping", running=len(runs), awaiting=awaited)
         with trio.CancelScope(deadline=self._drain_until_s) as self._drain:
             await engine.ask(Await("idle"))
         await engine.ask(Stop("cancel"))
-        await engine.ask(Await("idle"))
+        await self._await_cancelled(engine, survives)
         await engine.tidy()
+
+    async def _await_cancelled(self, engine: Engine, survives: Callable[[int], bool]) -> None:
+        """A function in a program's own process cannot be killed, so it is left to the next owner.
+
+        Its record stays open, and so that owner holds its session, as after a crash.
+        """
+        patience_s = self._catalog.config.shutdown.kill_after_ms / 1000
+        while True:
+            with trio.move_on_after(patience_s if self.leaves_survivors else math.inf):
+                await engine.ask(Await("idle"))
+                return
+            runs = await engine.ask(Stop())
+            if all(survives(run.id) for run in runs):
+                for run in runs[:MAX_NAMES_LOGGED]:
+                    self._log.warning("run.left", schedule=run.schedule, ticket=run.ticket)
+                return
+            patience_s = SURVIVORS_POLL_S
