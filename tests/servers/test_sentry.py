@@ -1,6 +1,7 @@
 """What the real Sentry SDK captures of jobs, with a transport that writes to a file."""
 
 import json
+import sys
 
 from live import once
 
@@ -33,6 +34,15 @@ def prompted(run):
 """
 
 
+def captured(live):
+    seen = {}
+    for event in map(json.loads, live.lines("sentry.txt")):
+        for error in event.get("exception", {}).get("values", ()):
+            where = error["stacktrace"]["frames"][-1]["function"]
+            seen.setdefault(event["extra"]["schedule"], []).append((error["type"], where))
+    return seen
+
+
 def test_it_sees_exceptions_with_their_tracebacks_and_nothing_of_a_run_with_a_prompt(live):
     live.write("jobs.py", JOBS)
     entries = [
@@ -45,14 +55,33 @@ def test_it_sees_exceptions_with_their_tracebacks_and_nothing_of_a_run_with_a_pr
     assert [live.ended(entry["name"])["error_code"] for entry in entries] == ["exception"] * 4
     supervisor.stop()
 
-    seen = {}
-    for event in map(json.loads, live.lines("sentry.txt")):
-        for error in event.get("exception", {}).get("values", ()):
-            where = error["stacktrace"]["frames"][-1]["function"]
-            seen.setdefault(event["extra"]["schedule"], []).append((error["type"], where))
-    assert seen == {
+    assert captured(live) == {
         "divide": [("ZeroDivisionError", "divide")],
         "wait": [("LookupError", "wait")],
         "shared": [("LookupError", "wait")],
     }
     assert "secret plan" not in "".join(live.lines("sentry.txt"))
+
+
+APP = """
+import threading
+import jobs
+from schedsup import BackgroundScheduler
+
+jobs.init()
+ended = threading.Semaphore(0)
+with BackgroundScheduler(run_in="app") as scheduler:
+    scheduler.on_result(lambda record: ended.release())
+    for function in (jobs.divide, jobs.wait):
+        scheduler.add(function.__name__, "every 1h", python=function)
+        ended.acquire()
+"""
+
+
+def test_it_sees_those_of_functions_that_run_in_the_app(live):
+    live.write("jobs.py", JOBS)
+    live.spawn(sys.executable, live.write("app.py", APP)).wait()
+    assert captured(live) == {
+        "divide": [("ZeroDivisionError", "divide")],
+        "wait": [("LookupError", "wait")],
+    }

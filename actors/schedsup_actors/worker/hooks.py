@@ -44,6 +44,14 @@ def log_exception(launch: Launch, error: BaseException) -> None:
     for name in (LOGGER, "schedsup", None):
         for handler in filter(_is_console, logging.getLogger(name).handlers):
             handler.addFilter(_is_from_elsewhere)
+    report_exception(launch, error)
+
+
+def report_exception(launch: Launch, error: BaseException) -> None:
+    """To Sentry, if it is loaded, and to every handler of `logging`."""
+    import logging
+
+    logger = logging.getLogger(LOGGER)
     extra = {"schedule": launch.schedule, "ticket": launch.ticket}
     # From version 3, Sentry makes no event of a log record. Before that, it drops the duplicate.
     if (sentry := sys.modules.get("sentry_sdk")) is not None:

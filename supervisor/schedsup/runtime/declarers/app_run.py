@@ -3,7 +3,6 @@
 import asyncio
 import contextvars
 import inspect
-import logging
 import threading
 import time
 import traceback
@@ -173,12 +172,11 @@ class AppRun:
             if _is_cancellation(error) and current_loop() is not None:
                 raise
             self._outcome = ("failed", "exception", None)
+            _drop_own_frames(error)
             text = "".join(traceback.format_exception(error))
             self._output.write("stderr", text.encode(errors="backslashreplace"))
             current_output.set(None)  # the log is the program's
-            name = self._launch.schedule
-            extra = {"schedule": name, "ticket": self._launch.ticket}
-            logging.getLogger(hooks.LOGGER).exception("job %s failed", name, extra=extra)
+            hooks.report_exception(self._launch, error)
         finally:
             with suppress(ValueError):  # a task of a closed loop is collected in another context
                 current_output.reset(token)
@@ -191,6 +189,11 @@ class AppRun:
                 finished = self._output.close(finished)
             finally:
                 self._report(finished)
+
+
+def _drop_own_frames(error: BaseException) -> None:
+    while (frames := error.__traceback__) and frames.tb_frame.f_globals is globals():
+        error.__traceback__ = frames.tb_next
 
 
 def _is_cancellation(error: BaseException) -> bool:
