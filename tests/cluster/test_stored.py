@@ -1,7 +1,10 @@
 """Stored entries among real replicas."""
 
+import pytest
+
 from audit import audit
 from live import ask, until
+from schedsup import Client, SchedsupError
 from schedsup.cluster.assignment import Assignment
 from schedsup.service.entries import EntryBatch
 
@@ -52,6 +55,24 @@ def test_each_runs_once_on_its_replica_or_on_the_one_that_is_left(fleet):
     fleet.live.cli("schedule", "remove", far, env=first.environment)
     assert (len(fleet.tickets(far)), fleet.journal.count_stored()) == (2, 1)
     audit(fleet.live, fleet.history(), [])
+
+
+def test_a_client_with_a_folder_of_its_own_runs_and_cancels_through_the_replicas(
+    fleet, monkeypatch, database_url
+):
+    fleet.configure({"name": "other", "when": "manual", "command": "true"})
+    [replica] = fleet.start(1)
+    monkeypatch.setenv("SCHEDSUP_DATABASE_URL", database_url)
+    with Client(state_dir=fleet.live.state_dir.with_name("web")) as client:
+        client.add("job", "manual", command=["sleep", "60"])
+        ticket = client.run_now("job").ticket
+        assert ticket.startswith(fleet.engine(replica))
+        client.cancel(ticket)
+        until(lambda: fleet.history("job", state="failed"))
+        replica.stop()
+        with pytest.raises(SchedsupError) as raised:
+            client.run_now("job")
+        assert raised.value.code == "no_supervisor"
 
 
 def test_a_copy_of_a_folder_carries_them(fleet, database_url):

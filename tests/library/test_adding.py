@@ -102,6 +102,19 @@ def test_an_at_that_is_added_at_each_start_runs_once(live, first_stored):
     assert sorted(record["schedule"] for record in live.history()) == ["old", "once"]
 
 
+def test_a_one_shot_that_is_over_can_still_be_removed(live):
+    with BackgroundScheduler(state_dir=live.state_dir) as scheduler:
+        scheduler.add("job", f"at {datetime.now(UTC):%FT%TZ}", command="true")
+        until(lambda: scheduler.history("job", state="completed"))
+    with Client(state_dir=live.state_dir) as client:
+        assert client.schedules() == []
+        client.remove("job")
+    with BackgroundScheduler(state_dir=live.state_dir) as scheduler:
+        scheduler.remove("job")
+        with pytest.raises(SchedsupError, match="no schedule"):
+            scheduler.remove("j*")
+
+
 def test_no_add_is_lost_or_doubled_as_the_owner_is_killed(live):
     code = (
         "import schedsup, time; schedsup.BackgroundScheduler(state_dir='.schedsup').start();"

@@ -11,6 +11,7 @@ import trio
 from schedsup.runtime import connect
 from schedsup.service.backend import Backend
 from schedsup.service.core import Service
+from schedsup.state.members import working
 from schedsup.state.ownership import AlreadyOwned
 from schedsup.state.project import Project
 from schedsup.web.address import is_served, read_owner
@@ -105,13 +106,21 @@ class FolderAccess(Access):
             raise self._no_answer()
         if kind == "read":
             return await self._read(request)
-        if kind != "edit":
+        if kind != "edit" and not await self._has_working_replicas():
             message = f"no supervisor is running on {self._project.state_dir}"
             raise SchedsupError(message, code="no_supervisor")
         with suppress(AlreadyOwned):
             async with self._owning, connect.owning_briefly(self._configured()) as service:
                 return await request(service)
         raise self._no_answer()
+
+    async def _has_working_replicas(self) -> bool:
+        """They have folders of their own, and a brief owner of this one passes calls on to them."""
+        project = self._configured()
+        if (config := connect.config_if_shared(project)) is None:
+            return False
+        with closing(connect.open_reading(project, config)) as reading:
+            return bool(working(await reading.read(lambda reader: reader.members())))
 
     async def _read(self, request: Request[T]) -> T:
         project = self._configured()

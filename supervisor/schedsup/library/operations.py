@@ -63,7 +63,20 @@ class Operations:
             raise ConfigError([Problem(message=str(error).removeprefix("put[0]: "))]) from None
 
     async def remove(self, name: str) -> None:
-        """Take away an entry that `add` made. A run in progress goes on."""
+        """Take away an entry that `add` made. A run in progress goes on.
+
+        One that is gone but has a history, as a one-shot that is over, is no error.
+        """
+        try:
+            await self._remove(name)
+        except RequestError as error:
+            if error.code != "schedule_not_found" or not await self._has_history(name):
+                raise
+
+    async def _has_history(self, name: str) -> bool:
+        return any(record.schedule == name for record in await self.history(name, 1))
+
+    async def _remove(self, name: str) -> None:
         key = _new_key()
         await self._access.call("edit", lambda service: service.delete_entry(name, key))
 

@@ -226,7 +226,7 @@ class SchedulerRuntime(Operations):
             if error.code != "schedule_exists" or not await self._has(name):
                 raise
             with suppress(RequestError):  # another process may be doing the same
-                await super().remove(name)
+                await super()._remove(name)
             await self._owner.declare(name, entry)
         self._declared[name] = entry
 
@@ -239,10 +239,9 @@ class SchedulerRuntime(Operations):
                 self._declared[name] = entry
             raise
 
-    async def remove(self, name: str) -> None:
-        """Take away an entry that is stored, or declared in code. A run in progress goes on."""
+    async def _remove(self, name: str) -> None:
         is_stored = name not in self._declared and await self._has(name)
-        await (super().remove(name) if is_stored else self._undeclare(name))
+        await (super()._remove(name) if is_stored else self._undeclare(name))
 
     async def status(self) -> StatusView:
         """The owner's. Only `supervisor` speaks of this process, if it stands by."""
