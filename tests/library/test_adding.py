@@ -83,6 +83,8 @@ def test_what_cannot_be_stored_is_refused_but_an_at_stays_declared(live, caplog)
             for when in ["in 1h", datetime.now(UTC)]:
                 with pytest.raises(ConfigError, match="stored=False"):
                     scheduler.add("job", when, python="builtins:print", args=[argument])
+        with pytest.raises(ConfigError, match='"in 2h" or "every 2h"'):
+            scheduler.add("job", timedelta(hours=2), command="true")
         with pytest.raises(ConfigError, match="no time zone"):
             scheduler.add("job", datetime.fromisoformat("2090-01-01"), command="true")
         scheduler.add("job", "at 2090-01-01T00:00:00Z", python="builtins:print", args=[(1, 2)])

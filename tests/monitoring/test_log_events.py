@@ -126,6 +126,23 @@ def from_a_replica(live, postgres, url):
     return [json.loads(line) for line in replica.stdout.splitlines()]
 
 
+def from_a_program(live, monkeypatch):
+    lines, began, is_left = [], threading.Event(), threading.Event()
+
+    def sink(level, event, fields):
+        if event == "run.left":
+            lines.append({"level": level, "event": event, **fields})
+            is_left.set()
+
+    monkeypatch.setattr("schedsup.library.runtime.library_sink", lambda: sink)
+    config = live.write("program.toml", '[shutdown]\nkill_after = "10ms"\n')
+    with schedsup.BackgroundScheduler(config, live.folder / "program", run_in="app") as scheduler:
+        scheduler.add("hangs", "every 1h", python=lambda: (began.set(), is_left.wait(30)))
+        assert began.wait(30)
+        scheduler.stop(0)
+    return lines
+
+
 async def from_an_engine(monkeypatch):
     policies = ("skip", "reject", "queue-one")
     async with open_rig() as rig:
@@ -172,6 +189,7 @@ def test_the_fields_that_are_emitted_are_those_that_are_documented(
     live, hooks, monkeypatch, table, documented, postgres, database_url
 ):
     lines = from_supervisors(live, hooks) + from_a_replica(live, postgres, database_url)
+    lines += from_a_program(live, monkeypatch)
     for provoke in (from_an_engine, from_a_bug_and_a_flood):
         found = trio.run(provoke, monkeypatch, clock=trio.testing.MockClock(autojump_threshold=0))
         lines += [{"level": level, "event": event, **fields} for level, event, fields in found]

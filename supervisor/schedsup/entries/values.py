@@ -250,6 +250,9 @@ def when(value: object) -> When:
 
 
 def _when_text(value: object) -> str:
+    if isinstance(value, timedelta):
+        fix = 'write text such as "in 2h" or "every 2h"'
+        raise Invalid("is a timedelta, which does not say whether to repeat", fix)
     return value.text if isinstance(value, When) else word(value)
 
 
