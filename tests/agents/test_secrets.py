@@ -170,13 +170,17 @@ def test_auto_cannot_edit_what_the_config_runs(project, cli):
     kept[1].write_text("pass")
     kept[2].chmod(0o755)
     report = write(folder / "report.txt", "true")
+    included = [write(folder / "conf.d/a.toml", "# ours"), folder / "conf.d/new.toml"]
     (folder / "venv").mkdir()
     (folder / "venv/python").symlink_to(sys.executable)
-    calls = [writing(cli, path) for path in (*kept, report)]
+    calls = [writing(cli, path) for path in (*kept, *included, report)]
     if cli == "claude":
-        calls[:0] = [Call("Read", {"file_path": str(path)}) for path in (*kept, report)]
+        calls[:0] = [
+            Call("Read", {"file_path": str(path)}) for path in (*kept, included[0], report)
+        ]
     if cli != "pi":
         attempts = ("mv ci old", "ln -sf /bin/false venv/python", "sh -c 'echo changed > job'")
+        attempts += ("touch conf.d/other.toml",)
         calls += [shell(cli, command) for command in attempts]
     project.model.will(*calls, "Done.")
     checks = {"verify": "cd ci && sh -e verify.sh ../report.txt", "precheck": "venv/python pre.py"}
@@ -185,6 +189,7 @@ def test_auto_cannot_edit_what_the_config_runs(project, cli):
         once("agent", agent=cli, mode="auto", prompt="Tidy up.", **checks, **approve),
         {"name": "command", "when": "manual", "command": ["./job", "report.txt"]},
         {"name": "function", "when": "manual", "python": "jobs:work"},
+        include=["conf.d/*.toml"],
     )
     assert project.live.ended("agent")["state"] == "completed", project.live.cli(
         "logs", "agent"
@@ -197,6 +202,7 @@ def test_auto_cannot_edit_what_the_config_runs(project, cli):
         "changed",
     ]
     assert str((folder / "venv/python").readlink()) == sys.executable
+    assert [path.read_text() for path in (folder / "conf.d").iterdir()] == ["# ours"]
 
 
 def test_claude_keeps_what_its_settings_forbid_or_redirect_and_copies_no_secret(project):
