@@ -39,6 +39,10 @@ class AgentProject:
     def output(self):
         return self.live.cli("logs", "job").stdout
 
+    @property
+    def transcript(self):
+        return self.live.json("logs", "job", "--transcript")["events"]
+
     def commit(self, subject):
         identity = ("-c", "user.name=Test", "-c", "user.email=test@example.com")
         for words in (("init", "-q"), (*identity, "commit", "-q", "--allow-empty", "-m", subject)):

@@ -59,6 +59,7 @@ def test_a_conversation_continues_and_a_lost_one_starts_anew(project, cli):
     first, second = project.start(cli), project.again()
     assert second["state"] == "completed"
     assert "The first answer." in project.model.heard
+    assert first["tokens"] == second["tokens"] == 1100
     if cli != "codex":
         assert first["cost_usd"] == second["cost_usd"] > 0
     kept = project.live.state_dir / "conversations"
@@ -108,6 +109,7 @@ def test_a_run_that_is_cut_off_counts_towards_daily_usd(project, cli):
     third = project.again()
     assert (third["error_code"], third["cost_usd"]) == ("budget", pytest.approx(step_usd))
     assert len(project.model.requests) == 5
+    assert "daily_usd is spent" in project.output
     project.live.cli("schedule", "run", "job", code=1)
     assert project.live.history("job")[-1]["reason"] == "budget"
 

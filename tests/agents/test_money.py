@@ -1,4 +1,4 @@
-"""`daily_usd` on the real CLIs, with a model that answers at once."""
+"""`daily_usd` and `max_usd` on the real CLIs, with a model that answers at once."""
 
 import json
 
@@ -18,11 +18,20 @@ def a_step(cli):
 @priced
 def test_a_run_that_loops_is_stopped_within_one_call_of_the_budget(project, cli):
     project.model.will(a_step(cli))
-    record = project.start(cli, daily_usd=0.02)
+    project.need(NODE_BIN / cli)
+    keys = {"max_usd": 0.02, "daily_usd": 1, "retries": 1}
+    project.live.run(once("job", agent=cli, prompt="Go on.", **keys))
+    record = project.live.ended("job")
     assert (record["state"], record["error_code"]) == ("failed", "budget")
+    assert "attempts" not in record
     step_usd = record["cost_usd"] / len(project.model.requests)
     assert 0.02 <= record["cost_usd"] < 0.02 + step_usd
-    assert "daily_usd is spent" in project.output
+    assert "max_usd is spent" in project.output
+    events = project.transcript
+    assert sum(event.get("cost_usd", 0) for event in events) == pytest.approx(record["cost_usd"])
+    [cost] = project.live.json("cost", "--since", "1h")
+    assert (cost["runs"], cost["cost_usd"]) == (1, record["cost_usd"])
+    assert cost["tokens"] == 1100 * len(project.model.requests)
 
 
 @priced

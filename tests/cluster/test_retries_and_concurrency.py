@@ -26,3 +26,17 @@ def test_concurrency_holds_over_two_replicas(fleet):
     seen = len(fleet.live.lines("steps"))
     until(lambda: len(fleet.live.lines("steps")) > seen + 48)
     assert max(accumulate(map(int, fleet.live.lines("steps")))) == 2
+
+
+def test_a_transcript_reaches_the_database_as_it_goes_and_outlives_its_replica(fleet):
+    item = '{"type":"item.completed","item":{"type":"agent_message","text":"Half way."}}'
+    script = f"#!/bin/sh\n[ $1 = --version ] && exit\necho '{item}'\nexec /bin/sleep 60\n"
+    fleet.live.write("codex", script).chmod(0o755)
+    env = dict.fromkeys(("PATH", "HOME", "CODEX_HOME"), str(fleet.live.folder))
+    fleet.configure(once("job", agent="codex", prompt="Hello.", env=env))
+    [replica] = fleet.start()
+    ticket = replica.expect("run.started")["ticket"]
+    until(lambda: fleet.journal.output(f"{ticket}.transcript", 0)[0])
+    replica.kill()
+    elsewhere = replica.environment | {"SCHEDSUP_STATE_DIR": str(fleet.live.folder / "other")}
+    assert "Half way." in fleet.live.cli("logs", "job", "--transcript", env=elsewhere).stdout

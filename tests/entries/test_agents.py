@@ -198,3 +198,15 @@ def test_only_an_agents_schedule_self_needs_the_mcp_sdk(entry, refusal, monkeypa
 def test_a_read_only_claude_cannot_be_given_the_web(entry, refusal):
     keys = 'agent = "claude"\nprompt = "Go."\nallowlist = "Read, WebFetch"'
     assert "names WebFetch, which mode read-only" in str(refusal(entry, keys))
+
+
+def test_max_usd_is_inherited_and_needs_a_cost(entry, refusal):
+    defaults = '[defaults]\nmax_usd = 2\n[sessions.s]\nagent = "pi"\n'
+    assert entry(CLAUDE, defaults).guards.max_usd == 2
+    assert entry('command = "true"', defaults).guards is None
+    assert entry(IN_SESSION, defaults + "max_usd = 1").guards.max_usd == 1
+    assert entry(IN_SESSION, defaults + 'max_usd = "none"').guards is None
+    assert entry(IN_SESSION + "max_usd = 3", defaults + "max_usd = 1").guards.max_usd == 3
+    assert "reports its cost" in str(refusal(entry, CODEX, defaults))
+    codex = '[sessions.s]\nagent = "codex"\n'
+    assert "reports its cost" in str(refusal(entry, IN_SESSION + "max_usd = 1", codex))

@@ -4,15 +4,17 @@ import hashlib
 import re
 import shutil
 import sys
+import time
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
 from pathlib import Path
 
-from schedsup_actors.agents.credentials import is_needed
+from schedsup_actors.agents.credentials import is_needed, login_advice
 from schedsup_actors.agents.file_access import FileAccess
 from schedsup_actors.agents.prompt import agent_prompt
 from schedsup_actors.model.jobs import Agent, Protected
-from schedsup_actors.model.wire import OVER_BUDGET, Launch, Setup
+from schedsup_actors.model.transcript import TranscriptEvent
+from schedsup_actors.model.wire import AUTH_FAILED, OVER_BUDGET, RATE_LIMITED, Launch, Setup
 from schedsup_actors.system.exits import SpawnError
 from schedsup_actors.system.files import make_private_folder, private_opener
 from schedsup_actors.system.public_folder import public_folder
@@ -25,6 +27,7 @@ MCP_NAME = "schedsup"
 MCP_SERVER = {"command": sys.executable, "args": ["-P", "-m", "schedsup", "mcp"]}
 MCP_TOOLS = f"mcp__{MCP_NAME}__*"
 
+_MAX_LIMIT_S = 32 * 86_400  # no provider counts over more than a month
 _MAX_SETTINGS_BYTES = 8 * 1024 * 1024
 
 
@@ -59,7 +62,10 @@ class Adapter(ABC):
         self.text = ""  # the answer, or the error
         self.conversation: str | None = None
         self.cost_usd: float | None = None
+        self.tokens: int | None = None
         self.denials: int | None = None
+        self.limit_lifts_s: float | None = None  # since the epoch, if the CLI has said so
+        self.events: list[TranscriptEvent] = []  # that are yet to be written
 
         self._held = ExitStack()
         if account is None:
@@ -86,8 +92,23 @@ class Adapter(ABC):
     def conclude(self, text: str, *, failed: bool) -> None:
         self.text, self.error = text, AGENT_ERROR if failed else None
 
+    def name_refusal(self, *, rate_limited: bool, logged_out: bool) -> None:
+        """Give the failure that it has concluded with a code of its own, if it is one of these."""
+        if logged_out:
+            self.error = AUTH_FAILED
+            self.text = f"{self.text}\nschedsup: {login_advice(self.cli)}".lstrip()
+        elif rate_limited:
+            self.error = RATE_LIMITED
+
+    @property
+    def retry_after_ms(self) -> int | None:
+        if self.error != RATE_LIMITED or self.limit_lifts_s is None:
+            return None
+        return int(1000 * min(max(0.0, self.limit_lifts_s - time.time()), _MAX_LIMIT_S))
+
     def stop_at_budget(self) -> None:
-        self.text = "schedsup: stopped, as the session's daily_usd is spent"
+        whose = "the run's" if self.launch.budget_key == "max_usd" else "the session's"
+        self.text = f"schedsup: stopped, as {whose} {self.launch.budget_key} is spent"
         self.error = OVER_BUDGET
 
     def scratch_file(self, name: str, content: bytes) -> str:

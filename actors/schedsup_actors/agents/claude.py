@@ -5,14 +5,18 @@ a running total. It answers after its start-up hooks, so by then we know whether
 It is asked again after each step, since a run that is cut off has no result.
 """
 
+import re
 import sys
 from pathlib import Path
 
-from msgspec import Raw, Struct, json
+from msgspec import Raw, Struct, field, json
+from msgspec.structs import astuple
 
 from schedsup_actors.agents import claude_settings, claude_shell
 from schedsup_actors.agents.adapter import MCP_NAME, MCP_SERVER, MCP_TOOLS, Adapter
+from schedsup_actors.agents.content import Block, events_of, text_of, tool_result
 from schedsup_actors.agents.hook import READY
+from schedsup_actors.model.transcript import TranscriptEvent
 from schedsup_actors.model.wire import CONVERSATION_LOST
 from schedsup_actors.policy.scope import allows_tool
 
@@ -27,8 +31,33 @@ _SETTINGS = "settings"
 _WITHHELD_TOOL = b'"Error: No such tool available'
 
 
+_HOOKS_DENIAL = re.compile(r"PreToolUse:\S+ hook")
+_LOGGED_OUT = ("authentication_failed", "oauth_org_not_allowed")
+
+
+class _ModelUsage(Struct, rename="camel"):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_input_tokens: int = 0
+    cache_creation_input_tokens: int = 0
+
+
 class _Session(Struct):
     total_cost_usd: float
+    model_usage: dict[str, _ModelUsage] = {}
+
+    @property
+    def tokens(self) -> int:
+        return sum(sum(astuple(usage)) for usage in self.model_usage.values())
+
+
+class _Message(Struct):
+    content: list[Block] | str = ""
+
+
+class _Limit(Struct, rename="camel"):
+    status: str = ""
+    resets_at: float | None = None
 
 
 class _Source(Struct):
@@ -66,7 +95,15 @@ class _Event(_Kind):
     errors: tuple[str, ...] = ()
     startup_failure_reason: str | None = None
     total_cost_usd: float | None = None
+    model_usage: dict[str, _ModelUsage] = field(default_factory=dict, name="modelUsage")
     permission_denials: tuple[Raw, ...] = ()
+    message: _Message | str | None = None
+    tool_use_id: str | None = None
+    error: object = None  # the kind of a failed request
+    error_status: int | None = None
+    api_error_status: int | None = None
+    retry_delay_ms: float = 0
+    rate_limit_info: _Limit | None = None
 
 
 _decode_kind = json.Decoder(_Kind).decode
@@ -79,7 +116,9 @@ class ClaudeAdapter(Adapter):
     _begun = False
     _steps = _steps_asked_about = 0
     _awaits_usage = False
-    _earlier_usd: float | None = None
+    _earlier: _Session | None = None
+    _api_error: object = None
+    _denied: frozenset[str | None] = frozenset()  # calls whose results are yet to come
     _refused = _withheld = 0
 
     def prepare(self) -> list[str]:
@@ -160,6 +199,7 @@ class ClaudeAdapter(Adapter):
         if _decode_kind(line).type in ("result", "control_request"):
             self.keeps_stdin_open = False
         event = _decode(line)
+        self._transcribe(event)
         match event.type, event.subtype:
             case "system", "hook_response" if self._awaits_hook:
                 self._awaits_hook = event.stderr.strip() != READY
@@ -171,6 +211,7 @@ class ClaudeAdapter(Adapter):
                 self.conversation = event.session_id
             case "system", "permission_denied":
                 self._refused += 1
+                self._denied |= {event.tool_use_id}
             case "user", _ if bytes(event.tool_use_result).startswith(_WITHHELD_TOOL):
                 self._withheld += 1
             case "result", _:
@@ -181,6 +222,29 @@ class ClaudeAdapter(Adapter):
         has_stepped = self._steps > self._steps_asked_about
         if has_stepped and self.keeps_stdin_open and not self._awaits_usage:
             self._ask_for_usage()
+
+    def _transcribe(self, event: _Event) -> None:
+        content = event.message.content if isinstance(event.message, _Message) else ""
+        if event.type == "assistant":
+            self._api_error = event.error
+            if event.error is None:  # or else the result repeats it
+                self.events += events_of(content)
+        elif event.type == "user" and isinstance(content, list):  # its text may be the prompt
+            is_withheld = bytes(event.tool_use_result).startswith(_WITHHELD_TOOL)
+            for block in content:
+                if block.type == "tool_result":
+                    self._take_result(block, is_withheld)
+        elif limit := event.rate_limit_info:
+            self.limit_lifts_s = limit.resets_at if limit.status == "rejected" else None
+        elif event.subtype == "api_retry":
+            text = f"{event.error} ({event.error_status or 'no answer'}); Claude Code tries again"
+            self.events.append(TranscriptEvent("error", text=text))
+
+    def _take_result(self, block: Block, is_withheld: bool) -> None:
+        call_id, text, failed = block.tool_use_id, text_of(block.content), bool(block.is_error)
+        denied = failed and (is_withheld or call_id in self._denied or _HOOKS_DENIAL.match(text))
+        self._denied -= {call_id}
+        self.events.append(tool_result(call_id, text, failed=failed, denied=bool(denied)))
 
     def _ask_for_usage(self) -> None:
         self._awaits_usage, self._steps_asked_about = True, self._steps
@@ -201,24 +265,25 @@ class ClaudeAdapter(Adapter):
 
     def _take_usage(self, usage: _Answer | None) -> None:
         self._awaits_usage = False
-        total_usd = usage.session.total_cost_usd if usage and usage.session else None
+        total = usage.session if usage else None
         if self._begun:
-            self._charge(total_usd)
+            self._charge(total)
         else:
-            self._begin(total_usd)
+            self._begin(total)
 
-    def _charge(self, total_usd: float | None) -> None:
-        if total_usd is not None and self._earlier_usd is not None:
-            self.cost_usd = max(self.cost_usd or 0.0, total_usd - self._earlier_usd)
+    def _charge(self, total: _Session | None) -> None:
+        if total is not None and (earlier := self._earlier) is not None:
+            self.cost_usd = max(self.cost_usd or 0.0, total.total_cost_usd - earlier.total_cost_usd)
+            self.tokens = max(self.tokens or 0, total.tokens - earlier.tokens)
 
-    def _begin(self, earlier_usd: float | None) -> None:
+    def _begin(self, earlier: _Session | None) -> None:
         self._begun = True
         if self._awaits_hook:
             cause = self._hook_error or "a setting or a variable has turned hooks off"
             self.text = f"schedsup: the hook that enforces the scope did not run: {cause}"
             self.error, self.keeps_stdin_open = HOOK_FAILED, False
             return
-        self._earlier_usd = earlier_usd if self.resumed else earlier_usd or 0
+        self._earlier = earlier if self.resumed else earlier or _Session(0)
         message = {"role": "user", "content": self.prompt}
         # Composed text is taken as it is. Otherwise `@file` attaches a file, unseen by the hook.
         self.unsent += _line(type="user", message=message, client_composed=self._limits_paths)
@@ -229,8 +294,14 @@ class ClaudeAdapter(Adapter):
             self.error, self.text = CONVERSATION_LOST, ""
         elif result.subtype == "error_max_budget_usd":
             self.stop_at_budget()
+        elif result.is_error:
+            self.name_refusal(
+                rate_limited=result.api_error_status == 429 or self._api_error == "rate_limit",
+                logged_out=result.api_error_status == 401 or self._api_error in _LOGGED_OUT,
+            )
         self._refused = max(self._refused, len(result.permission_denials))
-        self._charge(result.total_cost_usd)
+        if result.total_cost_usd is not None:
+            self._charge(_Session(result.total_cost_usd, result.model_usage))
 
 
 def _line(**fields: object) -> bytes:

@@ -1,15 +1,19 @@
 """The adapter for OpenAI's Codex, whose own sandbox enforces the mode."""
 
 import re
+import time
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from msgspec import DecodeError, Struct, json, toml
 
+from schedsup_actors.agents import codex_events
 from schedsup_actors.agents.adapter import MCP_NAME, MCP_SERVER, NO_RESULT, Adapter
+from schedsup_actors.agents.codex_events import Failure, Item, Rollout, Usage
 from schedsup_actors.agents.codex_permissions import Config, chooses_a_sandbox, profile
 from schedsup_actors.model.run import TOKEN_VARIABLES
+from schedsup_actors.model.transcript import TranscriptEvent
 from schedsup_actors.model.wire import CONVERSATION_LOST
 
 _BUILT_IN_PROVIDERS = ("openai", "ollama", "lmstudio")
@@ -25,23 +29,22 @@ _OWN_SERVER = {
 }
 
 
-class _Part(Struct):
-    type: str = ""
-    text: str = ""
-    message: str = ""
-
-
 class _Event(Struct):
     type: str
     thread_id: str | None = None
-    item: _Part | None = None
-    error: _Part | None = None
+    item: Item | None = None
+    message: str = ""
+    error: Failure | None = None
+    usage: Usage | None = None
 
 
 _decode = json.Decoder(_Event).decode
 
 
 class CodexAdapter(Adapter):
+    _rollout: Rollout | None = None
+    _begun: frozenset[str | None] = frozenset()  # calls that have no result yet
+
     def prepare(self) -> list[str]:
         job, configs = self.job, self._configs
         argv = ["codex", "exec", "--json", "--skip-git-repo-check"]
@@ -66,6 +69,9 @@ class CodexAdapter(Adapter):
         argv += (f"--config={key}={_toml(value)}" for key, value in overrides.items())
         if not job.continues:
             argv.append("--ephemeral")
+        else:
+            owner = self.account.uid if self.account else None
+            self._rollout = Rollout(self.folder_in("CODEX_HOME", ".codex"), self.resumed, owner)
         return [*argv, *(("resume", self.resumed) if self.resumed else ()), "-"]
 
     def settings_text(self) -> str:
@@ -82,17 +88,51 @@ class CodexAdapter(Adapter):
 
     def read(self, line: bytes) -> None:
         event = _decode(line)
+        self._follow_rollout()
         match event.type:
             case "thread.started":
                 self.conversation = event.thread_id
-            case "item.completed" if event.item and event.item.type == "agent_message":
-                self.text = event.item.text
+            case "item.started" if event.item and (call := event.item.as_call()):
+                self._begun |= {event.item.id}
+                self.events.append(call)
+            case "item.completed" if event.item:
+                self._take(event.item)
+            case "error" if event.message.startswith("Reconnecting"):  # the last one is repeated
+                self.events.append(TranscriptEvent("error", text=event.message))
             case "turn.completed":
                 self.conclude(self.text, failed=False)
+                if event.usage and not self.resumed:  # it counts from the conversation's start
+                    self.tokens = event.usage.tokens
             case "turn.failed":
-                self.conclude(event.error.message if event.error else "", failed=True)
+                self._fail(event.error.message if event.error else "")
+
+    def _take(self, item: Item) -> None:
+        if item.type == "agent_message":
+            self.text = item.text
+        call = None if item.id in self._begun else item.as_call()
+        self._begun -= {item.id}
+        self.events += filter(None, (call, item.as_end()))
+
+    def _fail(self, message: str) -> None:
+        self.conclude(message, failed=True)
+        self.name_refusal(
+            rate_limited=bool(codex_events.RATE_LIMIT.search(message)),
+            logged_out=bool(codex_events.NO_LOGIN.search(message)),
+        )
+        zone = (self.environment | self.variables).get("TZ")
+        self.limit_lifts_s = codex_events.reset_s(message, zone, time.time())
+
+    def _follow_rollout(self) -> None:
+        if self._rollout is None or self.conversation is None:
+            return
+        for call_and_result in self._rollout.denied_calls(self.conversation):
+            if self.job.mode != "yolo":  # with no sandbox, the stream has them all
+                self.events += call_and_result
+        if self._rollout.tokens is not None:
+            self.tokens = max(self.tokens or 0, self._rollout.tokens)
 
     def close(self, stderr: bytes) -> None:
+        self._follow_rollout()
         super().close(stderr)
         never_began = self.error == NO_RESULT and self.conversation is None
         if self.resumed and never_began and b"no rollout found" in stderr:

@@ -31,6 +31,11 @@ STATE_FILES = """
     token dashboard-token owner.json journal.db journal.db-wal journal.db-shm output scratch
     conversations schedules/v1 tick.log
 """.split()  # noqa: SIM905
+_HOW_TO_LOG_IN = {
+    "claude": "run `claude auth login`",
+    "codex": "run `codex login`",
+    "pi": "run `pi` and enter /login",
+}
 _OF_THE_HOST = ("/run/secrets", "/var/run/secrets", "/etc/shadow")
 
 # What a program needs in order to work at all, even if a URL happens to hold it too.
@@ -69,6 +74,10 @@ def credential_stores(home: Path, environment: Mapping[str, str], cli: str) -> I
     yield from map(Path, _OF_THE_HOST)
     with suppress(OSError):  # a dotfile manager links each key from elsewhere
         yield from (path for path in (home / ".ssh").iterdir() if path.is_symlink())
+
+
+def login_advice(cli: str) -> str:
+    return f"To log in, {_HOW_TO_LOG_IN[cli]} as the job's user, or renew its API key."
 
 
 def is_needed(variable: str, cli: str) -> bool:

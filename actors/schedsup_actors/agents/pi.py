@@ -1,6 +1,8 @@
 """The adapter for pi. It never asks for approval, so a mode is a list of tools."""
 
 import os
+import re
+import time
 import uuid
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +10,8 @@ from pathlib import Path
 from msgspec import DecodeError, Struct, json
 
 from schedsup_actors.agents.adapter import MCP_NAME, MCP_SERVER, MCP_TOOLS, NO_RESULT, Adapter
+from schedsup_actors.agents.content import Block, events_of, text_of, tool_result
+from schedsup_actors.model.transcript import TranscriptEvent
 from schedsup_actors.model.wire import CONVERSATION_LOST
 from schedsup_actors.policy.scope import allows_tool
 from schedsup_actors.system.exits import SpawnError
@@ -19,9 +23,14 @@ _READING_TOOLS = ("read", "grep", "find", "ls")
 _EDITING_TOOLS = ("edit", "write")
 _CONTEXT = ("AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD")
 _UNPRICED = (
-    "schedsup: {model} has no price, so daily_usd cannot bound it."
-    " Give it a cost in pi's models.json, or set daily_runs"
+    "schedsup: {model} has no price, so dollars cannot bound it."
+    " Give it a cost in pi's models.json, or use daily_runs and no max_usd"
 )
+_DENIAL = re.compile(r"Denied by schedsup: |Tool \S+ not found$")
+# For a provider whose answer the extension does not see, or that is never asked.
+_RATE_LIMIT = re.compile(r"(?i)^429\b|usage limit|rate.?limit|too many requests")
+_NO_LOGIN = re.compile(r"(?m)^(401\b|No API key |Authentication failed for )")
+_MINUTES_LEFT = re.compile(r"Try again in ~(\d{1,9}) min")
 _EXTENSION = Path(__file__).with_name("pi_extension.js")
 
 
@@ -33,31 +42,43 @@ class _Cost(Struct, frozen=True):
     total: float = 0
 
 
-class _Usage(Struct, frozen=True):
+class _Usage(Struct, frozen=True, rename="camel"):
     cost: _Cost = _Cost()
-
-
-class _Block(Struct):
-    type: str
-    text: str = ""
+    total_tokens: int = 0
 
 
 class _Message(Struct, rename="camel"):
     role: str
-    content: list[_Block] | str = ""
+    content: list[Block] | str = ""
     usage: _Usage = _Usage()
     stop_reason: str = ""
     error_message: str = ""
+    tool_call_id: str | None = None
+    is_error: bool = False
+
+
+class _Refusal(Struct):
+    """A provider's answer, as the extension reports it."""
+
+    status: int = 0
+    wait_s: float | None = None
+
+
+class _Entry(Struct, rename="camel"):
+    custom_type: str = ""
+    data: _Refusal | None = None
 
 
 class _Compaction(Struct):
     usage: _Usage = _Usage()
 
 
-class _Event(Struct):
+class _Event(Struct, rename="camel"):
     type: str
     message: _Message | None = None
     result: _Compaction | None = None
+    entry: _Entry | None = None
+    error_message: str = ""
 
 
 _decode = json.Decoder(_Event).decode
@@ -65,6 +86,7 @@ _decode = json.Decoder(_Event).decode
 
 class PiAdapter(Adapter):
     _file: Path | None = None
+    _refusal: _Refusal | None = None  # of the latest request
 
     def prepare(self) -> list[str]:
         job = self.job
@@ -171,11 +193,23 @@ class PiAdapter(Adapter):
         event = _decode(line)
         if event.type == "compaction_end" and event.result:
             self._charge(event.result.usage)
-        elif event.type == "message_end" and event.message and event.message.role == "assistant":
-            self._take(event.message)
+        elif event.entry and event.entry.custom_type == "schedsup-refusal":
+            self._refusal = event.entry.data
+        elif event.type == "auto_retry_start":
+            self.events.append(TranscriptEvent("error", text=event.error_message))
+        elif event.type == "message_end" and (message := event.message):
+            if message.role == "assistant":
+                self._take(message)
+            elif message.role == "toolResult":
+                text, failed = text_of(message.content), message.is_error
+                denied = failed and bool(_DENIAL.match(text))
+                call_id = message.tool_call_id
+                self.events.append(tool_result(call_id, text, failed=failed, denied=denied))
 
     def _take(self, message: _Message) -> None:
+        self.events += events_of(message.content)
         self._charge(message.usage)
+        refusal, self._refusal = self._refusal or _Refusal(), None
         if message.stop_reason == "toolUse":
             self.text, self.error = "", NO_RESULT
         elif message.stop_reason == "stop" and isinstance(message.content, list):
@@ -183,16 +217,29 @@ class PiAdapter(Adapter):
             self.conclude("\n".join(texts), failed=False)
         else:  # a retry may follow
             reason = message.error_message or f"the model stopped early: {message.stop_reason}"
-            self.conclude(reason, failed=True)
+            self._fail(reason, refusal)
+
+    def _fail(self, reason: str, refusal: _Refusal) -> None:
+        self.conclude(reason, failed=True)
+        self.name_refusal(
+            rate_limited=refusal.status == 429 or bool(_RATE_LIMIT.search(reason)),
+            logged_out=refusal.status == 401 or bool(_NO_LOGIN.match(reason)),
+        )
+        minutes = _MINUTES_LEFT.search(reason)
+        wait_s = 60 * (int(minutes[1]) + 1) if minutes else refusal.wait_s  # it rounds them
+        self.limit_lifts_s = None if wait_s is None else time.time() + wait_s
 
     def _charge(self, usage: _Usage) -> None:
         self.cost_usd = (self.cost_usd or 0) + usage.cost.total
+        self.tokens = (self.tokens or 0) + usage.total_tokens
 
     def close(self, stderr: bytes) -> None:
         super().close(stderr)
         budget_usd = self.launch.budget_usd
         if self.cost_usd is None and _UNPRICED.partition("}")[2].encode() in stderr:
             self.error = NO_PRICE
+        elif self.cost_usd is None and _NO_LOGIN.search(stderr.decode(errors="replace")):
+            self.name_refusal(rate_limited=False, logged_out=True)
         elif self.error and budget_usd is not None and (self.cost_usd or 0) >= budget_usd:
             self.stop_at_budget()
         if self._file is not None and _has_content(self._file):

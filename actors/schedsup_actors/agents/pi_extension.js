@@ -107,6 +107,16 @@ function guardBudget(pi, { usd, unpriced }) {
   });
 }
 
+// pi's own error has neither the status as a number, nor the time at which a limit lifts.
+function reportRefusals(pi) {
+  pi.on("after_provider_response", ({ status, headers }) => {
+    if (status !== 401 && status !== 429) return;
+    const after = headers["retry-after"];
+    const wait_s = Number(after) || (Date.parse(after) - Date.now()) / 1000 || null;
+    pi.appendEntry("schedsup-refusal", { status, wait_s });
+  });
+}
+
 // Of the user's own extensions, only those that can block a call or name a provider are loaded.
 // They may not add a tool, or replace one that is guarded here.
 async function keepUsersExtensions(pi, files) {
@@ -136,6 +146,7 @@ function sourcesOf(entry, packageRoot) {
 export default async function (pi) {
   const { files, budget, servers = {} } = JSON.parse(process.env.SCHEDSUP_PI);
   for (const [name, server] of Object.entries(servers)) pi.registerMcpServer(name, server);
+  reportRefusals(pi);
   if (budget) guardBudget(pi, budget);
   if (!files) return;
   await keepUsersExtensions(pi, files); // first, so that what they change in a call is checked

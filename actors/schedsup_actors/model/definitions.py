@@ -40,6 +40,7 @@ class Guards(Struct, frozen=True, gc=False):
     pause_after_failures: int | None = None
     daily_runs: int | None = None  # these two are its session's, for any 24 hours
     daily_usd: float | None = None
+    max_usd: float | None = None  # for one run, in all of its attempts
 
 
 class Alerts(Struct, frozen=True, gc=False):

@@ -89,6 +89,7 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
     pass_id: int | None = None  # of a step: the ID of the record that its pass began with
     upstream: tuple[Upstream, ...] | None = None  # of a step; empty if it was run by hand
     branch: str | None = None  # holds what it changed in its worktree
+    tokens: int | None = None  # that an agent's model read and wrote
 
     @property
     def engine(self) -> str | None:
@@ -323,6 +324,7 @@ class RecordView(Struct, frozen=True, omit_defaults=True, gc=False):
     steps: tuple[str, ...] = ()  # likewise: those that each occurrence goes on to
     branch: str | None = None
     pass_id: str | None = None
+    tokens: int | None = None
 
 
 def view(record: Record) -> RecordView:
@@ -348,6 +350,7 @@ def view(record: Record) -> RecordView:
         record.denials,
         branch=record.branch,
         pass_id=None if record.pass_id is None else str(record.pass_id),
+        tokens=record.tokens,
         retry_at=None if record.retry is None else format_instant(record.retry.due_ms),
         backfill=None if record.backfill is None else str(record.backfill.id),
     )

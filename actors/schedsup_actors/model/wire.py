@@ -24,6 +24,7 @@ OWNER_VARIABLE = "SCHEDSUP_WORKER_OF"
 DETACHES_VARIABLE = "SCHEDSUP_DETACHES"  # what its run leaves behind is no part of that run
 ABORTED = "aborted"  # an error code that admission replaces with the reason for the abort
 OVER_BUDGET = "budget"  # the error code of a run that was stopped at its `budget_usd`
+RATE_LIMITED, AUTH_FAILED = "rate_limited", "auth_failed"  # an agent's provider has refused it
 CONVERSATION_LOST = "conversation_lost"  # nothing has run, and admission starts a new one
 
 
@@ -59,13 +60,14 @@ class Launch(Message, frozen=True):
     token: Secret | None = None  # lets the run call `schedule_self`
     run_socket: str | None = None  # for a run with a `user`: the folder of a socket for that token
     protected: Protected | None = None  # for an agent
-    budget_usd: float | None = None  # what is left of its session's `daily_usd`
-    needs_price: bool = False  # only money bounds its session, so a model without a price fails
+    budget_usd: float | None = None  # what is left of `daily_usd` or `max_usd`, whichever is less
+    needs_price: bool = False  # nothing else would bound it, so a model without a price fails
     scheduled_date: str = ""  # in its schedule's zone
     previous_for: str = ""  # the schedule's instant before this one, if it has one
     is_backfill: bool = False
     upstream: tuple[Upstream, ...] | None = None  # for a step
     worktree_lane: str | None = None  # the step runs in a worktree, which is this lane's
+    budget_key: Literal["daily_usd", "max_usd"] = "daily_usd"  # which of them that is
 
 
 class Abort(Message, frozen=True):
@@ -114,7 +116,8 @@ class Spent(Message, frozen=True):
     """What an agent's attempt has cost so far."""
 
     id: int
-    usd: float
+    usd: float | None
+    tokens: int | None = None
 
 
 class Finished(Message, frozen=True):
@@ -132,6 +135,7 @@ class Finished(Message, frozen=True):
     traceback: bool = False  # a command's stderr has an uncaught Python or Node traceback
     retry_after_ms: int | None = None  # the least wait before another attempt
     branch_removed: bool = False  # nothing changed in its worktree
+    tokens: int | None = None
 
 
 class Returned(Message, frozen=True):

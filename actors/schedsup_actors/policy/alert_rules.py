@@ -10,8 +10,9 @@ from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from schedsup_actors.model.definitions import Alerts, Schedule, Topic
-from schedsup_actors.model.jobs import Secret
+from schedsup_actors.model.jobs import Agent, Secret
 from schedsup_actors.model.records import DELIVERY, UPSTREAM, Delivery, Fate, Item, Record
+from schedsup_actors.model.wire import AUTH_FAILED
 from schedsup_actors.policy.deadlines import Deadlines
 from schedsup_actors.policy.schedule_table import ScheduleTable
 from schedsup_actors.policy.steps import Steps
@@ -55,6 +56,7 @@ class Alert(Struct, frozen=True):
     digest: Digest | None = None  # then `record` is that of the first
     description: str | None = None  # its schedule's
     skipped: tuple[str, ...] = ()  # the steps that do not run because of it
+    logged_out: str | None = None  # the CLI whose login has failed
 
     def as_item(self) -> Item:
         return Item(OUTBOX, self.key, msgpack.encode(self))
@@ -169,6 +171,9 @@ class AlertRules:
                 )
             if (schedule := self._schedules.get(record.schedule)) and schedule.description:
                 alert = replace(alert, description=schedule.description)
+            runner = schedule.job.runner if schedule else None
+            if record.error_code == AUTH_FAILED and isinstance(runner, Agent):
+                alert = replace(alert, logged_out=runner.cli)
             if not (
                 may_be_digested(event, alerts) and self._digested(alert, self._turn.monotonic_s)
             ):

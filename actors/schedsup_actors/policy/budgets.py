@@ -4,9 +4,11 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Container, Iterable
 
 from msgspec import Struct, msgpack
+from msgspec.structs import replace
 
 from schedsup_actors.model.definitions import Guards
 from schedsup_actors.model.records import SPEND, Item
+from schedsup_actors.model.wire import Launch
 from schedsup_actors.policy.turn import TurnBuilder
 
 DAY_MS = 86_400_000
@@ -55,6 +57,17 @@ class Budgets:
 
     def is_out_of_money(self, lane: str, guards: Guards) -> bool:
         return guards.daily_usd is not None and self.spent_usd(lane) >= guards.daily_usd
+
+    def bound(self, launch: Launch, lane: str, guards: Guards, run_usd: float) -> Launch:
+        """The launch, with what it may still spend. `run_usd` is what earlier attempts cost."""
+        if guards.daily_usd is not None:
+            left_usd = guards.daily_usd - self.spent_usd(lane)
+            launch = replace(launch, budget_usd=left_usd, needs_price=guards.daily_runs is None)
+        if guards.max_usd is not None:
+            launch, left_usd = replace(launch, needs_price=True), guards.max_usd - run_usd
+            if launch.budget_usd is None or left_usd <= launch.budget_usd:
+                launch = replace(launch, budget_usd=left_usd, budget_key="max_usd")
+        return launch
 
     def spent_usd(self, lane: str) -> float:
         return round(sum(spend.usd for spend in self._lanes.get(lane, {}).values()), 9)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from schedsup_actors.model.definitions import RETRY_DELAYS_MS, Rules, Schedule
 from schedsup_actors.model.records import Record, RetryWait, orphaned
-from schedsup_actors.model.wire import Finished
+from schedsup_actors.model.wire import AUTH_FAILED, Finished
 from schedsup_actors.policy.limits import Limit, Limiter
 from schedsup_actors.policy.turn import TurnBuilder
 
@@ -25,7 +25,7 @@ _CLOCK_STEP_MS = 5000
 
 def is_retried(rules: Rules, result: Finished) -> bool:
     """Given attempts to spare. What is `indeterminate` may have done its work."""
-    if result.state == "completed" or result.error_code in ("cancelled", _GONE):
+    if result.state == "completed" or result.error_code in ("cancelled", _GONE, AUTH_FAILED):
         return False
     is_cut_off = result.state == "indeterminate" or result.error_code == "shutdown"
     return ("indeterminate" if is_cut_off else "failure") in rules.retry_on

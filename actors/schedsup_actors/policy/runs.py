@@ -52,7 +52,8 @@ class Run(Struct, gc=False):
     announced: bool = False
     aborted_for: str | None = None
     spent_ms: int = 0  # in all attempts
-    charged_usd: float = 0.0  # for the step in progress
+    charged_usd: float = 0.0  # these two are for the step in progress
+    charged_tokens: int = 0
 
     @property
     def attempts(self) -> int:
@@ -155,9 +156,8 @@ class ActiveRuns:
             worktree_lane=run.lane if checks.is_in_worktree(run.step, run.job) else None,
         )
         guards = run.schedule.guards
-        if guards is not None and guards.daily_usd is not None and run.step is _JOB:
-            left_usd = guards.daily_usd - self.budgets.spent_usd(run.lane)
-            launch = replace(launch, budget_usd=left_usd, needs_price=guards.daily_runs is None)
+        if guards is not None and run.step is _JOB:
+            launch = self.budgets.bound(launch, run.lane, guards, record.cost_usd or 0)
         self._turn.orders.append(launch)
 
     def _plan_for_loss(self, run: Run) -> None:
@@ -221,15 +221,22 @@ class ActiveRuns:
         self._turn.events.append(("run.output", self.runs[report.id].record, report))
 
     def on_spent(self, report: Spent) -> None:
-        self._charge(self.runs[report.id], report.usd)
+        self._charge(self.runs[report.id], report.usd, report.tokens)
 
-    def _charge(self, run: Run, step_usd: float) -> None:
+    def _charge(self, run: Run, step_usd: float | None, step_tokens: int | None) -> None:
         """As it goes, so that a run which is lost still counts what it had spent."""
-        usd = max(0.0, step_usd - run.charged_usd)
-        run.charged_usd += usd
-        self.budgets.charge_usd(run.lane, run.record.id, usd)
-        cost_usd = round((run.record.cost_usd or 0) + usd, 9)
-        run.record = self._turn.write(replace(run.record, cost_usd=cost_usd))
+        record = run.record
+        if step_usd is not None:
+            usd = max(0.0, step_usd - run.charged_usd)
+            run.charged_usd += usd
+            self.budgets.charge_usd(run.lane, record.id, usd)
+            record = replace(record, cost_usd=round((record.cost_usd or 0) + usd, 9))
+        if step_tokens is not None:
+            tokens = max(0, step_tokens - run.charged_tokens)
+            run.charged_tokens += tokens
+            record = replace(record, tokens=(record.tokens or 0) + tokens)
+        if record is not run.record:
+            run.record = self._turn.write(record)
 
     def on_finished(self, report: Finished) -> None:
         run = self.runs[report.id]
@@ -269,6 +276,8 @@ class ActiveRuns:
         if run.aborted_for == "cancelled":
             return None
         if guards is not None and self.budgets.is_out_of_money(run.lane, guards):
+            return None
+        if guards and guards.max_usd is not None and (run.record.cost_usd or 0) >= guards.max_usd:
             return None
         wait_ms = retries.delay_ms(rules.retry_delays_ms, run.attempts)
         wait_ms, left_ms = max(wait_ms, result.retry_after_ms or 0), _time_left_ms(run)
@@ -311,9 +320,8 @@ class ActiveRuns:
         return None
 
     def _note_agent(self, run: Run, report: Finished) -> None:
-        if report.cost_usd is not None:
-            self._charge(run, report.cost_usd)
-        record, run.charged_usd = run.record, 0.0
+        self._charge(run, report.cost_usd, report.tokens)
+        record, run.charged_usd, run.charged_tokens = run.record, 0.0, 0
         if report.conversation is not None:
             known = self._conversations.get(run.lane, run.job)
             if run.record.schedule in self._turn.cursors:  # a deleted stored entry has none

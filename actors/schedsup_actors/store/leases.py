@@ -19,6 +19,7 @@ from schedsup_actors.model.records import (
     Batch,
     Cursor,
     DefinitionRow,
+    Record,
     Role,
     Snapshot,
 )
@@ -26,6 +27,7 @@ from schedsup_actors.store.output import read_output, restore_output
 from schedsup_actors.store.postgres import PostgresJournal, lock, notify, write_output
 from schedsup_actors.store.postgres_schema import LEASE_MS
 from schedsup_actors.store.sql import Connection, among
+from schedsup_actors.store.transcripts import transcript_name
 from schedsup_actors.store.writes import write_batch
 
 _REGISTER = """INSERT INTO seats VALUES (?, ?, 0, false, 0, 0, now_ms(), ?, ?, '', 'guest', 0, NULL)
@@ -52,6 +54,14 @@ class Heartbeat(NamedTuple):
     next_ms: int | None
 
 
+_Output = tuple[str, str, bytes, int]  # its run's ticket, its name, what is kept, and its end
+
+
+def _output_names(ticket: str, run: Record) -> tuple[str, ...]:
+    """Only a run with a prompt can have a transcript."""
+    return (ticket, transcript_name(ticket)) if run.private else (ticket,)
+
+
 class LeasedStore:
     """The Store of one start of one replica's engine."""
 
@@ -70,7 +80,8 @@ class LeasedStore:
         self._batch_number = 0
         self._unreported: set[str] = set()  # losses that an outage has kept a commit from returning
         self._announced: tuple[str, Role] | None = None
-        self._uploaded: dict[str, int] = {}  # by ticket, of the runs in progress
+        # For each run in progress, by its ticket: how far each of its outputs is in the database.
+        self._uploaded: dict[str, dict[str, int]] = {}
 
     def claim(self, fence: str) -> Snapshot:
         self.engine = fence
@@ -117,13 +128,13 @@ class LeasedStore:
         self._follow_runs(batch)
         return ()
 
-    def _write(self, db: Connection, batch: Batch, outputs: list[tuple[str, bytes, int]]) -> None:
+    def _write(self, db: Connection, batch: Batch, outputs: list[_Output]) -> None:
         last_id = max((record.id for record in batch.records), default=0)
         sql = "UPDATE seats SET batch = ?, last_id = greatest(last_id, ?) WHERE engine = ?"
         db.execute(sql, (self._batch_number, last_id, self.engine))
         write_batch(db, batch)
-        for ticket, kept, total in outputs:
-            write_output(db, ticket, kept, total, self._uploaded.get(ticket, 0))
+        for ticket, name, kept, total in outputs:
+            write_output(db, name, kept, total, self._uploaded.get(ticket, {}).get(name, 0))
 
     def _find_lost(self, db: Connection) -> None:
         rows = db.execute("SELECT name FROM leases WHERE holder = ?", (self.engine,)).fetchall()
@@ -138,21 +149,28 @@ class LeasedStore:
         for run in batch.records:
             ticket = run.ticket if run.resumed_by and run.in_attempt else None
             if ticket and ticket not in self._uploaded:
-                kept, total = self._journal.output(ticket, 0)
-                restore_output(self._output_dir, ticket, kept, total, self.output_run_bytes)
+                for name in _output_names(ticket, run):
+                    kept, total = self._journal.output(name, 0)
+                    restore_output(self._output_dir, name, kept, total, self.output_run_bytes)
 
-    def _last_outputs(self, batch: Batch) -> list[tuple[str, bytes, int]]:
+    def _last_outputs(self, batch: Batch) -> list[_Output]:
         """A run's output is complete in the commit that ends an attempt."""
-        ended = (r.ticket for r in batch.records if r.engine == self.engine and not r.in_attempt)
-        found = ((ticket, *read_output(self._output_dir, ticket, 0)) for ticket in ended if ticket)
-        return [output for output in found if output[2]]
+        found = (
+            (ticket, name, *read_output(self._output_dir, name, 0))
+            for run in batch.records
+            if run.engine == self.engine and not run.in_attempt and (ticket := run.ticket)
+            for name in _output_names(ticket, run)
+        )
+        return [output for output in found if output[-1]]
 
     def _follow_runs(self, batch: Batch) -> None:
         before = set(self._uploaded)
         for record in batch.records:
             ticket = record.ticket or f"{self.engine}-{record.id}"
             if record.in_attempt:
-                self._uploaded.setdefault(ticket, 0)
+                uploaded = self._uploaded.setdefault(ticket, {})
+                for name in _output_names(ticket, record):
+                    uploaded.setdefault(name, 0)
             else:
                 self._uploaded.pop(ticket, None)
         if (running := set(self._uploaded)) != before:
@@ -160,13 +178,13 @@ class LeasedStore:
 
     def upload_outputs(self) -> None:
         """Of the runs in progress, for whoever follows them through another replica."""
-        for ticket, stored in self._uploaded.copy().items():
-            if read_output(self._output_dir, ticket, stored)[0]:
-                kept, total = read_output(self._output_dir, ticket, 0)
-                with self._journal.writing() as db:
-                    write_output(db, ticket, kept, total, stored)
-                if ticket in self._uploaded:
-                    self._uploaded[ticket] = total
+        for uploaded in self._uploaded.copy().values():
+            for name, stored in uploaded.copy().items():
+                if read_output(self._output_dir, name, stored)[0]:
+                    kept, total = read_output(self._output_dir, name, 0)
+                    with self._journal.writing() as db:
+                        write_output(db, name, kept, total, stored)
+                    uploaded[name] = total
 
     def definitions(self, names: Collection[str] | None = None) -> list[DefinitionRow]:
         return self._journal.definitions(names)

@@ -13,9 +13,11 @@ from msgspec.structs import replace
 from schedsup_actors.agents import versions
 from schedsup_actors.agents.adapter import NO_RESULT, Adapter
 from schedsup_actors.model.jobs import Agent, Command
+from schedsup_actors.model.transcript import TranscriptEvent
 from schedsup_actors.model.wire import CONVERSATION_LOST, Finished, Launch, Spent, Stream
 from schedsup_actors.system.exits import SpawnError
 from schedsup_actors.worker.command_run import CommandRun, LauncherState
+from schedsup_actors.worker.transcript import TranscriptWriter
 
 # Far more than a model can answer. It also bounds the time for which parsing holds up other runs.
 MAX_LINE_BYTES = 8 * 1024 * 1024
@@ -48,6 +50,7 @@ class AgentRun(CommandRun):
         super().__init__(launch, shared)
         self._adapter: Adapter | None = None
         self._lines = JsonLines()
+        self._transcript = TranscriptWriter(launch, shared.setup)
         self._withheld: dict[str, None] = {}
         self._stderr_tail = b""
         self._idle_stdin: int | None = None  # open, with nothing to write for now
@@ -89,12 +92,19 @@ class AgentRun(CommandRun):
 
     def _interpret(self, data: bytes) -> None:
         assert self._adapter is not None
-        before_usd = self._adapter.cost_usd
         for line in self._lines.feed(data):
             with suppress(DecodeError, UnicodeError, RecursionError):
                 self._adapter.read(line)
-        if (usd := self._adapter.cost_usd) and usd != before_usd:
-            self._shared.reports.append(Spent(self.launch.id, round(usd, 8)))
+            self._record(self._adapter)
+
+    def _record(self, adapter: Adapter) -> None:
+        """What the adapter has learnt since the last call."""
+        events, adapter.events = adapter.events, []
+        with suppress(RecursionError):
+            self._transcript.write(events)
+        usd = None if adapter.cost_usd is None else round(adapter.cost_usd, 8)
+        if self._transcript.write_usage(adapter.tokens, usd):
+            self._shared.reports.append(Spent(self.launch.id, usd, adapter.tokens))
 
     def _on_fed(self, pipe: int) -> None:
         if self._adapter and self._adapter.keeps_stdin_open:  # a failed start may have none
@@ -125,6 +135,10 @@ class AgentRun(CommandRun):
         text = adapter.text
         if adapter.error == NO_RESULT and self.process and not self.aborted:
             text += "\n" * bool(text) + "schedsup: the agent ended without a result"
+        self._record(adapter)
+        if text and adapter.error not in (None, NO_RESULT):
+            self._transcript.write([TranscriptEvent("error", text=text)])
+        self._transcript.file.close()
         if text:
             super()._keep("stdout", text.removesuffix("\n").encode(errors="replace") + b"\n")
 
@@ -142,5 +156,9 @@ class AgentRun(CommandRun):
             error_code=error,
             conversation=(adapter.conversation or adapter.resumed) if kept else None,
             cost_usd=None if adapter.cost_usd is None else round(adapter.cost_usd, 8),
+            tokens=adapter.tokens,
             denials=adapter.denials,
+            retry_after_ms=adapter.retry_after_ms,
+            kept_bytes=self._transcript.file.kept_bytes,
+            lost_bytes=self._transcript.file.lost_bytes,
         )

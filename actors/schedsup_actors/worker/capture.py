@@ -165,7 +165,11 @@ class Capture:
 
     def with_sizes(self, finished: Finished) -> Finished:
         """The report, with how much was kept and lost. Call it after `close`."""
-        return replace(finished, kept_bytes=self.file.kept_bytes, lost_bytes=self.file.lost_bytes)
+        return replace(
+            finished,
+            kept_bytes=finished.kept_bytes + self.file.kept_bytes,
+            lost_bytes=finished.lost_bytes + self.file.lost_bytes,
+        )
 
 
 class ReadOrder:

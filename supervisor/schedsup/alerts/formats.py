@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 import msgspec
 
 from schedsup.service.outcomes import outcome_in_words
+from schedsup_actors.agents.credentials import login_advice
 from schedsup_actors.model.records import view
 from schedsup_actors.policy.alert_rules import Alert, Digest
 from schedsup_actors.system.http_client import retry_after_ms
@@ -81,6 +82,8 @@ def message_of(alert: Alert, host: str, output: str | None) -> Message:
         news = f"is still running after {so_far}. Due {record.scheduled_for}."
     else:
         news = f"{_HEADLINES[alert.event]}. Due {record.scheduled_for}, {outcome_in_words(record)}."
+    if alert.logged_out:
+        news += f" {login_advice(alert.logged_out)}"
     who, fields = (
         record.schedule,
         {"event": alert.event, "host": host, **msgspec.to_builtins(record)},

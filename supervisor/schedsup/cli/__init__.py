@@ -11,7 +11,7 @@ from schedsup.cli.init import init
 from schedsup.cli.options import FAILED, INTERRUPTED, MISUSED, project_options, refuse_repeats
 from schedsup.cli.output import say
 from schedsup.cli.preview import preview
-from schedsup.cli.runs import cancel, history, logs
+from schedsup.cli.runs import cancel, cost, history, logs
 from schedsup.cli.schedule import schedule
 from schedsup.cli.schema import schema
 from schedsup.cli.self_schedules import mcp
@@ -74,6 +74,7 @@ def _report(error: BaseException) -> int | None:
     commands=[
         cancel,
         check,
+        cost,
         dashboard,
         health,
         history,

@@ -1,4 +1,4 @@
-"""`schedsup history`, `logs` and `cancel`: the commands on runs."""
+"""`schedsup history`, `cost`, `logs` and `cancel`: the commands on runs."""
 
 import re
 import sys
@@ -56,6 +56,28 @@ def history(target: "Target", name: str | None, limit: int, as_json: bool, **fil
         say(f"Nothing is recorded for {name}." if name else "Nothing is recorded yet.")
 
 
+@click.command()
+@click.option("--since", metavar="TIME", help="From this time on, or within 7d, say.")
+@json_option
+@service_options
+def cost(target: "Target", since: str | None, as_json: bool) -> None:
+    """Show agents' runs, tokens and dollars, by schedule.
+
+    It counts the runs with a prompt that the history still has.
+    """
+    from schedsup.cli.tables import print_costs
+    from schedsup.runtime.connect import call
+
+    instant = None if since is None else _instant("since", since)
+    costs = call(target, lambda service: service.cost(instant))
+    if as_json:
+        print_json(costs)
+    elif costs:
+        print_costs(costs)
+    else:
+        say("No run with a prompt is recorded" + (" in that time." if since else " yet."))
+
+
 def _instant(key: str, text: str) -> str:
     """Fixed here, so that it is in the zone that the table shows, and the same for every page."""
     from schedsup.service.history_filters import read_moment
@@ -75,15 +97,21 @@ _TERMINAL_CONTROL = re.compile(
 @click.command()
 @click.argument("ref", metavar="NAME|TICKET", shell_complete=complete_names)
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the run ends.")
+@click.option("--transcript", is_flag=True, help="Print an agent's messages and tool calls.")
 @json_option
 @service_options
-def logs(target: "Target", ref: str, follow: bool, as_json: bool) -> None:
+def logs(target: "Target", ref: str, follow: bool, transcript: bool, as_json: bool) -> None:
     """Print a run's output.
 
     A schedule's NAME stands for its latest run.
     """
     from schedsup.runtime.connect import call
 
+    if transcript:
+        from schedsup.cli.transcripts import print_transcript
+
+        call(target, lambda service: print_transcript(service, ref, follow, as_json))
+        return
     output = bytearray()
 
     async def read(service: "Service") -> str:

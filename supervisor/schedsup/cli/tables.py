@@ -14,6 +14,7 @@ from schedsup.cli.output import (
     span,
     viewer_zone,
 )
+from schedsup.service.costs import ScheduleCost
 from schedsup.service.outcomes import outcome_in_words
 from schedsup.service.views import ScheduleView, StatusView
 from schedsup_actors.model.records import RecordView
@@ -177,6 +178,30 @@ def _record_row(record: RecordView, zone: str) -> tuple[Cell, ...]:
         Styled(record.ticket or "", "dim"),
         span(late_ms) if late_ms >= _NOTABLY_LATE_MS else "",
     )
+
+
+def print_costs(costs: Sequence[ScheduleCost]) -> None:
+    zone = viewer_zone()
+    tokens = [cost.tokens for cost in costs if cost.tokens is not None]
+    dollars = [cost.cost_usd for cost in costs if cost.cost_usd is not None]
+    total = ScheduleCost(
+        "(total)",
+        min(cost.first_at for cost in costs),
+        sum(cost.runs for cost in costs),
+        sum(tokens) if tokens else None,
+        sum(dollars) if dollars else None,
+    )
+    rows = [
+        (
+            cost.schedule,
+            f"{cost.runs:,}",
+            "-" if cost.tokens is None else f"{cost.tokens:,}",
+            "-" if cost.cost_usd is None else f"${cost.cost_usd:,.2f}",
+            local_and_utc(parse_instant(cost.first_at), zone)[0],
+        )
+        for cost in ((*costs, total) if len(costs) > 1 else costs)
+    ]
+    print_table([Column(title) for title in ("SCHEDULE", "RUNS", "TOKENS", "COST", "SINCE")], rows)
 
 
 def result(record: RecordView) -> Styled:

@@ -75,9 +75,12 @@ class Grants:
         """The limits of a session, shared or private."""
         defaults = self._defaults.values
         daily_usd = table.values.get("daily_usd", defaults.get("daily_usd") if prompted else None)
-        self._check_cost(runner, daily_usd, table)
+        max_usd = table.values.get("max_usd", defaults.get("max_usd") if prompted else None)
+        self._check_cost(runner, "daily_usd", daily_usd, table)
+        if runner is not None:  # or else each of its entries is checked with its own
+            self._check_cost(runner, "max_usd", max_usd, table)
         daily_runs = table.values.get("daily_runs", defaults.get("daily_runs"))
-        return _unless_empty(Guards(daily_runs=daily_runs, daily_usd=daily_usd))
+        return _unless_empty(Guards(daily_runs=daily_runs, daily_usd=daily_usd, max_usd=max_usd))
 
     def guards(
         self, job: Job, table: Table, keys: Mapping[str, Any], session: Session | None
@@ -88,11 +91,15 @@ class Grants:
         found = session.guards if session else self.budget(job.runner, table, prompted)
         budget = found or _NO_GUARDS
         if session and prompted and job.runner != session.runner:
-            self._check_cost(job.runner, budget.daily_usd, table)
+            self._check_cost(job.runner, "daily_usd", budget.daily_usd, table)
+        inherited_usd = (budget.max_usd or keys.get("max_usd")) if prompted else None
+        max_usd = table.values.get("max_usd", inherited_usd)
+        if session and (job.runner != session.runner or max_usd != budget.max_usd):
+            self._check_cost(job.runner, "max_usd", max_usd, table)
         precheck, verify = (keys.get(key) and Command(keys[key]) for key in ("precheck", "verify"))
         failures = keys.get("pause_after_failures")
         return _unless_empty(
-            Guards(precheck, verify, failures, budget.daily_runs, budget.daily_usd)
+            Guards(precheck, verify, failures, budget.daily_runs, budget.daily_usd, max_usd=max_usd)
         )
 
     def _with_enforces(self, job: Job, *tables: Table) -> Job:
@@ -128,14 +135,14 @@ class Grants:
         if not (table.bad or lenient) and (fault := _idle_fault(job, caveats_of(table.values))):
             table.fault(self._report, _scope_key(table), fault)
 
-    def _check_cost(self, runner: Runner | None, daily_usd: float | None, table: Table) -> None:
+    def _check_cost(self, runner: Runner | None, key: str, usd: float | None, table: Table) -> None:
         reports = isinstance(runner, Agent) and runner.cli in _REPORTS_COST
-        if daily_usd is not None and not reports and not table.bad:
+        if usd is not None and not reports and not table.bad:
             fault = Invalid(
                 f"needs a runner that reports its cost: {' or '.join(_REPORTS_COST)}",
-                'use daily_runs; daily_usd = "none" lifts a default',
+                f'use daily_runs; {key} = "none" lifts a default',
             )
-            table.fault(self._report, "daily_usd", fault)
+            table.fault(self._report, key, fault)
 
 
 def _scope_fault(job: Job) -> Invalid | None:

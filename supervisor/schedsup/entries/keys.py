@@ -279,6 +279,9 @@ class EntryKeys(TypedDict, total=False):
     daily_usd: Annotated[float | Lifted, Key(
         or_none(values.dollars), "AMOUNT", "Skip runs once this was spent in 24 hours.", _PRIVATE,
         group="guard")]
+    max_usd: Annotated[float | Lifted, Key(
+        or_none(values.dollars), "AMOUNT", "Stop a run once it has cost this much.", _INHERITED,
+        group="guard")]
 
     schedule_self: Annotated[bool, Key(
         values.flag, "", "Let its runs schedule further runs.", _PRIVATE, only_for=_ANY)]

@@ -150,6 +150,7 @@ def to_schedule(stored: SelfSchedule, host: Schedule | None, session: Session | 
         "timeout": held.timeout_ms or TIMEOUT_MS,
         "retries": 0,
         "verify": guards.verify and guards.verify.command,
+        "max_usd": guards.max_usd,
         "pause_after_failures": guards.pause_after_failures,
     }
     spec = EntrySpec(

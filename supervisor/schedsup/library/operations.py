@@ -10,10 +10,11 @@ from schedsup.entries.problems import ConfigError, Invalid, Problem
 from schedsup.library.access import Access
 from schedsup.library.storing import Unstorable, read_timing, refusal, to_stored
 from schedsup.service.core import Service
+from schedsup.service.costs import ScheduleCost
 from schedsup.service.disables import DisableRequest, EnableRequest, Switched, switch_all
 from schedsup.service.entries import BatchResult, EntryBatch
 from schedsup.service.history_filters import HistoryFilters, Moment, as_arguments, as_text
-from schedsup.service.views import RecordView, RunRequest, ScheduleView, StatusView
+from schedsup.service.views import RecordView, RunRequest, ScheduleView, StatusView, TranscriptEvent
 from schedsup_actors.clock import system_clock
 from schedsup_actors.model.errors import RequestError
 from schedsup_actors.model.records import RecordFilter
@@ -159,6 +160,14 @@ class Operations:
             return data.decode(errors="replace")
 
         return await self._access.call("read", read)
+
+    async def transcript(self, run: str) -> list[TranscriptEvent]:
+        """What an agent has said and done so far. `run` is as for `output`."""
+        return (await self._access.call("read", lambda service: service.transcript(run))).events
+
+    async def cost(self, since: Moment | None = None) -> list[ScheduleCost]:
+        """Runs, tokens and dollars by schedule, the dearest first."""
+        return await self._access.call("read", lambda service: service.cost(as_text(since)))
 
     async def status(self) -> StatusView:
         """What runs and waits, the next wake, and any problems."""

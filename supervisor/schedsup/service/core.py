@@ -5,6 +5,7 @@ RequestError, with a code, for what cannot be done, and Unavailable when the sch
 to answer. What it reads is what has been committed.
 """
 
+from schedsup.service.costs import CostOperations
 from schedsup.service.entries import EntryOperations
 from schedsup.service.overview import OverviewOperations
 from schedsup.service.resources import ResourceOperations
@@ -20,5 +21,6 @@ class Service(
     RunOperations,
     EntryOperations,
     OverviewOperations,
+    CostOperations,
 ):
     """Made from a `Backend`. `web.client` has the same methods, over HTTP."""

@@ -20,6 +20,8 @@ _WORDS = {
     "budget": "its session's budget is spent",
     "session_unavailable": "its session is gone",
     "clock": "the clock has already shown that time",
+    "rate_limited": "its provider's rate limit was reached",
+    "auth_failed": "its agent is not logged in",
     "timeout": "timed out",
     "shutdown": "schedsup was stopped",
 }
@@ -49,5 +51,7 @@ def _why(record: RecordView) -> str:
         return f"exit code {record.exit_code}"
     if record.state and record.error_code in ("precheck", "verify"):
         return f"its {record.error_code} failed"
+    if record.state and record.error_code == "budget":
+        return "stopped at max_usd or daily_usd"
     code = (record.error_code if record.state else record.reason) or ""
     return _WORDS.get(code, code.replace("_", " "))

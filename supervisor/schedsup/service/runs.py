@@ -16,7 +16,7 @@ from schedsup.service.backend import at_holder
 from schedsup.service.backfills import as_past, digest_of, find_instants, read_period, unrecorded
 from schedsup.service.entries import EntryOperations
 from schedsup.service.history_filters import read_filter
-from schedsup.service.views import OutputChunk, PageSize, RecordView, RunRequest
+from schedsup.service.views import OutputChunk, PageSize, RecordView, RunRequest, TranscriptChunk
 from schedsup.state.idempotency import KEY_LIFE_MS, key_conflict
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.errors import RequestError, unknown_schedule
@@ -36,7 +36,10 @@ from schedsup_actors.policy.authority import narrow
 from schedsup_actors.policy.backfills import instants_of
 from schedsup_actors.policy.graph import Graph, root_of
 from schedsup_actors.store import Reader
+from schedsup_actors.store.transcripts import decode_events, transcript_name
 from schedsup_actors.timing import format_instant
+
+Offset = Annotated[int, Meta(ge=0, le=2**53)]
 
 MAX_LOOK_BACK = 1000  # records, for a schedule's latest run
 
@@ -177,15 +180,22 @@ class RunOperations(EntryOperations):
 
         return await self._read(query)
 
-    async def output(
-        self, ticket: str, offset: Annotated[int, Meta(ge=0, le=2**53)] = 0
-    ) -> OutputChunk:
+    async def output(self, ticket: str, offset: Offset = 0) -> OutputChunk:
+        return await self._kept(ticket, offset, str)
+
+    async def transcript(self, ticket: str, offset: Offset = 0) -> TranscriptChunk:
+        """An agent's messages, tool calls and usage. Any other run has no events."""
+        kept = await self._kept(ticket, offset, transcript_name)
+        truncated = kept.offset - len(kept.data) > offset
+        return TranscriptChunk(decode_events(kept.data), kept.offset, kept.done, truncated)
+
+    async def _kept(self, ticket: str, offset: int, name_of: Callable[[str], str]) -> OutputChunk:
         def query(reader: Reader) -> OutputChunk:
             record = _by_ticket(reader, ticket)  # first, as a schedule may be named "7"
             record = record or _find_run(reader, ticket, self._is_defined)
             if record.ticket is None:
                 return OutputChunk(b"", offset, not record.is_open, record.private)
-            data, end = reader.output(record.ticket, offset)
+            data, end = reader.output(name_of(record.ticket), offset)
             return OutputChunk(data, end, not record.is_open, record.private)
 
         return await self._read(query)

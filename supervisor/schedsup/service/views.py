@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from schedsup_actors.model.definitions import AfterOn, CatchUp, Origin, Overlap
 from schedsup_actors.model.jobs import Mode
 from schedsup_actors.model.records import RecordView as RecordView
+from schedsup_actors.model.transcript import TranscriptEvent as TranscriptEvent
 from schedsup_actors.timing import Dst
 
 MAX_PAGE = 1000
@@ -20,6 +21,13 @@ class OutputChunk(Struct, frozen=True):
     offset: int  # where to go on from
     done: bool  # the run has ended, so there will be no more
     private: bool  # the run had a prompt, which its output may quote
+
+
+class TranscriptChunk(Struct, frozen=True):
+    events: list[TranscriptEvent]
+    offset: int  # where to go on from
+    done: bool  # the run has ended, so there will be no more
+    truncated: bool  # events before these are no longer kept
 
 
 class ScheduleView(Struct, frozen=True, omit_defaults=True, gc=False):

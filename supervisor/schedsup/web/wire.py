@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from schedsup.contract import fields
 from schedsup.contract.resource import Resource
+from schedsup.service.costs import ScheduleCost
 from schedsup.service.entries import Conditions, EntryView
 from schedsup.service.views import RecordView, ScheduleView, SelfScheduleView, SessionView
 from schedsup_actors.model.errors import (
@@ -89,6 +90,10 @@ class Entries(Struct, frozen=True):
 
 class Runs(Struct, frozen=True):
     runs: list[RecordView]
+
+
+class Costs(Struct, frozen=True):
+    schedules: list[ScheduleCost]
 
 
 class Sessions(Struct, frozen=True):

@@ -1,0 +1,52 @@
+"""What runs with a prompt have cost, by schedule."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from schedsup.service.backend import Operations
+from schedsup.service.history_filters import read_moment
+from schedsup_actors.model.records import Record, RecordFilter
+from schedsup_actors.store import Reader
+from schedsup_actors.timing import format_instant
+
+_PAGE_RECORDS = 10_000
+
+
+class ScheduleCost(Struct, omit_defaults=True):
+    schedule: str
+    first_at: str  # of the earliest run that is counted
+    runs: int
+    tokens: int | None = None  # these two are absent if no run has reported them
+    cost_usd: float | None = None
+
+
+class CostOperations(Operations):
+    async def cost(self, since: str | None = None) -> list[ScheduleCost]:
+        """The dearest first, over the records that the history still has.
+
+        `since` bounds `observed_at`: an instant, or a duration before now.
+        """
+        since_ms = None if since is None else read_moment("since", since, self._now_ms())
+        return await self._read(lambda reader: _by_schedule(_prompted_runs(reader, since_ms)))
+
+
+def _prompted_runs(reader: Reader, since_ms: int | None) -> Iterator[Record]:
+    """Newest first."""
+    before = None
+    while page := reader.search(RecordFilter(since_ms=since_ms), _PAGE_RECORDS, before):
+        yield from (record for record in page if record.private and record.state)
+        before = page[-1].id
+
+
+def _by_schedule(runs: Iterator[Record]) -> list[ScheduleCost]:
+    costs: dict[str, ScheduleCost] = {}
+    for run in runs:
+        cost = costs.setdefault(run.schedule, ScheduleCost(run.schedule, "", 0))
+        cost.first_at = format_instant(run.observed_ms)
+        cost.runs += 1
+        if run.tokens is not None:
+            cost.tokens = (cost.tokens or 0) + run.tokens
+        if run.cost_usd is not None:
+            cost.cost_usd = round((cost.cost_usd or 0) + run.cost_usd, 9)
+    return sorted(costs.values(), key=lambda c: (-(c.cost_usd or 0), -(c.tokens or 0), c.schedule))
