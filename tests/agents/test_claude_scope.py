@@ -38,6 +38,8 @@ def test_paths_hold_through_links_dots_searches_and_mentions(project):
     project.model.will(denied, allowed, "Done.")
     record = project.start("claude", "See @shut/b.txt", mode="auto", scope={"paths": ["open"]})
     assert (record["state"], record["denials"]) == ("completed", len(denied))
+    outcomes = [event["outcome"] for event in project.transcript if "outcome" in event]
+    assert outcomes == ["denied"] * len(denied) + ["ok"] * len(allowed)
     assert "Open words." in project.model.heard
     assert "Shut words." not in project.model.heard
     assert [path.parent.name for path in folder.glob("[os]*/new.txt")] == ["open"]
