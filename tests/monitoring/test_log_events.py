@@ -19,7 +19,7 @@ import trio.testing
 
 import schedsup
 import schedsup_actors
-from live import SCHEDSUP, once
+from live import SCHEDSUP, once, until
 from rig import HOUR, entry, open_rig
 from schedsup.api.app import BearerApi
 from schedsup_actors import log as logging
@@ -130,13 +130,19 @@ def from_a_program(live, monkeypatch):
     lines, began, is_left = [], threading.Event(), threading.Event()
 
     def sink(level, event, fields):
-        if event == "run.left":
+        if event in ("run.left", "declarer.refused"):
             lines.append({"level": level, "event": event, **fields})
+        if event == "run.left":
             is_left.set()
 
     monkeypatch.setattr("schedsup.library.runtime.library_sink", lambda: sink)
-    config = live.write("program.toml", '[shutdown]\nkill_after = "10ms"\n')
+    taken = '[[entries]]\nname = "taken"\nwhen = "manual"\ncommand = "true"\n'
+    config = live.write("program.toml", f'{taken}[shutdown]\nkill_after = "10ms"\n')
     with schedsup.BackgroundScheduler(config, live.folder / "program", run_in="app") as scheduler:
+        standby = schedsup.BackgroundScheduler(state_dir=live.folder / "program")
+        standby.add("taken", "manual", command="true")
+        with standby:
+            until(lambda: lines)
         scheduler.add("hangs", "every 1h", python=lambda: (began.set(), is_left.wait(30)))
         assert began.wait(30)
         scheduler.stop(0)
