@@ -4,6 +4,7 @@ import pytest
 
 from schedsup import BackgroundScheduler, SchedsupError
 from schedsup.config import ConfigError, declare_entry, load_config
+from schedsup.config.editing import remove_entry
 from schedsup.state.catalog import Catalog
 
 ROOTS = "- {name: one, when: '@daily'}\n- {name: two, when: '@daily'}\n"
@@ -53,6 +54,17 @@ def test_a_step_in_code_is_a_problem_while_the_config_lacks_its_upstream(tmp_pat
     assert 'no entry "two"' in "".join(catalog.problems)
     catalog.reconfigure(first, ["two", "three"])
     assert not catalog.problems
+
+
+def test_an_upstream_is_not_removed_from_the_file(tmp_path):
+    (path := tmp_path / "schedules.toml").write_text(
+        '[defaults]\ncommand = "true"\n[[entries]]\nname = "one"\nwhen = "@daily"\n'
+        '[[entries]]\nname = "a"\nafter = "one"\n'
+    )
+    with pytest.raises(SchedsupError, match="'a' comes after 'one'"):
+        remove_entry(path, "one")
+    assert remove_entry(path, "a")
+    assert remove_entry(path, "one")
 
 
 def test_code_is_refused_whatever_would_break_the_graph(tmp_path):

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,8 @@ from schedsup.config.includes import Includes, Part
 from schedsup.config.loader import load_config
 from schedsup.config.parsing import is_crontab, parse_config
 from schedsup.config.splicing import with_entry, without_entry
-from schedsup.entries.problems import Invalid, Report, file_error
+from schedsup.entries.pipelines import check_removal
+from schedsup.entries.problems import ConfigError, Invalid, Report, file_error
 from schedsup.entries.text_files import MAX_CONFIG_BYTES, decode, read_bytes, read_text
 from schedsup_actors.model.errors import RequestError, StoreError
 from schedsup_actors.system.files import write_atomically
@@ -75,6 +76,8 @@ def remove_entry(path: Path, name: str, system_crontab: bool = False) -> bool:
     if not is_crontab(path) and (file := _file_with(path, name)):
         if not _is_toml(file):
             raise file_error(file, _NOT_TOML)
+        with suppress(ConfigError):  # then it is at fault already, and this may be the remedy
+            check_removal(name, load_config(path).schedules.values())
         return _edit(path, file, partial(_cut, file, name))
     if _is_toml(path):
         return False

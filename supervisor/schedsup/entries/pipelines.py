@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from schedsup.entries import values
 from schedsup.entries.problems import Invalid, nearest
 from schedsup_actors.model.definitions import Schedule
+from schedsup_actors.model.errors import RequestError
 
 STEP_KEYS = ("after", "after_on")
 MAX_UPSTREAMS = 256  # SCHEDSUP_UPSTREAM names them all, and has to fit in one variable
@@ -70,6 +71,12 @@ def graph_faults(
             elif upstream not in roots:
                 path[upstream] = iter(above(upstream))
     return faults
+
+
+def check_removal(name: str, schedules: Iterable[Schedule]) -> None:
+    if later := [schedule.name for schedule in schedules if name in schedule.upstreams]:
+        message = f"{min(later)!r} comes after {name!r}: remove it first"
+        raise RequestError(message, code="pipeline_invalid")
 
 
 def _two_roots(first: str, second: str, *_: str) -> Invalid:

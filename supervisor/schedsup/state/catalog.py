@@ -15,7 +15,7 @@ from schedsup.contract.resource_set import ResourceSet
 from schedsup.contract.schedules import since_ms, to_schedule
 from schedsup.entries import self_schedules
 from schedsup.entries.globs import Digests
-from schedsup.entries.pipelines import graph_faults
+from schedsup.entries.pipelines import check_removal, graph_faults
 from schedsup.entries.self_schedules import SelfSchedule
 from schedsup.entries.sessions import SessionCatalog
 from schedsup.state.definitions import Definition, Definitions
@@ -112,9 +112,7 @@ class Catalog:
         """Refuse an entry in code, or its removal, that would leave a step at fault."""
         old = self.schedules.get(name)
         if new is None:
-            if later := [step for step in self.steps if name in self.schedules[step].upstreams]:
-                message = f"{min(later)!r} comes after {name!r}: remove it first"
-                raise RequestError(message, code="pipeline_invalid")
+            check_removal(name, (self.schedules[step] for step in self.steps))
         elif new.upstreams != (old.upstreams if old else ()):
             steps = [name, *sorted(self.steps - self._faults.keys())] if old else [name]
             schedules = ChainMap({name: new}, self.schedules)
