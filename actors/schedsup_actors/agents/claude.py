@@ -15,6 +15,7 @@ from msgspec.structs import astuple
 from schedsup_actors.agents import claude_settings, claude_shell
 from schedsup_actors.agents.adapter import MCP_NAME, MCP_SERVER, MCP_TOOLS, Adapter
 from schedsup_actors.agents.content import Block, events_of, text_of, tool_result
+from schedsup_actors.agents.conversations import CLAUDE_UNLISTED
 from schedsup_actors.agents.hook import READY
 from schedsup_actors.model.transcript import TranscriptEvent
 from schedsup_actors.model.wire import CONVERSATION_LOST
@@ -142,6 +143,8 @@ class ClaudeAdapter(Adapter):
             server = {**MCP_SERVER, "alwaysLoad": True, "env": {claude_shell.OWN_SERVER: "1"}}
             argv.append(f"--mcp-config={json.encode({'mcpServers': {MCP_NAME: server}}).decode()}")
             argv.append(f"--allowedTools={MCP_TOOLS}")
+        if job.continues:
+            self.variables |= CLAUDE_UNLISTED
         if self.resumed:
             argv.append(f"--resume={self.resumed}")
         elif not job.continues:

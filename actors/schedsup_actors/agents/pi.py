@@ -11,6 +11,7 @@ from msgspec import DecodeError, Struct, json
 
 from schedsup_actors.agents.adapter import MCP_NAME, MCP_SERVER, MCP_TOOLS, NO_RESULT, Adapter
 from schedsup_actors.agents.content import Block, events_of, text_of, tool_result
+from schedsup_actors.agents.conversations import pi_conversations
 from schedsup_actors.model.transcript import TranscriptEvent
 from schedsup_actors.model.wire import CONVERSATION_LOST
 from schedsup_actors.policy.scope import allows_tool
@@ -177,7 +178,7 @@ class PiAdapter(Adapter):
     def _session(self) -> list[str]:
         if not self.job.continues:
             return ["--no-session"]
-        folder = self._own_folder / "schedsup" if self.account else self.state_dir / "conversations"
+        folder = pi_conversations(self.state_dir, self._own_folder if self.account else None)
         path = folder / f"{self.resumed or uuid.uuid4()}.jsonl"
         if self.resumed and not _has_content(path):  # pi would start anew, and not say so
             raise SpawnError(CONVERSATION_LOST, "the conversation's file is gone")

@@ -41,6 +41,7 @@ class Guards(Struct, frozen=True, gc=False):
     daily_runs: int | None = None  # these two are its session's, for any 24 hours
     daily_usd: float | None = None
     max_usd: float | None = None  # for one run, in all of its attempts
+    input: Command | Literal["upstream"] | None = None
 
 
 class Alerts(Struct, frozen=True, gc=False):
@@ -52,6 +53,7 @@ class Alerts(Struct, frozen=True, gc=False):
     ping: Secret | None = None
     expect_within_ms: int | None = None
     warn_after_ms: int | None = None
+    answer: bool = False
 
 
 class Disable(Struct, frozen=True, array_like=True, gc=False):

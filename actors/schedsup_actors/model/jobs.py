@@ -8,6 +8,7 @@ Mode = Literal["read-only", "ask", "auto", "yolo"]
 RunIn = Literal["worker", "shared", "app"]
 EndState = Literal["completed", "failed", "indeterminate"]
 Pairs = tuple[tuple[str, str], ...]
+Span = tuple[int, int]  # the offsets in a run's output of a part's start and end
 
 NOT_ASYNC = 'is not an async function, which run_in = "shared" needs'
 NOT_ASYNC_FIX = 'define it with `async def`, or set run_in = "worker"'
@@ -105,12 +106,13 @@ class Narrowing(Struct, frozen=True, omit_defaults=True, gc=False):
     payload: Secret | None = None  # of a manual run, in place of its schedule's
 
 
-class Upstream(Struct, frozen=True, gc=False):
+class Upstream(Struct, frozen=True, omit_defaults=True, gc=False):
     """What became of an entry that a step comes after."""
 
     name: str
     ticket: str | None  # None if it never started
     state: str  # completed, failed, indeterminate, skipped or rejected
+    answer_at: Span | None = None  # of an agent that completed
 
 
 class Protected(Struct, frozen=True, omit_defaults=True, gc=False):

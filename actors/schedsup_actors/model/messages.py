@@ -198,6 +198,12 @@ class Reset(Message, frozen=True):
     name: str
 
 
+class ResetConversation(Message, frozen=True):
+    """Have the lane's next run start a new conversation."""
+
+    lane: str
+
+
 class StartTimers(Message, frozen=True):
     """A tick has found this owner: if its timers are off, it takes on the tick's work."""
 
@@ -232,6 +238,7 @@ Instruction = (
     | Trigger
     | Identify
     | Reset
+    | ResetConversation
     | StartTimers
     | Cancel
     | Stop

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from schedsup_actors.model.definitions import After, Disable, Origin
-from schedsup_actors.model.jobs import EndState, Narrowing, Upstream
+from schedsup_actors.model.jobs import EndState, Narrowing, Secret, Span, Upstream
 from schedsup_actors.timing import Dst, Period, format_instant
 
 Source = Literal["timer", "tick", "manual"]
@@ -42,6 +42,7 @@ class RetryWait(Struct, frozen=True, array_like=True, gc=False):
     lane: str  # which it holds meanwhile
     outcome: EndState  # of the attempt before
     in_precheck: bool  # the next attempt starts there
+    input: Secret | None = None  # its source may not give it a second time
 
 
 class Backfill(Struct, frozen=True, array_like=True, gc=False):
@@ -90,6 +91,7 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
     upstream: tuple[Upstream, ...] | None = None  # of a step; empty if it was run by hand
     branch: str | None = None  # holds what it changed in its worktree
     tokens: int | None = None  # that an agent's model read and wrote
+    answer_at: Span | None = None  # of an agent that completed
 
     @property
     def engine(self) -> str | None:

@@ -13,6 +13,7 @@ from schedsup_actors.model.jobs import (
     Python,
     Secret,
     SharedPython,
+    Span,
     Upstream,
 )
 
@@ -25,6 +26,7 @@ DETACHES_VARIABLE = "SCHEDSUP_DETACHES"  # what its run leaves behind is no part
 ABORTED = "aborted"  # an error code that admission replaces with the reason for the abort
 OVER_BUDGET = "budget"  # the error code of a run that was stopped at its `budget_usd`
 RATE_LIMITED, AUTH_FAILED = "rate_limited", "auth_failed"  # an agent's provider has refused it
+INPUT_TOO_LARGE = "input_too_large"
 CONVERSATION_LOST = "conversation_lost"  # nothing has run, and admission starts a new one
 
 
@@ -68,6 +70,8 @@ class Launch(Message, frozen=True):
     upstream: tuple[Upstream, ...] | None = None  # for a step
     worktree_lane: str | None = None  # the step runs in a worktree, which is this lane's
     budget_key: Literal["daily_usd", "max_usd"] = "daily_usd"  # which of them that is
+    gathers: Literal["stdout", "upstream"] | None = None  # it is the step that gets a run's input
+    timezone: str | None = None  # its `TZ`, unless its `env` has one
 
 
 class Abort(Message, frozen=True):
@@ -136,6 +140,9 @@ class Finished(Message, frozen=True):
     retry_after_ms: int | None = None  # the least wait before another attempt
     branch_removed: bool = False  # nothing changed in its worktree
     tokens: int | None = None
+    input: Secret | None = None  # what was gathered; marked as data, if the job has a prompt
+    answer: Secret | None = None  # the start of an agent's
+    answer_at: Span | None = None
 
 
 class Returned(Message, frozen=True):

@@ -20,7 +20,10 @@ from schedsup_actors.policy.turn import TurnBuilder
 
 OUTBOX = "outbox"
 
-Always = Literal["paused", "clock", "stale", "slow"]  # sent whatever `notify_on` says
+SILENT = "[SILENT]"  # the answer of an agent that has no news
+
+# These are sent whatever `notify_on` says.
+Always = Literal["paused", "clock", "stale", "slow", "answer"]
 Ping = Literal["start", "success", "fail"]
 
 _NO_ALERTS = Alerts()
@@ -57,6 +60,7 @@ class Alert(Struct, frozen=True):
     description: str | None = None  # its schedule's
     skipped: tuple[str, ...] = ()  # the steps that do not run because of it
     logged_out: str | None = None  # the CLI whose login has failed
+    answer: Secret | None = None
 
     def as_item(self) -> Item:
         return Item(OUTBOX, self.key, msgpack.encode(self))
@@ -89,8 +93,10 @@ def topic_of_end(record: Record, failures_before: int, alerts: Alerts) -> Topic:
 
 
 def may_be_digested(event: Topic | Always, alerts: Alerts) -> bool:
-    """Whoever asks for successes wants each one, and a recovery stands in for one."""
-    return event != "success" and not (event == "recovery" and "success" in alerts.on)
+    """Whoever asks for successes or answers wants each one. A recovery stands in for one."""
+    if event == "recovery":
+        return "success" not in alerts.on
+    return event not in ("success", "answer")
 
 
 class AlertRules:
@@ -151,6 +157,9 @@ class AlertRules:
     def _on_end(self, record: Record, schedule: Schedule, alerts: Alerts) -> None:
         cursor = self._turn.cursors[schedule.name]
         self._notify(alerts, topic_of_end(record, cursor.failures, alerts), record)
+        answer = self._turn.answers.get(record.id) if alerts.answer else None
+        if answer and record.state == "completed" and answer.text not in ("", SILENT):
+            self._notify(alerts, "answer", record)
         self._ping(alerts, "success" if record.state == "completed" else "fail", record)
         if (failures := failures_after(cursor.failures, record)) != cursor.failures:
             self._turn.move_cursor(replace(cursor, failures=failures))
@@ -169,6 +178,8 @@ class AlertRules:
                 alert = replace(
                     alert, skipped=self._table.graph.needing_success_of(record.schedule)
                 )
+            if event == "answer":
+                alert = replace(alert, with_output=False, answer=self._turn.answers[record.id])
             if (schedule := self._schedules.get(record.schedule)) and schedule.description:
                 alert = replace(alert, description=schedule.description)
             runner = schedule.job.runner if schedule else None

@@ -21,6 +21,15 @@ class _Spend(Struct, array_like=True, gc=False):
     usd: float = 0.0
 
 
+def spends_by_lane(items: Iterable[Item]) -> dict[str, list[float]]:
+    """The dollars of each run that these items charge."""
+    lanes: defaultdict[str, list[float]] = defaultdict(list)
+    for item in items:
+        spend = msgpack.decode(item.body or b"", type=_Spend)
+        lanes[spend.lane].append(spend.usd)
+    return lanes
+
+
 class Budgets:
     """A run is charged in the commit that admits it, so a crash gives nothing back."""
 

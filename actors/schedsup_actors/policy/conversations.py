@@ -7,10 +7,17 @@ from schedsup_actors.model.records import CONVERSATION, Item
 from schedsup_actors.policy.turn import TurnBuilder
 
 
+def decode_conversation(body: bytes) -> tuple[str, str]:
+    """Its CLI, and its ID there."""
+    cli, _, conversation = body.decode().partition(" ")
+    return cli, conversation
+
+
 class Conversations:
     def __init__(self, turn: TurnBuilder) -> None:
         self._turn = turn
         self._known: dict[str, bytes] = {}
+        self._outdated = set[str]()  # lanes that were reset after their latest run began
 
     def load(self, items: Iterable[Item], lanes: Iterable[str] | None = None) -> None:
         stored = {item.key: item.body for item in items if item.kind == CONVERSATION}
@@ -31,11 +38,22 @@ class Conversations:
     def get(self, lane: str, job: Job) -> str | None:
         if not (isinstance(job.runner, Agent) and job.continues):
             return None
-        cli, _, conversation = (self._known.get(lane) or b"").decode().partition(" ")
+        cli, conversation = decode_conversation(self._known.get(lane, b""))
         return conversation if cli == job.runner.cli else None
 
+    def begin(self, lane: str, job: Job) -> str | None:
+        """The one for a run that starts now."""
+        self._outdated.discard(lane)
+        return self.get(lane, job)
+
+    def reset(self, lane: str) -> None:
+        """A run in progress does not bring it back. The journal may have one that memory lacks."""
+        self._outdated.add(lane)
+        self._remember(lane, None)
+        self._turn.put_item(Item(CONVERSATION, lane, None))
+
     def set(self, lane: str, job: Job, conversation: str) -> None:
-        if isinstance(job.runner, Agent) and job.continues:
+        if isinstance(job.runner, Agent) and job.continues and lane not in self._outdated:
             self._keep(lane, f"{job.runner.cli} {conversation}".encode())
 
     def forget(self, lane: str) -> None:

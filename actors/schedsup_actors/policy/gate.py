@@ -49,6 +49,7 @@ from schedsup_actors.model.messages import (
     Release,
     Reports,
     Reset,
+    ResetConversation,
     StartTimers,
     Stop,
     Trigger,
@@ -240,7 +241,10 @@ class Gate:
                 return released
             case Unload():
                 return self._unload(request)
-        self._apply(request)
+            case ResetConversation(lane):
+                self._conversations.reset(lane)
+            case _:
+                self._apply(request)
         return None
 
     def _unload(self, request: Unload) -> list[str]:

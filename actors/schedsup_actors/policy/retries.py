@@ -47,7 +47,7 @@ def backoff_s(attempts: int) -> float:
     return delay_ms(RETRY_DELAYS_MS, attempts) / 1000
 
 
-def waiting(ended: Record, lane: str, now_ms: int, wait_ms: int, *, in_precheck: bool) -> Record:
+def waiting(ended: Record, plan: RetryWait, now_ms: int) -> Record:
     """The record of a run that is to be tried again, given the end of its latest attempt."""
     assert ended.state in ("failed", "indeterminate")
     return replace(
@@ -56,9 +56,9 @@ def waiting(ended: Record, lane: str, now_ms: int, wait_ms: int, *, in_precheck:
         attempts=ended.attempts or 1,
         pid=None,
         pid_ms=None,
-        retry=RetryWait(now_ms + wait_ms, wait_ms, lane, ended.state, in_precheck),
+        retry=replace(plan, due_ms=now_ms + plan.wait_ms, outcome=ended.state),
         if_lost=None,
-        waited_ms=ended.waited_ms + wait_ms,
+        waited_ms=ended.waited_ms + plan.wait_ms,
     )
 
 
@@ -66,7 +66,7 @@ def after_loss(run: Record, now_ms: int) -> Record:
     """What becomes of a run whose supervisor is gone: it ends, or waits for another attempt."""
     if (plan := run.if_lost) is None:
         return orphaned(run)
-    return waiting(orphaned(run), plan.lane, now_ms, plan.wait_ms, in_precheck=plan.in_precheck)
+    return waiting(orphaned(run), plan, now_ms)
 
 
 class _Wait(Struct, gc=False):

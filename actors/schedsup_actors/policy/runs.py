@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from schedsup_actors.model.definitions import Schedule
-from schedsup_actors.model.jobs import Job, Secret
+from schedsup_actors.model.jobs import Agent, Job, Secret
 from schedsup_actors.model.records import Record, RetryWait, record_id
 from schedsup_actors.model.wire import (
     ABORTED,
@@ -54,6 +54,8 @@ class Run(Struct, gc=False):
     spent_ms: int = 0  # in all attempts
     charged_usd: float = 0.0  # these two are for the step in progress
     charged_tokens: int = 0
+    input: Secret | None = None
+    answer: Secret | None = None
 
     @property
     def attempts(self) -> int:
@@ -93,7 +95,7 @@ class ActiveRuns:
             # Charged to when it was due, or lateness would push a daily run out of its budget.
             due_ms = max(record.due_ms, self._turn.now_ms - schedule.rules.max_delay_ms)
             self.budgets.charge_run(lane, guards, record.id, due_ms)
-            run.step = Step.PRECHECK if guards.precheck else _JOB
+            run.step = checks.first(guards)
         self.launch(run)
 
     def resume(self, record: Record, schedule: Schedule, limits: tuple[Limit, ...]) -> None:
@@ -109,8 +111,8 @@ class ActiveRuns:
             resumed_by=self._turn.owner,
         )
         run = self._add(self._turn.write(resumed), schedule, limits)
-        if record.retry.in_precheck and schedule.guards and schedule.guards.precheck:
-            run.step = Step.PRECHECK
+        run.input, prechecked = record.retry.input, not record.retry.in_precheck
+        run.step = checks.first(schedule.guards, prechecked=prechecked, has_input=bool(run.input))
         run.announced = run.step is _JOB and record.late_ms is not None
         run.spent_ms = record.duration_ms or 0
         self.launch(run)
@@ -130,10 +132,12 @@ class ActiveRuns:
 
     def launch(self, run: Run) -> None:
         record, job, conversation, token = run.record, run.job, None, None
+        if run.input is not None:
+            job = checks.with_input(job, run.input)
         if run.step is not _JOB:
             job = checks.job_for(run.step, job, run.schedule.guards)
         elif job.continues or job.schedule_self:
-            conversation = self._conversations.get(run.lane, job)
+            conversation = self._conversations.begin(run.lane, job)
             token = Secret(self._token(record)) if job.schedule_self else None
         if job.prompt is not None and not record.private:
             run.record = self._turn.write(replace(record, private=True))
@@ -156,6 +160,11 @@ class ActiveRuns:
             worktree_lane=run.lane if checks.is_in_worktree(run.step, run.job) else None,
         )
         guards = run.schedule.guards
+        if guards is not None and run.step is Step.INPUT:
+            launch = checks.gathering(launch, guards)
+        if type(run.job.runner) is Agent and run.step in (Step.INPUT, _JOB):
+            root = root_of(run.schedule, self._schedules)
+            launch = replace(launch, timezone=None if root.zone_is_hosts else root.timezone)
         if guards is not None and run.step is _JOB:
             launch = self.budgets.bound(launch, run.lane, guards, record.cost_usd or 0)
         self._turn.orders.append(launch)
@@ -163,9 +172,8 @@ class ActiveRuns:
     def _plan_for_loss(self, run: Run) -> None:
         """On the record, since whoever finds it may not have the schedule yet."""
         wait_ms = self._wait_ms(run, Finished(run.record.id, "indeterminate"))
-        in_precheck = run.step is Step.PRECHECK
-        plan = wait_ms is not None and RetryWait(0, wait_ms, run.lane, "indeterminate", in_precheck)
-        run.record = self._turn.write(replace(run.record, if_lost=plan or None))
+        plan = None if wait_ms is None else _next_attempt(run, wait_ms)
+        run.record = self._turn.write(replace(run.record, if_lost=plan))
 
     def _token(self, record: Record) -> str:
         proof = hmac.digest(self._secret, str(record.id).encode(), "sha256")
@@ -257,14 +265,15 @@ class ActiveRuns:
             if_lost=None,
         )
         self.forget(run)
+        if run.answer is not None:
+            self._turn.answers[report.id] = run.answer
         if not run.schedule.rules.retries or (wait_ms := self._wait_ms(run, report)) is None:
             self._turn.end(ended)
         elif reason := self._why_outdated(run):
             self._turn.end(replace(ended, reason=reason))
         else:
-            now_ms, in_precheck = self._turn.now_ms, run.step is Step.PRECHECK
             ended = replace(ended, duration_ms=run.spent_ms or ended.duration_ms)
-            record = retries.waiting(ended, run.lane, now_ms, wait_ms, in_precheck=in_precheck)
+            record = retries.waiting(ended, _next_attempt(run, wait_ms), self._turn.now_ms)
             self._turn.events.append(("run.retrying", replace(ended, retry=record.retry), None))
             self.requeue(self._turn.write(record))
 
@@ -305,6 +314,7 @@ class ActiveRuns:
             self._conversations.forget(run.lane)
             run.record = self._turn.write(replace(run.record, conversation="restarted"))
             return self._go_on(run, step)
+        run.input, run.answer = report.input or run.input, report.answer or run.answer
         self._note_agent(run, report)
         if report.state == "completed" and (then := checks.following(step, run.schedule.guards)):
             return self._go_on(run, then)
@@ -328,6 +338,8 @@ class ActiveRuns:
                 self._conversations.set(run.lane, run.job, report.conversation)
             how = record.conversation or ("continued" if known else "new")
             record = replace(record, conversation=how)
+        if report.answer_at is not None:
+            record = replace(record, answer_at=report.answer_at)
         if report.denials is not None:
             record = replace(record, denials=(record.denials or 0) + report.denials)
         if record is not run.record:
@@ -372,6 +384,10 @@ class ActiveRuns:
     def _set_alarm(self, run: Run, after_s: float) -> None:
         at_s = self._alarms[run.record.id] = self._turn.monotonic_s + after_s
         self.alarm_s = min(self.alarm_s, at_s)
+
+
+def _next_attempt(run: Run, wait_ms: int) -> RetryWait:
+    return RetryWait(0, wait_ms, run.lane, "indeterminate", run.step is Step.PRECHECK, run.input)
 
 
 def _time_left_ms(run: Run) -> int | None:

@@ -125,7 +125,9 @@ class Steps:
         if (each := self._passes.get(record.pass_id or record.id)) is None:
             return
         each.steps.pop(name, None)  # so that they stand in the order of their ends
-        each.steps[name] = Upstream(name, record.ticket, record.state or record.disposition)
+        state = record.state or record.disposition
+        answer_at = record.answer_at if state == "completed" else None
+        each.steps[name] = Upstream(name, record.ticket, state, answer_at)
         self._changed[each.id] = each
         self._open_due(each, self._graph.downstream.get(name, ()))
 

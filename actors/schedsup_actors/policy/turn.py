@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from schedsup_actors.model.definitions import Schedule
+from schedsup_actors.model.jobs import Secret
 from schedsup_actors.model.messages import Event, Replan, Replans, Warm
 from schedsup_actors.model.records import (
     ID_SLOTS,
@@ -85,6 +86,7 @@ class TurnBuilder:
     def _reset(self) -> None:
         self.orders: list[Launch | Abort | Warm] = []
         self.events: list[Event] = []
+        self.answers: dict[int, Secret] = {}  # of the agents' runs that have ended, by ID
         self.followed = 0  # how many of the events have had their consequences
         self.records: dict[int, Record] = {}
         self._cursors: dict[str, Cursor] = {}

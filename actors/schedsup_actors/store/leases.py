@@ -145,11 +145,13 @@ class LeasedStore:
             self.held.pop(name, None)
 
     def _fetch_outputs(self, batch: Batch) -> None:
-        """Of the runs that are about to be retried, whose earlier attempts may be another's."""
+        """What another replica may have kept of a starting run's earlier attempts and upstreams."""
         for run in batch.records:
-            ticket = run.ticket if run.resumed_by and run.in_attempt else None
-            if ticket and ticket not in self._uploaded:
-                for name in _output_names(ticket, run):
+            if not (run.resumed_by or run.upstream) or not run.in_attempt:
+                continue
+            if (ticket := run.ticket) and ticket not in self._uploaded:
+                own = _output_names(ticket, run) if run.resumed_by else ()
+                for name in (*own, *(up.ticket for up in run.upstream or () if up.ticket)):
                     kept, total = self._journal.output(name, 0)
                     restore_output(self._output_dir, name, kept, total, self.output_run_bytes)
 

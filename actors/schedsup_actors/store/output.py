@@ -30,6 +30,11 @@ class OutputWriter:
         self._file: BinaryIO | None = None
         self._total = 0
 
+    @property
+    def end(self) -> int:
+        """The offset after the last write."""
+        return self._total
+
     def write(self, data: bytes) -> None:
         if not self._size:
             return

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from schedsup_actors.agents import versions
 from schedsup_actors.agents.adapter import NO_RESULT, Adapter
-from schedsup_actors.model.jobs import Agent, Command
+from schedsup_actors.model.jobs import Agent, Command, Secret, Span
 from schedsup_actors.model.transcript import TranscriptEvent
 from schedsup_actors.model.wire import CONVERSATION_LOST, Finished, Launch, Spent, Stream
 from schedsup_actors.system.exits import SpawnError
@@ -22,6 +22,7 @@ from schedsup_actors.worker.transcript import TranscriptWriter
 # Far more than a model can answer. It also bounds the time for which parsing holds up other runs.
 MAX_LINE_BYTES = 8 * 1024 * 1024
 _STDERR_TAIL_BYTES = 4096
+MAX_ANSWER_CHARACTERS = 16 * 1024  # for `notify_answer`
 
 
 class JsonLines:
@@ -53,6 +54,7 @@ class AgentRun(CommandRun):
         self._transcript = TranscriptWriter(launch, shared.setup)
         self._withheld: dict[str, None] = {}
         self._stderr_tail = b""
+        self._answer_at: Span | None = (0, 0)
         self._idle_stdin: int | None = None  # open, with nothing to write for now
 
     def _spawn(self, stdio: tuple[int, int, int]) -> subprocess.Popen[bytes]:
@@ -140,7 +142,17 @@ class AgentRun(CommandRun):
             self._transcript.write([TranscriptEvent("error", text=text)])
         self._transcript.file.close()
         if text:
-            super()._keep("stdout", text.removesuffix("\n").encode(errors="replace") + b"\n")
+            self._keep_answer(text.removesuffix("\n").encode(errors="replace") + b"\n")
+
+    def _keep_answer(self, answer: bytes) -> None:
+        """In one piece, after all that the CLI has written to stderr."""
+        if self._capture is not None:
+            self._capture.close()
+        super()._keep("stdout", answer)
+        assert self._capture is not None
+        self._capture.close()
+        end = self._capture.file.end
+        self._answer_at = None if self._capture.file.lost_bytes else (end - len(answer), end)
 
     def _report(self) -> Finished:
         finished, adapter = super()._report(), self._adapter
@@ -158,7 +170,13 @@ class AgentRun(CommandRun):
             cost_usd=None if adapter.cost_usd is None else round(adapter.cost_usd, 8),
             tokens=adapter.tokens,
             denials=adapter.denials,
+            answer_at=None if error else self._answer_at,
             retry_after_ms=adapter.retry_after_ms,
             kept_bytes=self._transcript.file.kept_bytes,
             lost_bytes=self._transcript.file.lost_bytes,
+            answer=None if error else Secret(_start_of(adapter.text.strip())),
         )
+
+
+def _start_of(answer: str) -> str:
+    return answer[:MAX_ANSWER_CHARACTERS] + "…" * (len(answer) > MAX_ANSWER_CHARACTERS)

@@ -284,6 +284,8 @@ class CommandRun:
         variables = dict((("PWD", job.place.cwd), *job.place.env, *run_variables(launch)))
         if self._account is not None:
             variables = self._account.variables | variables
+        if launch.timezone is not None:
+            variables.setdefault("TZ", launch.timezone)
         variables["SCHEDSUP_MODE"] = job.mode
         variables["SCHEDSUP_SCOPE"] = "{}" if job.scope is None else scope_json(job.scope)
         if self.detaches:

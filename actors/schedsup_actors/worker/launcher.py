@@ -157,6 +157,11 @@ class Launcher:
             self._on_started(run)
 
     def _new_run(self, launch: Launch) -> CommandRun:
+        if launch.gathers is not None:
+            from schedsup_actors.worker.input_run import InputRun, UpstreamInputRun
+
+            kind = UpstreamInputRun if launch.gathers == "upstream" else InputRun
+            return kind(launch, self._shared)
         if type(launch.job.runner) is not Agent:
             return CommandRun(launch, self._shared)
         from schedsup_actors.worker.agent_run import AgentRun

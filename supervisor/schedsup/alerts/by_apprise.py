@@ -23,7 +23,13 @@ from schedsup.alerts.formats import (
 from schedsup_actors.policy.alert_rules import Alert
 from schedsup_actors.system.http_client import authorities_path, describe_failure, proxy_for
 
-_TYPES = {"success": "success", "recovery": "success", "missed": "warning", "slow": "warning"}
+_TYPES = {
+    "success": "success",
+    "recovery": "success",
+    "missed": "warning",
+    "slow": "warning",
+    "answer": "info",
+}
 # These have no mentions, and programs read them, so the output stays exact.
 _NOT_CHATS = ("form", "json", "mailto", "mqtt", "rsyslog", "syslog", "xml")
 _TITLE_MARKUP_BYTES = 16  # around a title that Apprise puts into the body

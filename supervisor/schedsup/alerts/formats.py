@@ -56,6 +56,7 @@ class Message(NamedTuple):
     text: str
     output: str | None  # None unless it was asked for
     fields: Json
+    is_answer: bool = False  # then `output` is an agent's answer
 
 
 class Request(NamedTuple):
@@ -80,6 +81,8 @@ def message_of(alert: Alert, host: str, output: str | None) -> Message:
         so_far_ms = alert.made_ms - alert.record.scheduled_ms - (record.late_ms or 0)
         so_far = format_duration(so_far_ms - so_far_ms % 1000 or so_far_ms)
         news = f"is still running after {so_far}. Due {record.scheduled_for}."
+    elif alert.answer is not None:
+        news, output = "says:", alert.answer.text
     else:
         news = f"{_HEADLINES[alert.event]}. Due {record.scheduled_for}, {outcome_in_words(record)}."
     if alert.logged_out:
@@ -98,7 +101,7 @@ def message_of(alert: Alert, host: str, output: str | None) -> Message:
         fields["description"] = alert.description
     # Chats that take Slack's format at any address, such as Mattermost, show `text`.
     text = without_mentions(f"{who} on {host} {news}")
-    return Message(text, output, fields)
+    return Message(text, output, fields, alert.answer is not None)
 
 
 def _digest_message(alert: Alert, digest: Digest, host: str) -> Message:
@@ -126,12 +129,14 @@ def without_mentions(text: str) -> str:
 
 
 def shorten(message: Message, fits: Callable[[Message], bool]) -> Message:
-    """Keep as much of the output's end as fits; failing that, of the text's start."""
+    """Keep as much of the output's end, or an answer's start, as fits; else of the text's start."""
     if fits(message):
         return message
     text, output = message.text, message.output or ""
 
     def cut(characters: int) -> Message:
+        if characters < len(output) and message.is_answer:
+            return message._replace(output=output[: len(output) - characters] + "…")
         if characters < len(output):
             return message._replace(output="…" + output[characters:])
         return message._replace(text=text[: len(output) + len(text) - characters], output=None)
@@ -161,6 +166,9 @@ def ping_request(alert: Alert) -> Request:
 
 
 def _plain(message: Message) -> Json:
+    if message.is_answer:  # in `text` too, which is all that some chats show
+        text = _with_code_block(without_mentions_in_output(message))
+        return {**message.fields, "text": text, "answer": message.output}
     output = {} if message.output is None else {"output": message.output}
     return {**message.fields, "text": message.text, **output}
 

@@ -15,6 +15,7 @@ from schedsup.cli.runs import cancel, cost, history, logs
 from schedsup.cli.schedule import schedule
 from schedsup.cli.schema import schema
 from schedsup.cli.self_schedules import mcp
+from schedsup.cli.session import session
 from schedsup.cli.state import state
 from schedsup.cli.supervisor import health, run, status
 from schedsup.cli.tick import install_tick, tick, uninstall_tick
@@ -86,6 +87,7 @@ def _report(error: BaseException) -> int | None:
         run,
         schedule,
         schema,
+        session,
         state,
         status,
         tick,

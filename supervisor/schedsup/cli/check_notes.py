@@ -48,9 +48,9 @@ class AgentNotes:
         if job.runner.cli != "pi":
             for file in self._committed_secrets:
                 yield f"{file} is in git, so the agent can read it from the history."
-        for key in ("precheck", "verify") if _can_edit(job, job.runner) else ():
+        for key in ("precheck", "input", "verify") if _can_edit(job, job.runner) else ():
             command = getattr(schedule.guards, key, None)
-            if command and (name := self._editable(command, job.place)):
+            if isinstance(command, Command) and (name := self._editable(command, job.place)):
                 yield (
                     f"{key} runs {name}, which can run code that the agent can edit."
                     " That code has all of the user's rights."
@@ -152,6 +152,7 @@ class RunnerNotes:
             yield f"A run would fail: {why}."
         commands = {
             "precheck": guards and guards.precheck,
+            "input": guards and guards.input,
             "command": runner,
             "verify": guards and guards.verify,
         }

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import cached_property
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
@@ -98,9 +98,20 @@ class Grants:
             self._check_cost(job.runner, "max_usd", max_usd, table)
         precheck, verify = (keys.get(key) and Command(keys[key]) for key in ("precheck", "verify"))
         failures = keys.get("pause_after_failures")
-        return _unless_empty(
-            Guards(precheck, verify, failures, budget.daily_runs, budget.daily_usd, max_usd=max_usd)
-        )
+        guards = Guards(precheck, verify, failures, budget.daily_runs, budget.daily_usd)
+        return _unless_empty(replace(guards, max_usd=max_usd, input=self._input(table)))
+
+    def _input(self, table: Table) -> Command | Literal["upstream"] | None:
+        command = table.values.get("input")
+        if "input_from" not in table.values:
+            return Command(command) if command else None
+        if command:
+            fault = Invalid("cannot stand beside input", "keep one of them")
+            table.fault(self._report, "input_from", fault)
+        elif not table.sets("after"):
+            fault = Invalid("applies only to a step", 'add after = "NAME", or remove it')
+            table.fault(self._report, "input_from", fault)
+        return "upstream"
 
     def _with_enforces(self, job: Job, *tables: Table) -> Job:
         if not isinstance(job.runner, Agent):

@@ -75,6 +75,7 @@ _PYTHON_OR_NONE = RunnerFilter(  # a session without a runner hands the key down
 )
 _URL = RunnerFilter("a url runner", lambda runner: isinstance(runner, Url))
 _AGENT = RunnerFilter("an agent", lambda runner: isinstance(runner, Agent))
+_AGENT_OR_NONE = RunnerFilter("an agent", lambda runner: runner is None or _AGENT.include(runner))
 _CLAUDE = RunnerFilter(
     "claude", lambda runner: isinstance(runner, Agent) and runner.cli == "claude"
 )
@@ -254,6 +255,12 @@ class EntryKeys(TypedDict, total=False):
 
     precheck: Annotated[CommandLine, Key(
         or_none(values.command), "LINE", "A command whose exit 1 skips the run.", group="guard")]
+    input: Annotated[CommandLine, Key(
+        values.command, "LINE", "A command whose stdout follows the prompt; with none, no run.",
+        Use.ENTRY | Use.CRONTAB, group="guard")]
+    input_from: Annotated[Literal["upstream"], Key(
+        choice("upstream"), "upstream", "The same, with the output of a step's upstreams.",
+        Use.ENTRY, group="guard")]
     verify: Annotated[CommandLine, Key(
         or_none(values.command), "LINE", "A command that must succeed after the run.",
         group="guard")]
@@ -287,6 +294,9 @@ class EntryKeys(TypedDict, total=False):
         values.flag, "", "Let its runs schedule further runs.", _PRIVATE, only_for=_ANY)]
     notify_output: Annotated[bool, Key(
         values.flag, "", "Add output to alerts.", _INHERITED, default=False, group="alert")]
+    notify_answer: Annotated[bool, Key(
+        values.flag, "", "Send each answer, unless it is empty or [SILENT].", _INHERITED,
+        default=False, group="alert", only_for=_AGENT_OR_NONE)]
     enabled: Annotated[bool, Key(
         values.flag, "", "Whether it runs; by default it does.", _STORED, default=True,
         group="timing")]
@@ -333,6 +343,7 @@ CONTENT_KEYS = ("prompt", "payload", "args", "kwargs")
 SECRET_KEYS = (
     "command",
     "precheck",
+    "input",
     "verify",
     "env",
     "headers",

@@ -142,6 +142,13 @@ class Runners:
         environment: ShellEnvironment | None = None,
     ) -> Alerts | None:
         """`session` is the table of a shared session, else `table` again."""
+        if (
+            isinstance(table, EntrySpec)
+            and table.values.get("notify_answer")
+            and "notify" not in (*keys, *table.bad, *session.bad, *self._defaults.bad)
+        ):
+            fault = Invalid("has nowhere to send an answer", 'add notify = "https://..."')
+            table.fault(self._report, "notify_answer", fault)
         deadlines = keys.get("expect_within"), keys.get("warn_after")
         if not (keys.get("notify") or keys.get("ping") or any(deadlines)):
             return None
@@ -163,9 +170,8 @@ class Runners:
             for number, template in enumerate(templates, 1)
         )
         ping = keys.get("ping") and url("ping", keys["ping"], values.check_http_url, "")
-        return shared(
-            Alerts(tuple(notify), keys["notify_on"], keys["notify_output"], ping, *deadlines)
-        )
+        alerts = Alerts(tuple(notify), keys["notify_on"], keys["notify_output"], ping, *deadlines)
+        return shared(replace(alerts, answer=keys["notify_answer"]))
 
     def _place(self, table: Table) -> Place:
         holder = self._defaults if self._defaults.sets("cwd") and not table.sets("cwd") else table

@@ -12,7 +12,7 @@ class SessionCatalog:
         self.by_id = {session.id: session for session in sessions}
         self._by_name = {session.name: session for session in self.by_id.values()}
 
-    def resolve(self, reference: str) -> Session:
+    def find(self, reference: str) -> Session | None:
         """By ID or by name."""
         by_id, by_name = self.by_id.get(reference), self._by_name.get(reference)
         if by_id and by_name and by_id is not by_name:
@@ -21,7 +21,10 @@ class SessionCatalog:
                 f' of the session whose ID is "{by_name.id}". Give one of those instead',
                 code="session_not_found",
             )
-        if session := by_id or by_name:
+        return by_id or by_name
+
+    def resolve(self, reference: str) -> Session:
+        if session := self.find(reference):
             return session
         guess = nearest(reference, (*self._by_name, *self.by_id))
         fix = f'did you mean "{guess}"?' if guess else "declare it in the config, under [sessions]"

@@ -11,6 +11,7 @@ from schedsup.service.overview import OverviewOperations
 from schedsup.service.resources import ResourceOperations
 from schedsup.service.runs import RunOperations
 from schedsup.service.schedules import ScheduleOperations
+from schedsup.service.sessions import SessionOperations
 from schedsup.service.status import StatusOperations
 
 
@@ -19,6 +20,7 @@ class Service(
     ScheduleOperations,
     ResourceOperations,
     RunOperations,
+    SessionOperations,
     EntryOperations,
     OverviewOperations,
     CostOperations,

@@ -16,7 +16,8 @@ _WORDS = {
     "removed": "the schedule was removed",
     "disabled": "the schedule was disabled",
     "rescheduled": "the schedule's time was changed",
-    "precheck": "its precheck found nothing to do",
+    "precheck": "its precheck or input found nothing to do",
+    "input_too_large": "its input was too large",
     "budget": "its session's budget is spent",
     "session_unavailable": "its session is gone",
     "clock": "the clock has already shown that time",
@@ -49,7 +50,7 @@ def _why(record: RecordView) -> str:
         return "its end was not seen"
     if record.error_code == "exit" and record.exit_code is not None:
         return f"exit code {record.exit_code}"
-    if record.state and record.error_code in ("precheck", "verify"):
+    if record.state and record.error_code in ("precheck", "input", "verify"):
         return f"its {record.error_code} failed"
     if record.state and record.error_code == "budget":
         return "stopped at max_usd or daily_usd"

@@ -74,6 +74,8 @@ def _codes(schedules: Iterable[Schedule], sessions: Iterable[Session]) -> Iterat
         if guards := schedule.guards:
             yield guards.precheck, job.place
             yield guards.verify, job.place
+            if isinstance(guards.input, Command):
+                yield guards.input, job.place
 
 
 def _files_of(runner: Runner | None, place: Place) -> tuple[str, ...]:

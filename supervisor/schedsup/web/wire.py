@@ -11,6 +11,7 @@ from schedsup.contract import fields
 from schedsup.contract.resource import Resource
 from schedsup.service.costs import ScheduleCost
 from schedsup.service.entries import Conditions, EntryView
+from schedsup.service.sessions import SessionUsage
 from schedsup.service.views import RecordView, ScheduleView, SelfScheduleView, SessionView
 from schedsup_actors.model.errors import (
     Outage,
@@ -98,6 +99,10 @@ class Costs(Struct, frozen=True):
 
 class Sessions(Struct, frozen=True):
     sessions: list[SessionView]
+
+
+class SessionUsages(Struct, frozen=True):
+    sessions: list[SessionUsage]
 
 
 class SelfScheduleList(Struct, frozen=True):
