@@ -5,6 +5,7 @@ import re
 import pytest
 
 from agents.clis import NODE_BIN, write
+from agents.mock_model import Call
 from live import once
 from rig import MINUTE, entry, open_rig
 from schedsup.config import ConfigError, load_config
@@ -149,8 +150,15 @@ def test_fetch_summarise_and_post(project, hook, cli):
         live.spawn(NODE_BIN / cli, "--continue", "-p", "Mine.").wait()
         assert "Mine." in model.heard and "Two things" not in model.heard
     opening = usage["command"].replace("codex resume", "codex exec --skip-git-repo-check resume")
-    live.spawn("sh", "-c", opening + (" Opened." if cli == "codex" else " -p Opened.")).wait()
-    assert "Opened." in model.heard and "Two things" in model.heard
+    live.spawn("sh", "-c", opening + (" Reopened." if cli == "codex" else " -p Reopened.")).wait()
+    assert "Reopened." in model.heard and "Two things" in model.heard
+
+    if cli == "codex":  # the next run has its own profile again
+        secret = write(project.home / ".ssh/id", "A secret.")
+        model.will(Call("exec_command", {"cmd": f"cat named.txt {secret}"}), "Done.")
+        live.cli("schedule", "run", "fetch")
+        live.cli("tick")
+        assert "Named by the prompt." in model.heard and "A secret." not in model.heard
 
     live.cli("session", "reset", "summarise")
     assert "conversation" not in live.json("session", "list")[0]

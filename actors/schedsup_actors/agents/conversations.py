@@ -22,8 +22,10 @@ def opening_argv(cli: str, conversation: str, place: Place, state_dir: Path) -> 
     if cli == "pi":
         folder = pi_conversations(state_dir, _pi_folder(place, env) if place.user else None)
         argv = ["pi", "--session", str(folder / f"{conversation}.jsonl")]
+    elif cli == "codex":  # it would look for the run's profile, which no config file has
+        argv = ["codex", "resume", conversation, "--config=default_permissions=:read-only"]
     else:
-        argv = [cli, "--resume" if cli == "claude" else "resume", conversation]
+        argv = ["claude", "--resume", conversation]
     if env:
         argv = ["env", *(f"{name}={value}" for name, value in env.items()), *argv]
     if (user := place.user) is not None:
