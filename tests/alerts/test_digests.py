@@ -74,3 +74,17 @@ def test_a_tick_sends_its_digest_before_it_ends_and_the_history_finds_the_rest(l
     digested = [r["schedule"] for r in records if r["deliveries"][0]["fate"] == "digested"]
     assert (len(records), sorted(digested)) == (12, sorted(digest["names"]))
     assert live.json("history", "job?", "--until", "2h") == []
+
+
+async def test_answers_are_never_digested_and_silence_is_never_sent(autojump_clock):
+    keys = {"command": None, "agent": "pi", "prompt": "Look.", "notify": URL, "notify_answer": True}
+    answers = {f"job{n}": f"News {n}." for n in range(8)}
+    unsent = {"silent": "[SILENT]", "empty": "", "unverified": "Fixed."}
+    async with open_rig() as rig:
+        for name, answer in (answers | unsent).items():
+            rig.workers.reports[name] = {"answer": Secret(answer)}
+        rig.workers.ends["unverified"] = ["completed", "failed"]
+        await rig.start(*(entry(n, "every 1m", verify="true", **keys) for n in answers | unsent))
+        await rig.until(1.5 * MINUTE)
+        sent = [a for a in decoded(rig.store.items(OUTBOX, 0)) if a.event == "answer"]
+        assert {a.record.schedule: a.answer.text for a in sent if not a.digest} == answers

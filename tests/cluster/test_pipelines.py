@@ -11,8 +11,9 @@ def test_another_replica_goes_on_with_a_pass_from_between_two_steps(fleet):
         once("root", command=NOTE),
         {"name": "a", "after": "root", "command": f"{NOTE}; [ -e go ]", "session": "left"}
         | {"retries": 1, "retry_delay": "3s"},
-        {"name": "b", "after": "root", "command": NOTE, "session": "right"},
-        {"name": "join", "after": ["a", "b"], "command": NOTE},
+        {"name": "b", "after": "root", "command": f"{NOTE}; echo news", "session": "right"},
+        {"name": "join", "after": ["a", "b"], "command": f"{NOTE}; cat > given"}
+        | {"input_from": "upstream"},
         {"name": "neighbour", "when": "manual", "command": "true", "session": "right"},
     )
     replicas = fleet.start(2)
@@ -27,6 +28,7 @@ def test_another_replica_goes_on_with_a_pass_from_between_two_steps(fleet):
     assert not join["ticket"].startswith(fleet.engine(victim))
     ran = [line.split()[0] for line in fleet.live.lines("ran")]
     assert (sorted(ran), ran[-1]) == (["a", "a", "b", "join", "root"], "join")
+    assert fleet.live.lines("given") == ["news"]
 
 
 def test_a_reload_that_moves_a_pipeline_to_another_lease_loses_no_step(fleet):
