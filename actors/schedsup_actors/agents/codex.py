@@ -119,7 +119,9 @@ class CodexAdapter(Adapter):
             rate_limited=bool(codex_events.RATE_LIMIT.search(message)),
             logged_out=bool(codex_events.NO_LOGIN.search(message)),
         )
-        zone = (self.environment | self.variables).get("TZ")
+        zone = dict(self.job.place.env).get(
+            "TZ", self.launch.timezone or self.environment.get("TZ")
+        )
         self.limit_lifts_s = codex_events.reset_s(message, zone, time.time())
 
     def _follow_rollout(self) -> None:

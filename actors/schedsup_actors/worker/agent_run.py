@@ -22,6 +22,7 @@ from schedsup_actors.worker.transcript import TranscriptWriter
 # Far more than a model can answer. It also bounds the time for which parsing holds up other runs.
 MAX_LINE_BYTES = 8 * 1024 * 1024
 _STDERR_TAIL_BYTES = 4096
+_MAX_TOKENS = 2**48  # the count is a provider's word, and one past 64 bits could not be reported
 MAX_ANSWER_CHARACTERS = 16 * 1024  # for `notify_answer`
 
 
@@ -101,6 +102,7 @@ class AgentRun(CommandRun):
 
     def _record(self, adapter: Adapter) -> None:
         """What the adapter has learnt since the last call."""
+        adapter.tokens = adapter.tokens and max(0, min(adapter.tokens, _MAX_TOKENS))
         events, adapter.events = adapter.events, []
         with suppress(RecursionError):
             self._transcript.write(events)
