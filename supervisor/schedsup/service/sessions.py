@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from schedsup.config.stored import to_schedule
 from schedsup.service.backend import at_holder
 from schedsup.service.entries import EntryOperations
 from schedsup.state.catalog import Catalog
@@ -62,15 +63,23 @@ class SessionOperations(EntryOperations):
         catalog = await self._catalog()
         session = catalog.sessions.find(name)
         if session is None:
-            schedule = await self._host_named(name)
+            schedule = await self._schedule_for_session(name)
             await self.reset_conversation(schedule.lane, schedule.name)
             return
-        members = (each for each in catalog.schedules.values() if each.session == session.id)
+        schedules = [*catalog.schedules.values(), *await self._unloaded_with_conversations(catalog)]
+        members = (each for each in schedules if each.session == session.id)
         holders: dict[str, str | None] = {} if session.per_schedule else {session.id: None}
         for lane, holder in (holders | {each.lane: each.name for each in members}).items():
             await self.reset_conversation(lane, holder)
 
-    async def _host_named(self, name: str) -> Schedule:
+    async def _unloaded_with_conversations(self, catalog: Catalog) -> list[Schedule]:
+        """Stored entries that are not in memory, and have a conversation of their own."""
+        items = await self._read(lambda reader: reader.items(CONVERSATION, 0))
+        names = {item.key[1:] for item in items if item.key.startswith("/")}
+        entries = [await self._stored(name) for name in names - catalog.schedules.keys()]
+        return [to_schedule(entry, catalog.config) for entry in entries if entry]
+
+    async def _schedule_for_session(self, name: str) -> Schedule:
         try:
             return await self._schedule_named(name)
         except RequestError:
