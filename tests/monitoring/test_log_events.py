@@ -22,6 +22,7 @@ import schedsup_actors
 from live import SCHEDSUP, once, until
 from rig import HOUR, entry, open_rig
 from schedsup.api.app import BearerApi
+from schedsup.service.views import RunRequest
 from schedsup_actors import log as logging
 from schedsup_actors import schedule
 from schedsup_actors.log import Log
@@ -159,12 +160,17 @@ async def from_an_engine(monkeypatch):
             "conversation": "c",
             "cost_usd": 0.5,
             "denials": 1,
+            "tokens": 10,
+            "branch": "b",
         }
         await rig.start(
             *(entry(policy, "* * * * *", overlap=policy) for policy in policies),
             entry("late", "* * * * *", expect_within="30s", warn_after="1s"),
             entry("bad", "* * * * *", retries=1, pause_after_failures=1),
+            entry("root", "@daily"),
+            entry("step", None, after="root"),
         )
+        await rig.service.trigger("root", RunRequest(at="2027-02-27T00:00:00Z"))
         await rig.until(130)
         for step_s in (3 * HOUR, -2 * HOUR):
             rig.wall.step(step_s)
