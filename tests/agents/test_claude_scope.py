@@ -117,11 +117,11 @@ def test_what_settings_forbid_and_how_they_reach_the_model_are_kept(project):
 )
 def test_the_hook_reads_a_host_from_its_url(url, is_allowed):
     rules = hook.Rules(Scope(hosts=("*.example.com",)), "/", "", None)
-    call = hook.Event("PreToolUse", "/", "WebFetch", {"url": url})
+    call = hook.Event("/", "WebFetch", {"url": url})
     assert (hook.reason_to_deny(rules, call) is None) == is_allowed
 
 
 def test_the_hook_denies_a_tool_that_is_out_of_scope():
     rules = hook.Rules(Scope(tools=("read",)), "/", "", None)
-    assert hook.reason_to_deny(rules, hook.Event("PreToolUse", "/", "Read")) is None
-    assert "not among" in hook.reason_to_deny(rules, hook.Event("PreToolUse", "/", "Edit"))
+    assert hook.reason_to_deny(rules, hook.Event("/", "Read", {})) is None
+    assert "not among" in hook.reason_to_deny(rules, hook.Event("/", "Edit", {}))

@@ -6,6 +6,7 @@ import shutil
 import sys
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Container
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from schedsup_actors.system.users import UNREADABLE_PYTHON, Account
 
 AGENT_ERROR = "agent_error"
 NO_RESULT = "no_result"
+MCP_FAILED = "mcp_failed"
 
 MCP_NAME = "schedsup"
 MCP_SERVER = {"command": sys.executable, "args": ["-P", "-m", "schedsup", "mcp"]}
@@ -42,6 +44,8 @@ class Adapter(ABC):
         self.cli = launch.job.runner.cli
         self.approve = () if self.job.mode == "read-only" else launch.job.runner.approve
         self.prompt = agent_prompt(launch.job)
+        self.mcp = () if self.job.mode == "yolo" else launch.job.runner.mcp  # yolo loads all
+        self.skills = launch.job.runner.skills
         self.resumed = launch.conversation if self.job.continues else None
         self.state_dir = Path(setup.state_dir).resolve()
         self.cwd = Path(self.job.place.cwd).resolve()
@@ -72,6 +76,7 @@ class Adapter(ABC):
             # Named so that what a crash leaves behind is reused, and does not pile up.
             name = hashlib.sha256(f"{launch.session} {launch.schedule}".encode()).hexdigest()[:32]
             self._scratch = self.state_dir / "scratch" / name
+            shutil.rmtree(self._scratch, ignore_errors=True)
             self._held.callback(shutil.rmtree, self._scratch, ignore_errors=True)
         else:  # root keeps the folder, so the user can plant no link in it
             self._scratch = self._held.enter_context(public_folder()).resolve()
@@ -114,6 +119,9 @@ class Adapter(ABC):
     def scratch_file(self, name: str, content: bytes) -> str:
         """A file for the run's user alone, that lasts as long as the run."""
         make_private_folder(self._scratch)
+        for folder in Path(name).parents[-2::-1]:
+            (self._scratch / folder).mkdir(exist_ok=True)
+            (self._scratch / folder).chmod(0o755)  # whatever the umask, for another user
         path = str(self._scratch / name)
         with open(path, "wb", opener=private_opener) as file:
             file.write(content)
@@ -137,6 +145,10 @@ class Adapter(ABC):
         if self.account and not self.account.can_run_python():
             message = UNREADABLE_PYTHON.format(user=self.account.name, python=sys.executable)
             raise SpawnError("python_unreadable", message)
+
+    def require_servers(self, known: Container[str], path: Path) -> None:
+        if missing := [name for name in self.mcp if name not in known]:
+            raise SpawnError(MCP_FAILED, f"{path} has no MCP server named {missing[0]}")
 
     def folder_in(self, variable: str, default_in_home: str) -> Path:
         """The folder that a variable will name for the CLI."""

@@ -12,10 +12,12 @@ from pathlib import Path
 from msgspec import Raw, Struct, field, json
 from msgspec.structs import astuple
 
-from schedsup_actors.agents import claude_settings, claude_shell
-from schedsup_actors.agents.adapter import MCP_NAME, MCP_SERVER, MCP_TOOLS, Adapter
+from schedsup_actors.agents import claude_servers, claude_settings, claude_shell
+from schedsup_actors.agents.adapter import MCP_FAILED, MCP_TOOLS, Adapter
+from schedsup_actors.agents.claude_skills import Plugin
 from schedsup_actors.agents.content import Block, events_of, text_of, tool_result
 from schedsup_actors.agents.conversations import CLAUDE_UNLISTED
+from schedsup_actors.agents.file_access import SERVERS_FILE
 from schedsup_actors.agents.hook import READY
 from schedsup_actors.model.transcript import TranscriptEvent
 from schedsup_actors.model.wire import CONVERSATION_LOST
@@ -29,6 +31,8 @@ _TOOLS = (*_READING_TOOLS, "Edit", "Write", "NotebookEdit", "WebFetch", "WebSear
 _PERMISSION_MODES = {"auto": "acceptEdits", "yolo": "bypassPermissions"}
 _EFFORTS = {"off": "low", "minimal": "low"}  # some models always think
 _SETTINGS = "settings"
+_SERVERS = "servers"
+_APPROVAL = "approval"
 _WITHHELD_TOOL = b'"Error: No such tool available'
 
 
@@ -74,6 +78,7 @@ class _Answer(Struct):
     session: _Session | None = None
     sources: tuple[_Source, ...] = ()  # of its settings
     errors: tuple[_Fault, ...] = ()  # in its settings
+    mcpServers: tuple[claude_servers.Status, ...] = ()
 
 
 class _Response(Struct):
@@ -125,11 +130,17 @@ class ClaudeAdapter(Adapter):
     def prepare(self) -> list[str]:
         job = self.job
         theirs = claude_settings.Settings(self)
+        servers = claude_servers.definitions(self)
+        # Before the sandbox is laid out, which hides only what exists.
+        servers_file = self.scratch_file(SERVERS_FILE, json.encode({"mcpServers": servers}))
+        plugin = Plugin(self) if self.skills and job.mode != "yolo" else None
+        self.files.read_only += plugin.folders if plugin else ()
         shell = None
         if job.mode != "yolo":
             self.variables |= theirs.variables()
             shell = self._confine_commands()
-        settings = theirs.build(shell)
+        settings = theirs.build(shell, plugin.rules if plugin else [])
+        self._permissions = settings.get("permissions", {})
         self._awaits_hook = claude_settings.own_scope(self) is not None
         self.keeps_stdin_open = True
         self._request(_SETTINGS, subtype="get_settings")
@@ -139,9 +150,15 @@ class ClaudeAdapter(Adapter):
         argv.append(f"--permission-mode={_PERMISSION_MODES.get(job.mode, 'dontAsk')}")
         if job.mode != "yolo":
             argv += self._restrictions()
-        if self.launch.token is not None:  # the server inherits it
-            server = {**MCP_SERVER, "alwaysLoad": True, "env": {claude_shell.OWN_SERVER: "1"}}
-            argv.append(f"--mcp-config={json.encode({'mcpServers': {MCP_NAME: server}}).decode()}")
+        if plugin is not None:
+            argv.append(f"--plugin-dir={plugin.write()}")
+            argv += (f"--add-dir={folder}" for folder in plugin.folders)
+            self.prompt = self.prompt if self._limits_paths else plugin.addressed(self.prompt)
+        elif self.skills is False:
+            argv.append("--disable-slash-commands")
+        if servers:
+            argv.append(f"--mcp-config={servers_file}")
+        if self.launch.token is not None:
             argv.append(f"--allowedTools={MCP_TOOLS}")
         if job.continues:
             self.variables |= CLAUDE_UNLISTED
@@ -173,10 +190,11 @@ class ClaudeAdapter(Adapter):
         return script
 
     def _restrictions(self) -> list[str]:
-        tools = _READING_TOOLS if self.job.mode == "read-only" else _TOOLS
+        tools: tuple[str, ...] = _READING_TOOLS if self.job.mode == "read-only" else _TOOLS
+        tools += ("Skill",) if self.skills else ()
         offered = ",".join(tool for tool in tools if allows_tool(self.job.scope, tool))
         flags = ["--restricted", "--permission-prompts=none", f"--tools={offered}"]
-        if not any(rule.startswith("mcp__") for rule in self.approve):
+        if self.mcp or not any(rule.startswith("mcp__") for rule in self.approve):
             flags.append("--strict-mcp-config")
         if not self._limits_paths:  # CLAUDE.md can import any file, unseen by the hook
             flags.append(f"--add-dir={self.cwd}")
@@ -208,7 +226,11 @@ class ClaudeAdapter(Adapter):
                 self._awaits_hook = event.stderr.strip() != READY
                 self._hook_error = event.stderr
             case "control_response", _ if answer := event.response:
-                take = self._take_settings if answer.request_id == _SETTINGS else self._take_usage
+                take = {
+                    _SETTINGS: self._take_settings,
+                    _SERVERS: self._take_servers,
+                    _APPROVAL: lambda _: self._ask_for_usage(),
+                }.get(answer.request_id, self._take_usage)
                 take(answer.response)
             case "system", "init":
                 self.conversation = event.session_id
@@ -259,12 +281,31 @@ class ClaudeAdapter(Adapter):
     def _take_settings(self, answer: _Answer | None) -> None:
         """One value that is not valid makes it ignore the whole file, and so every restriction."""
         if self.job.mode == "yolo" or (answer and _Source("flagSettings") in answer.sources):
-            self._ask_for_usage()
+            if self.mcp:
+                self._request(_SERVERS, subtype="mcp_status")
+            else:
+                self._ask_for_usage()
         else:
             text = "schedsup: Claude Code refused the run's settings. Check your settings.json"
             faults = (f"{each.path}: {each.message}" for each in (answer.errors if answer else ()))
             self.conclude("\n".join((text, *faults)), failed=True)
             self.keeps_stdin_open = False
+
+    def _take_servers(self, answer: _Answer | None) -> None:
+        """Only a server that is connected can say which of its tools are read-only."""
+        servers = [each for each in (answer.mcpServers if answer else ()) if each.name in self.mcp]
+        states = dict.fromkeys(self.mcp, "refused") | {each.name: each.status for each in servers}
+        if "pending" in states.values():  # for as long as Claude Code's own MCP_TIMEOUT
+            self._request(_SERVERS, subtype="mcp_status")
+        elif down := [
+            f"{name} ({state})" for name, state in states.items() if state != "connected"
+        ]:
+            self.text = f"schedsup: an MCP server did not connect: {', '.join(down)}"
+            self.error, self.keeps_stdin_open = MCP_FAILED, False
+        else:
+            allow = [*self._permissions["allow"], *claude_servers.approved(self, servers)]
+            settings = {"permissions": self._permissions | {"allow": allow}}
+            self._request(_APPROVAL, subtype="apply_flag_settings", settings=settings)
 
     def _take_usage(self, usage: _Answer | None) -> None:
         self._awaits_usage = False

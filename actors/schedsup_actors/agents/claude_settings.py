@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec import DecodeError, Struct, json
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from schedsup_actors.agents import claude_shell, hook, users_hook
 from schedsup_actors.agents.adapter import MCP_TOOLS, Adapter
@@ -79,12 +79,15 @@ class Settings:
             found |= {k: v for k, v in file.known.env.items() if _OF_A_PROJECT.fullmatch(k)}
         return {k: v if isinstance(v, str) else json.encode(v).decode() for k, v in found.items()}
 
-    def build(self, shell: str | None) -> dict[str, Any]:
-        """`shell` is the script that starts its commands."""
-        run, settings = self._run, {}
+    def build(self, shell: str | None, skills: list[str]) -> dict[str, Any]:
+        """`shell` is the script that starts its commands, and `skills` the rules that allow them."""
+        run = self._run
+        settings: dict[str, Any] = {}
         protected = run.files.protected_near(run.cwd)
         if (scope := own_scope(run)) is not None:
             settings = {"hooks": _hooks(run, scope), "disableAllHooks": False}
+            if skills:  # the hook does not see a command that a skill's text has run
+                settings["disableSkillShellExecution"] = True
             # Whatever the hook's interpreter loads.
             protected += map(Path, (sys.executable, f"{sys.prefix}/pyvenv.cfg", *sys.path))
         if run.job.mode == "yolo":
@@ -92,7 +95,7 @@ class Settings:
         deny = [rule for file in self._files for rule in _forbidden(file)]
         for tool, paths in (("Edit", protected), ("Read", run.files.hidden)):
             deny += (f"{tool}({_absolute(path)}{end})" for path in paths for end in ("", "/**"))
-        ours = settings | {"permissions": {"allow": list(run.approve), "deny": deny}}
+        ours = settings | {"permissions": {"allow": [*run.approve, *skills], "deny": deny}}
         logins = {k: v for k, v in self._users.keys.items() if _LOGS_IN.fullmatch(k)}
         kept = ({k: v for k, v in f.keys.items() if _RESTRICTS.fullmatch(k)} for f in self._files)
         merged: dict[str, Any] = reduce(
@@ -130,8 +133,9 @@ def own_scope(run: Adapter) -> Scope | None:
 def _hooks(run: Adapter, scope: Scope) -> dict[str, Any]:
     run.require_python()
     exempt = MCP_TOOLS.removesuffix("*") if run.launch.token else None
-    rules = hook.Rules(scope, str(run.cwd), run.scratch_file("calls", b""), exempt)
-    argv = [*claude_shell.OWN_HOOK, hook.__name__, json.encode(rules).decode()]
+    tally = run.scratch_file("calls", b"")
+    rules = {"scope": asdict(scope), "root": str(run.cwd), "tally": tally, "exempt": exempt}
+    argv = [*claude_shell.OWN_HOOK, hook.__file__, json.encode(rules).decode()]
     # Only exit 2 blocks a call, so a crash is made into one.
     command = f"{shlex.join(argv)} || exit 2"
     always = [{"hooks": [{"type": "command", "command": command, "timeout": _HOOK_TIMEOUT_S}]}]
@@ -142,7 +146,7 @@ def _only_denying(theirs: dict[str, Any]) -> dict[str, Any]:
     command, arguments = theirs["command"], theirs.get("args")
     argv = ["sh", "-c", command] if arguments is None else [command, *map(str, arguments)]
     kept = {key: theirs[key] for key in ("type", "timeout", "if") if key in theirs}
-    return kept | {"command": shlex.join([*claude_shell.OWN_HOOK, users_hook.__name__, *argv])}
+    return kept | {"command": shlex.join([*claude_shell.OWN_HOOK, users_hook.__file__, *argv])}
 
 
 def _load(run: Adapter, path: Path, root: Path) -> _File:

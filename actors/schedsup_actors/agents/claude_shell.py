@@ -14,9 +14,9 @@ from schedsup_actors.agents import landlock
 from schedsup_actors.agents.adapter import Adapter
 
 PREFIX_VARIABLE = "CLAUDE_CODE_SHELL_PREFIX"
-# These two mark schedsup's own MCP server and hook, which need the state folder.
+# These two mark an MCP server and schedsup's hook, which need what the sandbox hides.
 OWN_SERVER = "SCHEDSUP_OWN_SERVER"
-OWN_HOOK = (sys.executable, "-E", "-P", "-m")
+OWN_HOOK = (sys.executable, "-I", "-S")
 
 _SEATBELT = "/usr/bin/sandbox-exec"
 # With any of these, root could undo a mount, or read another process's environment.

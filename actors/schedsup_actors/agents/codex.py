@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import DecodeError, Struct, json, toml
 
 from schedsup_actors.agents import codex_events
-from schedsup_actors.agents.adapter import MCP_NAME, MCP_SERVER, NO_RESULT, Adapter
+from schedsup_actors.agents.adapter import MCP_FAILED, MCP_NAME, MCP_SERVER, NO_RESULT, Adapter
 from schedsup_actors.agents.codex_events import Failure, Item, Rollout, Usage
 from schedsup_actors.agents.codex_permissions import Config, chooses_a_sandbox, profile
 from schedsup_actors.model.run import TOKEN_VARIABLES
@@ -54,6 +54,7 @@ class CodexAdapter(Adapter):
             overrides["permissions.schedsup"] = profile(self, configs)
             overrides["default_permissions"] = "schedsup"
             overrides |= _nothing_outside_the_sandbox(configs)
+            overrides["mcp_servers"] |= self._named_servers()
         elif not chooses_a_sandbox(configs):
             argv.append("--sandbox=danger-full-access")
         if self.launch.token is not None:
@@ -73,6 +74,25 @@ class CodexAdapter(Adapter):
             owner = self.account.uid if self.account else None
             self._rollout = Rollout(self.folder_in("CODEX_HOME", ".codex"), self.resumed, owner)
         return [*argv, *(("resume", self.resumed) if self.resumed else ()), "-"]
+
+    def _named_servers(self) -> dict[str, Any]:
+        """Nobody is there to ask, so `writes` denies each tool that is not marked read-only."""
+        system, users, *_ = self._configs
+        path = self.folder_in("CODEX_HOME", ".codex") / "config.toml"
+        self.require_servers(system.mcp_servers | users.mcp_servers, path)
+        approval = "approve" if self.job.mode == "auto" else "writes"
+        servers = {}
+        for name in self.mcp:
+            layers = [config.mcp_servers.get(name, {}) for config in self._configs]
+            tools = {
+                tool: {"approval_mode": approval}
+                for layer in layers
+                for tool, keys in layer.get("tools", {}).items()
+                if keys.get("approval_mode") not in (None, "prompt")
+            }
+            modes = {"default_tools_approval_mode": approval, "tools": tools}
+            servers[name] = {"enabled": True, "required": True, **modes}
+        return servers
 
     def settings_text(self) -> str:
         providers = (each for config in self._configs for each in config.model_providers.values())
@@ -139,6 +159,8 @@ class CodexAdapter(Adapter):
         never_began = self.error == NO_RESULT and self.conversation is None
         if self.resumed and never_began and b"no rollout found" in stderr:
             self.error = CONVERSATION_LOST
+        elif never_began and b"required MCP server" in stderr:
+            self.error = MCP_FAILED
 
 
 def _load(run: Adapter, path: Path) -> Config:

@@ -22,6 +22,7 @@ _OF_THE_CLIS = (
     ("CLAUDE_CONFIG_DIR", ".claude", ".credentials.json .claude.json settings.json history.jsonl"),
     ("CODEX_HOME", ".codex", "auth.json .credentials.json config.toml history.jsonl sessions"),
     ("PI_CODING_AGENT_DIR", ".pi/agent", "auth.json models.json mcp.json sessions schedsup"),
+    ("PI_CODING_AGENT_DIR", ".pi/agent", "mcp-auth.json"),
 )
 _NAMED_BY = """
     AWS_SHARED_CREDENTIALS_FILE AWS_WEB_IDENTITY_TOKEN_FILE AZURE_CONFIG_DIR CLOUDSDK_CONFIG

@@ -12,6 +12,8 @@ from schedsup_actors.model.jobs import Agent, Protected
 from schedsup_actors.model.wire import Launch
 from schedsup_actors.system.public_folder import public_folders
 
+SERVERS_FILE = "mcp.json"  # in the run's scratch folder; its definitions may hold tokens
+
 
 class FileAccess:
     """The hidden (unreadable) and protected (read-only) paths of one run."""
@@ -24,6 +26,7 @@ class FileAccess:
         self._protected = launch.protected or Protected()
         self._state_dir, self._scratch = state_dir, scratch
         self._environment = environment
+        self.read_only = list(map(Path, self._protected.repository))  # wherever the run writes
         self._cwd = Path(launch.job.place.cwd).resolve()
         self._home = Path(environment.get("HOME") or Path.home())
 
@@ -51,7 +54,7 @@ class FileAccess:
         )
         others = (folder for folder in public_folders() if folder.resolve() != self._scratch)
         scratch = (path for folder in others for path in folder.glob("*.json"))
-        named = map(Path, self._protected.secret_files)
+        named = (*map(Path, self._protected.secret_files), self._scratch / SERVERS_FILE)
         paths = {
             Path(os.path.realpath(self._cwd / path)) for path in (*state, *named, *stores, *scratch)
         }
@@ -89,14 +92,14 @@ class FileAccess:
     def protected_near(self, *writable: Path) -> list[Path]:
         """Those that overlap these folders. All of them might not fit on a command line.
 
-        The repository of a run in a worktree is always among them.
+        Those in `read_only` are always among them.
         """
         near = [
             path
             for path in self.protected_paths()
             if any(path.is_relative_to(each) or each.is_relative_to(path) for each in writable)
         ]
-        return [*near, *map(Path, self._protected.repository)]
+        return [*near, *self.read_only]
 
     def mount_points(self, *roots: Path) -> dict[Path, bool]:
         """For a sandbox that writes in `roots`: what to mount on itself, and if it is writable.

@@ -1,15 +1,25 @@
-"""The hook that holds Claude Code to a scope. It is run before each tool call; exit 2 denies it."""
+"""The hook that holds Claude Code to a scope. It is run before each tool call; exit 2 denies it.
 
-# ruff: noqa: PTH111, PTH117, PTH118 (pathlib is slow to import)
+It runs under `python -I -S`, and its imports are most of its time: 50 ms with msgspec and typing,
+against 9 ms for Python alone. So it does without them, and without pathlib and json.
+"""
+
+# ruff: noqa: PTH111, PTH117, PTH118, PTH120
 import faulthandler
 import os
 import sys
-from typing import Any
+from types import SimpleNamespace
 
-from msgspec import Struct, json
+if __name__ == "__main__":
+    sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(__file__))))
 
-from schedsup_actors.model.jobs import Scope
 from schedsup_actors.policy.scope import allows_host, allows_path, allows_tool
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from schedsup_actors.model.jobs import Scope
 
 READY = "schedsup: the scope is enforced"
 DEADLINE_S = 30
@@ -22,18 +32,17 @@ _PATH_ARGUMENTS = {
 _CHECKABLE = {*_PATH_ARGUMENTS, "WebFetch"}
 
 
-class Rules(Struct):
-    scope: Scope
-    root: str  # the session's folder, resolved
-    tally: str  # a file that grows by a byte for each call
-    exempt: str | None  # the start of the names of schedsup's own tools
+class Rules:
+    def __init__(self, scope: "Scope", root: str, tally: str, exempt: str | None) -> None:
+        self.scope = scope
+        self.root = root  # the session's folder, resolved
+        self.tally = tally  # a file that grows by a byte for each call
+        self.exempt = exempt  # the start of the names of schedsup's own tools
 
 
-class Event(Struct):
-    hook_event_name: str
-    cwd: str
-    tool_name: str = ""
-    tool_input: dict[str, Any] = {}
+class Event:
+    def __init__(self, cwd: str, tool_name: str, tool_input: "dict[str, Any]") -> None:
+        self.cwd, self.tool_name, self.tool_input = cwd, tool_name, tool_input
 
 
 def reason_to_deny(rules: Rules, call: Event) -> str | None:
@@ -75,7 +84,7 @@ def _within_paths(rules: Rules, call: Event) -> bool:
     )
 
 
-def _within_hosts(scope: Scope, call: Event) -> bool:
+def _within_hosts(scope: "Scope", call: Event) -> bool:
     from urllib.parse import urlsplit
 
     url = urlsplit(call.tool_input["url"])
@@ -94,13 +103,29 @@ def _count(tally: str) -> int:
         os.close(descriptor)
 
 
+def _parse(text: str) -> "Any":
+    """By the scanner that `json.loads` uses, without the 10 ms that it takes to import `re`."""
+    try:
+        from _json import make_scanner
+
+        hooks = {"object_hook": None, "object_pairs_hook": None, "parse_constant": float}
+        options: Any = SimpleNamespace(strict=True, parse_float=float, parse_int=int, **hooks)
+        return make_scanner(options)(text, 0)[0]
+    except Exception:  # it is private, and may change. If the text is at fault, this says so
+        import json
+
+        return json.loads(text)
+
+
 def main() -> int:
     faulthandler.dump_traceback_later(DEADLINE_S, exit=True)
-    rules = json.decode(sys.argv[1], type=Rules)
-    event = json.decode(sys.stdin.buffer.read(), type=Event)
-    if event.hook_event_name == "SessionStart":
+    given, event = _parse(sys.argv[1]), _parse(sys.stdin.buffer.read().decode())
+    rules = Rules(**given | {"scope": SimpleNamespace(**given["scope"])})
+    if event["hook_event_name"] == "SessionStart":
         print(READY, file=sys.stderr)
-    elif reason := reason_to_deny(rules, event):
+        return 0
+    call = Event(event["cwd"], event["tool_name"], event["tool_input"])
+    if reason := reason_to_deny(rules, call):
         print(f"Denied by schedsup: {reason}.", file=sys.stderr)
         return 2
     return 0

@@ -7,9 +7,16 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec import DecodeError, Struct, json
+from msgspec import DecodeError, Raw, Struct, json
 
-from schedsup_actors.agents.adapter import MCP_NAME, MCP_SERVER, MCP_TOOLS, NO_RESULT, Adapter
+from schedsup_actors.agents.adapter import (
+    MCP_FAILED,
+    MCP_NAME,
+    MCP_SERVER,
+    MCP_TOOLS,
+    NO_RESULT,
+    Adapter,
+)
 from schedsup_actors.agents.content import Block, events_of, text_of, tool_result
 from schedsup_actors.agents.conversations import pi_conversations
 from schedsup_actors.model.transcript import TranscriptEvent
@@ -32,7 +39,16 @@ _DENIAL = re.compile(r"Denied by schedsup: |Tool \S+ not found$")
 _RATE_LIMIT = re.compile(r"(?i)^429\b|usage limit|rate.?limit|too many requests")
 _NO_LOGIN = re.compile(r"(?m)^(401\b|No API key |Authentication failed for )")
 _MINUTES_LEFT = re.compile(r"Try again in ~(\d{1,9}) min")
+_NO_SERVER = "schedsup: an MCP server did not connect: "
 _EXTENSION = Path(__file__).with_name("pi_extension.js")
+
+
+class _Servers(Struct, rename="camel"):
+    mcp_servers: dict[str, Raw] = {}
+
+
+class _Header(Struct):
+    cwd: str
 
 
 class _Settings(Struct, rename="camel"):
@@ -103,14 +119,44 @@ class PiAdapter(Adapter):
             orders["budget"] = {"usd": usd, "unpriced": self.launch.needs_price and _UNPRICED}
         if self.launch.token is not None:  # the server inherits it
             orders["servers"] = {MCP_NAME: {**MCP_SERVER, "exposure": "direct"}}
-            if job.mode != "yolo":
+            if job.mode != "yolo" and not self.mcp:
                 argv += ["--extension", "builtin:mcp"]
+        if self.mcp:
+            orders["mcp"] = self._named_servers()
+        argv += self._skills()
         self.variables["SCHEDSUP_PI"] = json.encode(orders).decode()
         if job.model:
             argv += ["--model", job.model]
         if job.thinking:
             argv += ["--thinking", job.thinking]
         return argv
+
+    def _named_servers(self) -> dict[str, object]:
+        """The extension reads their definitions, which may hold tokens, for itself."""
+        path = self._own_folder / "mcp.json"
+        known = json.decode(self._read(path) or "{}", type=_Servers).mcp_servers
+        self.require_servers(known, path)
+        return {
+            "path": str(path),
+            "names": [name for name in self.mcp if self._tools_of(name)],
+            "readOnly": self.job.mode != "auto",
+            "failure": _NO_SERVER,
+        }
+
+    def _tools_of(self, server: str) -> list[str]:
+        prefix, scope = f"mcp__{server}__".replace("-", "_"), self.job.scope
+        if scope is None or scope.tools is None:
+            return [f"{prefix}*"]
+        names = (tool.replace("-", "_") for tool in scope.tools)
+        return [name for name in names if name.startswith(prefix) and name.isidentifier()]
+
+    def _skills(self) -> list[str]:
+        """pi loads the user's by itself, and the project's only if it trusts all of `.pi`."""
+        if self.skills is False:
+            return ["--no-skills", "--no-prompt-templates"]
+        flags = {"--skill": "skills", "--prompt-template": "prompts"} if self.skills else {}
+        paths = {flag: self.project / ".pi" / name for flag, name in flags.items()}
+        return [word for flag, path in paths.items() if path.is_dir() for word in (flag, str(path))]
 
     def _files(self) -> dict[str, object]:
         own = (os.path.realpath(path) for path in (self.cwd / ".git", self._own_folder))
@@ -161,6 +207,7 @@ class PiAdapter(Adapter):
         if mode != "yolo":
             offered = (*_READING_TOOLS, *_EDITING_TOOLS) if mode == "auto" else _READING_TOOLS
             tools = [tool for tool in offered if allows_tool(scope, tool)]
+            tools += (tool for server in self.mcp for tool in self._tools_of(server))
         elif scope is not None and scope.tools is not None:
             # pi would take the rest for patterns.
             tools = [tool.lower() for tool in scope.tools if tool.replace("-", "_").isidentifier()]
@@ -175,6 +222,18 @@ class PiAdapter(Adapter):
     def _own_folder(self) -> Path:
         return self.folder_in("PI_CODING_AGENT_DIR", ".pi/agent")
 
+    def _has_moved(self, conversation: Path) -> bool:
+        """Into a worktree or out of one. pi would go on in the folder where it began."""
+        if self.account is None:
+            with conversation.open("rb") as file:
+                header = file.readline()
+        else:
+            header = self.account.run_script('head -n 1 "$1"', conversation) or b""
+        with suppress(DecodeError):
+            began = Path(json.decode(header, type=_Header).cwd)
+            return began != self.cwd and (self.project != self.cwd or not began.is_dir())
+        return False
+
     def _session(self) -> list[str]:
         if not self.job.continues:
             return ["--no-session"]
@@ -182,6 +241,8 @@ class PiAdapter(Adapter):
         path = folder / f"{self.resumed or uuid.uuid4()}.jsonl"
         if self.resumed and not _has_content(path):  # pi would start anew, and not say so
             raise SpawnError(CONVERSATION_LOST, "the conversation's file is gone")
+        if self.resumed and self._has_moved(path):
+            raise SpawnError(CONVERSATION_LOST, "the conversation was held in another folder")
         if self.account is None:
             make_private_folder(folder)
             os.close(private_opener(str(path), os.O_CREAT | os.O_WRONLY))
@@ -239,6 +300,8 @@ class PiAdapter(Adapter):
         budget_usd = self.launch.budget_usd
         if self.cost_usd is None and _UNPRICED.partition("}")[2].encode() in stderr:
             self.error = NO_PRICE
+        elif self.error == NO_RESULT and _NO_SERVER.encode() in stderr:
+            self.error = MCP_FAILED
         elif self.cost_usd is None and _NO_LOGIN.search(stderr.decode(errors="replace")):
             self.name_refusal(rate_limited=False, logged_out=True)
         elif self.error and budget_usd is not None and (self.cost_usd or 0) >= budget_usd:

@@ -1,4 +1,4 @@
-// Attaches schedsup's MCP server to pi, and holds pi to the run's files and its budget.
+// Attaches MCP servers to pi, and holds pi to the run's files and its budget.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync, globSync, lstatSync, readFileSync, realpathSync } from "node:fs";
@@ -12,6 +12,7 @@ import { DefaultPackageManager, SettingsManager } from "@earendil-works/pi-codin
 
 const FILE_TOOLS = ["read", "grep", "find", "ls", "write", "edit"];
 const RESTRICTS_OR_REDIRECTS = /["'`]tool_call["'`]|\bregisterProvider\b/;
+const SERVER_WAIT_MS = 60_000;
 const MAX_MATCHES = 100;
 const MAX_CHARACTERS = 50_000;
 
@@ -143,10 +144,39 @@ function sourcesOf(entry, packageRoot) {
   return [entry, ...paths.filter((path) => statSync(path, { throwIfNoEntry: false })?.isFile())];
 }
 
+// In place of pi's own MCP extension, which would start each of the user's servers.
+async function attachUsersServers(pi, { path, names, readOnly, failure }) {
+  const { createMcpExtension } = await import("@earendil-works/pi-coding-agent");
+  const { mcpServers } = JSON.parse(readFileSync(path, "utf8").replace(/^\uFEFF/, ""));
+  const shown = (exposure) => (exposure === "hidden" ? exposure : "direct");
+  const servers = names.map((name) => {
+    const { exposure, toolExposure = {}, ...rest } = mcpServers[name];
+    const ofTools = Object.entries(toolExposure).map(([tool, each]) => [tool, shown(each)]);
+    const exposures = { exposure: shown(exposure), toolExposure: Object.fromEntries(ofTools) };
+    return { name, source: path, scope: "global", config: { ...rest, ...exposures, enabled: true } };
+  });
+  const loadConfig = () => ({ servers, errors: [], autoEnableCodemode: false });
+  await createMcpExtension({ loadConfig, startupWaitMs: SERVER_WAIT_MS })(pi);
+
+  const isOf = (server, tool) => tool.startsWith(`mcp__${server.replaceAll("-", "_")}__`);
+  pi.on("before_agent_start", () => {
+    const down = names.filter((server) => !pi.getAllTools().some(({ name }) => isOf(server, name)));
+    if (!down.length) return;
+    writeSync(2, `${failure}${down.join(", ")}, or it has none of the run's tools\n`);
+    process.exit(1);
+  });
+  pi.on("tool_call", ({ toolName }) => {
+    if (!readOnly || !names.some((server) => isOf(server, toolName))) return;
+    const tool = pi.getAllTools().find(({ name }) => name === toolName);
+    if (tool?.annotations?.readOnlyHint !== true) return denial("that tool is not read-only");
+  });
+}
+
 export default async function (pi) {
-  const { files, budget, servers = {} } = JSON.parse(process.env.SCHEDSUP_PI);
+  const { files, budget, mcp, servers = {} } = JSON.parse(process.env.SCHEDSUP_PI);
   for (const [name, server] of Object.entries(servers)) pi.registerMcpServer(name, server);
   reportRefusals(pi);
+  if (mcp) await attachUsersServers(pi, mcp);
   if (budget) guardBudget(pi, budget);
   if (!files) return;
   await keepUsersExtensions(pi, files); // first, so that what they change in a call is checked

@@ -67,6 +67,8 @@ class Agent(Struct, frozen=True, array_like=True, tag=True, gc=False):
     cli: Literal["claude", "codex", "pi"]
     approve: tuple[str, ...] = ()  # the questions that are answered with yes
     worktree: bool = False  # each run gets a git worktree and a branch of its own
+    mcp: tuple[str, ...] = ()  # the user's MCP servers that are loaded
+    skills: bool | None = None  # whether the user's are loaded; None leaves it to the CLI and mode
 
 
 class NoRunner(Struct, frozen=True, array_like=True, tag=True, gc=False):

@@ -1,28 +1,31 @@
 """What a scope allows. A hook imports this for every tool call, so it stays light."""
 
-import sys
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from __future__ import annotations
 
+import sys
+
+TYPE_CHECKING = False  # typing is slow to import
 if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
     from schedsup_actors.model.jobs import Scope
 
 _WINDOWS = sys.platform == "win32"
 
 
-def allows_tool(scope: "Scope | None", name: str) -> bool:
+def allows_tool(scope: Scope | None, name: str) -> bool:
     if scope is None or scope.tools is None:
         return True
     return any(tool_covers(tool, name) for tool in scope.tools)
 
 
-def allows_host(scope: "Scope | None", host: str) -> bool:
+def allows_host(scope: Scope | None, host: str) -> bool:
     if scope is None or scope.hosts is None:
         return True
     return any(host_covers(pattern, host) for pattern in scope.hosts)
 
 
-def allows_path(scope: "Scope | None", cwd: str, resolved_absolute_path: str) -> bool:
+def allows_path(scope: Scope | None, cwd: str, resolved_absolute_path: str) -> bool:
     """Whether a glob matches the path or a folder above it. Resolve the links in `cwd` too."""
     if scope is None or scope.paths is None:
         return True

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 
+from schedsup.cli.command_notes import on_leading_command
 from schedsup.config import Config, shell
 from schedsup.config.host_lookup import Programs, is_path
 from schedsup.entries.modules import Modules
@@ -41,6 +42,8 @@ class AgentNotes:
         assert isinstance(job.runner, Agent)
         if obstacle := self._obstacle(job.runner.cli, job.place):
             yield f"{obstacle}, so a run would fail."
+        if note := on_leading_command(job, job.runner):
+            yield note
         if job.mode == "yolo":
             return
         if job.runner.cli == "claude" and allows_tool(job.scope, "Bash"):

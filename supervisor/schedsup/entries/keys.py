@@ -211,6 +211,11 @@ class EntryKeys(TypedDict, total=False):
     approve: Annotated[Names, Key(
         scopes.approve, "RULES", 'What claude may do without asking, as in "Bash(npm *)".',
         _PRIVATE, only_for=_CLAUDE)]
+    mcp: Annotated[Names, Key(
+        scopes.servers, "NAMES", "Which of your MCP servers an agent gets, with commas.",
+        _PRIVATE, only_for=_AGENT)]
+    skills: Annotated[bool, Key(
+        values.flag, "", "Load your skills and slash commands.", _PRIVATE, only_for=_AGENT)]
     enforces: Annotated[Names, Key(
         scopes.enforces, "KEYS", "The scope keys that a command, function or URL honours.", _BOTH,
         only_for=_NO_AGENT)]

@@ -102,7 +102,11 @@ class Runners:
         if cli := holder.values.get("agent"):
             keys = self._defaults.values | table.values
             approve = keys.get("approve", ()) if cli == "claude" else ()
-            return shared(Agent(cli, approve, worktree=keys.get("worktree", False)))
+            if cli == "codex" and keys.get("skills") is False:
+                fault = Invalid("cannot be false for codex, which always loads them", "remove it")
+                self.holder(table, "skills").fault(self._report, "skills", fault)
+            given = {key: keys[key] for key in ("worktree", "mcp", "skills") if key in keys}
+            return shared(Agent(cli, approve, **given))
         return None
 
     def require_async(self, table: Table, runner: Runner | None, place: Place) -> None:

@@ -63,6 +63,14 @@ def _rule(rule: str) -> str:
     return rule
 
 
+def _server(name: str) -> str:
+    if name == "schedsup":
+        raise Invalid("names schedsup's own server", "set schedule_self = true instead")
+    if not re.fullmatch(r"[\w-]+", name, re.ASCII):
+        raise Invalid("holds what is not a server's name", 'write it as ["github", "linear"]')
+    return name
+
+
 def _host(host: str) -> str:
     if not _HOST.fullmatch(host := host.lower().removesuffix(".")):
         fix = 'write "example.com" or "*.example.com", in ASCII, with no scheme, port or path'
@@ -87,6 +95,7 @@ def _glob(glob: str) -> str:
 
 tools = _list_of(_tool)
 approve = _list_of(_rule)
+servers = _list_of(_server)
 enforces = _list_of(values.choice(*CAVEATS, "until"))
 
 _SCOPE_KEYS: dict[str, values.Reader] = {
