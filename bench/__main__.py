@@ -11,6 +11,7 @@ import sys
 import time
 
 import adding
+import agent_overhead
 import api
 import async_jobs
 import backfill
@@ -36,6 +37,7 @@ from harness import RESULTS, Invalid
 MODULES = (
     *(burst, async_jobs, in_app, steady, next_occurrence, footprint, forks, reload, startup),
     *(api, dashboard, refusals, replicas, stored, adding, urls, backfill, pipelines),
+    agent_overhead,
 )
 ROWS: dict[str, report.Row] = {name: row for module in MODULES for name, row in module.ROWS.items()}
 

@@ -80,7 +80,7 @@ class Settings:
         return {k: v if isinstance(v, str) else json.encode(v).decode() for k, v in found.items()}
 
     def build(self, shell: str | None, skills: list[str]) -> dict[str, Any]:
-        """`shell` is the script that starts its commands, and `skills` the rules that allow them."""
+        """`shell` is the script that starts its commands, and `skills` are allow rules."""
         run = self._run
         settings: dict[str, Any] = {}
         protected = run.files.protected_near(run.cwd)
