@@ -229,7 +229,7 @@ class ClaudeAdapter(Adapter):
                 take = {
                     _SETTINGS: self._take_settings,
                     _SERVERS: self._take_servers,
-                    _APPROVAL: lambda _: self._ask_for_usage(),
+                    _APPROVAL: self._take_approval,
                 }.get(answer.request_id, self._take_usage)
                 take(answer.response)
             case "system", "init":
@@ -306,6 +306,10 @@ class ClaudeAdapter(Adapter):
             allow = [*self._permissions["allow"], *claude_servers.approved(self, servers)]
             settings = {"permissions": self._permissions | {"allow": allow}}
             self._request(_APPROVAL, subtype="apply_flag_settings", settings=settings)
+
+    def _take_approval(self, _: _Answer | None) -> None:
+        """If it was refused, the servers' tools are denied."""
+        self._ask_for_usage()
 
     def _take_usage(self, usage: _Answer | None) -> None:
         self._awaits_usage = False

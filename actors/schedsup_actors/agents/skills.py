@@ -23,7 +23,7 @@ def of_claude(folders: Iterable[Path]) -> dict[str, Path]:
 
 def of_pi(folders: Iterable[Path]) -> dict[str, Path]:
     """Likewise, but for those that come from a package or a setting."""
-    found = {}
+    found: dict[str, Path] = {}
     for folder in folders:
         found |= {file.stem: file for file in folder.glob("prompts/*.md")}
         skills = (*folder.glob("skills/*/SKILL.md"), *folder.glob("skills/**/SKILL.md"))
