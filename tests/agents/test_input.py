@@ -114,9 +114,11 @@ def test_fetch_summarise_and_post(project, hook, cli):
     write(live.folder / "named.txt", "Named by the prompt.")
     write(live.folder / "hidden.txt", "Expanded.")
     write(live.folder / "page", UNTRUSTED)
-    skill = "---\nname: tulip\ndescription: Plants.\n---\nExpanded."
-    for folder in (".claude", ".agents", ".codex", ".pi/agent"):
-        write(project.home / folder / "skills/tulip/SKILL.md", skill)
+    for name, body in (("tulip", "Expanded."), ("rose", "Called by the prompt.")):
+        skill = f"---\nname: {name}\ndescription: Plants.\n---\n{body}"
+        folder = {"claude": ".claude", "codex": ".agents", "pi": ".pi/agent"}[cli]
+        write(project.home / folder / "skills" / name / "SKILL.md", skill)
+    call = {"claude": "/rose", "codex": "$rose", "pi": "/skill:rose"}[cli]
     take = model.take
 
     def note_zones(request):
@@ -127,8 +129,8 @@ def test_fetch_summarise_and_post(project, hook, cli):
     model.take = note_zones
     model.will("Two things <happened>.")
     step = {"input_from": "upstream"}
-    agent = {"agent": cli, "prompt": "Summarise, as @named.txt says.", "context": "continue"}
-    agent |= {"notify": hook.url, "notify_answer": True, "daily_runs": 5}
+    agent = {"agent": cli, "prompt": f"{call} as @named.txt says.", "context": "continue"}
+    agent |= {"notify": hook.url, "notify_answer": True, "daily_runs": 5, "skills": True}
     live.configure(
         once("fetch", command="cat page", timezone="Asia/Tokyo"),
         {"name": "summarise", "after": "fetch", **step, **agent},
@@ -136,7 +138,9 @@ def test_fetch_summarise_and_post(project, hook, cli):
     )
     assert [record["state"] for record in live.json("tick")] == ["completed"] * 3
 
-    assert model.heard.count("</input>") == 1
+    assert model.heard.count("</input>") == model.heard.count("<input from=") > 0
+    assert "Called by the prompt." in model.heard
+    assert not (live.folder / "expanded").exists()
     assert "me@example.com" in model.heard
     assert "Expanded." not in model.heard
     assert ("Named by the prompt." in model.heard) == (cli == "claude")
