@@ -8,6 +8,7 @@ import signal
 import threading
 from collections import defaultdict
 from contextlib import closing
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import get_args
@@ -27,6 +28,7 @@ from schedsup_actors import log as logging
 from schedsup_actors import schedule
 from schedsup_actors.log import Log
 from schedsup_actors.model.records import Fate
+from schedsup_actors.model.wire import Started
 from schedsup_actors.supervision import ChildSpec, children
 
 COMMON = {"timestamp", "level", "event"}
@@ -161,8 +163,8 @@ async def from_an_engine(monkeypatch):
             "cost_usd": 0.5,
             "denials": 1,
             "tokens": 10,
-            "branch": "b",
         }
+        monkeypatch.setattr("rig.Started", partial(Started, branch="b"))  # as in a worktree
         await rig.start(
             *(entry(policy, "* * * * *", overlap=policy) for policy in policies),
             entry("late", "* * * * *", expect_within="30s", warn_after="1s"),

@@ -9,7 +9,7 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from batches import batch
-from schedsup_actors.model.records import RecordFilter, mark_of
+from schedsup_actors.model.records import Mark, Record, RecordFilter, mark_of
 from schedsup_actors.store import history
 from schedsup_actors.store.schema import MIGRATIONS
 from schedsup_actors.store.sqlite import SqliteJournal, _connect
@@ -101,3 +101,14 @@ def test_format_1_is_searched_before_and_after_its_migration(tmp_path):
     with closing(SqliteJournal.open(path)) as journal:
         journal.sweep(0, 999, 0)
         check(journal, records, rng)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "mark"),
+    [
+        ({"disposition": "skipped", "reason": "precheck"}, Mark.FINE),
+        ({"disposition": "admitted", "state": "failed", "error_code": "precheck"}, Mark.FAILED),
+    ],
+)
+def test_a_precheck_that_crashes_is_a_failure_and_one_that_skips_is_not(outcome, mark):
+    assert mark_of(Record(1, 0, 1, "a", "a", 0, 0, "timer", **outcome)) == mark

@@ -173,6 +173,8 @@ def mark_of(record: Record) -> int:
     if record.retry is not None:
         return Mark.QUEUED.value
     mark = _MARKS.get(record.state or record.disposition, _FAILED)
+    if record.error_code == "precheck":  # it crashed, where the reason of that name is a skip
+        return mark
     return 0 if mark < 0 and (record.reason or record.error_code) in _ASKED_FOR else mark
 
 
