@@ -5,9 +5,11 @@ import trio
 from msgspec import msgpack
 
 from rig import HOUR, MINUTE, entry, open_rig
+from schedsup.alerts.formats import message_of
 from schedsup.service.disables import DisableRequest
 from schedsup.service.entries import EntryBatch
 from schedsup_actors.policy.alert_rules import OUTBOX, Alert
+from schedsup_actors.policy.counters import success_ms
 
 NOTIFY = {"notify": "http://127.0.0.1:9/", "notify_on": []}  # no outbox runs here
 
@@ -101,3 +103,14 @@ async def test_waits_between_attempts_count_through_restarts(autojump_clock, rig
         await rig.restart(crash=True)
     await rig.until(130)
     assert (alerts(rig), rig.story()) == ([("slow", 80)], [(60, "completed")])
+
+
+async def test_a_step_is_slow_and_has_succeeded_by_its_own_start(autojump_clock, rig):
+    rig.workers.takes_s.update(root=100, a=30)
+    step = entry("a", None, after="root", warn_after="20s", **NOTIFY)
+    await rig.edit([entry("root", "1 * * * *"), step])
+    await rig.until(200)
+    assert alerts(rig) == [("slow", 180)]
+    [item] = rig.store.items(OUTBOX, 0)
+    assert "after 20s" in repr(message_of(msgpack.decode(item.body, type=Alert), "host", None))
+    assert rig.wall.seconds(success_ms(rig.records("a")[0])) == 190

@@ -113,10 +113,14 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
         return self.scheduled_ms if self.upstream is None else self.observed_ms
 
     @property
+    def started_ms(self) -> int:
+        """Of its first attempt, or when it was due if it has had none."""
+        return self.due_ms + (self.late_ms or 0)
+
+    @property
     def ended_ms(self) -> int:
         """As far as is known."""
-        started_ms = self.due_ms + (self.late_ms or 0)
-        return max(self.observed_ms, started_ms + (self.duration_ms or 0) + self.waited_ms)
+        return max(self.observed_ms, self.started_ms + (self.duration_ms or 0) + self.waited_ms)
 
     @property
     def is_open(self) -> bool:

@@ -86,6 +86,4 @@ class Counters:
 
 def success_ms(run: Record) -> int:
     """When it completed, or 0 if it ended otherwise."""
-    if run.state != "completed":
-        return 0
-    return run.due_ms + (run.late_ms or 0) + (run.duration_ms or 0)
+    return run.ended_ms if run.state == "completed" else 0

@@ -140,7 +140,7 @@ class Deadlines:
         after_ms = schedule.alerts and schedule.alerts.warn_after_ms
         if after_ms and run.late_ms is not None:
             self._runs[schedule.name] = run
-            self._slow.set(schedule.name, run.scheduled_ms + run.late_ms + after_ms)
+            self._slow.set(schedule.name, run.started_ms + after_ms)
 
     def advance(self, running: Container[int]) -> None:
         """`running` has the IDs of the runs that are in an attempt."""

@@ -78,7 +78,7 @@ def message_of(alert: Alert, host: str, output: str | None) -> Message:
     elif alert.event == "stale":
         news = f"has not completed a run since {record.scheduled_for}."
     elif alert.event == "slow":
-        so_far_ms = alert.made_ms - alert.record.scheduled_ms - (record.late_ms or 0)
+        so_far_ms = alert.made_ms - alert.record.started_ms
         so_far = format_duration(so_far_ms - so_far_ms % 1000 or so_far_ms)
         news = f"is still running after {so_far}. Due {record.scheduled_for}."
     elif alert.answer is not None:

@@ -237,12 +237,8 @@ def _back_to(reader: Reader, name: str, from_ms: int, most: int) -> list[Record]
     return records
 
 
-def _start_ms(record: Record) -> int:
-    return record.due_ms + (record.late_ms or 0)
-
-
 def _touches(record: Record, query: TimelineQuery) -> bool:
-    end_ms = _start_ms(record) + (record.duration_ms or 0) if record.state else record.observed_ms
+    end_ms = record.started_ms + (record.duration_ms or 0) if record.state else record.observed_ms
     return record.scheduled_ms <= query.until_ms and (record.is_open or end_ms >= query.from_ms)
 
 
@@ -267,7 +263,7 @@ def _predict(
     records: list[Record],
 ) -> Iterator[Coming]:
     running = (r for r in records if r.state == "running")
-    busy_until_ms = max((_start_ms(r) + (usual_ms[r.schedule] or 0) for r in running), default=0)
+    busy_until_ms = max((r.started_ms + (usual_ms[r.schedule] or 0) for r in running), default=0)
     for at_ms, name in upcoming:
         yield Coming(name, at_ms, usual_ms[name], overlaps=at_ms < busy_until_ms)
         busy_until_ms = max(busy_until_ms, at_ms + max(usual_ms[name] or 0, 1))
