@@ -3,8 +3,9 @@
 import pytest
 
 from schedsup import BackgroundScheduler, SchedsupError
-from schedsup.config import ConfigError, declare_entry, load_config
+from schedsup.config import ConfigError, declare_entry, load_config, yaml_file
 from schedsup.config.editing import remove_entry
+from schedsup.entries.problems import Invalid
 from schedsup.state.catalog import Catalog
 
 ROOTS = "- {name: one, when: '@daily'}\n- {name: two, when: '@daily'}\n"
@@ -87,3 +88,12 @@ def test_code_is_refused_whatever_would_break_the_graph(tmp_path):
             scheduler.remove("a")
         scheduler.remove("b")
         scheduler.remove("a")
+
+
+def test_yaml_takes_colons_in_brackets():
+    text = "a: 1\nb: [etl:extract, holidays:GB-ENG, at 2027-03-06 11:00]\n"
+    assert yaml_file.parse(text)["b"] == ["etl:extract", "holidays:GB-ENG", "at 2027-03-06 11:00"]
+    assert yaml_file.find_lines(text)["b", 1] == 2
+    for rest in ("c: [", r'c: "\ud800"', r'c: "\UFFFFFFFF"'):
+        with pytest.raises(Invalid, match="not valid YAML"):
+            yaml_file.parse(text + rest)

@@ -19,6 +19,8 @@ ALIAS_ALLOWANCE = 100_000
 ALIAS_RATIO = 50
 
 _QUOTE_IT = 'put text in quotes if it starts with one of *@&!%{[ or holds ": "'
+# The C parser refuses `[holidays:US]`, which is valid. The slower one in Python reads it.
+_COLON_IN_BRACKETS = "found unexpected ':'"
 _LOST_KEY = re.compile(r"\xa0|[a-z_]+(:\xa0|\xa0$)")
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _TYPED = re.compile(  # the booleans and numbers of YAML 1.2's core schema
@@ -57,19 +59,35 @@ def with_types(value: object, keys: Collection[str] | None = None) -> object:
 
 
 def parse(text: str) -> object:
-    return _Builder(text, lines=None).document()
+    return _build(text, lines=None)
 
 
 def find_lines(text: str) -> Lines:
     lines: dict[Address, int] = {}
-    _Builder(text, lines).document()
+    _build(text, lines)
     return lines
 
 
+def _build(text: str, lines: dict[Address, int] | None) -> object:
+    try:
+        try:
+            return _Builder(text, lines, pure=False).document()
+        except YAMLError as error:
+            if getattr(error, "problem", None) != _COLON_IN_BRACKETS:
+                raise
+        try:
+            return _Builder(text, lines, pure=True).document()
+        except (AssertionError, OverflowError, UnicodeError, ValueError):
+            raise Invalid("not valid YAML: it has a bad escape or directive") from None
+    except YAMLError as error:
+        raise _syntax_fault(error, text) from None
+    except RecursionError:  # aliases of aliases
+        raise Invalid("is nested too deeply") from None
+
+
 class _Builder:
-    def __init__(self, text: str, lines: dict[Address, int] | None) -> None:
-        self._events: Iterator[Any] = YAML(typ="safe").parse(text)
-        self._text = text
+    def __init__(self, text: str, lines: dict[Address, int] | None, *, pure: bool) -> None:
+        self._events: Iterator[Any] = YAML(typ="safe", pure=pure).parse(text)
         self._lines = lines
         self._anchors: dict[str, tuple[object, int]] = {}  # the value, and how many it holds
         self._keys: dict[str, str] = {}  # one copy of each key's text
@@ -77,18 +95,13 @@ class _Builder:
 
     def document(self) -> object:
         documents: list[object] = []
-        try:
-            for event in self._events:
-                if not isinstance(event, events.NodeEvent):
-                    continue
-                if (value := self._value(event, ())) is not None:
-                    documents.append(value)
-                if len(documents) > 1:
-                    raise _fault(event, "holds a second document", "remove the --- between them")
-        except YAMLError as error:
-            raise _syntax_fault(error, self._text) from None
-        except RecursionError:  # aliases of aliases
-            raise Invalid("is nested too deeply") from None
+        for event in self._events:
+            if not isinstance(event, events.NodeEvent):
+                continue
+            if (value := self._value(event, ())) is not None:
+                documents.append(value)
+            if len(documents) > 1:
+                raise _fault(event, "holds a second document", "remove the --- between them")
         return documents[0] if documents else None
 
     def _value(self, event: Any, address: Address) -> object:
@@ -153,6 +166,8 @@ class _Builder:
 
 def _scalar(event: Any) -> str | None:
     value: str = event.value
+    if event.style == '"':
+        value.encode()  # the parser in Python lets the escape of a surrogate through
     if event.style or event.ctag is not None:
         return value
     if value in _NULLS:
