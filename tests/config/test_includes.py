@@ -4,7 +4,9 @@ import pytest
 
 from schedsup.cluster.assignment import config_digest
 from schedsup.config import load_config
+from schedsup.config.editing import remove_entry
 from schedsup.config.stored import Drafter
+from schedsup.entries.problems import ConfigError
 from schedsup.state.catalog import Catalog
 from schedsup.state.project import Project
 from schedsup.state.protection import Protection
@@ -141,3 +143,11 @@ def test_a_bearer_cannot_read_a_file(write, load):
     schedule = Drafter(config, 0, by_bearer=True).draft(entry | text).schedule
     assert schedule.job.prompt.text == schedule.description == reference
     assert not config.inputs.secret_paths
+
+
+def test_no_entry_is_removed_while_a_file_that_may_have_its_steps_is_unreadable(write):
+    config, holder = write("schedules.toml", JOBS), write("jobs/a.toml", job("a"))
+    write("jobs/b.yaml", "entries: [{name: b, after: a")
+    with pytest.raises(ConfigError, match="not valid YAML"):
+        remove_entry(config, "a")
+    assert holder.read_text() == job("a")

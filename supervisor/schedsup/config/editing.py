@@ -126,8 +126,7 @@ def _file_with(path: Path, name: str) -> Path | None:
     if len(files) > 1:
         message = f'has an entry named "{name}", as has {files[1]}'
         raise file_error(files[0], Invalid(message, "remove one by hand"))
-    if not files:
-        report.check()  # it may be in a file that cannot be read
+    report.check()  # a file that cannot be read may have it, or a step that comes after it
     return files[0] if files else None
 
 
