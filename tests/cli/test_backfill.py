@@ -71,3 +71,18 @@ def test_a_client_asks_for_one(live):
         first = client.backfill("a", at=date(2020, 1, 1))
     assert first.occurrences == ("2019-12-31T17:00:00.000Z",)
     until(lambda: live.lines("ran") == ["datetime.date(2020, 1, 1) 2018-12-31T17:00:00+00:00"])
+
+
+def test_failed_says_what_to_run_where_only_a_later_step_failed(live):
+    fails_in = 'test "$SCHEDSUP_SCHEDULED_DATE" != {}-01-01'.format
+    live.configure(
+        YEARLY | {"command": fails_in(2020)},
+        {"name": "b", "after": "a", "command": f"test -e mended || {fails_in(2021)}"},
+        {"name": "c", "after": "b", "command": "echo $SCHEDSUP_SCHEDULED_DATE >> ran"},
+        {"name": "cleanup", "after": "b", "after_on": "failure", "command": "true"},
+    )
+    said = live.cli("schedule", "run", "a", *YEARS, "--failed", code=1).stderr
+    [advice] = [line.split() for line in said.splitlines() if line.startswith("  schedsup")]
+    live.write("mended", "")
+    live.cli(*advice[1:])
+    assert live.lines("ran") == ["2022-01-01", "2021-01-01"]

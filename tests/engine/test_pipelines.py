@@ -2,9 +2,12 @@
 
 import pytest
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from rig import MINUTE, entry
 from schedsup.alerts.formats import message_of
+from schedsup.config.code import CodeEntry
+from schedsup_actors.model.errors import RequestError
 from schedsup_actors.model.messages import Cancel, Trigger
 from schedsup_actors.model.records import PASS
 from schedsup_actors.policy import steps
@@ -143,3 +146,24 @@ async def test_a_tick_runs_a_pipeline_to_its_end(autojump_clock, rig):
     rig.workers.takes_s.update(root=1, a=2, b=3, join=4)
     await rig.tick(entry("root", "every 1h", first_run="now"), *diamond()[1:])
     assert fates(rig, "root", "a", "b", "join") == ["completed"] * 4
+
+
+async def test_a_steps_occurrences_wait_while_its_root_has_no_declarer(autojump_clock, rig):
+    root = entry("root", "1,2 * * * *", payload={"n": 1}, timezone="Pacific/Honolulu")
+    entries = {
+        s.name: CodeEntry(None, replace(s, origin="code")) for s in (root, step("a", "root"))
+    }
+    rig.workers.takes_s["a"] = 100
+    await rig.start()
+    await rig.tree.apply(rig.catalog.declare(entries))
+    await rig.until(130)
+    await rig.tree.apply(rig.catalog.declare({"root": None}, removes=False))
+    await rig.until(300)
+    with pytest.raises(RequestError, match="no running program declares"):
+        await rig.service.trigger("a")
+    await rig.tree.apply(rig.catalog.declare({"root": entries["root"]}))
+    await rig.until(310)
+    told = [
+        (a.start_s, a.launch.job.payload.text, a.launch.scheduled_date) for a in rig.attempts("a")
+    ]
+    assert told[1:] == [(300, '{"n":1}', "2027-02-28")]

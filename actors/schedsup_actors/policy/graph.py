@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 
 from schedsup_actors.model.definitions import After, Schedule
+from schedsup_actors.model.jobs import NoRunner
 
 
 def root_of(schedule: Schedule, schedules: Mapping[str, Schedule]) -> Schedule:
@@ -12,6 +13,16 @@ def root_of(schedule: Schedule, schedules: Mapping[str, Schedule]) -> Schedule:
             break
         schedule = schedules[schedule.after.upstreams[0]]
     return schedule
+
+
+def missing_upstream(schedule: Schedule, schedules: Mapping[str, Schedule]) -> str | None:
+    """The undefined entry that hides a step's root, and so its payload and dates, if one does.
+
+    A step that is at fault has no runner, and nothing to wait for.
+    """
+    if schedule.after is None or type(schedule.job.runner) is NoRunner:
+        return None
+    return next(iter(root_of(schedule, schedules).upstreams), None)
 
 
 def reachable(starts: Iterable[str], edges: Callable[[str], Iterable[str]]) -> dict[str, None]:

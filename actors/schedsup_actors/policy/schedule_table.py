@@ -12,7 +12,7 @@ from schedsup_actors.model.records import Cursor, Record
 from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.policy import disables, edits
 from schedsup_actors.policy.dispatcher import Dispatcher
-from schedsup_actors.policy.graph import Graph
+from schedsup_actors.policy.graph import Graph, missing_upstream
 from schedsup_actors.policy.limits import Limiter
 from schedsup_actors.policy.queues import in_waiting_order
 from schedsup_actors.policy.turn import TurnBuilder, Undefined, Verdict
@@ -37,6 +37,7 @@ class ScheduleTable:
         self.may_be_idle: dict[str, None] = {}  # those of them that have changed, in order
         self.graph = Graph()
         self.on_defined: Callable[[Schedule], None]
+        self._awaiting_root: dict[str, None] = {}  # steps whose records are held for that
         self._held_back: set[str] = set()
         self._highest_ms = 0  # that the clock has shown since the floors were last looked at
         self._self_schedules: set[str] = set()
@@ -73,7 +74,25 @@ class ScheduleTable:
         if record.schedule in self.draining or record.schedule not in self._schedules:
             self.hold(record)
         else:
-            self._dispatcher.enqueue(self._schedules[record.schedule], record)
+            self._enqueue(record)
+
+    def _enqueue(self, record: Record) -> None:
+        schedule = self._schedules[record.schedule]
+        if missing_upstream(schedule, self._schedules):
+            self._awaiting_root[schedule.name] = None
+            self.hold(record)
+        else:
+            self._dispatcher.enqueue(schedule, record)
+
+    def _take_rooted(self) -> list[Record]:
+        """What steps have held while their root was undefined, if it no longer is."""
+        waiting: list[Record] = []
+        for name in [*self._awaiting_root]:
+            step = None if name in self.draining else self._schedules.get(name)
+            if step is None or not missing_upstream(step, self._schedules):
+                del self._awaiting_root[name]
+                waiting += self._take_waiting(name) if step else []
+        return waiting
 
     def define(
         self, schedules: Iterable[Schedule], *, boot: bool, seen_ms: int | None = None
@@ -86,8 +105,8 @@ class ScheduleTable:
             defined.add(schedule.name)
         for schedule in self._created_by(defined):
             waiting += self._define(schedule, False, seen_ms)
-        for record in in_waiting_order(waiting):
-            self._dispatcher.enqueue(self._schedules[record.schedule], record)
+        for record in in_waiting_order(waiting + self._take_rooted()):
+            self._enqueue(record)
 
     def _created_by(self, names: set[str]) -> list[Schedule]:
         found = (self._schedules[name] for name in sorted(self._self_schedules))
@@ -214,6 +233,10 @@ class ScheduleTable:
                 self._awaiting_definition[name] = waiting
             self._turn.move_cursor(replace(self._turn.cursors[name], absent_ms=self._turn.now_ms))
             self._undefine(name)
+            for step in filter(None, map(self._schedules.get, self.graph.descendants(name))):
+                if missing_upstream(step, self._schedules):
+                    for record in in_waiting_order(self._take_waiting(step.name)):
+                        self.requeue(record)
 
     def _undefine(self, name: str) -> None:
         if self._schedules.pop(name, None) is not None:

@@ -1,15 +1,19 @@
 """What `schedule run` shows of a backfill: its occurrences, its progress and its result."""
 
+import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 
 import trio
+from msgspec.structs import replace
 
 from schedsup.cli.output import Column, local_and_utc, print_json, print_table, say
 from schedsup.cli.tables import print_records, result
 from schedsup.service.core import Service
-from schedsup.service.views import RecordView
+from schedsup.service.views import RecordView, RunRequest
+from schedsup_actors.model.errors import RequestError
 from schedsup_actors.model.records import UPSTREAM
 from schedsup_actors.timing import parse_instant
 
@@ -140,3 +144,41 @@ def report(first: RecordView, records: list[RecordView], zone: str, as_json: boo
     if unseen:
         say(f"The history lost {_occurrences(unseen)} before they could be read.", err=True)
     return not (wrong or unseen)
+
+
+async def report_steps_left(service: Service, first: RecordView, request: RunRequest) -> bool:
+    """After `--failed`, say what to run where a later step failed. True if there is nothing."""
+    if not (request.failed and first.steps):
+        return True
+    asked = replace(request, dry_run=True, only=True, mode=None, scope=None, allowlist=None)
+    try:
+        left = {
+            name: set((await service.trigger(name, asked)).occurrences)
+            for name in (first.schedule, *first.steps)
+        }
+    except RequestError as error:
+        say(f"Cannot tell whether its steps have completed: {error}", err=True)
+        return False
+    is_whole = True
+    for name in first.steps:
+        step = await service.schedule(name)
+        # Where an upstream has not completed either, to run that one will run this one.
+        own = left[name].difference(*(left.get(upstream, ()) for upstream in step.after))
+        if own and step.after_on != "failure":
+            is_whole = False
+            say(f"{name}: {_occurrences(len(own))} did not complete. To go on from it:", err=True)
+            for options in _selections(sorted(own), left[name], asked):
+                say(f"  schedsup schedule run {name} {shlex.join(options)}", err=True)
+    return is_whole
+
+
+def _selections(own: list[str], left: set[str], asked: RunRequest) -> Iterator[list[str]]:
+    """The options that select `own`, and none of the rest of what is `left`."""
+    if len(own) == len(left):
+        given = (("--at", asked.at), ("--since", asked.since), ("--until", asked.until))
+        yield [*(word for key, value in given if value for word in (key, value)), "--failed"]
+        return
+    for is_own, stretch in groupby(sorted(left), set(own).__contains__):
+        if is_own:
+            instants = list(stretch)
+            yield ["--since", instants[0], "--until", instants[-1], "--failed"]

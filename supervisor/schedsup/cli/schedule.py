@@ -198,10 +198,11 @@ async def _backfill(service: "Service", name: str, request: "RunRequest", as_jso
             backfill.print_dry_run(first, zone)
         else:
             say(f"{name}: each of those has completed, or is about to run.", err=True)
-        return True
+        return await backfill.report_steps_left(service, first, request) or request.dry_run
     if len(first.occurrences) == 1:
         await _show_output(service, first, as_json)
-    return backfill.report(first, await backfill.follow(service, first), zone, as_json)
+    went_well = backfill.report(first, await backfill.follow(service, first), zone, as_json)
+    return await backfill.report_steps_left(service, first, request) and went_well
 
 
 async def _show_output(service: "Service", record: "RecordView", as_json: bool) -> None:

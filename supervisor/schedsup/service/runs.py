@@ -34,7 +34,7 @@ from schedsup_actors.model.records import (
 )
 from schedsup_actors.policy.authority import narrow
 from schedsup_actors.policy.backfills import instants_of
-from schedsup_actors.policy.graph import Graph, root_of
+from schedsup_actors.policy.graph import Graph, missing_upstream, root_of
 from schedsup_actors.store import Reader
 from schedsup_actors.store.transcripts import decode_events, transcript_name
 from schedsup_actors.timing import format_instant
@@ -96,13 +96,18 @@ class RunOperations(EntryOperations):
         receipt: Item | None,
     ) -> RecordView:
         name, past, now_ms = schedule.name, None, self._now_ms()
+        schedules = self._backend.catalog().schedules
+        if missing := missing_upstream(schedule, schedules):
+            message = f"{name!r} comes after {missing!r}, which no running program declares"
+            raise RequestError(message, code="pipeline_invalid")
         if (period := read_period(request)) is not None:
-            root = root_of(schedule, self._backend.catalog().schedules)
+            root = root_of(schedule, schedules)
             instants = await self._read(
                 lambda reader: find_instants(reader, name, root, period, request.failed, now_ms)
             )
             if request.dry_run or not instants:
-                return unrecorded(schedule, instants, now_ms)
+                steps = () if request.only else self._steps_after(name)
+                return replace(unrecorded(schedule, instants, now_ms), steps=steps)
             past = as_past(instants, request)
         record = await self._supervisor.tree.ask(
             Trigger(name, narrowed, receipt, past, request.only)
@@ -112,13 +117,15 @@ class RunOperations(EntryOperations):
     def _answer(self, first: Record, current: Record) -> RecordView:
         if first.backfill is None:
             return view(current)
-        graph = Graph()
-        for schedule in () if first.only else self._backend.catalog().schedules.values():
-            if schedule.after is not None:
-                graph.set(schedule.name, schedule.after)
         occurrences = tuple(map(format_instant, instants_of(first)))
-        steps = tuple(graph.descendants(first.schedule))
+        steps = () if first.only else self._steps_after(first.schedule)
         return replace(view(current), occurrences=occurrences, steps=steps)
+
+    def _steps_after(self, name: str) -> tuple[str, ...]:
+        graph, catalog = Graph(), self._backend.catalog()
+        for schedule in catalog.schedules.values() if catalog.steps else ():
+            graph.set(schedule.name, schedule.after)
+        return tuple(graph.descendants(name))
 
     async def _locate_open_run(self, reference: str) -> str:
         await self._backend.refresh()
