@@ -135,9 +135,12 @@ def print_schedule(schedule: ScheduleView, revision: int | None) -> None:
         "Stale after": schedule.expect_within_ms and format_duration(schedule.expect_within_ms),
         "Slow after": schedule.warn_after_ms and format_duration(schedule.warn_after_ms),
     }
+    if schedule.after:  # it has no timing of its own, and its occurrences all wait their turn
+        facts |= {"When": schedule.description, "Overlap": None, "Catch-up": None}
+    width = max(len(label) for label, fact in facts.items() if fact) + 2
     for label, fact in facts.items():
         if fact:
-            say(f"{label:10}{fact}")
+            say(f"{label:{max(width, 10)}}{fact}")
 
 
 _NOTABLY_LATE_MS = 1000
