@@ -22,6 +22,15 @@ PAST = {
     "command": ["sh", "job.sh", "1"],
 }
 
+# Each occurrence's first attempt fails, before the job notes anything.
+PAST_STEP = {
+    "name": "retried",
+    "after": ["past"],
+    "command": "mkdir tried-$SCHEDSUP_TICKET && exit 1; sh job.sh 0",
+    "retries": 1,
+    "retry_delay": "100ms",
+}
+
 
 def entries():
     for lane, beats in (("left", 2), ("right", 6), (None, 0), (None, 15)):
@@ -61,9 +70,14 @@ def backfill(live, cycle):
     return ask(live.state_dir, "trigger", PAST["name"], request).occurrences
 
 
+def count_over(live, name):
+    states = [record.get("state", record["disposition"]) for record in live.history(name)]
+    return sum(state not in ("queued", "running") for state in states)
+
+
 def wreak_havoc(live, cycles, seed):
     write_jobs(live)
-    supervisor = live.run(*entries(), *steps(), PAST, sessions={"left": {}, "right": {}})
+    supervisor = live.run(*entries(), *steps(), PAST, PAST_STEP, sessions={"left": {}, "right": {}})
     chance = random.Random(seed)
     expected = {}  # how many records each stored entry is to have
     backfilled = []
@@ -83,6 +97,7 @@ def wreak_havoc(live, cycles, seed):
     supervisor.expect("run.finished", state="completed")
     until(lambda: not ask(live.state_dir, "entries"))
     until(lambda: not live.history("past", disposition="queued"))
+    until(lambda: count_over(live, "retried") == len(backfilled))
     supervisor.stop()
     records = live.history()
     runs = live.history("past", disposition="admitted")
@@ -92,6 +107,8 @@ def wreak_havoc(live, cycles, seed):
     assert {name: len(having(records, schedule=name)) for name in expected} == expected
     audit(live, records, [entry["name"] for entry in entries()])
     check_pipeline(live, records, "command0", list(steps()))
+    check_pipeline(live, records, "past", [PAST_STEP])
+    assert all(r["attempts"] == 2 for r in having(records, schedule="retried", state="completed"))
     return Counter(record.get("state", record["disposition"]) for record in records)
 
 
