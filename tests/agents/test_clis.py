@@ -275,10 +275,10 @@ def test_a_read_only_agent_can_schedule_itself(project, cli):
 
 
 @each_cli
-def test_a_payload_follows_the_prompt_and_attaches_no_file(desk, cli):
-    write(desk.folder / "notes.txt", "the private notes")
-    desk.model.will("Done.", "Done again.")
-    desk.start(cli, context="fresh")
-    desk.live.cli("schedule", "run", "job", "--payload", '{"say": "see @notes.txt now"}')
-    assert "<payload>" in desk.model.heard and "u0040notes.txt now" in desk.model.heard
-    assert "the private notes" not in desk.model.heard
+def test_a_payload_follows_the_prompt_and_attaches_no_file(project, cli):
+    write(project.folder / "notes.txt", "the private notes")
+    project.model.will("Done.", "Done again.")
+    project.start(cli, context="fresh")
+    project.live.cli("schedule", "run", "job", "--payload", '{"say": "see @notes.txt now"}')
+    assert "<payload>" in project.model.heard and "u0040notes.txt now" in project.model.heard
+    assert "the private notes" not in project.model.heard

@@ -28,6 +28,7 @@ schedsup() {
     until grep -q -e '"ready"' -e /dash/ $log; do kill -0 $! || { cat $log; return 1; }; sleep 0.1; done
 }
 """  # noqa: E501
+SCHEDULES = ("extract", "report:sales")
 FILES = {
     "crontab": "@daily true\n",
     "etc/crontab": "@daily root true\n",
@@ -95,9 +96,9 @@ def test_it_runs_and_prints_what_is_shown(live, request, language, text):
     argv = ["bash", str(live.write("example.sh", PRELUDE + script))]
     if "schedsup init" not in script:
         example = {"name": "example", "when": "manual", "command": argv, "schedule_self": True}
-        live.configure(
-            example, sessions={name: {"command": "cat"} for name in ("review", "backend")}
-        )
+        named = [{"name": name, "when": "@daily", "command": "true"} for name in SCHEDULES]
+        sessions = {name: {"command": "cat"} for name in ("review", "backend")}
+        live.configure(example, *named, sessions=sessions)
         live.cli("tick")
     if "schedule self" in script:  # which works only from inside a run
         argv = [*SCHEDSUP, "schedule", "run", "example"]

@@ -197,7 +197,7 @@ def connect(name, real=sqlite3.connect, **options):
 def is_killed(source, folder, nth):
     global statements_left
     statements_left = nth
-    shutil.copytree(source, folder)
+    shutil.copytree(source, folder, ignore=shutil.ignore_patterns("*.sock"))
     if os.fork() == 0:
         main(["run", "--state-dir", folder])
     return {0: False, -signal.SIGKILL: True}[os.waitstatus_to_exitcode(os.wait()[1])]

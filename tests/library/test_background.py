@@ -78,9 +78,11 @@ def test_a_second_process_stands_by_and_takes_over(live):
     until(lambda: live.lines("notes"))
     second = live.spawn(sys.executable, script, "second")
     assert until(lambda: second.stdout).strip() == "standby"
-    assert "second" not in str(live.lines("notes"))
+    until(lambda: "second" in str(live.lines("notes")))  # the newest declaration is in force
     first.kill()
-    until(lambda: "second" in str(live.lines("notes")))
+    first.wait()
+    count = len(live.lines("notes"))
+    until(lambda: len(live.lines("notes")) > count + 1)
     instants = [line.split()[1] for line in live.lines("notes")]
     assert instants == sorted(set(instants))
 
