@@ -1,11 +1,14 @@
 """Stored entries among real replicas."""
 
+import signal
+
 import pytest
 
 from audit import audit
 from live import ask, until
 from schedsup import Client, SchedsupError
 from schedsup.cluster.assignment import Assignment
+from schedsup.cluster.edits import MAX_NAMES_BEHIND
 from schedsup.service.entries import EntryBatch
 
 JOB = ["sh", "job.sh", "0"]
@@ -54,6 +57,27 @@ def test_each_runs_once_on_its_replica_or_on_the_one_that_is_left(fleet):
     fleet.live.cli("schedule", "run", far, env=first.environment)
     fleet.live.cli("schedule", "remove", far, env=first.environment)
     assert (len(fleet.tickets(far)), fleet.journal.count_stored()) == (2, 1)
+    audit(fleet.live, fleet.history(), [])
+
+
+def test_a_replica_that_is_far_behind_goes_on_with_what_it_holds_and_what_is_new(fleet):
+    fleet.configure({"name": "other", "when": "manual", "command": "true"})
+    first, second = fleet.start(2)
+    engines = [fleet.engine(first), fleet.engine(second)]
+    share = Assignment(engines, engines[1])
+    held, new, *_ = (f"e{number}" for number in range(60) if f"/e{number}" in share)
+    put(first, [held], "every 1s")
+    until(lambda: fleet.tickets(held))
+
+    second.send(signal.SIGSTOP)
+    for start in range(0, MAX_NAMES_BEHIND + 1000, 1000):
+        put(first, [f"far{number}" for number in range(start, start + 1000)], "in 30d")
+    put(first, [new], "in 1s")
+    before = len(fleet.tickets(held))
+    second.send(signal.SIGCONT)
+
+    until(lambda: fleet.tickets(new) and len(fleet.tickets(held)) > before + 1)
+    first.stop(), second.stop()
     audit(fleet.live, fleet.history(), [])
 
 

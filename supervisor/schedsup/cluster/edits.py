@@ -18,6 +18,9 @@ from schedsup_actors.store.writes import write_batch
 T = TypeVar("T")
 
 KEPT_EDITS = 100_000
+# Further behind than this, it is cheaper to read again what is in memory than all that was edited.
+MAX_EDITS_BEHIND = 1000
+MAX_NAMES_BEHIND = 2000  # beyond the number in memory
 MAX_TRIES = 200
 BACKOFF_S = 0.01
 
@@ -39,7 +42,8 @@ class Edits:
         """Bring the catalog up to date. Returns the number of the latest edit."""
         async with self._reading:
             database, catalog = self._database, self._catalog
-            number, names = await database.once(_edited_since, database.journal, self._number)
+            most = len(catalog.in_state) + MAX_NAMES_BEHIND
+            number, names = await database.once(_edited_since, database.journal, self._number, most)
             if names is None or names:
                 rows = await database.once(database.journal.definitions, names)
                 if names is None:
@@ -86,12 +90,17 @@ def _append(journal: PostgresJournal, number: int, change: Change[T]) -> bool:
     return True
 
 
-def _edited_since(journal: PostgresJournal, number: int | None) -> tuple[int, set[str] | None]:
+def _edited_since(
+    journal: PostgresJournal, number: int | None, most_names: int
+) -> tuple[int, set[str] | None]:
     """The latest number, and the names edited since this one; None if that may be any."""
     with journal.reading() as db:
-        sql = "SELECT number, names FROM edits WHERE number > ? ORDER BY number"
-        rows = [] if number is None else db.execute(sql, (number,)).fetchall()
-        if number is None or (rows and rows[0][0] != number + 1):
-            [(latest,)] = db.execute("SELECT coalesce(max(number), 0) FROM edits").fetchall()
-            return latest, None
-    return rows[-1][0] if rows else number, {n for _, names in rows for n in json.decode(names)}
+        if number is not None:
+            sql = "SELECT number, names FROM edits WHERE number > ? ORDER BY number LIMIT ?"
+            rows = db.execute(sql, (number, MAX_EDITS_BEHIND)).fetchall()
+            count = sum(names.count(",") + 1 for _, names in rows)
+            is_whole = len(rows) < MAX_EDITS_BEHIND and (not rows or rows[0][0] == number + 1)
+            if is_whole and count <= most_names:
+                return number + len(rows), {n for _, names in rows for n in json.decode(names)}
+        [(latest,)] = db.execute("SELECT coalesce(max(number), 0) FROM edits").fetchall()
+        return latest, None
