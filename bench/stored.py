@@ -14,6 +14,8 @@ from pathlib import Path
 from urllib.request import urlopen
 from zoneinfo import ZoneInfo
 
+import psutil
+
 import api
 import harness
 import lateness
@@ -223,12 +225,16 @@ def _on_replicas() -> Figures:
         _put(folders[0], [json.dumps({"put": probes})])
         harness.wait_for_stamps(folders[-1], replicas.PROBES // 2)
         figures |= {"pss_mb": max(r.pss_mb() for r in running), "entry_bytes": size / MILLION}
+        own = (psutil.Process(r.process.pid).memory_full_info().pss for r in running)
+        figures["own_mb"] = max(own) / 1e6
         return figures | {"seconds": replicas.failover_s(folders, running[-1])}
 
 
 def _replica_lines(figures: Figures) -> Iterator[Line]:
     work = f"{MILLION:,} stored entries on three replicas"
-    yield under(f"{work}: PSS of the largest", figures["pss_mb"], 200, "MB")
+    yield under(f"{work}: PSS of the largest supervisor", figures["own_mb"], 200, "MB")
+    workers = f"with the workers for its share of {replicas.PROBES} new functions"
+    yield under(f"{work}: the same {workers}", figures["pss_mb"], 200, "MB")
     yield under(f"{work}: a killed one's share has run elsewhere", figures["seconds"], 10, "s")
     yield Line(f"{work}: creates, in batches", show(figures["batch_per_s"], "a second"))
     yield Line("In PostgreSQL: a stored entry, with its indexes", show(figures["entry_bytes"], "B"))
