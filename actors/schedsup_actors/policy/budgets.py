@@ -10,8 +10,8 @@ from schedsup_actors.model.definitions import Guards
 from schedsup_actors.model.records import SPEND, Item
 from schedsup_actors.model.wire import Launch
 from schedsup_actors.policy.turn import TurnBuilder
+from schedsup_actors.timing import DAY_MS
 
-DAY_MS = 86_400_000
 _TIDY_S = 600.0
 
 

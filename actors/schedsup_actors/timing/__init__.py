@@ -27,9 +27,11 @@ from schedsup_actors.timing.when import (
     recurs,
     resolve_relative,
 )
-from schedsup_actors.timing.zones import check_zone, tz_database_version
+from schedsup_actors.timing.zones import DAY_MS, YEAR_MS, check_zone, tz_database_version
 
 __all__ = [
+    "DAY_MS",
+    "YEAR_MS",
     "At",
     "Between",
     "Bound",

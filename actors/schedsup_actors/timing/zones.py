@@ -18,6 +18,7 @@ from schedsup_actors.timing.errors import TimingError, normalise, quote
 
 DAY_S = 86_400  # also a bound on any UTC offset
 DAY_MS = DAY_S * 1000
+YEAR_MS = 366 * DAY_MS
 MIN_S = -62_135_596_800  # 0001-01-01T00:00:00Z
 MAX_S = 253_402_300_799  # 9999-12-31T23:59:59Z
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -21,11 +21,11 @@ from schedsup_actors.model.errors import Unavailable
 from schedsup_actors.model.messages import CloseDigest, Keep
 from schedsup_actors.model.records import Fate, Item
 from schedsup_actors.policy.alert_rules import OUTBOX, Alert
-from schedsup_actors.policy.budgets import DAY_MS
 from schedsup_actors.policy.digests import WINDOW_S
 from schedsup_actors.policy.retries import backoff_s
 from schedsup_actors.system.http_client import MAX_RETRY_AFTER_MS
 from schedsup_actors.system.threads import in_thread
+from schedsup_actors.timing import DAY_MS
 
 MAX_SENDERS = 16
 MAX_SENDERS_TO_ONE_URL = 2

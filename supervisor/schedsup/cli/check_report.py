@@ -29,7 +29,6 @@ from schedsup_actors.model.jobs import Agent, Job, Mode, Scope
 from schedsup_actors.model.runners import runner_kind
 from schedsup_actors.policy.authority import CAVEATS
 
-_YEAR_MS = 366 * 86_400_000
 _NAMES_IN_A_NOTE = 5
 _COLUMNS = (
     Column("SCHEDULE"),
@@ -122,7 +121,7 @@ def _describe_when(
 ) -> tuple[str, dict[str, str] | None, tuple[str, ...]]:
     bounds = period or timing.Period()
     from_ms = max(after_ms, bounds.first_ms(zone) - 1)
-    until_ms = min(from_ms + _YEAR_MS, bounds.last_ms(zone))
+    until_ms = min(from_ms + timing.YEAR_MS, bounds.last_ms(zone))
     notes = timing.dst_notes(when, zone, dst, from_ms, until_ms) if from_ms < until_ms else []
     notes = [note for note in notes if bounds.holds(note.instant_ms, zone)]
     # Without a start, an interval counts from when it is first seen, which only the state knows.

@@ -11,7 +11,6 @@ from schedsup.cli.output import Column, now_ms, print_json, print_table, say, sa
 if TYPE_CHECKING:
     from schedsup_actors.timing import Bound, Dst, Period, Shift, When
 
-_YEAR_MS = 366 * 86_400_000
 _RULES: "dict[Dst, str]" = {
     "literal": 'With dst = "literal", the default with a prompt:',
     "once": 'With dst = "once", the default without a prompt, and in a crontab:',
@@ -139,7 +138,7 @@ def _upcoming(
     from_ms = min(max(after_ms, period.first_ms(zone) - 1), last_ms)
     notes = timing.dst_notes(when, zone, dst, from_ms, last_ms)
     if period.calendar and period.end is None and len(instants) < count and timing.recurs(when):
-        period.calendar.check_known(last_ms + _YEAR_MS, zone)  # the list may have been cut short
+        period.calendar.check_known(last_ms + timing.YEAR_MS, zone)  # it may be cut short
     return _Upcoming(instants, [n.text for n in notes if period.holds(n.instant_ms, zone)])
 
 

@@ -9,8 +9,6 @@ from schedsup.contract import fields
 from schedsup_actors import timing
 from schedsup_actors.model.errors import RequestError
 
-YEAR_MS = 366 * 86_400_000
-
 
 class PreviewQuery(Struct):
     cron: str = ""
@@ -25,7 +23,7 @@ def preview(query: PreviewQuery, now_ms: int) -> dict[str, Any]:
         zone = fields.zone(query.timezone, "timezone")
     except RequestError as error:
         return {"valid": False, "error": str(error)}
-    notes = timing.dst_notes(when, zone, "literal", now_ms, now_ms + YEAR_MS)
+    notes = timing.dst_notes(when, zone, "literal", now_ms, now_ms + timing.YEAR_MS)
     series, runs, last_ms = timing.series(when, zone, "literal", now_ms), [], now_ms
     for _ in range(query.count):
         if (ms := series.after(last_ms)) is None:

@@ -16,7 +16,7 @@ from schedsup_actors.model.definitions import CatchUp, Guards, Schedule, Session
 from schedsup_actors.model.errors import RequestError
 from schedsup_actors.model.jobs import Job, Narrowing, Place, Secret
 from schedsup_actors.policy.authority import cuts, narrow, unenforceable
-from schedsup_actors.policy.budgets import DAY_MS
+from schedsup_actors.timing import DAY_MS
 
 MAX_PENDING = 10
 MAX_PER_DAY = 20

@@ -23,9 +23,8 @@ from schedsup_actors.channels import Reply
 from schedsup_actors.clock import system_clock
 from schedsup_actors.model.errors import RequestError, SchedsupError
 from schedsup_actors.model.jobs import RunIn
-from schedsup_actors.policy.budgets import DAY_MS
 from schedsup_actors.policy.graph import reachable
-from schedsup_actors.timing import At, When, format_instant, parse_duration, series_in
+from schedsup_actors.timing import DAY_MS, At, When, format_instant, parse_duration, series_in
 
 T = TypeVar("T")
 Duration = str | float | timedelta

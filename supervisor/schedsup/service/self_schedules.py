@@ -19,9 +19,9 @@ from schedsup_actors.model.errors import RequestError, Unavailable, unknown_sche
 from schedsup_actors.model.jobs import Secret
 from schedsup_actors.model.messages import Identify
 from schedsup_actors.model.records import Item
-from schedsup_actors.policy.budgets import DAY_MS
 from schedsup_actors.policy.planning import series_of
 from schedsup_actors.store import Reader
+from schedsup_actors.timing import DAY_MS
 
 T = TypeVar("T")
 

@@ -19,11 +19,10 @@ from schedsup.state.tree import Tree
 from schedsup_actors.clock import WallClock
 from schedsup_actors.model.errors import RequestError, SchedsupError, Unavailable
 from schedsup_actors.model.records import CONVERSATION, TIMED_DISABLE, Item
-from schedsup_actors.policy.budgets import DAY_MS
 from schedsup_actors.policy.edits import first_cursor
 from schedsup_actors.policy.planning import MAX_CATCH_UP, NEVER_MS, series_of
 from schedsup_actors.store import Reader
-from schedsup_actors.timing import At
+from schedsup_actors.timing import DAY_MS, At
 
 MAX_GROUP = 1000  # entries in one commit, which timers wait for
 
