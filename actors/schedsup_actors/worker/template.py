@@ -22,7 +22,7 @@ from schedsup_actors.model.wire import (
     TemplateOrder,
     order_deframer,
 )
-from schedsup_actors.worker import python
+from schedsup_actors.worker import python, streams
 from schedsup_actors.worker.fork_safety import Preloader
 from schedsup_actors.worker.link import inherited_socket
 from schedsup_actors.worker.linux import libc
@@ -48,7 +48,7 @@ def serve(control: socket.socket) -> list[int] | None:
                 sys.path[:0] = [folder for folder in path if folder not in sys.path]
                 preloader.load(modules, job_packages)
                 _warm_up()
-                python.flush(sys.stdout, sys.stderr)  # or each fork would print it
+                streams.flush(sys.stdout, sys.stderr)  # or each fork would print it
             case Reap(pid):
                 with suppress(ChildProcessError):
                     os.waitpid(pid, os.WNOHANG)
@@ -85,7 +85,7 @@ def _open_streams() -> None:
     null = os.open(os.devnull, os.O_WRONLY)
     os.dup2(writing, 1)  # a stream notes whether it can seek
     os.dup2(writing, 2)
-    python.open_streams()
+    streams.open_streams()
     os.dup2(null, 1)
     os.dup2(null, 2)
     for number in (reading, writing, null):
