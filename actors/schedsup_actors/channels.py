@@ -36,7 +36,7 @@ class Reply(Generic[T]):
 
 
 class Wakeup:
-    """Wakes one task. Unlike `trio.Event` it resets itself, and it costs 48 bytes."""
+    """Wakes one task. Unlike `trio.Event` it resets itself."""
 
     __slots__ = ("_is_set", "_task")
 
