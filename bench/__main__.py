@@ -24,6 +24,7 @@ import next_occurrence
 import peers
 import pipelines
 import plot
+import printing
 import refusals
 import reload
 import replicas
@@ -37,7 +38,7 @@ from harness import RESULTS, Invalid
 MODULES = (
     *(burst, async_jobs, in_app, steady, next_occurrence, footprint, forks, reload, startup),
     *(api, dashboard, refusals, replicas, stored, adding, urls, backfill, pipelines),
-    agent_overhead,
+    *(agent_overhead, printing),
 )
 ROWS: dict[str, report.Row] = {name: row for module in MODULES for name, row in module.ROWS.items()}
 

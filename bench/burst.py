@@ -44,7 +44,7 @@ EXPRESSIONS = (
 SETTLE_S = 0.5  # between `ready` and the burst, at least
 
 
-def _ours(entries: list[Entry], head: str = "") -> float:
+def our_p99_ms(entries: list[Entry], head: str = "") -> float:
     with harness.scratch() as folder:
         harness.write_config(folder, entries, head)
         with harness.supervisor(folder):
@@ -85,7 +85,7 @@ def _best(
 def uniform(kind: Kind, count: int, contenders: dict[str, tuple[Peer, ...]]) -> Figures:
     def ours(lead_s: float) -> float:
         keys = {"when": f"every {math.ceil(lead_s)}s", "first_run": "next"}
-        return _ours([harness.job(kind, number) | keys for number in range(count)])
+        return our_p99_ms([harness.job(kind, number) | keys for number in range(count)])
 
     def theirs(number: int, due_s: int) -> Entry:
         return harness.job(kind, number) | {"every_s": 3600, "due_s": due_s}
@@ -111,12 +111,12 @@ def cron(
         time.sleep(max(0, due_s - time.time() - lead_s))
         entries = [_cron(number, due_s, mixed) for number in range(MIXED)]
         if not mixed:
-            return _ours(entries, head())
+            return our_p99_ms(entries, head())
         for entry in entries[9::10]:
             entry["jitter"] = f"{MIXED_JITTER_MS}ms"
         for place, entry in enumerate(entries[::10]):
             entry["session"] = f"pair-{place // 2}"
-        return _ours(entries, "".join(f"[sessions.pair-{n}]\n" for n in range(MIXED // 20)))
+        return our_p99_ms(entries, "".join(f"[sessions.pair-{n}]\n" for n in range(MIXED // 20)))
 
     def theirs(number: int, due_s: int) -> Entry:
         due_s += number % 3 if mixed and number % 10 == 9 else 0

@@ -12,6 +12,11 @@ def stamp(number: int = 0) -> None:
     os.write(_FILE, struct.pack("qd", number, time.time()))
 
 
+def stamp_and_print(number: int) -> None:
+    stamp(number)
+    print(f"job {number} has done its work")
+
+
 def spin() -> None:
     """A bad neighbour. It gives up after a minute, whatever becomes of the benchmark."""
     deadline_s = time.monotonic() + 60
