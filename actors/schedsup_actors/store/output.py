@@ -1,6 +1,7 @@
 """The kept output of runs: for each, one file that holds the last bytes as a ring.
 
 A file starts with two little-endian 64-bit numbers: the bytes written so far, and the ring's size.
+While a run's output is short it has no such file, and is in a shared one: see `short_output`.
 """
 
 import os
@@ -10,6 +11,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from schedsup_actors.store.short_output import (
+    SHARED_SUFFIX,
+    SHORT_BYTES,
+    append_short,
+    read_short,
+    shared_name,
+    tickets_in,
+)
 from schedsup_actors.system.files import private_opener
 
 _HEADER = struct.Struct("<QQ")
@@ -19,13 +28,16 @@ _BLOCK_BYTES = 4096
 
 
 class OutputWriter:
-    """Writes one run's output file. Never raises: what cannot be written is only counted."""
+    """Writes one run's output. Never raises: what cannot be written is only counted."""
 
     def __init__(self, folder: str, ticket: str, size: int) -> None:
         self.kept_bytes = 0
         self.lost_bytes = 0
         self._folder = folder
         self._path = f"{folder}{os.sep}{ticket}"  # a Path costs as much as the write
+        self._ticket = ticket
+        self._shared = shared_name(ticket)  # None once it has a file of its own
+        self._short = b""  # what it has written to the shared one
         self._size = size
         self._file: BinaryIO | None = None
         self._total = 0
@@ -36,9 +48,12 @@ class OutputWriter:
         return self._total
 
     def write(self, data: bytes) -> None:
-        if not self._size:
+        if not self._size or not data:
             return
         try:
+            if self._shared is not None and self._share(self._shared, data):
+                return
+            self._shared = None
             if self._total < self._size and not self._has_room():
                 self.lost_bytes += len(data)
             else:
@@ -46,14 +61,34 @@ class OutputWriter:
         except OSError:
             self.lost_bytes += len(data)
 
+    def _share(self, name: str, data: bytes) -> bool:
+        if self._total + len(data) > min(self._size, SHORT_BYTES):
+            return False
+        if not self._total and os.access(self._path, os.F_OK):  # of an earlier attempt or step
+            return False
+        path = f"{self._folder}{os.sep}{name}"
+        if size := append_short(path, self._ticket, self._total, data, self._has_room):
+            self._short += data
+            self._total += len(data)
+            self.kept_bytes += size
+        return bool(size)
+
     def _has_room(self) -> bool:
         return shutil.disk_usage(self._folder).free > RESERVE_BYTES
 
     def _open(self) -> BinaryIO:
-        self._file = open(self._path, "r+b", buffering=0, opener=_creating_opener)  # noqa: SIM115
-        if header := _read_header(self._file):  # an earlier attempt of this run
-            self._total, self._size = header
-        return self._file
+        self._file = file = open(self._path, "r+b", buffering=0, opener=_creating_opener)  # noqa: SIM115
+        try:
+            if header := _read_header(file):  # an earlier attempt of this run
+                self._total, self._size = header
+            elif short := self._short or read_short(Path(self._folder), self._ticket)[0]:
+                self._total = 0
+                self._append(file, short)
+        except OSError:
+            self.close()  # so that the next write starts with this again
+            raise
+        self._short = b""
+        return file
 
     def _append(self, file: BinaryIO, data: bytes) -> None:
         total = self._total + len(data)
@@ -94,12 +129,13 @@ def _read_header(file: BinaryIO) -> tuple[int, int] | None:
 
 def read_output(folder: Path, ticket: str, offset: int) -> tuple[bytes, int]:
     """What is kept from `offset` on, and the offset of the end."""
-    try:
-        with (folder / ticket).open("rb") as file:
-            total, size = _read_header(file) or (0, 1)
-            ring = file.read()
-    except FileNotFoundError:
-        return b"", offset
+    header = None
+    with suppress(FileNotFoundError), (folder / ticket).open("rb") as file:
+        header, ring = _read_header(file), file.read()
+    if header is None:  # it is written last, once the file has all that was in the shared one
+        short, total = read_short(folder, ticket)
+        return short[max(0, len(short) - (total - offset)) :], max(total, offset)
+    total, size = header
     start = min(max(offset, total - size), total)
     first = ring[start % size :][: total - start]
     return first + ring[: total - start - len(first)], max(total, offset)
@@ -115,15 +151,33 @@ def restore_output(folder: Path, ticket: str, kept: bytes, total: int, size: int
         file.write(_HEADER.pack(total, size) + kept[turn:] + kept[:turn])
 
 
+def list_output(folder: Path) -> dict[str, Path]:
+    """The name of each output that is kept, and its file."""
+    own, shared = {}, {}
+    for path in folder.iterdir():
+        if path.suffix == SHARED_SUFFIX:
+            shared.update(dict.fromkeys(tickets_in(path), path))
+        else:
+            own[path.name] = path
+    return shared | own
+
+
 def sweep_output(folder: Path, before_s: float, total_bytes: int) -> None:
     """Keep the newest files that fit, and none last written before `before_s`."""
-    files = []
+    files: dict[str, os.stat_result] = {}
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
-            status = entry.stat()
-            files.append((status.st_mtime, max(status.st_size, _BLOCK_BYTES), entry.name))
-    for written_s, size, name in sorted(files, reverse=True):
-        total_bytes -= size
+            files[entry.name] = entry.stat()
+
+    def by_age(name: str) -> tuple[float, bool]:
+        """A run's own file outlasts the shared one, whose part of it would pass for the whole."""
+        shared = files.get(shared_name(name) or name, files[name])
+        return max(files[name].st_mtime, shared.st_mtime), not name.endswith(SHARED_SUFFIX)
+
+    for (written_s, _), name in sorted(
+        zip(map(age_order, files), files, strict=True), reverse=True
+    ):
+        total_bytes -= max(files[name].st_size, _BLOCK_BYTES)
         if total_bytes < 0 or written_s < before_s:
             with suppress(OSError):
                 (folder / name).unlink()

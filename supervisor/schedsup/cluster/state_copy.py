@@ -19,7 +19,7 @@ from schedsup.state.tree import real_dependencies
 from schedsup_actors.clock import system_clock
 from schedsup_actors.log import Log
 from schedsup_actors.model.errors import RequestError
-from schedsup_actors.store.output import read_output
+from schedsup_actors.store.output import list_output, read_output
 from schedsup_actors.store.postgres import write_output
 from schedsup_actors.store.postgres_connections import PooledConnection
 from schedsup_actors.store.postgres_schema import lock_out_replicas
@@ -79,8 +79,8 @@ def _claim_empty(db: PooledConnection) -> None:
 
 def _copy_output(folder: Path, db: Connection) -> None:
     """With its age, by which it is swept."""
-    for path in folder.iterdir():
-        body, total = read_output(folder, path.name, 0)
-        write_output(db, path.name, body, total)
+    for name, path in list_output(folder).items():
+        body, total = read_output(folder, name, 0)
+        write_output(db, name, body, total)
         sql = "UPDATE outputs SET written_ms = ? WHERE ticket = ?"
-        db.execute(sql, (path.stat().st_mtime_ns // 1_000_000, path.name))
+        db.execute(sql, (path.stat().st_mtime_ns // 1_000_000, name))

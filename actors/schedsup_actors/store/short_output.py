@@ -1,0 +1,73 @@
+"""Short outputs, of which neighbouring runs share a file: to create one costs more than a run does.
+
+The file's name follows from a ticket, so it needs no index. Any process appends to it, an entry for
+each write: a newline, `TICKET END HEX`, and a full stop. END is the run's offset after that write.
+No job can print an entry, and one that is cut short spoils no other.
+"""
+
+import os
+import re
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from schedsup_actors.model.records import ID_SLOTS, record_id
+
+SHORT_BYTES = 2048  # the most of one run
+SHARED_SUFFIX = ".short"
+_RUNS_IN_A_FILE = 64
+_MAX_FILE_BYTES = 256 * 1024
+# A file is swept by its last write, so a late one would keep the others' output past its age.
+_MAX_IDLE_S = 60.0
+_LEAST_REPLICA_ID = 1 << 40  # those are made from the time, and are ID_SLOTS apart
+_ENTRY = re.compile(rb"(\d{1,9}) ((?:[0-9a-f]{2})+)\.")
+_TICKET = re.compile(rb"\n([\w-]+) ")
+
+
+def shared_name(ticket: str) -> str | None:
+    """None for what is no ticket, and on Windows, where an append is not atomic."""
+    if (number := record_id(ticket)) is None or sys.platform == "win32":
+        return None
+    span = _RUNS_IN_A_FILE * (ID_SLOTS if number >= _LEAST_REPLICA_ID else 1)
+    return f"{ticket.rpartition('-')[0]}-{number - number % span}{SHARED_SUFFIX}"
+
+
+def append_short(
+    path: str, ticket: str, offset: int, data: bytes, has_room: Callable[[], bool]
+) -> int:
+    """Returns the entry's size, or 0 if the run needs a file of its own."""
+    start = f"\n{ticket} "
+    entry = f"{start}{offset + len(data)} {data.hex()}.".encode()
+    file = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+    try:
+        status = os.fstat(file)
+        if size := status.st_size:
+            if size > _MAX_FILE_BYTES or abs(time.time() - status.st_mtime) > _MAX_IDLE_S:
+                return 0
+            if not offset and start.encode() in os.read(file, size):  # an earlier attempt or step
+                return 0
+        elif not has_room():
+            return 0
+        return len(entry) if os.write(file, entry) == len(entry) else 0
+    finally:
+        os.close(file)
+
+
+def read_short(folder: Path, ticket: str) -> tuple[bytes, int]:
+    """What the shared file has of this run, and the offset of its end."""
+    if (name := shared_name(ticket)) is None:
+        return b"", 0
+    try:
+        _, *parts = (folder / name).read_bytes().split(f"\n{ticket} ".encode())
+    except FileNotFoundError:
+        return b"", 0
+    kept, end = b"", 0
+    for entry in filter(None, map(_ENTRY.match, parts)):
+        data, last_end, end = bytes.fromhex(entry[2].decode()), end, int(entry[1])
+        kept = kept + data if last_end + len(data) == end else data  # after a gap, only the rest
+    return kept, end
+
+
+def tickets_in(shared: Path) -> set[str]:
+    return {ticket.decode() for ticket in _TICKET.findall(shared.read_bytes())}
