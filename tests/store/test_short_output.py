@@ -25,10 +25,6 @@ def write(folder, ticket, *pieces, size=1 << 20):
     return writer
 
 
-def names(folder):
-    return sorted(os.listdir(folder))
-
-
 @settings(derandomize=True, deadline=None, max_examples=60, database=None)
 @given(
     st.sampled_from([3, 1000, 10_000]),
@@ -91,7 +87,7 @@ def test_a_sweep_never_leaves_the_start_of_an_output_to_pass_for_all_of_it(tmp_p
     write(tmp_path, "me-1", b"start", bytes(SHORT_BYTES))
     os.utime(tmp_path / "me-1", (1, 1))
     sweep_output(tmp_path, 0, 4096)
-    assert names(tmp_path) == ["me-1"]
+    assert [file.name for file in tmp_path.iterdir()] == ["me-1"]
 
 
 def test_a_run_keeps_its_offsets_when_its_start_is_swept(tmp_path):

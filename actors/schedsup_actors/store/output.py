@@ -174,9 +174,7 @@ def sweep_output(folder: Path, before_s: float, total_bytes: int) -> None:
         shared = files.get(shared_name(name) or name, files[name])
         return max(files[name].st_mtime, shared.st_mtime), not name.endswith(SHARED_SUFFIX)
 
-    for (written_s, _), name in sorted(
-        zip(map(age_order, files), files, strict=True), reverse=True
-    ):
+    for (written_s, _), name in sorted(((by_age(name), name) for name in files), reverse=True):
         total_bytes -= max(files[name].st_size, _BLOCK_BYTES)
         if total_bytes < 0 or written_s < before_s:
             with suppress(OSError):
