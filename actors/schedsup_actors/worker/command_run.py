@@ -86,15 +86,20 @@ class CommandRun:
         self._pipes: dict[int, Stream | None] = {}  # None is the one to its stdin
         self._theirs: list[int] = []  # the other ends, until it has started
         self._prompt = memoryview(launch.job.prompt.text.encode() if launch.job.prompt else b"")
-        self._at_ms = now_ms()
-        self._started_s = time.monotonic()
+        self._at_ms, self._started_s = 0, 0.0
         self._failure: exits.SpawnError | None = None
+        self._own_variables = _variables_of(launch, shared.setup)
 
     @property
     def stdout(self) -> int:
         return self._stdio[1]
 
-    def open_pipes(self) -> bool:
+    def begin(self) -> bool:
+        """Its time counts from here. Returns whether `start` is to follow."""
+        self._at_ms, self._started_s = now_ms(), time.monotonic()
+        return self._open()
+
+    def _open(self) -> bool:
         try:
             stdin = self._pipe(None) if self._prompt else self._shared.devnull
             self._stdio = (stdin, self._pipe("stdout"), self._pipe("stderr"))
@@ -123,6 +128,8 @@ class CommandRun:
             self.launch, self._shared.setup, self._shared.environment, self._account
         )
         self.launch, self.worktree = worktree.open(), worktree
+        self._own_variables = _variables_of(self.launch, self._shared.setup)
+        self._own_variables |= dict.fromkeys(worktree.unset_variables)
 
     def announce(self) -> None:
         pid = self.process.pid if self.process else None
@@ -280,24 +287,27 @@ class CommandRun:
 
     def _variables(self) -> dict[str, str | None]:
         """None unsets one."""
-        launch, job = self.launch, self.launch.job
-        variables = dict((("PWD", job.place.cwd), *job.place.env, *run_variables(launch)))
-        if self._account is not None:
-            variables = self._account.variables | variables
-        if launch.timezone is not None:
-            variables.setdefault("TZ", launch.timezone)
-        variables["SCHEDSUP_MODE"] = job.mode
-        variables["SCHEDSUP_SCOPE"] = "{}" if job.scope is None else scope_json(job.scope)
-        if self.detaches:
-            variables[DETACHES_VARIABLE] = "1"
-        if job.payload is not None:
-            variables[PAYLOAD_VARIABLE] = job.payload.text
-        if job.model is not None:
-            variables["SCHEDSUP_MODEL"] = job.model
-        if job.thinking is not None:
-            variables["SCHEDSUP_THINKING"] = job.thinking
-        if launch.token is not None:
-            variables.update(token_variables(launch, self._shared.setup))
-        if self.worktree is not None:
-            return {**variables, **dict.fromkeys(self.worktree.unset_variables)}
-        return {**variables}
+        if self._account is None:
+            return self._own_variables
+        return {**self._account.variables, **self._own_variables}
+
+
+def _variables_of(launch: Launch, setup: Setup) -> dict[str, str | None]:
+    job = launch.job
+    variables: dict[str, str | None] = {"PWD": job.place.cwd}
+    variables.update((*job.place.env, *run_variables(launch)))
+    if launch.timezone is not None:
+        variables.setdefault("TZ", launch.timezone)
+    variables["SCHEDSUP_MODE"] = job.mode
+    variables["SCHEDSUP_SCOPE"] = "{}" if job.scope is None else scope_json(job.scope)
+    if isinstance(job.runner, Command) and job.runner.detaches:
+        variables[DETACHES_VARIABLE] = "1"
+    if job.payload is not None:
+        variables[PAYLOAD_VARIABLE] = job.payload.text
+    if job.model is not None:
+        variables["SCHEDSUP_MODEL"] = job.model
+    if job.thinking is not None:
+        variables["SCHEDSUP_THINKING"] = job.thinking
+    if launch.token is not None:
+        variables.update(token_variables(launch, setup))
+    return variables

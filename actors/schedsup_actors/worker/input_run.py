@@ -57,7 +57,7 @@ class InputRun(CommandRun):
 class UpstreamInputRun(InputRun):
     """Reads the kept output of a step's upstreams, and starts no process."""
 
-    def open_pipes(self) -> bool:
+    def _open(self) -> bool:
         try:
             self._gather()
         except OSError as error:

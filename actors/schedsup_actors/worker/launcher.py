@@ -34,7 +34,7 @@ class Launcher:
         self._link = link
         self._shared = LauncherState(link.setup)
         self._loop_runner = LoopRunner(self._loop)
-        self._unstarted: OrderedDict[int, Launch] = OrderedDict()
+        self._unstarted: OrderedDict[int, CommandRun] = OrderedDict()
         self._runs: dict[int, CommandRun] = {}  # by ID
         self._starting: CommandRun | None = None
         self._blocked: dict[CommandRun, float] = {}  # in their start, with when each was aborted
@@ -101,7 +101,7 @@ class Launcher:
             orders = [Abort(run_id) for run_id in (*self._unstarted, *self._runs)]
         for order in orders:
             if isinstance(order, Launch):
-                self._unstarted[order.id] = order
+                self._unstarted[order.id] = self._prepare(order)
             elif isinstance(order, Abort):
                 self._abort(order.id)
 
@@ -144,19 +144,22 @@ class Launcher:
 
     def _start_some(self) -> None:
         for _ in range(min(SPAWN_SLICE, len(self._unstarted))):
-            run_id, launch = self._unstarted.popitem(last=False)
-            run = self._runs[run_id] = self._new_run(launch)
-            if run.open_pipes():
-                self._starting = run
-                try:
-                    self._loop_runner.call(run.start)
-                except TakenOver:
-                    self._hand_to_loop(self._unblocked, run)
-                    raise
-                self._starting = None
-            self._on_started(run)
+            self._start(self._unstarted.popitem(last=False)[1])
 
-    def _new_run(self, launch: Launch) -> CommandRun:
+    def _start(self, run: CommandRun) -> None:
+        self._runs[run.launch.id] = run
+        if run.begin():
+            self._starting = run
+            try:
+                self._loop_runner.call(run.start)
+            except TakenOver:
+                self._hand_to_loop(self._unblocked, run)
+                raise
+            self._starting = None
+        self._on_started(run)
+
+    def _prepare(self, launch: Launch) -> CommandRun:
+        """It opens and looks up nothing, so the run can wait for long, or just be dropped."""
         if launch.gathers is not None:
             from schedsup_actors.worker.input_run import InputRun, UpstreamInputRun
 
