@@ -21,6 +21,7 @@ import footprint
 import forks
 import in_app
 import next_occurrence
+import operations
 import peers
 import pipelines
 import plot
@@ -39,6 +40,7 @@ MODULES = (
     *(burst, async_jobs, in_app, steady, next_occurrence, footprint, forks, reload, startup),
     *(api, dashboard, refusals, replicas, stored, adding, urls, backfill, pipelines),
     *(agent_overhead, printing),
+    operations,
 )
 ROWS: dict[str, report.Row] = {name: row for module in MODULES for name, row in module.ROWS.items()}
 

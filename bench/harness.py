@@ -100,15 +100,18 @@ def write_config(folder: Path, entries: list[Entry], head: str = "") -> None:
     (folder / "schedules.toml").write_text(head + "\n".join(blocks))
 
 
+def environment(folder: Path) -> dict[str, str]:
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("SCHEDSUP_")}
+    return inherited | {"PYTHONPATH": str(BENCH), "STAMPS": str(folder / "stamps")}
+
+
 @contextmanager
 def process(folder: Path, *argv: str, ready: bytes = b'"ready"') -> Iterator[Running]:
     """A program that says when it is ready. Its output goes to a file."""
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("SCHEDSUP_")}
-    environment |= {"PYTHONPATH": str(BENCH), "STAMPS": str(folder / "stamps")}
     (folder / "stamps").write_bytes(b"")
     start_s = time.perf_counter()
     with (folder / "log").open("wb") as log:
-        child = subprocess.Popen(argv, cwd=folder, stdout=log, stderr=log, env=environment)
+        child = subprocess.Popen(argv, cwd=folder, stdout=log, stderr=log, env=environment(folder))
 
     def is_ready() -> bool:
         said = (folder / "log").read_bytes()
