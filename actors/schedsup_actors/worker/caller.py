@@ -1,8 +1,14 @@
-"""The caller: the worker that makes the POSTs of `url` runs, many at a time, on asyncio."""
+"""The caller: the worker that makes the POSTs of `url` runs, many at a time, on asyncio.
+
+A call that is known ahead of its instant builds its request at once, and connects shortly before
+the instant. It sends no byte of the request until it is told to.
+"""
 
 import asyncio
 import gc
 import time
+from collections import deque
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import lru_cache, partial
 
@@ -29,6 +35,15 @@ from schedsup_actors.worker.link import Link, ms_since, now_ms
 from schedsup_actors.worker.signing import signature_headers
 
 CONNECT_TIMEOUT_S = 30.0
+# How long before its instant a call connects. Each further call of that instant is a step earlier,
+# up to a limit; the rest connect when they are sent, by which time others' connections are free.
+CONNECT_AHEAD_S = 0.05
+CONNECT_STEP_S = 0.0004
+MAX_CONNECT_AHEAD_S = 0.46
+# A connection that waits longer for its request is closed: it may be tying up a server's worker.
+MAX_HELD_S = 0.75
+# Of the loop. Answers are read in between, and to reuse their connections halves a call's cost.
+CONNECTS_PER_PASS = 16
 MAX_LOGGED_BYTES = 1024 * 1024  # of an answer; the rest goes only to the kept output
 
 _HEADERS = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
@@ -37,25 +52,27 @@ _target_of = lru_cache(maxsize=1024)(target_of)
 
 
 class _Body(aiohttp.Payload):
-    """A request's body. Until it is asked for, the server cannot have acted on the request."""
+    """A request's body. aiohttp holds the headers back for it, so until then nothing is sent."""
 
     is_sent = False
     _autoclose = True  # it holds nothing to close
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, until_due: Callable[[], Awaitable[None]]) -> None:
         super().__init__(data, content_type="application/json")
-        self._data = data
+        self.data = data
+        self._until_due = until_due
 
     @property
     def size(self) -> int:
-        return len(self._data)
+        return len(self.data)
 
     async def write(self, writer: AbstractStreamWriter) -> None:
+        await self._until_due()
         self.is_sent = True
-        await writer.write(self._data)
+        await writer.write(self.data)
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        return self._data.decode(encoding, errors)
+        return self.data.decode(encoding, errors)
 
 
 class Call:
@@ -65,6 +82,7 @@ class Call:
         self._launch = launch
         self._caller = caller
         self._started_s = time.monotonic()
+        self._may_connect, self._due = asyncio.Event(), asyncio.Event()
         self._capture = Capture(launch, caller.link.setup)
         self._body: _Body | None = None
         self._status: int | None = None
@@ -76,10 +94,23 @@ class Call:
     def _is_sent(self) -> bool:
         return self._body is not None and self._body.is_sent
 
+    @property
+    def may_connect(self) -> bool:
+        return self._may_connect.is_set()
+
+    def connect(self) -> None:
+        self._may_connect.set()
+
+    def send(self) -> None:
+        self._started_s = time.monotonic()
+        self._due.set()
+
     async def make(self) -> None:
+        """Unless it is cancelled, it ends only after `send`, and it needs `connect` too."""
         try:
             await self._post()
         except Exception as error:  # a bad URL or header raises other kinds than aiohttp's
+            await self._due.wait()
             self._error_code = "no_answer" if self._is_sent else "connect_failed"
             note = f"schedsup: the request failed: {describe_failure(error)}\n"
             self._caller.report(*self._capture.feed("stderr", note.encode()))
@@ -113,14 +144,48 @@ class Call:
         if launch.job.payload is None:
             del fields["payload"]
         fields.update(scheduled_for=launch.scheduled_for, previous_for=launch.previous_for or None)
-        body = msgspec.json.encode(fields)
-        if key := runner.signing_secret:
-            headers.update(signature_headers(launch, body, key, now_ms() // 1000))
-        self._body = _Body(body)
+        self._body = _Body(msgspec.json.encode(fields), self._hold_connection)
         async with self._caller.session_for(target).post(
-            target.url, data=self._body, headers=headers, allow_redirects=False
+            target.url,
+            data=self._body,
+            headers=headers,
+            allow_redirects=False,
+            middlewares=(self._when_due,),
         ) as response:
             await self._read(response)
+
+    async def _when_due(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """Takes the built request. What befalls an early connection is not the run's outcome."""
+        await self._may_connect.wait()
+        # With `Expect`, aiohttp would send the headers as soon as it has connected.
+        if not self._due.is_set() and "Expect" not in request.headers:
+            try:
+                response = await send(self._signed(request))
+            except Exception as error:
+                if self._is_sent or isinstance(error, aiohttp.ConnectionTimeoutError):
+                    raise
+            else:
+                if self._is_sent:
+                    return response
+                response.close()  # the server spoke first, as with a 408
+        await self._due.wait()
+        return await send(self._signed(request))
+
+    async def _hold_connection(self) -> None:
+        if not self._due.is_set():
+            async with asyncio.timeout(MAX_HELD_S):
+                await self._due.wait()
+
+    def _signed(self, request: aiohttp.ClientRequest) -> aiohttp.ClientRequest:
+        """Not when it is built: a receiver refuses an old timestamp."""
+        runner = self._launch.job.runner
+        assert isinstance(runner, Url) and self._body is not None
+        if key := runner.signing_secret:
+            now_s = now_ms() // 1000
+            request.headers.update(signature_headers(self._launch, self._body.data, key, now_s))
+        return request
 
     async def _read(self, response: aiohttp.ClientResponse) -> None:
         self._status = response.status
@@ -153,7 +218,9 @@ class Caller:
         # Only this kind of loop can watch the link on Windows.
         self._loop = asyncio.SelectorEventLoop()
         self._sessions: dict[tuple[str, URL | None], aiohttp.ClientSession] = {}
-        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._calls: dict[int, tuple[Call, asyncio.Task[None]]] = {}
+        self._unconnected: deque[Call] = deque()  # they are due
+        self._instant, self._ahead_s = "", 0.0  # of the last call that was prepared
         self._unsent: list[Report] = []
 
     def serve(self) -> None:
@@ -187,22 +254,58 @@ class Caller:
             self._loop.stop()
         for order in orders or ():
             if isinstance(order, Launch):
-                self.report(Started(order.id, now_ms()))
-                call = Call(order, self)
-                task = self._tasks[order.id] = self._loop.create_task(call.make())
-                # Not in `make`: a task that is cancelled before its first step never runs.
-                task.add_done_callback(partial(self._finish, order.id, call))
-            elif isinstance(order, Abort) and order.id in self._tasks:
-                self._tasks[order.id].cancel()
+                self.prepare(order)
+                self.send(order.id)
+            elif isinstance(order, Abort) and order.id in self._calls:
+                self._calls[order.id][1].cancel()
 
-    def _finish(self, run_id: int, call: Call, _: object) -> None:
-        del self._tasks[run_id]
-        self.report(*call.close())
+    def prepare(self, launch: Launch, due_in_s: float = 0.0) -> None:
+        """Do all that can be done ahead of `send`, which is expected in `due_in_s`."""
+        call = Call(launch, self)
+        task = self._loop.create_task(call.make())
+        self._calls[launch.id] = call, task
+        # Not in `make`: a task that is cancelled before its first step never runs.
+        task.add_done_callback(partial(self._finish, launch.id))
+        if due_in_s > 0:
+            is_same = launch.scheduled_for == self._instant
+            self._ahead_s = self._ahead_s + CONNECT_STEP_S if is_same else CONNECT_AHEAD_S
+            self._instant = launch.scheduled_for
+            if self._ahead_s <= MAX_CONNECT_AHEAD_S:
+                self._loop.call_later(due_in_s - self._ahead_s, call.connect)
+
+    def send(self, run_id: int) -> None:
+        if run_id not in self._calls:  # it was aborted
+            return
+        call, _ = self._calls[run_id]
+        call.send()
+        if not call.may_connect:
+            if not self._unconnected:
+                self._loop.call_soon(self._connect_some)
+            self._unconnected.append(call)
+        self.report(Started(run_id, now_ms()))
+
+    def _connect_some(self) -> None:
+        for _ in range(min(CONNECTS_PER_PASS, len(self._unconnected))):
+            self._unconnected.popleft().connect()
+        if self._unconnected:
+            self._loop.call_soon(self._connect_some)
+
+    def withdraw(self, run_id: int) -> None:
+        """Forget a call that was not sent. Nothing is reported."""
+        if run_id in self._calls:
+            self._calls.pop(run_id)[1].cancel()
+
+    def _finish(self, run_id: int, task: asyncio.Task[None]) -> None:
+        call, current = self._calls.get(run_id, (None, None))
+        if call is not None and current is task:  # one that was withdrawn may have come again
+            del self._calls[run_id]
+            self.report(*call.close())
 
     async def _close(self) -> None:
-        for task in self._tasks.values():
+        tasks = [task for _, task in self._calls.values()]
+        for task in tasks:
             task.cancel()
-        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+        await asyncio.gather(*tasks, return_exceptions=True)
         for session in self._sessions.values():
             await session.close()
 
