@@ -224,10 +224,15 @@ def apscheduler_aiohttp(jobs: list[Job], connections: str) -> None:
     import asyncio
 
     import aiohttp
+    import uvloop
     from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
     async def serve() -> None:
-        session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=int(connections)))
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=int(connections)),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(),
+        )
 
         async def post(url: str, name: str) -> None:
             async with session.post(url, json={"schedule": name}) as response:
@@ -240,7 +245,7 @@ def apscheduler_aiohttp(jobs: list[Job], connections: str) -> None:
         _ready()
         await asyncio.Event().wait()
 
-    asyncio.run(serve())
+    uvloop.run(serve())
 
 
 def floor(jobs: list[Job]) -> None:

@@ -18,7 +18,8 @@ SETTINGS = (
     "ms. Neither logs its runs. In the mixed burst, APScheduler gets the jitter as whole seconds "
     "and has no sessions. For creates, APScheduler's store fsyncs, and both peers are called in "
     "their own process, one create after another. yacron has its defaults. A pipeline in DBOS is "
-    "one workflow of steps, started directly."
+    "one workflow of steps, started directly. With aiohttp, APScheduler runs on uvloop, without "
+    "cookies or timeouts, and has the better of 25 and 100 connections."
 )
 YACRON = "yacron==0.19.0"
 

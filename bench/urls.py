@@ -13,8 +13,8 @@ from report import Figures, Row, ahead
 from stored import receiver
 
 PEER = "APScheduler with aiohttp"
-# aiohttp's limit on connections: its default, and none.
-PEERS = [Peer(("apscheduler_aiohttp", limit), ("apscheduler", "aiohttp")) for limit in ("100", "0")]
+# aiohttp's limit on connections: its default, and a lower one. Without one it takes twice as long.
+PEERS = [Peer(("apscheduler_aiohttp", limit), ("apscheduler", "uvloop")) for limit in ("100", "25")]
 
 
 def _p99_ms(peer: Peer | None, count: int, lead_s: float) -> float:
