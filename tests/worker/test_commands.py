@@ -1,3 +1,4 @@
+import signal
 import sys
 
 import pytest
@@ -168,3 +169,22 @@ def test_a_prompt_is_in_no_log_argv_environment_or_record(live):
     seen += [path.read_bytes().decode("latin-1") for path in live.state_dir.glob("journal*")]
     assert marker not in "".join([*seen, supervisor.stdout, supervisor.stderr])
     assert {path.stat().st_mode & 0o077 for path in live.state_dir.rglob("*")} == {0}
+
+
+def test_a_program_is_found_on_the_jobs_own_path_and_inherits_only_its_streams(live):
+    for folder in ("denied", "sub/bin"):
+        (live.folder / folder).mkdir(parents=True)
+    live.write("denied/tool", "#!/bin/sh\necho denied\n")
+    live.write("sub/bin/tool", "#!/bin/sh\necho found\n").chmod(0o700)
+    path = f"/absent:{live.folder}/denied:bin"
+    is_open = "import os; print([n for n in range(64) if os.path.exists(f'/dev/fd/{n}')])"
+    supervisor = live.run(
+        once("path", command=["tool"], cwd="sub", env={"PATH": path}),
+        once("elsewhere", command=["sh"], env={"PATH": path}),
+        once("descriptors", command=[sys.executable, "-S", "-c", is_open]),
+        once("pipe", command="kill -PIPE $$"),
+    )
+    assert printed(supervisor, "path") == ["found"]
+    assert live.ended("elsewhere")["error_code"] == "executable_not_found"
+    assert printed(supervisor, "descriptors") == ["[0, 1, 2]"]
+    assert live.ended("pipe")["exit_code"] == -signal.SIGPIPE

@@ -12,11 +12,12 @@ from live import is_alive, once, until
 AS_ON_WINDOWS = """
 import _thread, os, select, socket
 from schedsup_actors.system import processes
-from schedsup_actors.worker import polling, posix
+from schedsup_actors.worker import libc_spawn, polling, posix
 
 pipes = polling.Pipes(lambda pipe: bool(select.select([pipe], [], [], 0)[0]))
 posix.read, posix.readable = pipes.read, pipes.readable
 posix.write, posix.exits = polling.write, polling.exits
+libc_spawn.IS_AVAILABLE = False
 posix.input_pipe = posix.output_pipe = os.pipe
 posix.Selector = lambda: polling.Selector(pipes)
 posix.Connection = lambda: polling.Connection(socket.socketpair())

@@ -3,7 +3,6 @@
 import importlib
 import os
 import selectors
-import subprocess
 from contextlib import suppress
 from functools import partial
 
@@ -17,6 +16,7 @@ from schedsup_actors.model.transcript import TranscriptEvent
 from schedsup_actors.model.wire import CONVERSATION_LOST, Finished, Launch, Spent, Stream
 from schedsup_actors.system.exits import SpawnError
 from schedsup_actors.worker.command_run import CommandRun, LauncherState
+from schedsup_actors.worker.platform import system
 from schedsup_actors.worker.transcript import TranscriptWriter
 
 # Far more than a model can answer. It also bounds the time for which parsing holds up other runs.
@@ -58,7 +58,7 @@ class AgentRun(CommandRun):
         self._answer_at: Span | None = (0, 0)
         self._idle_stdin: int | None = None  # open, with nothing to write for now
 
-    def _spawn(self, stdio: tuple[int, int, int]) -> subprocess.Popen[bytes]:
+    def _spawn(self, stdio: tuple[int, int, int]) -> system.Process:
         runner = self.launch.job.runner
         assert isinstance(runner, Agent)
         if not self._prompt:

@@ -4,7 +4,6 @@ import errno
 import math
 import os
 import selectors
-import subprocess
 import time
 from functools import partial
 from typing import TYPE_CHECKING
@@ -36,7 +35,7 @@ _MAX_DRAINED_BYTES = 1024 * 1024
 
 
 class LauncherState:
-    """What the runs of one launcher share: its selector, its spawner and its unsent reports."""
+    """What the runs of one launcher share: its selector, its environment and its unsent reports."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -44,8 +43,7 @@ class LauncherState:
         self.reports: list[Report] = []
         self.unpaced: set[CommandRun] = set()  # have printed since `pace`, or wait for it
         self.throttled: set[CommandRun] = set()
-        self.environment = dict(os.environ)  # before any run's variables are laid over it
-        self.spawner = system.Spawner()
+        self.environment = dict(os.environ)
         self.devnull = os.open(os.devnull, os.O_RDONLY)
 
     def discard(self, pipe: int) -> None:
@@ -68,7 +66,7 @@ class CommandRun:
 
     def __init__(self, launch: Launch, shared: LauncherState) -> None:
         self.launch = launch
-        self.process: subprocess.Popen[bytes] | None = None
+        self.process: system.Process | None = None
         self.aborted = False
         self.is_being_ended = False  # the reaper has it, or has had it
         self.detaches = False
@@ -88,7 +86,11 @@ class CommandRun:
         self._prompt = memoryview(launch.job.prompt.text.encode() if launch.job.prompt else b"")
         self._at_ms, self._started_s = 0, 0.0
         self._failure: exits.SpawnError | None = None
-        self._own_variables = _variables_of(launch, shared.setup)
+        self._invocation: system.Invocation | None = None
+        # A user, a worktree and an agent's settings are looked up only at the start.
+        is_plain = launch.job.place.user is None and launch.worktree_lane is None
+        if is_plain and isinstance(launch.job.runner, Command):
+            self._invocation = self._invoke()
 
     @property
     def stdout(self) -> int:
@@ -128,8 +130,6 @@ class CommandRun:
             self.launch, self._shared.setup, self._shared.environment, self._account
         )
         self.launch, self.worktree = worktree.open(), worktree
-        self._own_variables = _variables_of(self.launch, self._shared.setup)
-        self._own_variables |= dict.fromkeys(worktree.unset_variables)
 
     def announce(self) -> None:
         pid = self.process.pid if self.process else None
@@ -147,16 +147,17 @@ class CommandRun:
         if self._failure is not None:
             self._keep("stderr", f"schedsup: {self._failure}\n".encode(errors="replace"))
 
-    def _spawn(self, stdio: tuple[int, int, int]) -> subprocess.Popen[bytes]:
-        place, variables = self.launch.job.place, self._variables()
+    def _invoke(self) -> system.Invocation:
+        cwd = self.launch.job.place.cwd
+        return system.Invocation(self._command, cwd, self._variables(), self._account)
+
+    def _spawn(self, stdio: tuple[int, int, int]) -> system.Process:
         try:
-            return self._shared.spawner.start(
-                self._command, place.cwd, variables, stdio, self._account
-            )
+            return (self._invocation or self._invoke()).start(stdio)
         except OSError as error:
             if self._account is not None and error.errno == errno.EPERM:  # root, less a capability
                 raise refusal(self._account.name, error.strerror) from None
-            raise exits.spawn_error(error, self._command, place) from None
+            raise exits.spawn_error(error, self._command, self.launch.job.place) from None
 
     def _pipe(self, stream: Stream | None) -> int:
         reading, writing = system.output_pipe() if stream else system.input_pipe()
@@ -287,27 +288,24 @@ class CommandRun:
 
     def _variables(self) -> dict[str, str | None]:
         """None unsets one."""
-        if self._account is None:
-            return self._own_variables
-        return {**self._account.variables, **self._own_variables}
-
-
-def _variables_of(launch: Launch, setup: Setup) -> dict[str, str | None]:
-    job = launch.job
-    variables: dict[str, str | None] = {"PWD": job.place.cwd}
-    variables.update((*job.place.env, *run_variables(launch)))
-    if launch.timezone is not None:
-        variables.setdefault("TZ", launch.timezone)
-    variables["SCHEDSUP_MODE"] = job.mode
-    variables["SCHEDSUP_SCOPE"] = "{}" if job.scope is None else scope_json(job.scope)
-    if isinstance(job.runner, Command) and job.runner.detaches:
-        variables[DETACHES_VARIABLE] = "1"
-    if job.payload is not None:
-        variables[PAYLOAD_VARIABLE] = job.payload.text
-    if job.model is not None:
-        variables["SCHEDSUP_MODEL"] = job.model
-    if job.thinking is not None:
-        variables["SCHEDSUP_THINKING"] = job.thinking
-    if launch.token is not None:
-        variables.update(token_variables(launch, setup))
-    return variables
+        launch, job = self.launch, self.launch.job
+        variables = dict((("PWD", job.place.cwd), *job.place.env, *run_variables(launch)))
+        if self._account is not None:
+            variables = self._account.variables | variables
+        if launch.timezone is not None:
+            variables.setdefault("TZ", launch.timezone)
+        variables["SCHEDSUP_MODE"] = job.mode
+        variables["SCHEDSUP_SCOPE"] = "{}" if job.scope is None else scope_json(job.scope)
+        if self.detaches:
+            variables[DETACHES_VARIABLE] = "1"
+        if job.payload is not None:
+            variables[PAYLOAD_VARIABLE] = job.payload.text
+        if job.model is not None:
+            variables["SCHEDSUP_MODEL"] = job.model
+        if job.thinking is not None:
+            variables["SCHEDSUP_THINKING"] = job.thinking
+        if launch.token is not None:
+            variables.update(token_variables(launch, self._shared.setup))
+        if self.worktree is not None:
+            return {**variables, **dict.fromkeys(self.worktree.unset_variables)}
+        return {**variables}

@@ -16,7 +16,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from schedsup_actors.model.jobs import Command
-from schedsup_actors.worker.linux import set_variable
+from schedsup_actors.worker import libc_spawn
 
 if TYPE_CHECKING:
     from schedsup_actors.system.users import Account
@@ -28,15 +28,12 @@ CAUGHT_SIGNALS = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 SPARE_SIGNAL = signal.SIGURG
 # As in make: a path and plain words mean the same without a shell, at half the cost.
 _PLAIN = re.compile(r"[\w.+-]*/[\w./+-]+( +[\w./+=:,@%-]+)* *", re.ASCII)
-_OF_EACH_RUN = frozenset(
-    f"SCHEDSUP_{name}"
-    for name in ("SCHEDULE", "SESSION", "TICKET", "SCHEDULED_FOR", "SCHEDULED_DATE", "PREVIOUS_FOR")
-)
 
 if sys.version_info < (3, 11, 6):
     # There vfork holds the interpreter lock, so an exec that blocks would stop every thread.
     subprocess._USE_VFORK = False  # type: ignore[misc]
 
+Process = subprocess.Popen[bytes] | libc_spawn.Child
 Selector = selectors.DefaultSelector
 socket_pair = socket.socketpair
 read = os.read
@@ -75,85 +72,55 @@ def start_worker(
     )
 
 
-class Overlay:
-    """Variables laid over this process's environment, which its children then inherit.
+class Invocation:
+    """A command, ready to start. Only `start` looks at files, so it cannot go stale.
 
-    To change the few that differ is far cheaper than to build an environment for each child.
+    `variables` are laid over this process's environment, and None unsets one.
     """
 
-    def __init__(self) -> None:
-        self._base = dict(os.environ)
-        self._laid: Mapping[str, str | None] = {}
-
-    def merged(self, variables: Mapping[str, str | None]) -> dict[str, str]:
-        """The environment that `lay` would give."""
-        merged = {**self._base, **variables}
-        return {name: value for name, value in merged.items() if value is not None}
-
-    def lay(self, variables: Mapping[str, str | None]) -> None:
-        """None unsets one."""
-        for name in self._laid.keys() - variables.keys():
-            if name in self._base:
-                os.environ[name] = self._base[name]
-            else:
-                os.environ.pop(name, None)
-        laid, self._laid = self._laid, variables
-        for name, value in variables.items():
-            if value is None:
-                os.environ.pop(name, None)
-            elif laid.get(name) == value:
-                continue
-            elif name in _OF_EACH_RUN:
-                set_variable(name, value)
-            else:
-                os.environ[name] = value
-
-
-class Spawner:
-    """Starts each command as the leader of a new process group."""
-
-    def __init__(self) -> None:
-        self._overlay = Overlay()
-        self._overlay_in_use = threading.Lock()
-
-    def start(
+    def __init__(
         self,
         command: Command,
         cwd: str,
         variables: Mapping[str, str | None],
-        stdio: tuple[int, int, int],
-        account: "Account | None",
-    ) -> subprocess.Popen[bytes]:
-        popen = partial(_popen, account, cwd, stdio)
-        # A start that is blocked shares this process's memory, and has yet to read its variables.
-        if not self._overlay_in_use.acquire(blocking=False):
-            return _start(command, partial(popen, self._overlay.merged(variables)))
-        try:
-            self._overlay.lay(variables)
-            return _start(command, partial(popen, None))
-        finally:
-            self._overlay_in_use.release()
+        account: "Account | None" = None,
+    ) -> None:
+        self._argvs = _argvs(command)
+        self._cwd, self._variables, self._account = cwd, variables, account
+        self._program: libc_spawn.Program | None = None
+        if libc_spawn.IS_AVAILABLE and account is None:
+            with suppress(ValueError):
+                self._program = libc_spawn.Program(self._argvs[0], cwd, variables)
+
+    def start(self, stdio: tuple[int, int, int]) -> Process:
+        """As the leader of a new process group."""
+        if self._program is not None and (child := self._program.start(stdio)):
+            return child
+        # Popen can also switch users, and says which step has failed.
+        merged = {**os.environ, **self._variables}
+        environment = {name: value for name, value in merged.items() if value is not None}
+        popen = partial(_popen, self._account, self._cwd, stdio, environment)
+        for argv in self._argvs[:-1]:
+            with suppress(OSError):  # a script with no #! line, say: the shell knows what to do
+                return popen(argv)
+        return popen(self._argvs[-1])
 
 
-def _start(
-    command: Command, popen: Callable[[tuple[str, ...]], subprocess.Popen[bytes]]
-) -> subprocess.Popen[bytes]:
-    words = command.command
-    if isinstance(words, str):
-        if command.shell == "/bin/sh" and _PLAIN.fullmatch(words):
-            try:
-                return popen(tuple(words.split()))
-            except OSError:
-                pass  # a script with no #! line, say: the shell knows what to do
-        words = (command.shell, "-c", words)
-    return popen(words)
+def _argvs(command: Command) -> list[tuple[str, ...]]:
+    """The ways to run it, in the order in which to try them."""
+    if not isinstance(words := command.command, str):
+        return [words]
+    in_shell = (command.shell, "-c", words)
+    if command.shell == "/bin/sh" and _PLAIN.fullmatch(words):
+        return [tuple(words.split()), in_shell]
+    return [in_shell]
 
 
 def _popen(
     account: "Account | None",
     cwd: str,
     stdio: tuple[int, int, int],
-    env: dict[str, str] | None,
+    env: dict[str, str],
     argv: tuple[str, ...],
 ) -> subprocess.Popen[bytes]:
     options: dict[str, Any] = {"cwd": cwd}
@@ -185,7 +152,7 @@ def start_discarding(pipe: int, environment: Mapping[str, str]) -> None:
     reader.returncode = 0  # `exits` reaps it
 
 
-def exits(leaders: Iterable[subprocess.Popen[bytes] | None]) -> Iterator[tuple[int, int]]:
+def exits(leaders: Iterable[Process | None]) -> Iterator[tuple[int, int]]:
     """The ID and exit code of each child process that has newly exited, adopted ones too."""
     with suppress(ChildProcessError):
         while (exited := os.waitpid(-1, os.WNOHANG))[0]:

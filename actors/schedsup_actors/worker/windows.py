@@ -33,6 +33,7 @@ def _is_readable(pipe: int) -> bool:
         return True
 
 
+Process = subprocess.Popen[bytes]
 _pipes = polling.Pipes(_is_readable)
 read = _pipes.read
 readable = _pipes.readable
@@ -87,18 +88,19 @@ def start_worker(
             inherited.set_inheritable(False)
 
 
-class Spawner:
-    """No overlay: others see a process's current environment, and a ticket marks it as a run's."""
-
-    def start(
+class Invocation:
+    def __init__(
         self,
         command: Command,
         cwd: str,
         variables: Mapping[str, str | None],
-        stdio: tuple[int, int, int],
-        account: object,
-    ) -> subprocess.Popen[bytes]:
-        merged = {**os.environ, **{name.upper(): text for name, text in variables.items()}}
+        account: object = None,
+    ) -> None:
+        self._command, self._cwd, self._variables = command, cwd, variables
+
+    def start(self, stdio: tuple[int, int, int]) -> Process:
+        command, cwd = self._command, self._cwd
+        merged = {**os.environ, **{name.upper(): text for name, text in self._variables.items()}}
         environment = {name: text for name, text in merged.items() if text is not None}
         words = command.command
         if isinstance(words, str) and command.shell != "/bin/sh":  # the default means COMSPEC
