@@ -29,7 +29,7 @@ from schedsup_actors.model.definitions import Limits
 from schedsup_actors.model.errors import SchedsupError
 from schedsup_actors.model.messages import Reports
 from schedsup_actors.model.run_mode import RunMode
-from schedsup_actors.model.wire import ABORTED, Abort, Finished, Launch, Started
+from schedsup_actors.model.wire import ABORTED, MAX_LEAD_MS, Abort, Finished, Launch, Started
 from schedsup_actors.store.sqlite import SqliteJournal
 from schedsup_actors.supervision import ChildSpec, children
 from schedsup_actors.timing import parse_instant
@@ -138,6 +138,7 @@ class Workers:
         self.dying_s = 0  # from an abort to the end
         self.broken_promises = []
         self._alive = []
+        self._early = {}  # by run that waits for its instant: the orders behind it
         self._tickets = {}  # by occurrence
         self._rig = rig
         self._nursery = nursery
@@ -159,7 +160,12 @@ class Workers:
                     self._obey(order, nursery, reports)
 
     def _obey(self, order, nursery, reports):
-        if isinstance(order, Launch):
+        if isinstance(order, Launch) and self._ahead_s(order):
+            self._early[order.id] = []
+            nursery.start_soon(self._obey_at_its_instant, order, nursery, reports)
+        elif isinstance(order, Abort) and order.id in self._early:
+            self._early[order.id].append(order)
+        elif isinstance(order, Launch):
             attempt = self._begin(order)
             self._nursery.start_soon(self._work, attempt)
             nursery.start_soon(self._report, reports, attempt)
@@ -167,6 +173,16 @@ class Workers:
             for attempt in self._alive:
                 if attempt.launch.id == order.id:
                     attempt.scope.cancel()
+
+    def _ahead_s(self, launch):
+        ahead_ms = launch.not_before_ms - self._rig.wall()
+        return ahead_ms / 1000 if 0 < ahead_ms <= 2 * MAX_LEAD_MS else 0
+
+    async def _obey_at_its_instant(self, launch, nursery, reports):
+        while ahead_s := self._ahead_s(launch):
+            await trio.sleep(ahead_s)
+        for order in (launch, *self._early.pop(launch.id)):
+            self._obey(order, nursery, reports)
 
     def _begin(self, launch):
         wall, schedule = self._rig.wall, self._rig.catalog.schedules.get(launch.schedule)
@@ -180,7 +196,10 @@ class Workers:
 
     def _broken_by(self, attempt):
         launch = attempt.launch
-        records = self._rig.store.records([launch.id])
+        store = self._rig.store
+        records = store.records([launch.id]) or [
+            r for r in store.snapshot().staged if r.id == launch.id
+        ]
         if [r.state for r in records] != ["running"]:
             yield "started before it was on disk"
         if any(other.lane == attempt.lane for other in self._alive):

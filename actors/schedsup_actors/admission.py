@@ -28,7 +28,7 @@ from schedsup_actors.model.messages import (
     Trigger,
 )
 from schedsup_actors.model.records import Cursor, Item
-from schedsup_actors.policy.due_queue import MAX_LEAD_MS
+from schedsup_actors.model.wire import MAX_LEAD_MS
 from schedsup_actors.policy.gate import Gate
 from schedsup_actors.policy.turn import Turn
 
@@ -36,6 +36,7 @@ from schedsup_actors.policy.turn import Turn
 BURST_RECORDS = 8
 BURST_GAP_S = 0.02
 LAUNCH_GAP_S = 0.003
+MAX_HELD_S = 2.0  # a run that no worker starts must not hold up all edits
 
 
 class Ask(NamedTuple):
@@ -47,6 +48,14 @@ class _Watch(NamedTuple):
     until: str
     reply: Reply[Any]
     generation: int  # when its barrier left
+
+
+class _Held(NamedTuple):
+    """The answer to an edit that is durable."""
+
+    reply: Reply[Any]
+    runs: list[int]
+    until_s: float
 
 
 Inbound = Due | Reports | Barrier | Ask
@@ -75,6 +84,7 @@ class Admission:
         self._read_cursors = read_cursors
         self._log = log
         self._answers: list[tuple[Ask, object]] = []
+        self._held: list[_Held] = []
         self._watches: list[_Watch] = []
         self._in_flight: dict[int, _Watch] = {}
         self._barrier_ids = count()
@@ -96,6 +106,8 @@ class Admission:
     async def _receive(self) -> list[Inbound]:
         messages = list(pending(self._inbox))
         deadline_s = min(self._gate.due.next_turn_s, self._gate.deadlines.next_turn_s)
+        if self._held:
+            deadline_s = min(deadline_s, self._held[0].until_s)
         if messages or deadline_s <= trio.current_time():
             await trio.lowlevel.checkpoint()
         else:
@@ -131,14 +143,13 @@ class Admission:
             reply.fail(error)
 
     async def _act(self, turn: Turn) -> None:
-        if len(turn.batch.records) >= BURST_RECORDS:
-            self._log.bursts.extend(BURST_GAP_S + (MAX_LEAD_MS / 1000 if turn.not_before_ms else 0))
+        lead_s = MAX_LEAD_MS / 1000 if turn.orders else 0
+        if len(turn.batch.records) + len(turn.orders) >= BURST_RECORDS:
+            self._log.bursts.extend(BURST_GAP_S + lead_s)
         elif turn.orders and not self._log.bursts.remaining_s:
-            self._log.bursts.extend(LAUNCH_GAP_S)
+            self._log.bursts.extend(LAUNCH_GAP_S + (lead_s if self._gate.running.unstarted else 0))
         while turn.batch and (lost := await self._commit(turn)):
             turn = self._undo(lost, turn)
-        while 0 < (ahead_ms := turn.not_before_ms - self._wall()) <= 2 * MAX_LEAD_MS:
-            await trio.sleep(ahead_ms / 1000)
         if turn.orders:
             await send(self._workers, Orders(turn.orders))
         if turn.replans.requests:
@@ -147,9 +158,23 @@ class Admission:
             self._on_kept(turn.batch.items)
         if turn.events:
             self._log.extend(turn.events)
+        self._give_answers()
+
+    def _give_answers(self) -> None:
+        """An edit's comes after the start of any run that was launched under what it replaced."""
+        now_s, gate = trio.current_time(), self._gate
         while self._answers:
             ask, answer = self._answers.pop()
-            ask.reply.give(answer)
+            if type(ask.request) is Define and (runs := gate.unstarted_runs(ask.request)):
+                self._held.append(_Held(ask.reply, runs, now_s + MAX_HELD_S))
+            else:
+                ask.reply.give(answer)
+        held, self._held = self._held, []
+        for each in held:
+            if now_s >= each.until_s or gate.running.unstarted.keys().isdisjoint(each.runs):
+                each.reply.give(None)
+            else:
+                self._held.append(each)
 
     async def _commit(self, turn: Turn) -> Collection[str]:
         durable = Reply[Collection[str]]()

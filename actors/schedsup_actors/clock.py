@@ -68,7 +68,7 @@ class Timers:
         return best
 
     def send_ms(self, *, ahead: bool) -> int | None:
-        """When the next plans go to admission; if `ahead`, a burst goes before its instant."""
+        """When the next plans go to admission; if `ahead`, that is before their instant."""
         if (next_ms := self.next_ms()) is None or not ahead:
             return next_ms
         return next_ms - lead_ms(len(self._plans[next_ms]))

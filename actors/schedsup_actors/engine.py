@@ -206,7 +206,7 @@ class Engine:
         workers = self._workers = dependencies.workers(self.id)
         attempts = [run for run in snapshot.open_records if run.in_attempt]
         survivors = {run.id: run for run in attempts if dependencies.survives(run.id)}
-        await workers.reap(attempts)
+        await workers.reap([*attempts, *(run for run in snapshot.staged if run.in_attempt)])
 
         to_journal, commits = trio.open_memory_channel[Commit](dependencies.capacity)
         to_workers, orders = trio.open_memory_channel[Orders](dependencies.capacity)

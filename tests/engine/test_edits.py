@@ -29,7 +29,7 @@ def change(request, rig):
 async def test_time_spent_disabled_or_removed_is_not_missed(autojump_clock, rig, change, off):
     schedule = entry("a", "every 10s", first_run="now", catch_up="all")
     await rig.start(schedule)
-    await rig.until(9.999)
+    await rig.until(9.99)
     await change(off)
     await rig.until(35)
     await change(schedule)

@@ -27,6 +27,7 @@ UPSTREAM = "upstream"  # the reason of a step whose `after_on` is not met
 # The kinds of item that admission keeps.
 SPEND, CONVERSATION = "spend", "conversation"
 PASS = "pass"  # of an occurrence through a pipeline; keyed by its origin, a space, and its ID
+STAGE_LOG = "stage log"
 CLOCK = "clock"  # the one item that holds the `ClockReadings`
 STORED_FLOOR = "stored floor"  # expires in the hour of a stored entry's floor
 TIMED_DISABLE = "timed disable"  # of a stored entry, by name, to count them; it expires at its end
@@ -276,6 +277,7 @@ class Snapshot(Struct, frozen=True):
     next_id: int
     items: Sequence[Item] = ()  # of admission's own kinds
     slot: int | None = None  # where engines share the journal: this one's, of the ID_SLOTS
+    staged: Sequence[Record] = ()  # the runs that are only in a `StageLog`
 
 
 class Member(Struct, frozen=True):

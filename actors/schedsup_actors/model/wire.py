@@ -20,6 +20,8 @@ from schedsup_actors.model.jobs import (
 Stream = Literal["stdout", "stderr"]
 T = TypeVar("T")
 
+MAX_LEAD_MS = 20  # a run is committed, and launched, no further ahead of its instant
+
 TICKET_VARIABLE = "SCHEDSUP_TICKET"
 OWNER_VARIABLE = "SCHEDSUP_WORKER_OF"
 DETACHES_VARIABLE = "SCHEDSUP_DETACHES"  # what its run leaves behind is no part of that run
@@ -72,6 +74,7 @@ class Launch(Message, frozen=True):
     budget_key: Literal["daily_usd", "max_usd"] = "daily_usd"  # which of them that is
     gathers: Literal["stdout", "upstream"] | None = None  # it is the step that gets a run's input
     timezone: str | None = None  # its `TZ`, unless its `env` has one
+    not_before_ms: int = 0  # its instant, if it is launched ahead of that
 
 
 class Abort(Message, frozen=True):

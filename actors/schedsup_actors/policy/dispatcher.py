@@ -1,6 +1,6 @@
 """Starts, queues or drops each occurrence, and starts what has waited once its limits allow."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
@@ -70,6 +70,7 @@ class Dispatcher:
         self.queues = LaneQueues()
         self.retries = RetryWaits(turn, limiter)
         self.only: set[str] | None = None  # while timers are off: the lanes that may move
+        self.settle: Callable[[Schedule], None]  # the staged run in its lane
         self._turn = turn
         self._running = running
         self._limiter = limiter
@@ -91,6 +92,7 @@ class Dispatcher:
     def admit(self, occurrence: Occurrence, floor_ms: int | None = None) -> Record:
         """Start, queue or drop an occurrence. The cursor's floor moves with it, if one is given."""
         schedule, turn = occurrence.schedule, self._turn
+        self.settle(schedule)
         limits = self._limiter.needed_by(schedule)
         verdict = self._judge(occurrence, limits)
         source = "manual" if occurrence.cause in ("manual", "backfill") else self._source
@@ -115,7 +117,10 @@ class Dispatcher:
 
     def obstacle(self, schedule: Schedule | None) -> str | None:
         """The reason of the limit that is in its way now, if one is."""
-        limit = schedule and first_full(self._limiter.needed_by(schedule))
+        if schedule is None:
+            return None
+        self.settle(schedule)
+        limit = first_full(self._limiter.needed_by(schedule))
         return limit.reason if limit else None
 
     def _judge(self, occurrence: Occurrence, limits: tuple[Limit, ...]) -> Verdict:
@@ -151,6 +156,7 @@ class Dispatcher:
         return None
 
     def enqueue(self, schedule: Schedule, record: Record, *, front: bool = False) -> None:
+        self.settle(schedule)
         lane, limiter = schedule.lane, self._limiter
         if record.retry is not None:
             self.retries.begin(lane, record.id, record.retry)

@@ -25,6 +25,7 @@ def first_decisions(
     age_ms = limits.history_age_ms
     expired_ms = observe(stored_readings(snapshot.items), now_ms, age_ms).believed_ms - age_ms
     gate = Gate(snapshot, "", limits, run_mode, lambda: expired_ms)
+    gate.due.may_stage = False
     gate.set_time(now_ms, 0)
     gate.recover([r for r in snapshot.open_records if not r.in_attempt], schedules)
     records: dict[int, Record] = {}
@@ -35,7 +36,8 @@ def first_decisions(
         turn = gate.take()
         records |= {record.id: record for record in turn.batch.records}
         if not (turn.batch or turn.replans.requests or gate.due.undecided):
-            return [replace(records[key], owner=None, state=None) for key in sorted(records)]
+            keys = sorted(records.keys() - {run.id for run in snapshot.staged})
+            return [replace(records[key], owner=None, state=None) for key in keys]
         requests = turn.replans.requests
         plans = (plan(w.schedule, w.cursor, w.generation, now_ms) for w in requests if w.schedule)
         due = [each for each in plans if each and each.fire_ms <= now_ms]

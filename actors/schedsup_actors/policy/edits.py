@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.records import Cursor
+from schedsup_actors.model.wire import MAX_LEAD_MS
 from schedsup_actors.policy.planning import deadline_ms, series_of
 from schedsup_actors.timing import (
     At,
@@ -310,3 +311,10 @@ def explain_floor(cursor: Cursor) -> str:
         " clock has already shown that time. If it was wrong then, run"
         f" `schedsup schedule reset {cursor.name}`"
     )
+
+
+def reset(cursor: Cursor, now_ms: int) -> Cursor:
+    """Bring a floor that is ahead of the clock back to now, unless a launch has just moved it."""
+    is_ahead = cursor.floor_ms > now_ms + MAX_LEAD_MS
+    extra_ms = cursor.extra_ms and min(cursor.extra_ms, now_ms)
+    return replace(cursor, floor_ms=now_ms if is_ahead else cursor.floor_ms, extra_ms=extra_ms)

@@ -11,6 +11,7 @@ One occurrence passes through the parts in this order:
 
     planning         works out a schedule's next `Plan`, which the clock holds until it is due
     due_queue        takes the due plans a slice at a time, and drops those that an edit outdated
+    staging          launches a burst's simple runs, and gives them to the rest once it is over
     dispatcher       starts, queues or drops each `Occurrence`; a manual run enters here
     backfills        keeps a manual run's past occurrences in one record, which waits last
     limits, queues   hold it until its lane and each of its other limits has a slot
@@ -56,10 +57,10 @@ from schedsup_actors.model.messages import (
     Unload,
     Warm,
 )
-from schedsup_actors.model.records import CONVERSATION, Item, Record, Snapshot
+from schedsup_actors.model.records import CONVERSATION, STAGE_LOG, Item, Record, Snapshot
 from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.model.wire import Finished, Output, Returned, Spent, Started
-from schedsup_actors.policy import handover
+from schedsup_actors.policy import edits, handover
 from schedsup_actors.policy.alert_rules import AlertRules
 from schedsup_actors.policy.backfills import MAX_BACKFILL, too_many
 from schedsup_actors.policy.budgets import Budgets
@@ -73,6 +74,7 @@ from schedsup_actors.policy.limits import Limiter
 from schedsup_actors.policy.retries import after_loss
 from schedsup_actors.policy.runs import ActiveRuns
 from schedsup_actors.policy.schedule_table import ScheduleTable
+from schedsup_actors.policy.staging import Staging, settle_left
 from schedsup_actors.policy.steps import Steps
 from schedsup_actors.policy.survivors import Survivors
 from schedsup_actors.policy.turn import Turn, TurnBuilder
@@ -122,7 +124,15 @@ class Gate:
         self._alert_rules = AlertRules(
             turn, self.table, steps, schedules, self._digests.absorbs, self.deadlines
         )
-        self.due = DueQueue(turn, running, dispatcher, self.table, limiter.total, schedules, source)
+        self._staging = Staging(turn, running, limiter, self.table, dispatcher.queues, source)
+        dispatcher.settle = self._staging.settle
+        self.due = DueQueue(
+            *(turn, running, dispatcher, self.table, limiter.total, self._staging),
+            *(schedules, source),
+            # A replica's commits are fenced by the schedules of their records.
+            may_stage=not (self._is_replica or run_mode.clock_held),
+        )
+        self._left = snapshot.staged, [i.key for i in snapshot.items if i.kind == STAGE_LOG]
         self._expired_ms = expired_ms  # history from before then is past its age
         self._readings = stored_readings(snapshot.items)
         self._run_mode = run_mode
@@ -155,6 +165,7 @@ class Gate:
     def take(self) -> Turn:
         self._follow()
         self._steps.end_turn()
+        self._staging.end_turn()
         self._keep(self._digests.take())
         if stored := self.table.stored:
             names = (record.schedule for record in self.turn.records.values())
@@ -170,6 +181,9 @@ class Gate:
         is_new = self._readings is None
         absent = {name for name, cursor in self.turn.cursors.items() if cursor.origin != "stored"}
         absent -= {schedule.name for schedule in schedules}
+        (staged, logs), self._left = self._left, ((), [])
+        self._keep(Item(STAGE_LOG, key, None) for key in ([] if self._is_replica else logs))
+        open_records = [*open_records, *settle_left(staged, self.turn)]
         self._restore(open_records, schedules, absent, boot=self._run_mode.boot, at_start=True)
         if is_new:
             self.turn.put_item(ClockReadings(self.turn.now_ms, self.turn.now_ms).as_item())
@@ -182,7 +196,8 @@ class Gate:
         self._conversations.load(snapshot.items, lanes - request.held_lanes)
         self._steps.load(snapshot.items, snapshot.cursors)
         boot = request.boot
-        self._restore(snapshot.open_records, schedules, request.absent, boot=boot, at_start=boot)
+        open_records = [*snapshot.open_records, *settle_left(snapshot.staged, self.turn)]
+        self._restore(open_records, schedules, request.absent, boot=boot, at_start=boot)
         self.turn.orders.append(Warm([s.job for s in schedules if s.enabled]))
 
     def without(self, lost: Collection[str], turn: Turn) -> Turn:
@@ -214,12 +229,19 @@ class Gate:
 
     def on_due(self, message: Due) -> None:
         if self._run_mode.timers:
-            self.due.undecided.extend(message.plans)
+            self.due.add(message.plans)
 
     def on_reports(self, message: Reports) -> None:
         handlers = self._on_report
-        for report in message.reports:
+        for report in self._staging.others(message.reports):
             handlers[type(report)](report)
+
+    def unstarted_runs(self, edit: Define) -> list[int]:
+        """Of the definitions that an edit has replaced. Its answer waits for them to start."""
+        if not (unstarted := self.running.unstarted):
+            return []
+        names = {*edit.removed, *(schedule.name for schedule in edit.schedules)}
+        return [run_id for run_id, name in unstarted.items() if name in names]
 
     def on_request(self, request: Instruction) -> object:
         """Raises RequestError, having changed nothing."""
@@ -346,12 +368,8 @@ class Gate:
         return self._dispatcher.admit(occurrence)
 
     def _reset(self, name: str) -> None:
-        self._defined(name)
-        cursor, now_ms = self.turn.cursors[name], self.turn.now_ms
-        extra_ms = cursor.extra_ms and min(cursor.extra_ms, now_ms)
-        self.turn.move_cursor(
-            replace(cursor, floor_ms=min(cursor.floor_ms, now_ms), extra_ms=extra_ms)
-        )
+        self._staging.settle(self._defined(name))
+        self.turn.move_cursor(edits.reset(self.turn.cursors[name], self.turn.now_ms))
         self.table.replan(name)
 
     def _cancel(self, record_id: int) -> Record:
@@ -373,6 +391,7 @@ class Gate:
 
     def _stop(self, *, cancel: bool) -> list[Record]:
         self.running.stopping = True
+        self._staging.settle_all()
         runs = list(self.running.runs.values())
         for run in runs if cancel else ():
             self.running.cancel(run, "shutdown")

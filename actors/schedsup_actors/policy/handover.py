@@ -67,5 +67,4 @@ def without(lost: Collection[str], turn: Turn, table: ScheduleTable, running: Ac
         [o for o in turn.orders if not (isinstance(o, Launch) and o.schedule in lost)],
         Replans([w for w in turn.replans.requests if w.name not in lost], turn.replans.needed_ms),
         [event for event in turn.events if event[1].schedule not in lost],
-        turn.not_before_ms,
     )

@@ -177,6 +177,10 @@ class Limiter:
     def full_pool(self) -> int | None:
         return next((limit.capacity for limit in self._pools.values() if limit.waiting), None)
 
+    @property
+    def any_pool_enforced(self) -> bool:
+        return any(limit.capacity != _UNLIMITED for limit in self._pools.values())
+
     def relax_pools(self) -> None:
         for limit in self._pools.values():
             if not limit.waiting and not self.total.waiting:

@@ -16,7 +16,6 @@ from schedsup_actors.model.wire import (
     CONVERSATION_LOST,
     Abort,
     Finished,
-    Launch,
     Output,
     Spent,
     Started,
@@ -27,8 +26,8 @@ from schedsup_actors.policy.budgets import Budgets
 from schedsup_actors.policy.checks import Step
 from schedsup_actors.policy.conversations import Conversations
 from schedsup_actors.policy.graph import root_of
+from schedsup_actors.policy.launches import Dates, RunDates, launch_order
 from schedsup_actors.policy.limits import Limit, Limiter
-from schedsup_actors.policy.run_dates import Dates, RunDates
 from schedsup_actors.policy.turn import TurnBuilder
 
 _JOB = Step.JOB
@@ -76,6 +75,7 @@ class ActiveRuns:
     ) -> None:
         self.runs: dict[int, Run] = {}
         self.backfilling: dict[str, Run] = {}  # by lane
+        self.unstarted: dict[int, str] = {}  # of those launched ahead or staged: the schedules
         self.stopping = False
         self.alarm_s = math.inf  # no timeout is over before this
         self.requeue: Callable[[Record], None]  # given a run that waits for its next attempt
@@ -85,7 +85,7 @@ class ActiveRuns:
         self._alarms: dict[int, float] = {}
         self._turn = turn
         self._limiter = limiter
-        self._dates = RunDates()
+        self.dates = RunDates()
         self._secret = secret
         self._clock_held = clock_held
 
@@ -96,7 +96,14 @@ class ActiveRuns:
             due_ms = max(record.due_ms, self._turn.now_ms - schedule.rules.max_delay_ms)
             self.budgets.charge_run(lane, guards, record.id, due_ms)
             run.step = checks.first(guards)
+        if self._turn.not_before_ms:
+            self.unstarted[record.id] = record.schedule
         self.launch(run)
+
+    def add_launched(self, record: Record, schedule: Schedule, limits: tuple[Limit, ...]) -> None:
+        """A staged run, which a worker has had for a while."""
+        self._add(record, schedule, limits)
+        self.unstarted[record.id] = record.schedule
 
     def resume(self, record: Record, schedule: Schedule, limits: tuple[Limit, ...]) -> None:
         """Make the next attempt, under the schedule as it is now."""
@@ -123,7 +130,7 @@ class ActiveRuns:
         if root.job.payload is not job.payload:
             job = replace(job, payload=root.job.payload)
         job = job if record.narrowed is None else narrow(job, record.narrowed)
-        dates = self._dates.of(root, self._turn.cursors[root.name], record.scheduled_ms)
+        dates = self.dates.of(root, self._turn.cursors[root.name], record.scheduled_ms)
         run = self.runs[record.id] = Run(record, schedule, job, lane, limits, dates)
         if record.backfill is not None:
             self.backfilling[lane] = run
@@ -143,22 +150,11 @@ class ActiveRuns:
             run.record = self._turn.write(replace(record, private=True))
         if "indeterminate" in run.schedule.rules.retry_on:
             self._plan_for_loss(run)
-        due, date, previous = run.dates
-        launch = Launch(
-            record.id,
-            record.ticket or "",
-            record.schedule,
-            record.session,
-            due,
-            job,
-            conversation,
-            token,
-            scheduled_date=date,
-            previous_for=previous,
-            is_backfill=record.backfill is not None,
-            upstream=record.upstream,
-            worktree_lane=run.lane if checks.is_in_worktree(run.step, run.job) else None,
-        )
+        launch = launch_order(record, job, run.dates, self._turn.not_before_ms)
+        in_worktree = checks.is_in_worktree(run.step, run.job)
+        if conversation or token or in_worktree:
+            lane = run.lane if in_worktree else None
+            launch = replace(launch, conversation=conversation, token=token, worktree_lane=lane)
         guards = run.schedule.guards
         if guards is not None and run.step is Step.INPUT:
             launch = checks.gathering(launch, guards)
@@ -189,6 +185,7 @@ class ActiveRuns:
 
     def forget(self, run: Run) -> None:
         del self.runs[run.record.id]
+        self.unstarted.pop(run.record.id, None)
         if run.record.backfill is not None:
             del self.backfilling[run.lane]
         self._limiter.give_back(run.slots)
@@ -201,6 +198,7 @@ class ActiveRuns:
 
     def on_started(self, report: Started) -> None:
         run, turn = self.runs[report.id], self._turn
+        self.unstarted.pop(report.id, None)
         if self._limiter.catch_up.held:
             self.give_back(run, self._limiter.catch_up)
         late_ms = run.record.late_ms

@@ -51,10 +51,15 @@ class ScheduleTable:
 
     def replan(self, name: str, needed_ms: int = 0) -> None:
         """Have the schedule planned again. Its earlier plan is void from here on."""
+        self._settle(name)
         turn, generation = self._turn, self.generation + 1
         self.generation = self.generations[name] = generation
         schedule = None if name in self.draining else self._schedules.get(name)
         turn.replan(Replan(name, generation, schedule, turn.cursors[name]), needed_ms)
+
+    def _settle(self, name: str) -> None:
+        if (schedule := self._schedules.get(name)) is not None:
+            self._dispatcher.settle(schedule)
 
     def jobs_at_once(self, names: Iterable[str]) -> list[Job]:
         """Of these schedules: one for each lane, as its runs exclude one another."""
@@ -127,6 +132,7 @@ class ScheduleTable:
     def _define(self, schedule: Schedule, boot: bool, seen_ms: int | None) -> list[Record]:
         """Returns the records that need a place in the schedule's lane."""
         turn, name = self._turn, schedule.name
+        self._settle(name)
         before, old = turn.cursors.get(name), self._schedules.get(name)
         edited_ms = schedule.edited_ms or self._counts_from_ms(name, schedule.origin, seen_ms)
         cursor = self._edited_cursor(edits.as_in_force(schedule, turn.cursors), edited_ms)
@@ -211,6 +217,7 @@ class ScheduleTable:
             self.define([schedule], boot=False)
 
     def remove(self, name: str, seen_ms: int | None = None) -> None:
+        self._settle(name)
         if (cursor := self._turn.cursors.get(name)) is None:
             return
         self._drop_if_outdated(cursor, None, self._counts_from_ms(name, cursor.origin, seen_ms))
@@ -228,6 +235,7 @@ class ScheduleTable:
 
     def withdraw(self, name: str) -> None:
         """As at a start that finds no definition: it catches up if it is declared again."""
+        self._settle(name)
         if name in self._schedules:
             if waiting := self._take_waiting(name):
                 self._awaiting_definition[name] = waiting

@@ -1,6 +1,7 @@
 """The effects of one turn of admission: what to commit, and what may follow the commit."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 
 from msgspec import Struct
@@ -51,7 +52,6 @@ class Turn(Struct, frozen=True):
     orders: list[Launch | Abort | Warm]
     replans: Replans
     events: list[Event]
-    not_before_ms: int = 0  # nor before this instant
 
 
 class Undefined(Struct, frozen=True):
@@ -71,6 +71,7 @@ class TurnBuilder:
         self.owner = owner
         self.now_ms = 0
         self.monotonic_s = 0.0
+        self.not_before_ms = 0  # for the runs that are launched now
         slot, next_id = snapshot.slot, snapshot.next_id
         self._ids = count(next_id) if slot is None else self._shared_ids(next_id, slot)
         self._reset()
@@ -95,7 +96,6 @@ class TurnBuilder:
         self.dues: list[DueUpdate] = []
         self._replans: list[Replan] = []
         self._needed_ms = NEVER_MS
-        self.not_before_ms = 0
 
     def take(self) -> Turn:
         batch = Batch(
@@ -105,15 +105,16 @@ class TurnBuilder:
             [*self.definitions.values()],
             self.dues,
         )
-        turn = Turn(
-            batch,
-            self.orders,
-            Replans(self._replans, self._needed_ms),
-            self.events,
-            self.not_before_ms,
-        )
+        turn = Turn(batch, self.orders, Replans(self._replans, self._needed_ms), self.events)
         self._reset()
         return turn
+
+    @contextmanager
+    def ahead(self, instant_ms: int) -> Iterator[None]:
+        """Decide as at an instant that is about to come. The workers wait for it."""
+        now_ms, self.now_ms, self.not_before_ms = self.now_ms, instant_ms, instant_ms
+        yield
+        self.now_ms, self.not_before_ms = now_ms, 0
 
     def restore_cursor(self, name: str, stored: Cursor | None) -> None:
         """Take one back into memory. It may have been written, and let go, in this very turn."""
@@ -141,9 +142,25 @@ class TurnBuilder:
         floor_ms: int | None = None,
     ) -> Record:
         """Open the record of an occurrence, and move the floor with it if one is given."""
+        record = self.new_record(schedule, scheduled_ms, source, verdict, count)
+        # A precheck may yet find that it is no run.
+        self.append(record, floor_ms, is_run=verdict is START and schedule.guards is None)
+        if verdict is not START:
+            self.events.append((_EVENTS[verdict.disposition], record, None))
+        return record
+
+    def new_record(
+        self,
+        schedule: Schedule | Undefined,
+        scheduled_ms: int,
+        source: Source,
+        verdict: Verdict,
+        count: int | None = None,
+    ) -> Record:
+        """The schedule's next one. It must be appended before another is made."""
         name, started = schedule.name, verdict is START
         cursor = self.cursors[name]
-        record = Record(
+        return Record(
             next(self._ids),
             cursor.last_id,
             cursor.seq + 1,
@@ -158,17 +175,18 @@ class TurnBuilder:
             verdict.reason,
             count,
         )
-        floor_ms = cursor.floor_ms if floor_ms is None else floor_ms
-        # Here, to save `end` a write; but a precheck may yet find that it is no run.
-        run_id = record.id if started and schedule.guards is None else cursor.run_id
-        cursor = replace(
-            cursor, last_id=record.id, seq=record.seq, floor_ms=floor_ms, run_id=run_id
+
+    def append(self, record: Record, floor_ms: int | None, *, is_run: bool = True) -> None:
+        """Add a new record to its schedule's history."""
+        cursor = self.cursors[record.schedule]
+        self.cursors[cursor.name] = self._cursors[cursor.name] = replace(
+            cursor,
+            last_id=record.id,
+            seq=record.seq,
+            floor_ms=cursor.floor_ms if floor_ms is None else floor_ms,
+            run_id=record.id if is_run else cursor.run_id,  # here, to save `end` a write
         )
-        self.cursors[name] = self._cursors[name] = cursor
         self.records[record.id] = record
-        if not started:
-            self.events.append((_EVENTS[verdict.disposition], record, None))
-        return record
 
     def notice(self, schedule: Schedule, instant_ms: int, reason: str) -> Record:
         """For an alert that concerns no occurrence: a record that is not in the history."""

@@ -22,6 +22,7 @@ from schedsup_actors.pools.worker_process import (
     lost,
     unstartable,
 )
+from schedsup_actors.worker.early_orders import seconds_until
 from schedsup_actors.worker.link import ms_since
 
 WATCH_S = 0.004
@@ -185,8 +186,9 @@ class PythonPool:
             if len(worker.batch) > 1 and worker.is_slow(now_s):
                 self._put_back(worker, worker.withdraw())
         self.dispatch()
-        for key in list(self._waiting):
-            self._grow(self._groups[key], now_s)
+        for group in [self._groups[key] for key in self._waiting]:
+            if not seconds_until(group.backlog[0].not_before_ms):
+                self._grow(group, now_s)
         for key in list(self._growing):
             if not self._grow_ahead(self._groups[key], now_s):
                 del self._growing[key]

@@ -14,6 +14,7 @@ from schedsup_actors.model.wire import Finished, Imported, Launch, Ready, Report
 from schedsup_actors.pools.template import ForkedProcess, Template
 from schedsup_actors.pools.user_relay import UserRelay
 from schedsup_actors.pools.worker_process import PoolContext, WorkerProcess
+from schedsup_actors.worker.early_orders import seconds_until
 from schedsup_actors.worker.link import take_tokens
 from schedsup_actors.worker.platform import system
 from schedsup_actors.worker.python_env import start_variables
@@ -98,13 +99,14 @@ class PythonWorker:
         return 1 if self._slow or self.relay else MAX_BATCH
 
     def is_slow(self, now_s: float) -> bool:
-        if not self.batch:
+        if not self.batch or now_s < self.since_s:
             return False
         return self._slow or now_s - self.since_s > SLOW_RUN_S * (self._finished + 2)
 
     def give(self, launches: list[Launch]) -> None:
         self.batch.extend(launches)
-        self.since_s, self._finished = trio.current_time(), 0
+        self.since_s = trio.current_time() + seconds_until(launches[-1].not_before_ms)
+        self._finished = 0
         self.process.ask(launches, tokens=len(launches) - 1)
 
     def withdraw(self) -> list[Launch]:

@@ -15,6 +15,7 @@ from schedsup_actors.model.records import (
     DELIVERY,
     PASS,
     SPEND,
+    STAGE_LOG,
     STORED_FLOOR,
     TIMED_DISABLE,
     Cursor,
@@ -26,6 +27,7 @@ from schedsup_actors.model.records import (
     RecordFilter,
     Snapshot,
 )
+from schedsup_actors.model.stage_log import StageLog, is_unsettled, logged_runs
 from schedsup_actors.store import SWEEP_ROWS
 from schedsup_actors.store.history import MAX_ID, Dialect, Search, index_records
 from schedsup_actors.store.schema import FORMAT_1_DEFINITIONS, MIGRATIONS
@@ -56,6 +58,7 @@ _PAST_A_LIMIT = """id > ? AND id <= ? AND mark <= 0 AND (
 
 _RECORD = msgpack.Decoder(Record)
 _CURSOR = msgpack.Decoder(Cursor)
+_STAGE_LOG = msgpack.Decoder(StageLog)
 _DELIVERY = msgpack.Decoder(Delivery)
 
 
@@ -89,16 +92,20 @@ class Tables(ABC):
     def snapshot(self, names: Collection[str] | None = None) -> Snapshot:
         with self.reading() as db:
             [(next_id,)] = db.execute("SELECT next_id FROM meta").fetchall()
-        items = [
-            item for kind in (SPEND, CONVERSATION, CLOCK, PASS) for item in self.items(kind, 0)
-        ]
+        kinds = (SPEND, CONVERSATION, CLOCK, PASS, STAGE_LOG)
+        items = [item for kind in kinds for item in self.items(kind, 0)]
+        logs = self._decode(_STAGE_LOG, [(item.body,) for item in items if item.kind == STAGE_LOG])
+        logged = logged_runs(logs)
         if names is None:
             records, cursors = self.open_records(), self.cursors()
-            cursors |= self.cursors({record.schedule for record in records} - cursors.keys())
-            return Snapshot(cursors, records, next_id, items)
-        sql = "SELECT body FROM records WHERE mark > 0 AND schedule IN {}"
-        records = sorted(self._select_among(_RECORD, sql, names), key=lambda record: record.id)
-        return Snapshot(self.cursors(names), records, next_id, items)
+            cursors |= self.cursors({r.schedule for r in (*records, *logged)} - cursors.keys())
+        else:
+            sql = "SELECT body FROM records WHERE mark > 0 AND schedule IN {}"
+            records = sorted(self._select_among(_RECORD, sql, names), key=lambda record: record.id)
+            cursors = self.cursors(names)
+        staged = [run for run in logged if is_unsettled(run, cursors.get(run.schedule))]
+        next_id = max(next_id, logged[-1].id + 1) if logged else next_id
+        return Snapshot(cursors, records, next_id, items, staged=staged)
 
     def sweep(self, before_ms: int, keep: int, now_ms: int) -> bool:
         with self.writing() as db:

@@ -20,7 +20,7 @@ from yarl import URL
 
 from schedsup_actors.model.jobs import EndState, Url
 from schedsup_actors.model.run import describe_run
-from schedsup_actors.model.wire import ABORTED, Abort, Finished, Launch, Ready, Report, Started
+from schedsup_actors.model.wire import ABORTED, Abort, Finished, Launch, Order, Ready, Report, Started
 from schedsup_actors.system.http_client import (
     SettingError,
     Target,
@@ -31,6 +31,7 @@ from schedsup_actors.system.http_client import (
     tls_context,
 )
 from schedsup_actors.worker.capture import Capture
+from schedsup_actors.worker.early_orders import LoopOrders, seconds_until
 from schedsup_actors.worker.link import Link, ms_since, now_ms
 from schedsup_actors.worker.signing import signature_headers
 
@@ -221,6 +222,7 @@ class Caller:
         self._calls: dict[int, tuple[Call, asyncio.Task[None]]] = {}
         self._unconnected: deque[Call] = deque()  # they are due
         self._instant, self._ahead_s = "", 0.0  # of the last call that was prepared
+        self._orders = LoopOrders[Order](self._loop, self._obey)
         self._unsent: list[Report] = []
 
     def serve(self) -> None:
@@ -252,9 +254,15 @@ class Caller:
         if (orders := self.link.receive()) is None:
             self._loop.remove_reader(self.link.socket)
             self._loop.stop()
+            self._orders.clear()
         for order in orders or ():
             if isinstance(order, Launch):
-                self.prepare(order)
+                self.prepare(order, seconds_until(order.not_before_ms))
+        self._orders.take(orders or ())
+
+    def _obey(self, orders: list[Order]) -> None:
+        for order in orders:
+            if isinstance(order, Launch):
                 self.send(order.id)
             elif isinstance(order, Abort) and order.id in self._calls:
                 self._calls[order.id][1].cancel()

@@ -11,9 +11,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from schedsup_actors.model.jobs import Agent
-from schedsup_actors.model.wire import ABORTED, Abort, Finished, Launch, Ready
+from schedsup_actors.model.wire import ABORTED, Abort, Finished, Launch, Order, Ready
 from schedsup_actors.worker.blocked_calls import LoopRunner, TakenOver
 from schedsup_actors.worker.command_run import CommandRun, LauncherState
+from schedsup_actors.worker.early_orders import EarlyOrders
 from schedsup_actors.worker.link import Link
 from schedsup_actors.worker.linux import adopt_orphans
 from schedsup_actors.worker.platform import system
@@ -34,6 +35,8 @@ class Launcher:
         self._link = link
         self._shared = LauncherState(link.setup)
         self._loop_runner = LoopRunner(self._loop)
+        self._early = EarlyOrders[Order]()
+        self._prepared: dict[int, CommandRun] = {}  # they wait for their instant
         self._unstarted: OrderedDict[int, CommandRun] = OrderedDict()
         self._runs: dict[int, CommandRun] = {}  # by ID
         self._starting: CommandRun | None = None
@@ -72,6 +75,7 @@ class Launcher:
             for key, _ in shared.selector.select(None if timeout_s == math.inf else timeout_s):
                 key.data()
             self._finish_ended()
+            self._obey(self._early.take_due())
             self._start_some()
             self._collect_exits()
             timeout_s = self._run_timers()
@@ -84,6 +88,7 @@ class Launcher:
     def _run_timers(self) -> float:
         """Do what depends on time. Returns how long the loop may then wait."""
         timeout_s = min((run.pace() for run in list(self._shared.unpaced)), default=math.inf)
+        timeout_s = min(timeout_s, self._early.wait_s)
         if self._reaper is not None and self._reaper.work_without_thread():
             timeout_s = min(timeout_s, POLL_S)
         if self._blocked and min(self._blocked.values()) < math.inf:
@@ -98,10 +103,15 @@ class Launcher:
         if orders is None:
             self._supervised = False
             self._shared.selector.unregister(self._link.socket)
+            self._early.clear()
             orders = [Abort(run_id) for run_id in (*self._unstarted, *self._runs)]
+        self._prepared.update((o.id, self._prepare(o)) for o in orders if isinstance(o, Launch))
+        self._obey(self._early.hold(orders))
+
+    def _obey(self, orders: list[Order]) -> None:
         for order in orders:
             if isinstance(order, Launch):
-                self._unstarted[order.id] = self._prepare(order)
+                self._unstarted[order.id] = self._prepared.pop(order.id)
             elif isinstance(order, Abort):
                 self._abort(order.id)
 

@@ -30,6 +30,7 @@ from schedsup_actors.model.wire import (
 )
 from schedsup_actors.system.exits import SpawnError
 from schedsup_actors.worker import functions
+from schedsup_actors.worker.early_orders import seconds_until, sleep_until
 from schedsup_actors.worker.imports import ImportRecorder
 from schedsup_actors.worker.link import Link, inherited_socket, ms_since, now_ms, take_tokens
 from schedsup_actors.worker.linux import adopt_orphans, has_descendants, set_variable
@@ -101,6 +102,12 @@ class Worker:
         reports: list[Report] = []
         while batch:
             launch = batch.popleft()
+            if launch.not_before_ms and seconds_until(launch.not_before_ms):
+                if reports:
+                    with self._streams.lock:
+                        self._link.send(reports)
+                reports = []
+                sleep_until(launch.not_before_ms)
             reports.append(Started(launch.id, now_ms(), self._pid, self._started_ms))
             with self._streams.lock:
                 if self._orphaned or not self._link.send(reports):

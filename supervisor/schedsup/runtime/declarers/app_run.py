@@ -16,6 +16,7 @@ from schedsup.config.code import AppCall
 from schedsup_actors.model.run import describe_run
 from schedsup_actors.model.wire import ABORTED, Finished, Launch, Output, Report, Setup, Started
 from schedsup_actors.worker import functions, hooks
+from schedsup_actors.worker.early_orders import seconds_until, sleep_until
 from schedsup_actors.worker.link import ms_since, now_ms
 from schedsup_actors.worker.run_output import RunOutput, current_output, route_streams
 
@@ -106,6 +107,7 @@ class AppRun:
         if self._call.is_async:
             asyncio.run(self._as_asyncio_task(self._invoke))
             return
+        sleep_until(self._launch.not_before_ms)
         with self._as_the_run(), hooks.wrapped():
             result = self._invoke()
         if not inspect.iscoroutine(result):
@@ -138,18 +140,22 @@ class AppRun:
         task = asyncio.current_task()
         assert task is not None
         self._interrupt = partial(task.get_loop().call_soon_threadsafe, task.cancel)
-        await self._await(begin)
+        await self._await(begin, asyncio.sleep)
 
     async def _as_trio_task(self, begin: Callable[[], object]) -> None:
         with trio.CancelScope() as scope:
             self._interrupt = partial(
                 trio.lowlevel.current_trio_token().run_sync_soon, scope.cancel
             )
-            await self._await(begin)
+            await self._await(begin, trio.sleep)
 
-    async def _await(self, begin: Callable[[], object]) -> None:
+    async def _await(
+        self, begin: Callable[[], object], sleep: Callable[[float], Awaitable[None]]
+    ) -> None:
         outcome = _CANCELLED
         try:
+            while ahead_s := seconds_until(self._launch.not_before_ms):
+                await sleep(ahead_s)
             if not self._is_cancelled:
                 with self._as_the_run():
                     if isinstance(result := begin(), Awaitable):

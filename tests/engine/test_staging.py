@@ -1,11 +1,11 @@
 """A burst is committed ahead of its instant, and nothing else about it changes."""
 
 from rig import HOUR, MINUTE, entry, open_rig
-from schedsup_actors.policy.due_queue import MIN_BURST
+from schedsup_actors.policy.due_queue import MIN_STAGED
 
 
 def burst(**keys):
-    return [entry(f"job-{number}", "every 1m", **keys) for number in range(MIN_BURST)]
+    return [entry(f"job-{number}", "every 1m", **keys) for number in range(MIN_STAGED)]
 
 
 async def test_a_burst_starts_at_its_instant_although_a_commit_takes_time(autojump_clock):
@@ -13,7 +13,7 @@ async def test_a_burst_starts_at_its_instant_although_a_commit_takes_time(autoju
         await rig.start(*burst())
         rig.disk.commit_s = 0.003
         await rig.until(1.5 * MINUTE)
-        assert rig.starts() == [MINUTE] * MIN_BURST
+        assert rig.starts() == [MINUTE] * MIN_STAGED
 
 
 async def test_a_run_that_ends_just_before_the_instant_is_no_overlap(autojump_clock):

@@ -1,9 +1,11 @@
-"""What a run is told of its place in time: its instant, its local date and the instant before."""
+"""The order that starts a run, and the dates in it: its instant, its local date, the one before."""
 
 from typing import NamedTuple
 
 from schedsup_actors.model.definitions import Schedule
-from schedsup_actors.model.records import Cursor
+from schedsup_actors.model.jobs import Job
+from schedsup_actors.model.records import Cursor, Record
+from schedsup_actors.model.wire import Launch
 from schedsup_actors.policy.planning import series_of
 from schedsup_actors.timing import Interval, When, format_instant, to_datetime
 
@@ -37,3 +39,19 @@ class RunDates:
             )
             known = self._known[key] = dates, when
         return known[0]
+
+
+def launch_order(record: Record, job: Job, dates: Dates, not_before_ms: int) -> Launch:
+    return Launch(
+        record.id,
+        record.ticket or "",
+        record.schedule,
+        record.session,
+        dates.scheduled_for,
+        job,
+        scheduled_date=dates.scheduled_date,
+        previous_for=dates.previous_for,
+        is_backfill=record.backfill is not None,
+        upstream=record.upstream,
+        not_before_ms=not_before_ms,
+    )
