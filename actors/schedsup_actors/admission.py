@@ -26,6 +26,7 @@ from schedsup_actors.model.messages import (
     Request,
     Reset,
     Trigger,
+    Upcoming,
 )
 from schedsup_actors.model.records import Cursor, Item
 from schedsup_actors.model.wire import MAX_LEAD_MS
@@ -58,7 +59,7 @@ class _Held(NamedTuple):
     until_s: float
 
 
-Inbound = Due | Reports | Barrier | Ask
+Inbound = Due | Upcoming | Reports | Barrier | Ask
 
 
 class Admission:
@@ -128,6 +129,8 @@ class Admission:
                 self._gate.on_reports(message)
             case Due():
                 self._gate.on_due(message)
+            case Upcoming(plans):
+                self._gate.due.expect(plans)
             case Barrier(barrier_id):
                 self._watches.append(self._in_flight.pop(barrier_id))
             case Ask(request, reply):

@@ -3,7 +3,7 @@
 import heapq
 import math
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -11,8 +11,8 @@ import trio
 
 from schedsup_actors.channels import pending
 from schedsup_actors.log import Log
-from schedsup_actors.model.messages import Barrier, Due, NoPlan, Plan
-from schedsup_actors.policy.due_queue import lead_ms
+from schedsup_actors.model.messages import Barrier, Due, NoPlan, Plan, Upcoming
+from schedsup_actors.policy.due_queue import MIN_STAGED, lead_ms
 
 WallClock = Callable[[], float]  # UTC milliseconds
 
@@ -22,6 +22,9 @@ JUMP_MS = 2000
 # Workers are told of a burst between these times before it, about once a second.
 BURST_NOTICE_MS = (250, 10_000)
 MIN_BURST = 5
+# A larger one is prepared: this long before it, so that a notice is sure to fall in that time.
+PREPARE_MS = 1600
+PREPARE_MS_PER_RUN = 0.15
 
 
 def system_clock() -> float:
@@ -56,14 +59,14 @@ class Timers:
             heapq.heappop(self._instants)
         return self._instants[0] if self._instants else None
 
-    def largest_burst(self, after_ms: float, until_ms: float) -> tuple[int, Collection[str]]:
-        """The instant in that time that has the most plans, and their names."""
+    def largest_burst(self, after_ms: float, until_ms: float) -> tuple[int, Mapping[str, Plan]]:
+        """The instant in that time that has the most plans, and those by name."""
         instants, places = self._instants, [0]
-        best: tuple[int, Collection[str]] = (0, ())
+        best: tuple[int, Mapping[str, Plan]] = (0, {})
         while places:  # a walk of the heap, as far as `until_ms`
             if (place := places.pop()) < len(instants) and (at_ms := instants[place]) <= until_ms:
                 places += (2 * place + 1, 2 * place + 2)
-                if at_ms > after_ms and len(plans := self._plans.get(at_ms, ())) > len(best[1]):
+                if at_ms > after_ms and len(plans := self._plans.get(at_ms, {})) > len(best[1]):
                     best = at_ms, plans
         return best
 
@@ -76,8 +79,7 @@ class Timers:
     def pop_due(self, now_ms: float, *, ahead: bool = False) -> list[Plan]:
         due: list[Plan] = []
         while (send_ms := self.send_ms(ahead=ahead)) is not None and send_ms <= now_ms:
-            # Plans arrive in any order; by generation, ties go in the order of the config.
-            due += sorted(self._plans.pop(self._instants[0]).values(), key=attrgetter("generation"))
+            due += _in_order(self._plans.pop(self._instants[0]))
         return due
 
 
@@ -85,7 +87,7 @@ class Timers:
 class Clock:
     _wall: WallClock
     _inbox: trio.MemoryReceiveChannel[Plan | NoPlan | Barrier]
-    _admission: trio.abc.SendChannel[Due | Barrier]
+    _admission: trio.abc.SendChannel[Due | Upcoming | Barrier]
     _log: Log
     held: bool
     on_burst: Callable[[Collection[str], float], None] = lambda names, in_s: None
@@ -94,6 +96,7 @@ class Clock:
         self.timers = Timers()
         self.ticked_s = trio.current_time()
         self._noticed_s = -math.inf
+        self._upcoming = 0, 0  # the instant and size of the last burst that admission was told of
         self._barriers: list[Barrier] = []
         self._sleep = trio.CancelScope()
 
@@ -144,11 +147,20 @@ class Clock:
             for barrier in barriers:
                 await self._admission.send(barrier)
             if len(due) < MIN_BURST and not self.held:
-                self._give_notice(now_ms)
+                await self._give_notice(now_ms)
 
-    def _give_notice(self, now_ms: float) -> None:
+    async def _give_notice(self, now_ms: float) -> None:
         if trio.current_time() - self._noticed_s >= MAX_SLEEP_S / 2:
             self._noticed_s = trio.current_time()
-            at_ms, names = self.timers.largest_burst(*(now_ms + ms for ms in BURST_NOTICE_MS))
-            if len(names) >= MIN_BURST:
-                self.on_burst(names, (at_ms - now_ms) / 1000)
+            at_ms, plans = self.timers.largest_burst(*(now_ms + ms for ms in BURST_NOTICE_MS))
+            if len(plans) >= MIN_BURST:
+                self.on_burst(plans, (at_ms - now_ms) / 1000)
+            is_near = at_ms - now_ms <= PREPARE_MS + PREPARE_MS_PER_RUN * len(plans)
+            if len(plans) >= MIN_STAGED and is_near and self._upcoming != (at_ms, len(plans)):
+                self._upcoming = at_ms, len(plans)
+                await self._admission.send(Upcoming(_in_order(plans)))
+
+
+def _in_order(plans: Mapping[str, Plan]) -> list[Plan]:
+    """Plans arrive in any order; by generation, ties go in the order of the config."""
+    return sorted(plans.values(), key=attrgetter("generation"))

@@ -15,7 +15,7 @@ from schedsup_actors.model.records import (
     Record,
     Snapshot,
 )
-from schedsup_actors.model.wire import Abort, Launch, Output, Report
+from schedsup_actors.model.wire import Abort, Launch, Output, Prepare, Report
 
 
 class Message(Struct, frozen=True, tag=True, gc=False):
@@ -83,6 +83,12 @@ class Due(Message, frozen=True):
     plans: list[Plan]
 
 
+class Upcoming(Message, frozen=True):
+    """A hint: the clock holds these for one instant, which is a few seconds away."""
+
+    plans: list[Plan]
+
+
 class Barrier(Message, frozen=True):
     """Goes from admission through the schedules and the clock and back, behind all else."""
 
@@ -98,8 +104,11 @@ class Warm(Message, frozen=True):
     jobs: list[Job]
 
 
+PoolOrder = Prepare | Launch | Abort | Warm
+
+
 class Orders(Message, frozen=True):
-    orders: list[Launch | Abort | Warm]
+    orders: list[PoolOrder]
 
 
 class Reports(Message, frozen=True):

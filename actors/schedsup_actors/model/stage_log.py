@@ -1,6 +1,7 @@
 """What the journal keeps of a burst's runs until they have records. See `policy/staging.py`."""
 
 from collections.abc import Iterable
+from typing import Generic, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -8,16 +9,18 @@ from msgspec.structs import replace
 from schedsup_actors.model.records import Cursor, Record
 from schedsup_actors.model.wire import Finished, Started
 
+R = TypeVar("R")  # a record, or one that is encoded already
 
-class StageLog(Struct, frozen=True, array_like=True):
+
+class StageLog(Struct, Generic[R], frozen=True, array_like=True):
     """One turn's part. The reports are on runs of this log or of an earlier one."""
 
-    records: list[Record]  # as they were admitted
+    records: list[R]  # as they were admitted
     started: list[Started]
     finished: list[Finished]  # only of runs that completed
 
 
-def logged_runs(logs: Iterable[StageLog]) -> list[Record]:
+def logged_runs(logs: Iterable[StageLog[Record]]) -> list[Record]:
     """The records as the reports have left them. Some may have been settled since."""
     logs = list(logs)
     runs = {record.id: record for log in logs for record in log.records}

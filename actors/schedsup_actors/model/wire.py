@@ -77,6 +77,15 @@ class Launch(Message, frozen=True):
     not_before_ms: int = 0  # its instant, if it is launched ahead of that
 
 
+class Prepare(Message, frozen=True):
+    """A hint: each of these is likely to come as a `Launch`, just as it is, for its instant.
+
+    None is committed, so nothing of one may start or be reported. Some may never come.
+    """
+
+    launches: list[Launch]
+
+
 class Abort(Message, frozen=True):
     """End a run's processes. It is answered by Finished, once none is left."""
 
@@ -162,7 +171,7 @@ class AppOrders(Message, frozen=True):
     orders: list[Launch | Abort]
 
 
-Order = Setup | Launch | Abort | Ping
+Order = Setup | Prepare | Launch | Abort | Ping
 Report = Ready | Imported | Started | Output | Printed | Spent | Finished | Returned
 
 

@@ -69,6 +69,10 @@ class DueQueue:
             else:
                 self._early.setdefault(fire_ms, deque()).extend(together)
 
+    def expect(self, plans: list[Plan]) -> None:
+        if self.may_stage:
+            self._staging.upcoming = deque(plans)
+
     def advance(self) -> None:
         """Start what has waited, then decide what is due, then what soon is: one slice in all."""
         turn, undecided = self._turn, self.undecided

@@ -69,7 +69,7 @@ class Limiter:
             else (self.total,)
             for runner, kind in RUNNERS.items()
         }
-        self._in_use: dict[str, Limit] = {}  # by key: so that an idle lane takes no memory
+        self.in_use: dict[str, Limit] = {}  # by key: so that an idle lane takes no memory
         self._waits_at: dict[str, Limit] = {}  # by lane; never `total`
         self._sessions: dict[str, Limit] = {}  # by ID, of those that are `per_schedule`
         self._reserved: dict[str, Limit] = {}  # by lane: a slot of its session's
@@ -80,7 +80,7 @@ class Limiter:
         return (own, self._session(schedule), *shared) if schedule.per_schedule else (own, *shared)
 
     def lane(self, lane: str) -> Limit:
-        return self._in_use.get(lane) or Limit(lane, 1, OVERLAP)
+        return self.in_use.get(lane) or Limit(lane, 1, OVERLAP)
 
     def _session(self, schedule: Schedule) -> Limit:
         """Its runs are counted even with no `concurrency`, since a reload may set one."""
@@ -120,13 +120,13 @@ class Limiter:
             self.give_back((limit,))
 
     def if_held(self, key: str) -> Limit | None:
-        limit = self._in_use.get(key)
+        limit = self.in_use.get(key)
         return limit if limit is not None and limit.held else None
 
     def take(self, limits: Iterable[Limit]) -> None:
         for limit in limits:
             if not limit.held:
-                self._in_use[limit.key] = limit
+                self.in_use[limit.key] = limit
             limit.held += 1
 
     def give_back(self, limits: Iterable[Limit]) -> None:
@@ -135,7 +135,7 @@ class Limiter:
             if limit.waiting:
                 self._offer_slots(limit)
             elif not limit.held:
-                del self._in_use[limit.key]
+                del self.in_use[limit.key]
 
     def wait(self, lane: str, limit: Limit) -> None:
         if limit is not self.total and self._waits_at.get(lane) is limit:
@@ -153,7 +153,7 @@ class Limiter:
             if limit.waiting:
                 self._offer_slots(limit)
             elif not limit.held:
-                self._in_use.pop(limit.key, None)
+                self.in_use.pop(limit.key, None)
 
     def _offer_slots(self, limit: Limit) -> None:
         """The dispatcher serves `total`, and then `catch_up`, from their own queues."""

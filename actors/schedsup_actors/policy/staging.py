@@ -15,15 +15,24 @@ Nothing else in the gate knows of staged runs. It calls `settle` before it touch
 import math
 from collections import deque
 from collections.abc import Container, Iterable, Iterator, Sequence
+from itertools import islice
 
-from msgspec import Struct, msgpack
+from msgspec import Raw, Struct, msgpack
 
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.jobs import Command, Python, SharedPython, Url
 from schedsup_actors.model.messages import Plan
 from schedsup_actors.model.records import STAGE_LOG, Item, Record, Source
 from schedsup_actors.model.stage_log import StageLog
-from schedsup_actors.model.wire import Finished, Output, Report, Started
+from schedsup_actors.model.wire import (
+    MAX_LEAD_MS,
+    Finished,
+    Launch,
+    Output,
+    Prepare,
+    Report,
+    Started,
+)
 from schedsup_actors.policy.launches import launch_order
 from schedsup_actors.policy.limits import Limiter
 from schedsup_actors.policy.queues import LaneQueues
@@ -36,6 +45,8 @@ PAUSE_S = 0.05
 # A run that lasts is settled, so that its timeout counts and users can see it.
 MAX_UNSEEN_MS = 100
 MAX_LOG_AGE_S = 5.0
+PREPARE_SLICE = 100  # in one turn, which other timers wait for
+MAX_PREPARED_MS = 15_000  # from the instant, either way
 # A schedule is planned again only once its run is settled, which must be in time for the next.
 MIN_GAP_MS = 500
 GAP_MS_PER_RUN = 0.05
@@ -47,6 +58,8 @@ _encode = msgpack.Encoder().encode
 class _Staged(Struct, gc=False):
     plan: Plan
     record: Record
+    encoded: Raw  # the record
+    launch: Launch
     lane: str
     started: Started | None = None
     output: list[Output] | None = None
@@ -84,6 +97,7 @@ class Staging:
         queues: LaneQueues,
         source: Source,
     ) -> None:
+        self.upcoming: deque[Plan] = deque()  # to be prepared
         self.runs: dict[int, _Staged] = {}
         self.lanes: dict[str, _Staged] = {}
         self._turn = turn
@@ -92,62 +106,85 @@ class Staging:
         self._table = table
         self._queues = queues
         self._source = source
-        self._dates = running.dates
         self._under_way: dict[int, Started] = {}  # oldest first
         self._unstarted = 0
         self._progress_s = -math.inf
         self._logs: deque[_Log] = deque()
         self._log_count = 0
-        self._unwritten = StageLog([], [], [])
+        self._prepared: dict[int, dict[int, _Staged]] = {}  # by when they fire, and generation
+        self._launched: list[_Staged] = []  # these three are the turn's
+        self._started: list[Started] = []
+        self._finished: list[Finished] = []
+
+    def _prepare(self, plan: Plan) -> _Staged | None:
+        """All of a run that can be known beforehand, if it is one to stage."""
+        if not plan.is_plain or not _needs_only_a_launch(schedule := plan.occurrences[0].schedule):
+            return None
+        turn = self._turn
+        record = turn.new_record(schedule, plan.floor_ms, self._source, START, at_ms=plan.fire_ms)
+        dates = self._running.dates.of(schedule, turn.cursors[plan.name], plan.floor_ms)
+        launch = launch_order(record, schedule.job, dates, plan.fire_ms)
+        return _Staged(plan, record, Raw(_encode(record)), launch, schedule.lane)
+
+    def _prepare_upcoming(self, most: int) -> None:
+        plans, generations, launches = self.upcoming, self._table.generations, []
+        prepared = self._prepared.setdefault(plans[0].fire_ms, {})
+        for plan in (plans.popleft() for _ in range(min(most, len(plans)))):
+            is_new = generations.get(plan.name) == plan.generation not in prepared
+            if is_new and (run := self._prepare(plan)):
+                prepared[plan.generation] = run
+                launches.append(run.launch)
+        if launches:
+            self._turn.orders.append(Prepare(launches))
 
     def stage(self, plans: deque[Plan], most: int, awaited_lanes: Container[str]) -> int:
         """Launch the first of these plans, up to one that needs a full decision. Counts them."""
-        turn, limiter, total, lanes = self._turn, self._limiter, self._limiter.total, self.lanes
-        if total.waiting or limiter.any_pool_enforced:
+        turn, total, lanes, runs = self._turn, self._limiter.total, self.lanes, self.runs
+        if total.waiting or self._limiter.any_pool_enforced:
             return 0
-        generations, lines = self._table.generations, self._queues.lines
-        records, before = self._unwritten.records, len(self._unwritten.records)
-        needed_ms = turn.now_ms + MIN_GAP_MS + GAP_MS_PER_RUN * (len(plans) + len(self.runs))
-        for _ in range(min(most, total.free, len(plans))):
-            plan = plans[0]
-            if not (plan.is_plain and generations.get(plan.name) == plan.generation):
+        generations, cursors, now_ms = self._table.generations, turn.cursors, turn.now_ms
+        lines, in_use = self._queues.lines, self._limiter.in_use
+        prepared = self._prepared.get(plans[0].fire_ms, {})
+        needed_ms = now_ms + MIN_GAP_MS + GAP_MS_PER_RUN * (len(plans) + len(runs))
+        staged = []
+        for plan in islice(plans, max(0, min(most, total.free))):
+            if generations.get(plan.name) != plan.generation:
                 break
-            schedule = plan.occurrences[0].schedule
-            if (
-                not plan.fire_ms <= turn.now_ms < plan.stale_ms
-                or plan.next_ms < needed_ms
-                or not _needs_only_a_launch(schedule)
-                or (lane := schedule.lane) in lanes
-                or lane in lines
-                or lane in awaited_lanes
-                or limiter.if_held(lane)
-            ):
+            if not plan.fire_ms <= now_ms < plan.stale_ms or plan.next_ms < needed_ms:
                 break
-            record = turn.new_record(schedule, plan.floor_ms, self._source, START)
-            self.runs[record.id] = lanes[lane] = _Staged(plans.popleft(), record, lane)
-            records.append(record)
-            dates = self._dates.of(schedule, turn.cursors[plan.name], plan.floor_ms)
-            turn.orders.append(launch_order(record, schedule.job, dates, turn.not_before_ms))
-        if count := len(records) - before:
-            total.capacity -= count
-            self._unstarted += count
+            run = prepared.pop(plan.generation, None)
+            if run is None or run.record.prev != cursors[plan.name].last_id:
+                run = self._prepare(plan)
+            if run is None or (lane := run.lane) in lanes:
+                break
+            if lane in in_use or lane in lines or lane in awaited_lanes:
+                break
+            runs[run.record.id] = lanes[lane] = run
+            staged.append(run)
+        for run in staged:
+            plans.popleft()
+            turn.orders.append(run.launch)
+        if staged:
+            self._launched += staged
             self._progress_s = turn.monotonic_s
-        return count
+        total.capacity -= len(staged)
+        self._unstarted += len(staged)
+        return len(staged)
 
     def others(self, reports: Iterable[Report]) -> Iterator[Report]:
         """Keep the reports on staged runs that are going well, and yield the rest."""
-        runs, log = self.runs, self._unwritten
+        runs = self.runs
         for report in reports:
             if (run := runs.get(getattr(report, "id", 0))) is None:
                 yield report
             elif type(report) is Started and run.started is None:
                 run.started = self._under_way[report.id] = report
-                log.started.append(report)
+                self._started.append(report)
                 self._unstarted -= 1
                 self._progress_s = self._turn.monotonic_s
             elif type(report) is Finished and report.state == "completed" and run.started:
                 run.finished = report
-                log.finished.append(report)
+                self._finished.append(report)
                 del self._under_way[report.id]
                 self._limiter.total.capacity += 1
             elif type(report) is Output and run.output is None:
@@ -162,6 +199,7 @@ class Staging:
             self._settle(run)
 
     def settle_all(self) -> None:
+        self.upcoming.clear()
         for run in list(self.runs.values()):
             self._settle(run)
 
@@ -188,6 +226,9 @@ class Staging:
 
     def advance(self, most: int, *, has_more: bool) -> None:
         """Settle a slice of the runs, but only those that cannot wait while the burst goes on."""
+        self._forget_unused()
+        if self.upcoming and not has_more:
+            self._prepare_upcoming(min(most, PREPARE_SLICE))
         if not self._logs:
             return
         now_s, seen_ms = self._turn.monotonic_s, self._turn.now_ms - MAX_UNSEEN_MS
@@ -201,6 +242,13 @@ class Staging:
         is_over = self._ends_s(has_more) <= now_s
         self._settle_logs(most - len(lasting), math.inf if is_over else now_s - MAX_LOG_AGE_S)
 
+    def _forget_unused(self) -> None:
+        now_ms = self._turn.now_ms
+        if self.upcoming and self.upcoming[0].fire_ms <= now_ms + MAX_LEAD_MS:
+            self.upcoming.clear()
+        for fire_ms in [ms for ms in self._prepared if abs(ms - now_ms) > MAX_PREPARED_MS]:
+            del self._prepared[fire_ms]
+
     def _ends_s(self, has_more: bool) -> float:
         return self._progress_s + PAUSE_S if has_more or self._unstarted else -math.inf
 
@@ -213,16 +261,20 @@ class Staging:
             most -= len(log.ids)
 
     def end_turn(self) -> None:
-        log, turn = self._unwritten, self._turn
-        if log.records or log.started or log.finished:
-            self._unwritten = StageLog([], [], [])
-            if self.runs:
-                self._log_count += 1
-                key = f"{turn.owner} {self._log_count}"
-                turn.put_item(Item(STAGE_LOG, key, _encode(log)))
-                self._logs.append(_Log(key, [r.id for r in log.records], turn.monotonic_s))
+        if not (self._launched or self._started or self._finished):
+            return
+        turn, launched = self._turn, self._launched
+        log = StageLog([run.encoded for run in launched], self._started, self._finished)
+        self._launched, self._started, self._finished = [], [], []
+        if self.runs:
+            self._log_count += 1
+            key = f"{turn.owner} {self._log_count}"
+            turn.put_item(Item(STAGE_LOG, key, _encode(log)))
+            self._logs.append(_Log(key, [run.record.id for run in launched], turn.monotonic_s))
 
     def next_turn_s(self, *, has_more: bool) -> float:
+        if self.upcoming and not has_more:
+            return -math.inf
         return self._ends_s(has_more) if self._logs else math.inf
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.jobs import Secret
-from schedsup_actors.model.messages import Event, Replan, Replans, Warm
+from schedsup_actors.model.messages import Event, PoolOrder, Replan, Replans
 from schedsup_actors.model.records import (
     ID_SLOTS,
     Batch,
@@ -22,7 +22,6 @@ from schedsup_actors.model.records import (
     Snapshot,
     Source,
 )
-from schedsup_actors.model.wire import Abort, Launch
 from schedsup_actors.policy.planning import NEVER_MS
 
 _ID_EPOCH_MS = 1_767_225_600_000  # 2026
@@ -49,7 +48,7 @@ class Turn(Struct, frozen=True):
     """A batch to commit, and its effects. None may be acted on before its batch is durable."""
 
     batch: Batch
-    orders: list[Launch | Abort | Warm]
+    orders: list[PoolOrder]
     replans: Replans
     events: list[Event]
 
@@ -85,7 +84,7 @@ class TurnBuilder:
             least += 1
 
     def _reset(self) -> None:
-        self.orders: list[Launch | Abort | Warm] = []
+        self.orders: list[PoolOrder] = []
         self.events: list[Event] = []
         self.answers: dict[int, Secret] = {}  # of the agents' runs that have ended, by ID
         self.followed = 0  # how many of the events have had their consequences
@@ -156,8 +155,9 @@ class TurnBuilder:
         source: Source,
         verdict: Verdict,
         count: int | None = None,
+        at_ms: int | None = None,
     ) -> Record:
-        """The schedule's next one. It must be appended before another is made."""
+        """The schedule's next one, if no other is appended before it."""
         name, started = schedule.name, verdict is START
         cursor = self.cursors[name]
         return Record(
@@ -167,7 +167,7 @@ class TurnBuilder:
             name,
             schedule.session or schedule.host or name,
             scheduled_ms,
-            self.now_ms,
+            self.now_ms if at_ms is None else at_ms,
             source,
             verdict.disposition,
             "running" if started else None,

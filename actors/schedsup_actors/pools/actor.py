@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from schedsup_actors.log import Log
 from schedsup_actors.model.definitions import Limits, Shutdown
 from schedsup_actors.model.jobs import Job, Protected, Python
-from schedsup_actors.model.messages import Orders, Reports, Warm
+from schedsup_actors.model.messages import Orders, PoolOrder, Reports, Warm
 from schedsup_actors.model.records import Record
 from schedsup_actors.model.runners import POOLS, RUNNERS, PoolSpec
-from schedsup_actors.model.wire import Abort, Finished, Launch, Setup
+from schedsup_actors.model.wire import Abort, Finished, Launch, Prepare, Setup
 from schedsup_actors.pools.app_hosts import Hosts
 from schedsup_actors.pools.output_sweep import keep_sweeping
 from schedsup_actors.pools.worker_process import EXIT_MARGIN_S, PoolContext
@@ -34,6 +34,9 @@ class Pool(Protocol):
 
     def warm(self, jobs: list[Job]) -> list[trio.Event]:
         """Start workers for these jobs. Each event is set once one is ready."""
+
+    def prepare(self, launches: list[Launch]) -> None:
+        """As `Prepare`. Only a pool whose workers have much to do before a start passes it on."""
 
     def launch(self, launch: Launch) -> None:
         """Queue it, until `dispatch`."""
@@ -145,7 +148,7 @@ class ProcessWorkers:
             for ready in pool.warm([job for job in jobs if type(job.runner) is runner])
         ]
 
-    def _carry_out(self, orders: list[Launch | Abort | Warm], context: PoolContext) -> None:
+    def _carry_out(self, orders: list[PoolOrder], context: PoolContext) -> None:
         for order in orders:
             if type(order) is Launch:
                 self._launch(order, context)
@@ -154,6 +157,10 @@ class ProcessWorkers:
                     pool.abort(order)
             elif type(order) is Warm:
                 self._warm_up(order.jobs)
+            elif type(order) is Prepare:
+                for runner, (_, pool) in self._by_runner.items():
+                    if own := [x for x in order.launches if type(x.job.runner) is runner]:
+                        pool.prepare(own)
         for pool in self._pools.values():
             pool.dispatch()
 

@@ -34,6 +34,9 @@ class AppPool:
     def warm(self, jobs: list[Job]) -> list[trio.Event]:
         return []
 
+    def prepare(self, launches: list[Launch]) -> None:
+        """Its runs are never staged."""
+
     def launch(self, launch: Launch) -> None:
         if self._hosts is None or (host := self._hosts.host_of(launch.schedule)) is None:
             self._context.report_soon([Finished(launch.id, "failed", "no_declarer")])

@@ -111,6 +111,9 @@ class PythonPool:
                 self._spawn(group, group.preload.values())
         self.dispatch()
 
+    def prepare(self, launches: list[Launch]) -> None:
+        """Which of its workers a run gets is not known before the run starts."""
+
     def launch(self, launch: Launch) -> None:
         key, group = self._group(launch.job)
         group.backlog.append(launch)

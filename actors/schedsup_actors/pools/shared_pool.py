@@ -18,6 +18,7 @@ from schedsup_actors.model.wire import (
     Finished,
     Launch,
     Ping,
+    Prepare,
     Ready,
     Report,
     Setup,
@@ -99,6 +100,11 @@ class SharedPool(ABC, Generic[W]):
         for _ in range(len(self._workers), min(self._width, -(-self._expected // WINDOW))):
             self._spawn()
         return [worker.ready for worker in self._workers]
+
+    def prepare(self, launches: list[Launch]) -> None:
+        ready = [w for w in self._workers if w.ready.is_set() and not (w.retired or w.is_late)]
+        if ready and self._width == 1:  # or they might go to another
+            ready[0].process.send([Prepare(launches)])
 
     def launch(self, launch: Launch) -> None:
         self._backlog[launch.id] = launch

@@ -58,7 +58,7 @@ _PAST_A_LIMIT = """id > ? AND id <= ? AND mark <= 0 AND (
 
 _RECORD = msgpack.Decoder(Record)
 _CURSOR = msgpack.Decoder(Cursor)
-_STAGE_LOG = msgpack.Decoder(StageLog)
+_STAGE_LOG = msgpack.Decoder(StageLog[Record])
 _DELIVERY = msgpack.Decoder(Delivery)
 
 

@@ -20,7 +20,16 @@ from yarl import URL
 
 from schedsup_actors.model.jobs import EndState, Url
 from schedsup_actors.model.run import describe_run
-from schedsup_actors.model.wire import ABORTED, Abort, Finished, Launch, Order, Ready, Report, Started
+from schedsup_actors.model.wire import (
+    ABORTED,
+    Abort,
+    Finished,
+    Launch,
+    Order,
+    Ready,
+    Report,
+    Started,
+)
 from schedsup_actors.system.http_client import (
     SettingError,
     Target,
