@@ -55,6 +55,8 @@ def _jitter_limit_ms(rules: Rules) -> int:
 
 
 def fire_ms(schedule: Schedule, instant_ms: int) -> int:
+    if not schedule.rules.jitter_ms:
+        return instant_ms
     return instant_ms + jitter_ms(schedule.name, instant_ms, _jitter_limit_ms(schedule.rules))
 
 

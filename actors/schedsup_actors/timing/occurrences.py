@@ -71,14 +71,16 @@ class _CronSeries:
 
     def __init__(self, pattern: Pattern, zone: str, once: bool) -> None:
         self._pattern, self._zone, self._once = pattern, zone, once
-        # The latest question and its answer, which equal schedules in a burst all ask for.
-        # They are one tuple so that threads may share a series.
-        self._latest = (0, 0)
+        # The latest two questions and their answers: equal schedules in a burst all ask for their
+        # next occurrence and the one after it. As one tuple, so threads may share a series.
+        self._latest = (0, 0, 0, 0)
 
     def after(self, ms: int) -> int | None:
-        asked_ms, answer_ms = self._latest
-        if asked_ms <= ms < answer_ms:
-            return answer_ms
+        asked_ms, known_ms, older_asked_ms, older_known_ms = self._latest
+        if asked_ms <= ms < known_ms:
+            return known_ms
+        if older_asked_ms <= ms < older_known_ms:
+            return older_known_ms
         at_s = ms // 1000 + 1 if ms >= MIN_MS else MIN_S
         for _ in _SEARCH_STEPS:
             if at_s > MAX_S:
@@ -89,7 +91,7 @@ class _CronSeries:
                 if found_s > MAX_S:
                     break
                 answer_ms = (found_s if found_s > at_s else at_s) * 1000
-                self._latest = ms, answer_ms
+                self._latest = ms, answer_ms, asked_ms, known_ms
                 return answer_ms
             if span.end_s - at_s < 2 * DAY_S:
                 at_s = span.end_s  # a repeat may bring back local times that this search began past
