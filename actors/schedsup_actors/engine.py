@@ -202,6 +202,7 @@ class Engine:
         read_cursors = partial(dependencies.offload, dependencies.store.cursors)
         if lacking := [s.name for s in schedules if s.name not in snapshot.cursors]:
             snapshot.cursors.update(await read_cursors(lacking))
+        snapshot.share_texts(schedule.name for schedule in schedules)
         self._readings = stored_readings(snapshot.items)
         workers = self._workers = dependencies.workers(self.id)
         attempts = [run for run in snapshot.open_records if run.in_attempt]

@@ -1,6 +1,6 @@
 """What the journal keeps. These structs are stored as arrays: add fields only at the end."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import Literal
 
@@ -278,6 +278,20 @@ class Snapshot(Struct, frozen=True):
     items: Sequence[Item] = ()  # of admission's own kinds
     slot: int | None = None  # where engines share the journal: this one's, of the ID_SLOTS
     staged: Sequence[Record] = ()  # the runs that are only in a `StageLog`
+
+    def share_texts(self, names: Iterable[str]) -> None:
+        """Decoding gave each cursor copies of its own. They take these names, and equal texts."""
+        texts = {name: name for name in names}
+        one = texts.setdefault
+        decoded = list(reversed(self.cursors.values()))
+        self.cursors.clear()
+        while decoded:
+            cursor = decoded.pop()
+            name, when, zone = cursor.name, cursor.when, cursor.timezone
+            name = one(name, name)
+            self.cursors[name] = replace(
+                cursor, name=name, when=one(when, when), timezone=one(zone, zone)
+            )
 
 
 class Member(Struct, frozen=True):
