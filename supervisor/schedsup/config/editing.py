@@ -13,6 +13,7 @@ import tomli
 from schedsup.config.code import declare_entry
 from schedsup.config.includes import Includes, Part
 from schedsup.config.loader import load_config
+from schedsup.config.packing import Packed
 from schedsup.config.parsing import is_crontab, parse_config
 from schedsup.config.splicing import with_entry, without_entry
 from schedsup.entries.pipelines import check_removal
@@ -120,7 +121,7 @@ def _file_with(path: Path, name: str) -> Path | None:
     files = [
         (path, *part.chain)[-1]
         for part in includes.parts
-        if isinstance(entries := part.sections.get("entries"), list)
+        if isinstance(entries := part.sections.get("entries"), list | Packed)
         and name in map(_name_of, entries)
     ]
     if len(files) > 1:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from schedsup.config import settings
 from schedsup.config.crontab.reader import Crontab, Line
 from schedsup.config.includes import INCLUDED_SECTIONS, Includes, Part
+from schedsup.config.packing import Packed
 from schedsup.config.parsing import Parsed, is_crontab, parse_config
 from schedsup.config.settings import Server
 from schedsup.contract.limits import ContractLimits
@@ -99,10 +100,12 @@ def load_config(
     *,
     texts: Mapping[Path, str] = {},
     system_crontab: bool = False,
+    known: Mapping[str, Schedule] = {},
 ) -> Config:
     """Read a config, or raise ConfigError with all that is wrong with it.
 
     `texts` stand in for the files that they name, by absolute path: the config, or included ones.
+    A schedule that equals one of those `known` is that very object, so a reload makes no copy.
     """
     path = path.absolute()  # not resolved: a ConfigMap's link leads to a folder that is replaced
     report = Report(path)
@@ -125,7 +128,7 @@ def load_config(
             parsed = None, dict
         document, find_lines = parsed
         report.locate_with(find_lines)
-        config = _build(document, path, path.parent, environ, report, crontab, texts)
+        config = _build(document, path, path.parent, environ, report, crontab, texts, known)
     # Raised out here, the error has no parser's exception, and so no text, as its context.
     report.check()
     return config
@@ -159,6 +162,7 @@ def _build(
     report: Report,
     crontab: Crontab | None = None,
     texts: Mapping[Path, str] = {},
+    known: Mapping[str, Schedule] = {},
 ) -> Config:
     sections = read_table(document, _SECTIONS, (), None, report).values
     limits, contract_limits = _limits(sections, environ, report)
@@ -172,7 +176,7 @@ def _build(
     compiler = Compiler(defaults, inputs, report)
     sessions = _sessions(includes.parts, compiler, report)
     entries = _entries(includes.parts, limits.max_entries, report)
-    schedules, chains = _schedules(entries, crontab, sessions, compiler, report)
+    schedules, chains = _schedules(entries, crontab, sessions, compiler, report, known)
     config = Config(
         path=path,
         folder=folder,
@@ -276,11 +280,12 @@ def _twice(kind: str, first: Address, report: Report) -> Invalid:
 
 
 def _schedules(
-    entries: list[tuple[Part, list[object]]],
+    entries: list[tuple[Part, Iterable[object]]],
     crontab: Crontab | None,
     sessions: Mapping[str, CompiledSession],
     compiler: Compiler,
     report: Report,
+    known: Mapping[str, Schedule],
 ) -> tuple[dict[str, Schedule], dict[str, tuple[Path, ...]]]:
     """And the `include_chains`."""
     chains: dict[str, tuple[Path, ...]] = {}
@@ -291,12 +296,15 @@ def _schedules(
         address = (*part.address, "entries", index)
         spec = crontab.spec(index) if crontab else read_entry(entry, address, report)
         if schedule := compiler.compile(spec, compiler.find_session(spec, sessions)):
+            if (same := known.get(schedule.name)) is not None and same == schedule:
+                schedule = same
             schedules[schedule.name] = schedule
             if schedule.after:
                 steps[schedule.name] = spec
             if crontab:
                 crontab.check_command(index, spec, schedule)
         if name := spec.values.get("name"):
+            name = schedule.name if schedule else name  # equal, and perhaps the known one's
             if name in seen:
                 fault = _twice("entry", (*seen[name], "name"), report)
                 report.add((*address, "name"), f'entry "{name}"', "name", fault)
@@ -308,11 +316,12 @@ def _schedules(
     return schedules, chains
 
 
-def _entries(parts: list[Part], limit: int, report: Report) -> list[tuple[Part, list[object]]]:
-    found, count = [], 0
+def _entries(parts: list[Part], limit: int, report: Report) -> list[tuple[Part, Iterable[object]]]:
+    found: list[tuple[Part, Iterable[object]]] = []
+    count = 0
     for part in parts:
         address, raw = (*part.address, "entries"), part.sections.get("entries")
-        if isinstance(raw, list):
+        if isinstance(raw, list | Packed):
             found.append((part, raw))
             if (count := count + len(raw)) > limit:
                 report.add(address, None, None, _too_many(limit, with_others=count > len(raw)))

@@ -3,13 +3,21 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import tomli  # tomllib, compiled: three times as fast
 
+from schedsup.config.packing import Packed
 from schedsup.entries.problems import Address, Invalid, Lines
 
+# About so much of a large file is parsed at a time. Meanwhile tomli lets no other thread run.
+PIECE_CHARS = 16_000
+_BATCH = 200  # entries
+
 _TOO_DEEP = "is nested too deeply"
+_ENTRY_HEADER = "[[entries]]"
+_OTHER_HEADER = re.compile(r"\n[ \t]*+\[(?!\[entries\]\]|entries\.)")
 
 _KEY_PART = r"""[\w-]++|"[^"\n]*+"|'[^'\n]*+'"""
 _KEY = rf"(?:{_KEY_PART})(?:[ \t]*+\.[ \t]*+(?:{_KEY_PART}))*+"
@@ -23,16 +31,50 @@ _VALUE_TOKEN = re.compile(
 
 
 def parse(text: str) -> object:
+    """A list under `entries` comes `Packed`."""
     if match := _LONG_KEY.search(text):
         raise Invalid(_TOO_DEEP, line=text.count("\n", 0, match.start()) + 1)
     try:
-        return tomli.loads(text)
+        return _parse_in_pieces(text) or _parse_whole(text)
     except tomli.TOMLDecodeError as error:
         raise _syntax_fault(str(error), text) from None
     except RecursionError:
         raise Invalid(_TOO_DEEP) from None
     except ValueError:
         raise Invalid("holds a number that is too long") from None
+
+
+def _parse_whole(text: str) -> dict[str, Any]:
+    document = tomli.loads(text)
+    if isinstance(entries := document.get("entries"), list):
+        document["entries"] = packed = Packed()
+        for start in range(0, len(entries), _BATCH):
+            packed.extend(entries[start : start + _BATCH])
+    return document
+
+
+def _parse_in_pieces(text: str) -> dict[str, Any] | None:
+    """For a large file that is mostly entries. None leaves it to `_parse_whole`.
+
+    A cut inside a string or an array leaves a piece that is not valid, as a mistake does.
+    """
+    cuts = [0]
+    while (at := text.find("\n" + _ENTRY_HEADER, cuts[-1] + PIECE_CHARS)) >= 0:
+        cuts.append(at + 1)
+    spans = list(pairwise([*cuts, len(text)]))
+    # The pieces that may hold other tables are parsed again, together, for those.
+    mixed = {span for span in spans if span[0] == 0 or _OTHER_HEADER.search(text, *span)}
+    if 2 * sum(end - start for start, end in mixed) >= len(text):
+        return None
+    outline = (text[slice(*span)] if span in mixed else _ENTRY_HEADER + "\n" for span in spans)
+    packed = Packed()
+    try:
+        document = tomli.loads("".join(outline))
+        for start, end in spans:
+            packed.extend(tomli.loads(text[start:end]).get("entries", []))
+    except tomli.TOMLDecodeError:
+        return None
+    return document | {"entries": packed}
 
 
 def _syntax_fault(message: str, text: str) -> Invalid:

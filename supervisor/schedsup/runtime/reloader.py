@@ -65,6 +65,8 @@ class Reloader:
     async def reload(self, settled: Digests | None = None, *, new_code: bool = False) -> None:
         """Apply only the difference. A bad config raises, and changes nothing."""
         async with self.lock:
+            if settled and not self._watcher.is_news(settled):  # a signal came first
+                return
             old = self._catalog.config
             try:
                 new = await self._load()
@@ -90,7 +92,7 @@ class Reloader:
     async def _load(self) -> Config:
         try:
             config = await in_thread(
-                partial(self._project.load, again=True), abandon_on_cancel=True
+                partial(self._project.load, after=self._catalog.config), abandon_on_cancel=True
             )
         except ConfigError as error:
             self._watcher.judged = error.files
@@ -165,12 +167,7 @@ class Reloader:
 
 def _difference(old: Config, new: Config) -> tuple[list[Schedule], list[str]]:
     """What is new or changed, and the names that are gone."""
-    changed = []
-    for name, schedule in new.schedules.items():
-        if (known := old.schedules.get(name)) == schedule:
-            new.schedules[name] = known  # or both copies would stay in memory
-        else:
-            changed.append(schedule)
+    changed = [s for name, s in new.schedules.items() if old.schedules.get(name) != s]
     return changed, [name for name in old.schedules if name not in new.schedules]
 
 

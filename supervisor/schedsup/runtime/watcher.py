@@ -27,9 +27,12 @@ class Watcher:
         while self.judged:
             await trio.sleep(max(PERIOD_S, len(self.judged) / FILES_PER_S))
             now = await in_thread(self._look, list(self.judged), abandon_on_cancel=True)
-            if now == before and any(now.get(key) != seen for key, seen in self.judged.items()):
+            if now == before and self.is_news(now):
                 await reload(now)
             before = now
+
+    def is_news(self, found: Digests) -> bool:
+        return any(found.get(key) != seen for key, seen in self.judged.items())
 
     def _look(self, sources: Iterable[Path | Glob]) -> Digests:
         """With the files that a glob matches, so that a new one too must have stayed the same."""

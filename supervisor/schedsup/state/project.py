@@ -54,14 +54,18 @@ class Project(NamedTuple):
     def output_dir(self) -> Path:
         return self.state_dir / "output"
 
-    def load(self, *, again: bool = False) -> Config:
-        """The config; an empty one if there is no file. Raises ConfigError."""
+    def load(self, *, after: Config | None = None) -> Config:
+        """The config; an empty one if there is no file. Raises ConfigError.
+
+        A reload names the config that it comes `after`.
+        """
         if self.program is not None:
-            config = self.program.load(from_disk=again)
+            config = self.program.load(from_disk=after is not None)
         elif self.config_path is None:
             config = empty_config(Path())
         else:
-            config = load_config(self.config_path, system_crontab=self.system_crontab)
+            known = after.schedules if after else {}
+            config = load_config(self.config_path, system_crontab=self.system_crontab, known=known)
         return replace(config, worker_init=self.worker_init + config.worker_init)
 
     def with_worker_init(self, init: str | Callable[[], object] | None) -> "Project":
