@@ -54,6 +54,8 @@ MAX_CONNECT_AHEAD_S = 0.46
 MAX_HELD_S = 0.75
 # Of the loop. Answers are read in between, and to reuse their connections halves a call's cost.
 CONNECTS_PER_PASS = 16
+# Prepared calls all stay alive, and at the default a full collection of them holds up a burst.
+YOUNG_OBJECTS = 50_000
 MAX_LOGGED_BYTES = 1024 * 1024  # of an answer; the rest goes only to the kept output
 
 _HEADERS = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
@@ -239,6 +241,7 @@ class Caller:
         with suppress(SettingError):  # each call will say so
             tls_context()  # the certificates are slow to load
         gc.freeze()
+        gc.set_threshold(YOUNG_OBJECTS)
         self._loop.add_reader(self.link.socket, self._take_orders)
         self.link.send([Ready()])
         self._loop.run_forever()
