@@ -19,7 +19,7 @@ PIECES = st.sampled_from([b"a", b"line\n", b"\xff\0", b"\nme-2 1 41.", bytes(ran
 
 
 def write(folder, ticket, *pieces, size=1 << 20):
-    with closing(OutputWriter(str(folder), ticket, size)) as writer:
+    with closing(OutputWriter(str(folder), ticket, size, is_first=True)) as writer:
         for piece in pieces:
             writer.write(piece)
     return writer
@@ -36,7 +36,7 @@ def test_each_run_reads_what_its_attempts_wrote_as_soon_as_they_have(size, write
     with tempfile.TemporaryDirectory() as folder:
         for ticket, is_new_attempt, data in writes:
             if is_new_attempt or ticket not in writers:
-                writers[ticket] = OutputWriter(folder, ticket, size)
+                writers[ticket] = OutputWriter(folder, ticket, size, ticket not in writers)
             with closing(writers[ticket]) as writer:
                 writer.write(data)
             wholes[ticket] = wholes.get(ticket, b"") + data

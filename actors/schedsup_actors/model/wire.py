@@ -75,6 +75,7 @@ class Launch(Message, frozen=True):
     gathers: Literal["stdout", "upstream"] | None = None  # it is the step that gets a run's input
     timezone: str | None = None  # its `TZ`, unless its `env` has one
     not_before_ms: int = 0  # its instant, if it is launched ahead of that
+    is_first: bool = False  # its run's first attempt, with no prompt and no other step
 
 
 class Prepare(Message, frozen=True):

@@ -54,4 +54,5 @@ def launch_order(record: Record, job: Job, dates: Dates, not_before_ms: int) -> 
         is_backfill=record.backfill is not None,
         upstream=record.upstream,
         not_before_ms=not_before_ms,
+        is_first=record.resumed_by is None and job.prompt is None,
     )

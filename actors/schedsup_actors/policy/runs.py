@@ -156,6 +156,8 @@ class ActiveRuns:
             lane = run.lane if in_worktree else None
             launch = replace(launch, conversation=conversation, token=token, worktree_lane=lane)
         guards = run.schedule.guards
+        if guards is not None:  # another step may have left output
+            launch = replace(launch, is_first=False)
         if guards is not None and run.step is Step.INPUT:
             launch = checks.gathering(launch, guards)
         if type(run.job.runner) is Agent and run.step in (Step.INPUT, _JOB):

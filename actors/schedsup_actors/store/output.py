@@ -30,13 +30,13 @@ _BLOCK_BYTES = 4096
 class OutputWriter:
     """Writes one run's output. Never raises: what cannot be written is only counted."""
 
-    def __init__(self, folder: str, ticket: str, size: int) -> None:
+    def __init__(self, folder: str, ticket: str, size: int, is_first: bool = False) -> None:
+        """Only a run's first writer uses the shared file, so that it need not read it."""
         self.kept_bytes = 0
         self.lost_bytes = 0
         self._folder = folder
-        self._path = f"{folder}{os.sep}{ticket}"  # a Path costs as much as the write
         self._ticket = ticket
-        self._shared = shared_name(ticket)  # None once it has a file of its own
+        self._shared = shared_name(ticket) if is_first else None
         self._short = b""  # what it has written to the shared one
         self._size = size
         self._file: BinaryIO | None = None
@@ -64,8 +64,6 @@ class OutputWriter:
     def _share(self, name: str, data: bytes) -> bool:
         if self._total + len(data) > min(self._size, SHORT_BYTES):
             return False
-        if not self._total and os.access(self._path, os.F_OK):  # of an earlier attempt or step
-            return False
         path = f"{self._folder}{os.sep}{name}"
         if size := append_short(path, self._ticket, self._total, data, self._has_room):
             self._short += data
@@ -77,7 +75,8 @@ class OutputWriter:
         return shutil.disk_usage(self._folder).free > RESERVE_BYTES
 
     def _open(self) -> BinaryIO:
-        self._file = file = open(self._path, "r+b", buffering=0, opener=_creating_opener)  # noqa: SIM115
+        path = f"{self._folder}{os.sep}{self._ticket}"  # a Path costs as much as the write
+        self._file = file = open(path, "r+b", buffering=0, opener=_creating_opener)  # noqa: SIM115
         try:
             if header := _read_header(file):  # an earlier attempt of this run
                 self._total, self._size = header

@@ -37,15 +37,12 @@ def append_short(
     path: str, ticket: str, offset: int, data: bytes, has_room: Callable[[], bool]
 ) -> int:
     """Returns the entry's size, or 0 if the run needs a file of its own."""
-    start = f"\n{ticket} "
-    entry = f"{start}{offset + len(data)} {data.hex()}.".encode()
-    file = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+    entry = f"\n{ticket} {offset + len(data)} {data.hex()}.".encode()
+    file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
     try:
         status = os.fstat(file)
         if size := status.st_size:
             if size > _MAX_FILE_BYTES or abs(time.time() - status.st_mtime) > _MAX_IDLE_S:
-                return 0
-            if not offset and start.encode() in os.read(file, size):  # an earlier attempt or step
                 return 0
         elif not has_room():
             return 0

@@ -30,8 +30,6 @@ MAX_WAIT_S = 2.0
 MAX_WAITING_BYTES = 1024 * 1024
 _STDIO_BUFFER_BYTES = 4096
 
-_Decoder = codecs.getincrementaldecoder("utf-8")
-
 
 class Throttle:
     """The rate limit of one run. Lasting floods share one rate, so that the log keeps up."""
@@ -61,11 +59,16 @@ class _Lines:
     """Decodes a stream, and splits it into lines of bounded length."""
 
     def __init__(self) -> None:
-        self._decoder = _Decoder("replace")
+        self._undecoded = b""  # the start of a character
         self._partial = ""
 
+    def close(self) -> list[str]:
+        return self.feed(b"", final=True) if self._partial or self._undecoded else []
+
     def feed(self, data: bytes, *, final: bool = False) -> list[str]:
-        text = self._partial + self._decoder.decode(data, final)
+        data = self._undecoded + data
+        text, used = codecs.utf_8_decode(data, "replace", final)
+        text, self._undecoded = self._partial + text, data[used:]
         lines = text.replace("\r\n", "\n").split("\n")
         if len(text) > MAX_LINE_CHARACTERS and max(map(len, lines)) > MAX_LINE_CHARACTERS:
             lines = [
@@ -135,7 +138,9 @@ class Capture:
 
     def __init__(self, launch: Launch, setup: Setup, throttle: Throttle | None = None) -> None:
         self.throttle = throttle or Throttle()  # it is charged for all that is fed
-        self.file = OutputWriter(setup.output_dir, launch.ticket, setup.output_bytes)
+        self.file = OutputWriter(
+            setup.output_dir, launch.ticket, setup.output_bytes, launch.is_first
+        )
         self._merger = _Merger(self.file)
         self._id = launch.id
         self._logged = launch.job.prompt is None
@@ -160,8 +165,8 @@ class Capture:
 
     def close(self) -> list[Output]:
         self._merger.close()
-        rests = ((name, lines.feed(b"", final=True)) for name, lines in self._streams.items())
-        return [Output(self._id, name, lines) for name, lines in rests if lines]
+        streams = self._streams.items()
+        return [Output(self._id, name, rest) for name, lines in streams if (rest := lines.close())]
 
     def with_sizes(self, finished: Finished) -> Finished:
         """The report, with how much was kept and lost. Call it after `close`."""

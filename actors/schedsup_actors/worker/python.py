@@ -92,7 +92,7 @@ class Worker:
                     functions.initialise(self._link.setup.worker_init)
                     functions.load(runner)
         self._streams.restore()
-        self._streams.close_run(None)
+        self._streams.discard()
         self._ready = True
         self._link.send([Ready()])
         while (orders := self._link.receive()) is not None:
@@ -114,7 +114,7 @@ class Worker:
                     return
                 self._streams.launch = launch
             finished = self._run(launch)
-            reports = [finished]
+            reports = self._streams.close_run(finished)
             # Before the report: once that is out, the tokens may be those of the next batch.
             if finished.spent or (batch and not take_tokens(self._tokens, 1)):
                 break
@@ -142,8 +142,7 @@ class Worker:
             self._streams.restore()
         if job.prompt is not None:  # what it leaves could print it into another session's output
             spent |= _has_leftovers(launch, threads)
-        finished = Finished(launch.id, *outcome, ms_since(started_s), spent=spent)
-        return self._streams.close_run(finished) or finished
+        return Finished(launch.id, *outcome, ms_since(started_s), spent=spent)
 
     def _call(self, launch: Launch, runner: Python) -> functions.Outcome:
         try:

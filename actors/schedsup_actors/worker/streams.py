@@ -4,7 +4,8 @@ import os
 import selectors
 import sys
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TextIO
@@ -13,6 +14,7 @@ from schedsup_actors.model.wire import (
     Finished,
     Launch,
     Printed,
+    Report,
     Stream,
 )
 from schedsup_actors.worker.capture import READ_BYTES, Capture, ReadOrder
@@ -22,6 +24,9 @@ from schedsup_actors.worker.platform import system
 
 # Room for what an extension module prints while it holds the interpreter lock.
 PIPE_BYTES = 256 * 1024
+# While runs that print follow each other, each one's end takes in its output, and the thread looks
+# only this often: to wake it costs more than such a run. A busy job keeps it waiting as long.
+_PUMP_GAP_S = 0.005
 _dup2 = os.dup2  # before it is wrapped
 
 
@@ -34,6 +39,7 @@ class Streams:
         self.launch: Launch | None = None
         self._link = link
         self._capture: Capture | None = None
+        self._closed_s = 0.0  # when the last run that printed ended
         self._relays = has_user(link)
         (out, self._stdout), (err, self._stderr) = (_pipe(link.setup.large_pipes) for _ in range(2))
         self._selector = system.Selector()
@@ -82,46 +88,56 @@ class Streams:
         while True:
             system.readable(self.pipes, due_s)
             with self.lock:
-                self._read_pipes()
-                if self._capture is not None:
-                    self._run_closed.wait(self._capture.throttle.pause_s)
+                if reports := self._read_pipes():
+                    self._link.send(reports)
+                if self._capture is not None and (pause_s := self._capture.throttle.pause_s):
+                    self._run_closed.wait(pause_s)
                 due_s = self._capture.flush_overdue() if self._capture else None
+            if time.monotonic() - self._closed_s < _PUMP_GAP_S:
+                time.sleep(_PUMP_GAP_S)
 
-    def _read_pipes(self) -> None:
+    def _read_pipes(self) -> list[Report]:
+        reports: list[Report] = []
         for key, _ in self._selector.select(0):
             pipe, stream = key.data
             self._order.note(pipe)
-            self._take(stream, _read_all(pipe))
+            reports += self._take(stream, _read_all(pipe))
+        return reports
 
-    def _take(self, stream: Stream, data: bytes) -> None:
+    def _take(self, stream: Stream, data: bytes) -> Sequence[Report]:
         if self.launch is None:  # between runs, nobody's output is kept
-            return
+            return ()
         if self._relays:
-            self._link.send([Printed(self.launch.id, stream, data)])
-            return
+            return [Printed(self.launch.id, stream, data)]
         if self._capture is None:
             self._capture = Capture(self.launch, self._link.setup)
-        if output := self._capture.feed(stream, data):
-            self._link.send(output)
+        return self._capture.feed(stream, data)
 
-    def close_run(self, finished: Finished | None) -> Finished | None:
-        """Take in the rest of what has been printed."""
+    def discard(self) -> None:
+        """Drop what has been printed outside any run."""
         with self.lock:
             self._read_pipes()
+
+    def close_run(self, finished: Finished) -> list[Report]:
+        """Take in the rest of what has been printed. Returns the run's last reports, to send."""
+        with self.lock:
+            reports = self._read_pipes()
             capture, self._capture, self.launch = self._capture, None, None
-            if capture is None or finished is None:
-                return finished
+            if capture is None:
+                return [*reports, finished]
             self._read_pipes()  # it finds them empty, so neither keeps its place for the next run
+            self._closed_s = time.monotonic()
             self._run_closed.notify()
-            self._link.send(capture.close())
-        return capture.with_sizes(finished)
+        return [*reports, *capture.close(), capture.with_sizes(finished)]
 
 
 def _read_all(pipe: int) -> bytes:
     """In parts, since to allocate a whole pipe's size costs more than a short run does."""
     data = system.read(pipe, READ_BYTES)
+    if len(data) < READ_BYTES:
+        return data
     with suppress(BlockingIOError):
-        while data and len(data) < PIPE_BYTES and not len(data) % READ_BYTES:
+        while len(data) < PIPE_BYTES and not len(data) % READ_BYTES:
             data += system.read(pipe, READ_BYTES)
     return data
 
