@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from schedsup_actors.model.jobs import Command, Job, Place
-from schedsup_actors.model.wire import Launch, Output, Setup
+from schedsup_actors.model.jobs import Command, Job, Place, Secret
+from schedsup_actors.model.wire import Finished, Launch, Output, Setup
 from schedsup_actors.store.output import read_output
 from schedsup_actors.worker import capture
-from schedsup_actors.worker.capture import LINES_PER_S, Capture, Throttle
+from schedsup_actors.worker.capture import LINES_PER_S, Capture, Throttle, WholeCapture
 
 BLOCK = b"line\n" * 1000
 
@@ -42,6 +42,22 @@ def test_no_stream_is_kept_inside_a_line_of_the_other(run, tmp_path, writes, kep
         run.feed("stderr" if turn % 2 else "stdout", data)
     run.close()
     assert read_output(tmp_path, "t", 0)[0] == kept
+
+
+@pytest.mark.parametrize("data", [b"a\n", b"\n", b"a\r\n\nb\r", b"\xff\n\xe2\x82", BLOCK], ids=len)
+@pytest.mark.parametrize("size", [0, 3, 1 << 20])
+@pytest.mark.parametrize("prompt", [None, Secret("private")], ids=bool)
+def test_output_that_comes_whole_is_kept_and_logged_as_any_other(tmp_path, data, size, prompt):
+    setup, job = Setup("", str(tmp_path), size, 0), Job(Command("true"), Place("/"), prompt=prompt)
+    whole, other = (Launch(1, f"me-{n}", "job", "job", "", job, is_first=True) for n in (1, 2))
+    *logged, finished = WholeCapture(setup).keep(whole, "stdout", data, Finished(1, "completed"))
+    run = Capture(other, setup)
+    expected = [*run.feed("stdout", data), *run.close()]
+    assert [line for o in logged for line in o.lines] == [
+        line for o in expected for line in o.lines
+    ]
+    assert read_output(tmp_path, "me-1", 0) == read_output(tmp_path, "me-2", 0)
+    assert finished.kept_bytes == run.file.kept_bytes
 
 
 def test_a_line_that_does_not_end_hides_the_other_stream_only_for_a_while(run, tmp_path, clock):

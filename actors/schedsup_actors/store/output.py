@@ -14,7 +14,7 @@ from typing import BinaryIO
 from schedsup_actors.store.short_output import (
     SHARED_SUFFIX,
     SHORT_BYTES,
-    append_short,
+    SharedFiles,
     read_short,
     shared_name,
     tickets_in,
@@ -36,7 +36,7 @@ class OutputWriter:
         self.lost_bytes = 0
         self._folder = folder
         self._ticket = ticket
-        self._shared = shared_name(ticket) if is_first else None
+        self._shared = SharedFiles(folder, has_room) if is_first else None
         self._short = b""  # what it has written to the shared one
         self._size = size
         self._file: BinaryIO | None = None
@@ -50,29 +50,28 @@ class OutputWriter:
     def write(self, data: bytes) -> None:
         if not self._size or not data:
             return
-        try:
-            if self._shared is not None and self._share(self._shared, data):
+        if self._shared is not None:
+            if self._share(self._shared, data):
                 return
+            self._shared.close()
             self._shared = None
-            if self._total < self._size and not self._has_room():
+        try:
+            if self._total < self._size and not has_room(self._folder):
                 self.lost_bytes += len(data)
             else:
                 self._append(self._file or self._open(), data)
         except OSError:
             self.lost_bytes += len(data)
 
-    def _share(self, name: str, data: bytes) -> bool:
-        if self._total + len(data) > min(self._size, SHORT_BYTES):
+    def _share(self, files: SharedFiles, data: bytes) -> bool:
+        # By the size of the entries too, or many small writes would make the shared file large.
+        if self._total + len(data) > min(self._size, SHORT_BYTES) or self.kept_bytes > _BLOCK_BYTES:
             return False
-        path = f"{self._folder}{os.sep}{name}"
-        if size := append_short(path, self._ticket, self._total, data, self._has_room):
+        if size := files.append(self._ticket, self._total, data):
             self._short += data
             self._total += len(data)
             self.kept_bytes += size
         return bool(size)
-
-    def _has_room(self) -> bool:
-        return shutil.disk_usage(self._folder).free > RESERVE_BYTES
 
     def _open(self) -> BinaryIO:
         path = f"{self._folder}{os.sep}{self._ticket}"  # a Path costs as much as the write
@@ -102,10 +101,16 @@ class OutputWriter:
 
     def close(self) -> None:
         """A later write opens it again."""
+        if self._shared is not None:
+            self._shared.close()
         file, self._file = self._file, None
         if file is not None:
             with suppress(OSError):
                 file.close()
+
+
+def has_room(folder: str) -> bool:
+    return shutil.disk_usage(folder).free > RESERVE_BYTES
 
 
 def _creating_opener(path: str, flags: int) -> int:

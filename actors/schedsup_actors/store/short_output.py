@@ -10,6 +10,7 @@ import re
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from schedsup_actors.model.records import ID_SLOTS, record_id
@@ -17,9 +18,9 @@ from schedsup_actors.model.records import ID_SLOTS, record_id
 SHORT_BYTES = 2048  # the most of one run
 SHARED_SUFFIX = ".short"
 _RUNS_IN_A_FILE = 64
-_MAX_FILE_BYTES = 256 * 1024
 # A file is swept by its last write, so a late one would keep the others' output past its age.
 _MAX_IDLE_S = 60.0
+_MAX_OPEN_S = 0.1  # it may be swept meanwhile
 _LEAST_REPLICA_ID = 1 << 40  # those are made from the time, and are ID_SLOTS apart
 _ENTRY = re.compile(rb"(\d{1,9}) ((?:[0-9a-f]{2})+)\.")
 _TICKET = re.compile(rb"\n([\w-]+) ")
@@ -33,22 +34,45 @@ def shared_name(ticket: str) -> str | None:
     return f"{ticket.rpartition('-')[0]}-{number - number % span}{SHARED_SUFFIX}"
 
 
-def append_short(
-    path: str, ticket: str, offset: int, data: bytes, has_room: Callable[[], bool]
-) -> int:
-    """Returns the entry's size, or 0 if the run needs a file of its own."""
-    entry = f"\n{ticket} {offset + len(data)} {data.hex()}.".encode()
-    file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-    try:
-        status = os.fstat(file)
-        if size := status.st_size:
-            if size > _MAX_FILE_BYTES or abs(time.time() - status.st_mtime) > _MAX_IDLE_S:
-                return 0
-        elif not has_room():
-            return 0
-        return len(entry) if os.write(file, entry) == len(entry) else 0
-    finally:
-        os.close(file)
+class SharedFiles:
+    """Appends to a folder's shared files, and holds the last one open for the next run."""
+
+    def __init__(self, folder: str, has_room: Callable[[str], bool]) -> None:
+        self._folder = folder
+        self._has_room = has_room
+        self._file: int | None = None
+        self._name: str | None = None
+        self._reopen_s = 0.0
+
+    def append(self, ticket: str, offset: int, data: bytes) -> int:
+        """Returns the entry's size, or 0 if the run needs a file of its own."""
+        entry = f"\n{ticket} {offset + len(data)} {data.hex()}.".encode()
+        try:
+            if (name := shared_name(ticket)) != self._name or time.monotonic() > self._reopen_s:
+                self._open(name)
+            if self._file is not None and os.write(self._file, entry) == len(entry):
+                return len(entry)
+        except OSError:
+            self.close()
+        return 0
+
+    def _open(self, name: str | None) -> None:
+        self.close()
+        if name is None:
+            return
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+        self._file = os.open(f"{self._folder}/{name}", flags, 0o600)
+        self._name, self._reopen_s = name, time.monotonic() + _MAX_OPEN_S
+        status = os.fstat(self._file)
+        is_stale = abs(time.time() - status.st_mtime) > _MAX_IDLE_S
+        if is_stale or not (status.st_size or self._has_room(self._folder)):
+            self.close()
+
+    def close(self) -> None:
+        file, self._file, self._name = self._file, None, None
+        if file is not None:
+            with suppress(OSError):
+                os.close(file)
 
 
 def read_short(folder: Path, ticket: str) -> tuple[bytes, int]:

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from schedsup_actors.model.wire import Finished, Launch, Output, Setup, Stream
-from schedsup_actors.store.output import OutputWriter
+from schedsup_actors.model.wire import Finished, Launch, Output, Report, Setup, Stream
+from schedsup_actors.store.output import OutputWriter, has_room
+from schedsup_actors.store.short_output import SHORT_BYTES, SharedFiles
 
 if TYPE_CHECKING:
     from schedsup_actors.worker.platform import system
@@ -175,6 +176,24 @@ class Capture:
             kept_bytes=finished.kept_bytes + self.file.kept_bytes,
             lost_bytes=finished.lost_bytes + self.file.lost_bytes,
         )
+
+
+class WholeCapture:
+    """Captures output that comes in one piece as its run ends. If short, it needs no `Capture`."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._files = SharedFiles(setup.output_dir, has_room)
+        self._short_bytes = min(setup.output_bytes, SHORT_BYTES)
+
+    def keep(self, launch: Launch, stream: Stream, data: bytes, finished: Finished) -> list[Report]:
+        """Returns the run's last reports."""
+        is_short = 0 < len(data) <= self._short_bytes and launch.job.prompt is None
+        if is_short and launch.is_first and (size := self._files.append(launch.ticket, 0, data)):
+            text = data.decode(errors="replace").replace("\r\n", "\n").removesuffix("\n")
+            return [Output(launch.id, stream, text.split("\n")), replace(finished, kept_bytes=size)]
+        capture = Capture(launch, self._setup)
+        return [*capture.feed(stream, data), *capture.close(), capture.with_sizes(finished)]
 
 
 class ReadOrder:

@@ -5,7 +5,7 @@ import selectors
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import TextIO
@@ -17,7 +17,7 @@ from schedsup_actors.model.wire import (
     Report,
     Stream,
 )
-from schedsup_actors.worker.capture import READ_BYTES, Capture, ReadOrder
+from schedsup_actors.worker.capture import READ_BYTES, Capture, ReadOrder, WholeCapture
 from schedsup_actors.worker.link import Link
 from schedsup_actors.worker.linux import libc
 from schedsup_actors.worker.platform import system
@@ -39,6 +39,7 @@ class Streams:
         self.launch: Launch | None = None
         self._link = link
         self._capture: Capture | None = None
+        self._whole = WholeCapture(link.setup)
         self._closed_s = 0.0  # when the last run that printed ended
         self._relays = has_user(link)
         (out, self._stdout), (err, self._stderr) = (_pipe(link.setup.large_pipes) for _ in range(2))
@@ -88,7 +89,7 @@ class Streams:
         while True:
             system.readable(self.pipes, due_s)
             with self.lock:
-                if reports := self._read_pipes():
+                if reports := self._take(self._read_pipes()):
                     self._link.send(reports)
                 if self._capture is not None and (pause_s := self._capture.throttle.pause_s):
                     self._run_closed.wait(pause_s)
@@ -96,22 +97,21 @@ class Streams:
             if time.monotonic() - self._closed_s < _PUMP_GAP_S:
                 time.sleep(_PUMP_GAP_S)
 
-    def _read_pipes(self) -> list[Report]:
-        reports: list[Report] = []
+    def _read_pipes(self) -> list[tuple[Stream, bytes]]:
+        pieces = []
         for key, _ in self._selector.select(0):
             pipe, stream = key.data
             self._order.note(pipe)
-            reports += self._take(stream, _read_all(pipe))
-        return reports
+            pieces.append((stream, _read_all(pipe)))
+        return pieces
 
-    def _take(self, stream: Stream, data: bytes) -> Sequence[Report]:
-        if self.launch is None:  # between runs, nobody's output is kept
-            return ()
+    def _take(self, pieces: list[tuple[Stream, bytes]]) -> list[Report]:
+        if (launch := self.launch) is None or not pieces:  # between runs, nobody's output is kept
+            return []
         if self._relays:
-            return [Printed(self.launch.id, stream, data)]
-        if self._capture is None:
-            self._capture = Capture(self.launch, self._link.setup)
-        return self._capture.feed(stream, data)
+            return [Printed(launch.id, *piece) for piece in pieces]
+        self._capture = capture = self._capture or Capture(launch, self._link.setup)
+        return [output for piece in pieces for output in capture.feed(*piece)]
 
     def discard(self) -> None:
         """Drop what has been printed outside any run."""
@@ -121,13 +121,20 @@ class Streams:
     def close_run(self, finished: Finished) -> list[Report]:
         """Take in the rest of what has been printed. Returns the run's last reports, to send."""
         with self.lock:
-            reports = self._read_pipes()
-            capture, self._capture, self.launch = self._capture, None, None
-            if capture is None:
-                return [*reports, finished]
+            launch, pieces = self.launch, self._read_pipes()
+            if launch is None or not (pieces or self._capture):
+                self.launch = None
+                return [finished]
             self._read_pipes()  # it finds them empty, so neither keeps its place for the next run
             self._closed_s = time.monotonic()
+            if len(pieces) == 1 and self._capture is None and not self._relays:
+                self.launch = None
+                return self._whole.keep(launch, *pieces[0], finished)
+            reports = self._take(pieces)
+            capture, self._capture, self.launch = self._capture, None, None
             self._run_closed.notify()
+        if capture is None:
+            return [*reports, finished]
         return [*reports, *capture.close(), capture.with_sizes(finished)]
 
 
