@@ -47,9 +47,11 @@ def test_each_run_reads_what_its_attempts_wrote_as_soon_as_they_have(size, write
         assert list_output(Path(folder)).keys() == wholes.keys()
 
 
-@pytest.mark.parametrize(("first", "step"), [(0, 1), (1 << 52, 256)], ids=["folder", "replica"])
-def test_processes_share_a_few_private_files(tmp_path, first, step):
-    tickets = [f"me-{first + n * step}" for n in range(256)]
+@pytest.mark.parametrize(
+    "ids", [range(400), range(10**15, 10**15 + 40_000, 256)], ids=["folder", "replica"]
+)
+def test_processes_share_a_few_private_files(tmp_path, ids):
+    tickets = [f"me-{number}" for number in ids]
     work = [(str(tmp_path), ticket, ticket.encode(), b"\n") for ticket in tickets]
     with multiprocessing.get_context("fork").Pool(4) as pool:
         pool.starmap(write, work, chunksize=1)
@@ -77,7 +79,7 @@ def test_none_is_started_on_a_full_disk(tmp_path, monkeypatch):
 
 def test_a_later_run_does_not_keep_old_output_from_the_sweep(tmp_path):
     write(tmp_path, "me-1", b"old")
-    os.utime(tmp_path / "me-0.short", (1, 1))
+    os.utime(tmp_path / "me-.short", (1, 1))
     write(tmp_path, "me-2", b"new")
     sweep_output(tmp_path, 2, 1 << 20)
     assert [read_output(tmp_path, f"me-{n}", 0)[0] for n in (1, 2)] == [b"", b"new"]

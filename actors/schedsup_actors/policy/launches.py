@@ -41,7 +41,9 @@ class RunDates:
         return known[0]
 
 
-def launch_order(record: Record, job: Job, dates: Dates, not_before_ms: int) -> Launch:
+def launch_order(
+    record: Record, job: Job, dates: Dates, not_before_ms: int, *, has_steps: bool = False
+) -> Launch:
     return Launch(
         record.id,
         record.ticket or "",
@@ -54,5 +56,5 @@ def launch_order(record: Record, job: Job, dates: Dates, not_before_ms: int) -> 
         is_backfill=record.backfill is not None,
         upstream=record.upstream,
         not_before_ms=not_before_ms,
-        is_first=record.resumed_by is None and job.prompt is None,
+        is_first=record.resumed_by is None and job.prompt is None and not has_steps,
     )

@@ -150,14 +150,13 @@ class ActiveRuns:
             run.record = self._turn.write(replace(record, private=True))
         if "indeterminate" in run.schedule.rules.retry_on:
             self._plan_for_loss(run)
-        launch = launch_order(record, job, run.dates, self._turn.not_before_ms)
+        has_steps = run.schedule.guards is not None
+        launch = launch_order(record, job, run.dates, self._turn.not_before_ms, has_steps=has_steps)
         in_worktree = checks.is_in_worktree(run.step, run.job)
         if conversation or token or in_worktree:
             lane = run.lane if in_worktree else None
             launch = replace(launch, conversation=conversation, token=token, worktree_lane=lane)
         guards = run.schedule.guards
-        if guards is not None:  # another step may have left output
-            launch = replace(launch, is_first=False)
         if guards is not None and run.step is Step.INPUT:
             launch = checks.gathering(launch, guards)
         if type(run.job.runner) is Agent and run.step in (Step.INPUT, _JOB):

@@ -13,25 +13,25 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from schedsup_actors.model.records import ID_SLOTS, record_id
-
 SHORT_BYTES = 2048  # the most of one run
 SHARED_SUFFIX = ".short"
-_RUNS_IN_A_FILE = 64
 # A file is swept by its last write, so a late one would keep the others' output past its age.
 _MAX_IDLE_S = 60.0
 _MAX_OPEN_S = 0.1  # it may be swept meanwhile
-_LEAST_REPLICA_ID = 1 << 40  # those are made from the time, and are ID_SLOTS apart
+_MOST_FOLDER_ID_DIGITS = 12  # a replica's IDs are made from the time, and are 256 apart
 _ENTRY = re.compile(rb"(\d{1,9}) ((?:[0-9a-f]{2})+)\.")
 _TICKET = re.compile(rb"\n([\w-]+) ")
 
 
 def shared_name(ticket: str) -> str | None:
-    """None for what is no ticket, and on Windows, where an append is not atomic."""
-    if (number := record_id(ticket)) is None or sys.platform == "win32":
+    """The ticket less its last digits, so that up to 100 runs share it.
+
+    None for what is no ticket, and on Windows, where an append is not atomic.
+    """
+    owner, _, digits = ticket.rpartition("-")
+    if not digits.isdigit() or sys.platform == "win32":
         return None
-    span = _RUNS_IN_A_FILE * (ID_SLOTS if number >= _LEAST_REPLICA_ID else 1)
-    return f"{ticket.rpartition('-')[0]}-{number - number % span}{SHARED_SUFFIX}"
+    return f"{owner}-{digits[: -4 if len(digits) > _MOST_FOLDER_ID_DIGITS else -2]}{SHARED_SUFFIX}"
 
 
 class SharedFiles:
