@@ -34,7 +34,7 @@ class RunnerKind(NamedTuple):
 
 
 _LAUNCHERS = PoolSpec("launcher", "shared_pool:PlainPool", width=4)
-_CALLERS = PoolSpec("caller", "shared_pool:PlainPool", width=2)
+_CALLERS = PoolSpec("caller", "caller_pool:CallerPool", width=2)
 _SHARED_WORKERS = PoolSpec("shared", "async_pool:AsyncPool")
 _DECLARERS = PoolSpec("app", "app_pool:AppPool")  # it has no workers of its own
 _PYTHON_WORKERS = PoolSpec(

@@ -85,6 +85,7 @@ class Prepare(Message, frozen=True):
     """
 
     launches: list[Launch]
+    connections: int = 0  # how many a caller may open ahead of one instant
 
 
 class Abort(Message, frozen=True):

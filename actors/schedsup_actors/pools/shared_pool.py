@@ -102,9 +102,11 @@ class SharedPool(ABC, Generic[W]):
         return [worker.ready for worker in self._workers]
 
     def prepare(self, launches: list[Launch]) -> None:
-        ready = [w for w in self._workers if w.ready.is_set() and not (w.retired or w.is_late)]
-        if ready and self._width == 1:  # or they might go to another
+        if (ready := self._available()) and self._width == 1:  # or they might go to another
             ready[0].process.send([Prepare(launches)])
+
+    def _available(self) -> list[W]:
+        return [w for w in self._workers if w.ready.is_set() and not (w.retired or w.is_late)]
 
     def launch(self, launch: Launch) -> None:
         self._backlog[launch.id] = launch

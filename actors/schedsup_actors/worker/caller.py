@@ -26,6 +26,7 @@ from schedsup_actors.model.wire import (
     Finished,
     Launch,
     Order,
+    Prepare,
     Ready,
     Report,
     Started,
@@ -40,16 +41,19 @@ from schedsup_actors.system.http_client import (
     tls_context,
 )
 from schedsup_actors.worker.capture import Capture
-from schedsup_actors.worker.early_orders import LoopOrders, seconds_until
+from schedsup_actors.worker.early_orders import LoopOrders
 from schedsup_actors.worker.link import Link, ms_since, now_ms
 from schedsup_actors.worker.signing import signature_headers
 
 CONNECT_TIMEOUT_S = 30.0
-# How long before its instant a call connects. Each further call of that instant is a step earlier,
-# up to a limit; the rest connect when they are sent, by which time others' connections are free.
+# How long before its instant a call connects. Each further call of that instant is a step earlier.
 CONNECT_AHEAD_S = 0.05
-CONNECT_STEP_S = 0.0004
-MAX_CONNECT_AHEAD_S = 0.46
+CONNECT_STEP_S = 0.0006
+# The rest connect when they are due, by which time others' connections are free.
+MAX_EARLY_CONNECTIONS = 640
+UNANNOUNCED_CONNECTIONS = 32  # more could not be opened between a launch and its instant
+MAX_EXPECTED = 4096  # each takes about 10 KB
+MAX_UNCLAIMED_S = 10.0  # after its instant, a call that was expected and not launched is dropped
 # A connection that waits longer for its request is closed: it may be tying up a server's worker.
 MAX_HELD_S = 0.75
 # Of the loop. Answers are read in between, and to reuse their connections halves a call's cost.
@@ -91,7 +95,7 @@ class Call:
     """One `url` run."""
 
     def __init__(self, launch: Launch, caller: "Caller") -> None:
-        self._launch = launch
+        self.launch = launch
         self._caller = caller
         self._started_s = time.monotonic()
         self._may_connect, self._due = asyncio.Event(), asyncio.Event()
@@ -101,6 +105,7 @@ class Call:
         self._retry_after_ms: int | None = None
         self._is_whole = False  # the answer was read to its end
         self._error_code = ABORTED
+        self.task = caller.loop.create_task(self._make())
 
     @property
     def _is_sent(self) -> bool:
@@ -117,7 +122,7 @@ class Call:
         self._started_s = time.monotonic()
         self._due.set()
 
-    async def make(self) -> None:
+    async def _make(self) -> None:
         """Unless it is cancelled, it ends only after `send`, and it needs `connect` too."""
         try:
             await self._post()
@@ -131,7 +136,7 @@ class Call:
         output, took_ms = self._capture.close(), ms_since(self._started_s)
         state, code = self._outcome()
         finished = Finished(
-            self._launch.id, state, code, None, took_ms, retry_after_ms=self._retry_after_ms
+            self.launch.id, state, code, None, took_ms, retry_after_ms=self._retry_after_ms
         )
         return [*output, self._capture.with_sizes(finished)]
 
@@ -143,7 +148,7 @@ class Call:
         return "indeterminate" if self._is_sent else "failed", self._error_code
 
     async def _post(self) -> None:
-        launch, runner = self._launch, self._launch.job.runner
+        launch, runner = self.launch, self.launch.job.runner
         assert isinstance(runner, Url)
         target = _target_of(runner.url.text)
         headers = CIMultiDict(_HEADERS)
@@ -192,11 +197,11 @@ class Call:
 
     def _signed(self, request: aiohttp.ClientRequest) -> aiohttp.ClientRequest:
         """Not when it is built: a receiver refuses an old timestamp."""
-        runner = self._launch.job.runner
+        runner = self.launch.job.runner
         assert isinstance(runner, Url) and self._body is not None
         if key := runner.signing_secret:
             now_s = now_ms() // 1000
-            request.headers.update(signature_headers(self._launch, self._body.data, key, now_s))
+            request.headers.update(signature_headers(self.launch, self._body.data, key, now_s))
         return request
 
     async def _read(self, response: aiohttp.ClientResponse) -> None:
@@ -228,12 +233,13 @@ class Caller:
     def __init__(self, link: Link) -> None:
         self.link = link
         # Only this kind of loop can watch the link on Windows.
-        self._loop = asyncio.SelectorEventLoop()
+        self.loop = asyncio.SelectorEventLoop()
         self._sessions: dict[tuple[str, URL | None], aiohttp.ClientSession] = {}
-        self._calls: dict[int, tuple[Call, asyncio.Task[None]]] = {}
+        self._calls: dict[int, Call] = {}
+        self._expected: dict[int, Call] = {}  # prepared on a hint, and not yet launched
         self._unconnected: deque[Call] = deque()  # they are due
-        self._instant, self._ahead_s = "", 0.0  # of the last call that was prepared
-        self._orders = LoopOrders[Order](self._loop, self._obey)
+        self._early: dict[int, int] = {}  # how many calls connect ahead of each instant
+        self._orders = LoopOrders[Order](self.loop, self._obey)
         self._unsent: list[Report] = []
 
     def serve(self) -> None:
@@ -242,10 +248,10 @@ class Caller:
             tls_context()  # the certificates are slow to load
         gc.freeze()
         gc.set_threshold(YOUNG_OBJECTS)
-        self._loop.add_reader(self.link.socket, self._take_orders)
+        self.loop.add_reader(self.link.socket, self._take_orders)
         self.link.send([Ready()])
-        self._loop.run_forever()
-        self._loop.run_until_complete(self._close())
+        self.loop.run_forever()
+        self.loop.run_until_complete(self._close())
 
     def session_for(self, target: Target) -> aiohttp.ClientSession:
         if (route := (target.url.scheme, target.proxy)) not in self._sessions:
@@ -255,7 +261,7 @@ class Caller:
 
     def report(self, *reports: Report) -> None:
         if reports and not self._unsent:
-            self._loop.call_soon(self._send_reports)
+            self.loop.call_soon(self._send_reports)
         self._unsent += reports
 
     def _send_reports(self) -> None:
@@ -264,65 +270,86 @@ class Caller:
 
     def _take_orders(self) -> None:
         if (orders := self.link.receive()) is None:
-            self._loop.remove_reader(self.link.socket)
-            self._loop.stop()
+            self.loop.remove_reader(self.link.socket)
+            self.loop.stop()
             self._orders.clear()
-        for order in orders or ():
-            if isinstance(order, Launch):
-                self.prepare(order, seconds_until(order.not_before_ms))
-        self._orders.take(orders or ())
+        else:
+            self.take(orders)
+
+    def take(self, orders: list[Order]) -> None:
+        for order in orders:
+            if isinstance(order, Prepare):
+                self._expect(order)
+            elif isinstance(order, Launch):
+                self._calls[order.id] = self._claim(order)
+            elif isinstance(order, Abort) and order.id in self._calls:
+                self._calls[order.id].task.cancel()  # now: at its instant, it would be too late
+        self._orders.take(orders)
+
+    def _expect(self, hint: Prepare) -> None:
+        launches = hint.launches[: MAX_EXPECTED - len(self._expected)]
+        calls = [self._prepare(launch, hint.connections) for launch in launches]
+        for call in calls:
+            if (stale := self._expected.get(call.launch.id)) is not None:
+                stale.task.cancel()
+            self._expected[call.launch.id] = call
+        if calls:
+            due_in_s = max(launch.not_before_ms for launch in launches) / 1000 - time.time()
+            # Not the calls themselves, which it would keep in memory.
+            self.loop.call_later(due_in_s + MAX_UNCLAIMED_S, self._forget, [x.id for x in launches])
+
+    def _forget(self, run_ids: list[int]) -> None:
+        for run_id in run_ids:
+            if (call := self._expected.pop(run_id, None)) is not None:
+                call.task.cancel()
+
+    def _claim(self, launch: Launch) -> Call:
+        if (call := self._expected.get(launch.id)) is not None and call.launch == launch:
+            del self._expected[launch.id]
+        else:
+            self._forget([launch.id])
+            call = self._prepare(launch, UNANNOUNCED_CONNECTIONS)
+        # Not in its task: one that is cancelled before its first step never runs.
+        call.task.add_done_callback(partial(self._finish, call))
+        return call
+
+    def _prepare(self, launch: Launch, connections: int) -> Call:
+        """It connects ahead of its instant if fewer than `connections` of that instant do."""
+        call, instant_ms, now_s = Call(launch, self), launch.not_before_ms, time.time()
+        if (due_in_s := instant_ms / 1000 - now_s) > 0:
+            if instant_ms not in self._early:
+                self._early = {ms: n for ms, n in self._early.items() if ms / 1000 > now_s}
+            if (count := self._early.get(instant_ms, 0)) < min(connections, MAX_EARLY_CONNECTIONS):
+                self._early[instant_ms] = count + 1
+                ahead_s = CONNECT_AHEAD_S + count * CONNECT_STEP_S
+                self.loop.call_later(due_in_s - ahead_s, call.connect)
+        return call
 
     def _obey(self, orders: list[Order]) -> None:
         for order in orders:
-            if isinstance(order, Launch):
-                self.send(order.id)
-            elif isinstance(order, Abort) and order.id in self._calls:
-                self._calls[order.id][1].cancel()
+            if isinstance(order, Launch) and order.id in self._calls:
+                self._send(self._calls[order.id])
 
-    def prepare(self, launch: Launch, due_in_s: float = 0.0) -> None:
-        """Do all that can be done ahead of `send`, which is expected in `due_in_s`."""
-        call = Call(launch, self)
-        task = self._loop.create_task(call.make())
-        self._calls[launch.id] = call, task
-        # Not in `make`: a task that is cancelled before its first step never runs.
-        task.add_done_callback(partial(self._finish, launch.id))
-        if due_in_s > 0:
-            is_same = launch.scheduled_for == self._instant
-            self._ahead_s = self._ahead_s + CONNECT_STEP_S if is_same else CONNECT_AHEAD_S
-            self._instant = launch.scheduled_for
-            if self._ahead_s <= MAX_CONNECT_AHEAD_S:
-                self._loop.call_later(due_in_s - self._ahead_s, call.connect)
-
-    def send(self, run_id: int) -> None:
-        if run_id not in self._calls:  # it was aborted
-            return
-        call, _ = self._calls[run_id]
+    def _send(self, call: Call) -> None:
         call.send()
         if not call.may_connect:
             if not self._unconnected:
-                self._loop.call_soon(self._connect_some)
+                self.loop.call_soon(self._connect_some)
             self._unconnected.append(call)
-        self.report(Started(run_id, now_ms()))
+        self.report(Started(call.launch.id, now_ms()))
 
     def _connect_some(self) -> None:
         for _ in range(min(CONNECTS_PER_PASS, len(self._unconnected))):
             self._unconnected.popleft().connect()
         if self._unconnected:
-            self._loop.call_soon(self._connect_some)
+            self.loop.call_soon(self._connect_some)
 
-    def withdraw(self, run_id: int) -> None:
-        """Forget a call that was not sent. Nothing is reported."""
-        if run_id in self._calls:
-            self._calls.pop(run_id)[1].cancel()
-
-    def _finish(self, run_id: int, task: asyncio.Task[None]) -> None:
-        call, current = self._calls.get(run_id, (None, None))
-        if call is not None and current is task:  # one that was withdrawn may have come again
-            del self._calls[run_id]
-            self.report(*call.close())
+    def _finish(self, call: Call, _: object) -> None:
+        del self._calls[call.launch.id]
+        self.report(*call.close())
 
     async def _close(self) -> None:
-        tasks = [task for _, task in self._calls.values()]
+        tasks = [call.task for call in (*self._calls.values(), *self._expected.values())]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,0 +1,43 @@
+"""The pool of callers. It sends a run to the caller that has prepared it."""
+
+from collections import defaultdict
+
+from schedsup_actors.model.definitions import Limits
+from schedsup_actors.model.runners import PoolSpec
+from schedsup_actors.model.wire import Launch, Prepare
+from schedsup_actors.pools.shared_pool import PlainPool, SharedWorker
+from schedsup_actors.pools.worker_process import PoolContext
+
+
+class CallerPool(PlainPool):
+    """A launch that has an instant skips the window, as no call's start holds up another's."""
+
+    def __init__(self, spec: PoolSpec, context: PoolContext, limits: Limits) -> None:
+        super().__init__(spec, context, limits)
+        self._max_running = limits.max_running
+        self._timed: list[Launch] = []  # since the last dispatch
+
+    def prepare(self, launches: list[Launch]) -> None:
+        for worker, share in self._shares(launches).items():
+            connections = min(self._max_running // len(self._available()), self._capacity)
+            worker.process.send([Prepare(share, connections)])
+
+    def launch(self, launch: Launch) -> None:
+        super().launch(launch)
+        if launch.not_before_ms:
+            self._timed.append(launch)
+
+    def dispatch(self) -> None:
+        timed, self._timed = [x for x in self._timed if x.id in self._backlog], []
+        for worker, share in self._shares(timed).items():
+            if taken := share[: self._capacity - len(worker.runs)]:
+                worker.give([self._backlog.pop(launch.id) for launch in taken])
+        super().dispatch()
+
+    def _shares(self, launches: list[Launch]) -> dict[SharedWorker, list[Launch]]:
+        """If the workers change after a `Prepare`, the runs only lose their head start."""
+        shares = defaultdict(list)
+        if workers := self._available():
+            for launch in launches:
+                shares[workers[hash(launch.schedule) % len(workers)]].append(launch)
+        return shares
