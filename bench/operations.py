@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from datetime import date, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 
@@ -43,7 +43,7 @@ per_schedule = true
 """
 SLEEPER = {"name": "sleeper", "when": "0 0 29 2 *", "command": ["sleep", "60"]}
 STORED = {"when": "in 30d", "session": "team0-backend"}
-LAST_MONTH = date.today() - timedelta(days=30)
+LAST_MONTH = datetime.now(UTC).date() - timedelta(days=30)
 
 # What stands between semicolons is timed as one, so that it leaves things as they were.
 COMMANDS = (

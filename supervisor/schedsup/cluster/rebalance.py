@@ -45,7 +45,7 @@ class Rebalancer:
         """An edit of one step may change the key of entries that were not edited."""
         catalog, (version, groups) = self._catalog, self._known_groups
         if version != catalog.declared_version:
-            before, groups = groups.keys, LeaseGroups(catalog.steps, catalog.schedules)
+            before, groups = groups.keys, LeaseGroups(catalog.graph.steps, catalog.schedules)
             self._known_groups = catalog.declared_version, groups
             if moved := {key for key, _ in before.items() ^ groups.keys.items()}:
                 schedules = catalog.schedules.values()

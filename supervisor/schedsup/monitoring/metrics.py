@@ -2,6 +2,7 @@
 
 from functools import partial
 from importlib import import_module
+from itertools import islice
 
 import trio
 
@@ -45,7 +46,8 @@ class Metrics:
 
     async def _follow_successes(self) -> None:
         """The counters follow a name from now on, and the journal tells of its past."""
-        counters, names = self._counters, [s.name for s in self._catalog.resident()[:MAX_LABELLED]]
+        counters = self._counters
+        names = [schedule.name for schedule in islice(self._catalog.resident(), MAX_LABELLED)]
         counters.success_ms = {name: counters.success_ms.get(name) for name in names}
         if new := [name for name in names if name not in self._looked_up]:
             for name, at_ms in (await self._reading.read(partial(_successes, new))).items():
@@ -55,7 +57,7 @@ class Metrics:
     def _gauges(
         self, running: int, queued: int, alerts: int, stored: int
     ) -> list[tuple[str, str, float]]:
-        schedules = len(self._catalog.resident())
+        schedules = self._catalog.resident_count
         unlabelled = max(0, schedules - MAX_LABELLED) + stored
         return [
             ("running", "Runs in progress.", running),

@@ -306,7 +306,7 @@ class Owner:
         stored = 0
         with suppress(Unavailable):
             stored = await self._reading.read(lambda reader: reader.count_stored())
-        return len(self.catalog.resident()) + stored
+        return self.catalog.resident_count + stored
 
     def _log_fields(self) -> dict[str, str]:
         return {"state_dir": str(self._project.state_dir), **self._api.log_fields()}

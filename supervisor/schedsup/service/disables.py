@@ -1,8 +1,7 @@
 """Operations that disable and enable schedules of every source, by name or by glob."""
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from fnmatch import fnmatchcase
-from itertools import islice
 from typing import Annotated
 
 import trio
@@ -17,7 +16,7 @@ from schedsup.service import queries
 from schedsup.service.backend import at_holder
 from schedsup.service.entries import EntryOperations
 from schedsup.service.resources import ResourceOperations
-from schedsup.state.catalog import Catalog
+from schedsup.state.catalog import is_resident
 from schedsup.state.definitions import from_rows
 from schedsup_actors.model.definitions import Disable, Schedule
 from schedsup_actors.model.errors import Outage, RequestError, Unavailable, one_error
@@ -80,7 +79,7 @@ class DisableOperations(ResourceOperations, EntryOperations):
         if not glob.is_glob:
             return Switched(1, await self._switch_named(request.names, disable))
         catalog = await self._catalog()
-        others = {s.name: s for s in islice(not_stored(catalog, after, glob.prefix, None), PAGE)}
+        others = {s.name: s for s in await catalog.select(is_resident, PAGE, after, glob.prefix)}
         stored = await self._stored_page(glob.prefix, None, PAGE, after)
         page = sorted({*others, *(entry.name for entry in stored)})[:PAGE]
         names = [name for name in page if fnmatchcase(name, request.names)]
@@ -183,17 +182,6 @@ class DisableOperations(ResourceOperations, EntryOperations):
         enabled = new is None or new.until_ms is not None
         entry = replace(entry, keys=entry.keys | {"enabled": enabled}, disable=new)
         return Draft(entry, replace(schedule, enabled=enabled))
-
-
-def not_stored(
-    catalog: Catalog, after: str | None, prefix: str, session: str | None
-) -> Iterator[Schedule]:
-    while page := catalog.page(queries.MAX_NAMED, after):
-        for schedule in page:
-            is_in_session = session in (None, schedule.session or schedule.name)
-            if is_in_session and schedule.origin != "stored" and schedule.name.startswith(prefix):
-                yield schedule
-        after = page[-1].name
 
 
 def _read_glob(text: str) -> RecordFilter:

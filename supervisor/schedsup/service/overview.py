@@ -111,7 +111,7 @@ class OverviewOperations(Operations):
         return await self._read(lambda r: self._ranker.board(r, schedules, query, now_ms))
 
     async def timeline(self, query: TimelineQuery) -> Timeline:
-        schedules, now_ms = (await self._catalog()).resident(), self._now_ms()
+        schedules, now_ms = list((await self._catalog()).resident()), self._now_ms()
         return await self._read(lambda reader: timeline(reader, schedules, query, now_ms))
 
 

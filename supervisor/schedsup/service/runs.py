@@ -34,7 +34,7 @@ from schedsup_actors.model.records import (
 )
 from schedsup_actors.policy.authority import narrow
 from schedsup_actors.policy.backfills import instants_of
-from schedsup_actors.policy.graph import Graph, missing_upstream, root_of
+from schedsup_actors.policy.graph import missing_upstream, root_of
 from schedsup_actors.store import Reader
 from schedsup_actors.store.transcripts import decode_events, transcript_name
 from schedsup_actors.timing import format_instant
@@ -122,10 +122,7 @@ class RunOperations(EntryOperations):
         return replace(view(current), occurrences=occurrences, steps=steps)
 
     def _steps_after(self, name: str) -> tuple[str, ...]:
-        graph, catalog = Graph(), self._backend.catalog()
-        for schedule in catalog.schedules.values() if catalog.steps else ():
-            graph.set(schedule.name, schedule.after)
-        return tuple(graph.descendants(name))
+        return tuple(self._backend.catalog().graph.descendants(name))
 
     async def _locate_open_run(self, reference: str) -> str:
         await self._backend.refresh()

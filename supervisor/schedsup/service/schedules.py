@@ -1,7 +1,6 @@
 """Operations on schedules of every source, and those by which a run schedules its session."""
 
 from functools import partial
-from itertools import islice
 
 from msgspec.structs import replace
 
@@ -10,14 +9,14 @@ from schedsup.contract.resource import edit_of
 from schedsup.entries.requests import SelfScheduleRequest
 from schedsup.service import queries
 from schedsup.service.backend import at_holder
-from schedsup.service.disables import DisableOperations, not_stored
+from schedsup.service.disables import DisableOperations
 from schedsup.service.views import (
     Control,
     PageSize,
     ScheduleView,
     SelfScheduleView,
 )
-from schedsup.state.catalog import ORIGINS
+from schedsup.state.catalog import ORIGINS, is_resident
 from schedsup_actors.model.definitions import Disable, Schedule
 from schedsup_actors.model.errors import RequestError
 from schedsup_actors.model.messages import Reset
@@ -52,7 +51,11 @@ class ScheduleOperations(DisableOperations):
         catalog = await self._catalog()
         rows = [] if stored is False else await self._stored_page(prefix, session, limit, after)
         entries = {entry.name: entry for entry in rows}
-        rest = () if stored else islice(not_stored(catalog, after, prefix, session), limit)
+
+        def is_wanted(schedule: Schedule) -> bool:
+            return is_resident(schedule) and session in (None, schedule.session or schedule.name)
+
+        rest = () if stored else await catalog.select(is_wanted, limit, after, prefix)
         others = {schedule.name: schedule for schedule in rest}
         return [
             others.get(name) or to_schedule(entries[name], catalog.config)

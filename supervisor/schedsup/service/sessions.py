@@ -1,6 +1,7 @@
 """Operations on what a session keeps from run to run: its budget and its conversation."""
 
 import shlex
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from msgspec import Struct
@@ -8,9 +9,9 @@ from msgspec import Struct
 from schedsup.config.stored import to_schedule
 from schedsup.service.backend import at_holder
 from schedsup.service.entries import EntryOperations
-from schedsup.state.catalog import Catalog
+from schedsup.state.catalog import Catalog, is_resident
 from schedsup_actors.agents.conversations import opening_argv
-from schedsup_actors.model.definitions import Guards, Schedule
+from schedsup_actors.model.definitions import Guards, Schedule, Session
 from schedsup_actors.model.errors import RequestError
 from schedsup_actors.model.jobs import Agent, Place
 from schedsup_actors.model.messages import ResetConversation
@@ -44,19 +45,20 @@ class _Lane(Struct, frozen=True):
 class SessionOperations(EntryOperations):
     async def session_usage(self) -> list[SessionUsage]:
         """Each shared session, and each schedule's own that has a budget or a conversation."""
-        lanes, now_ms = _lanes(await self._catalog()), self._now_ms()
+        catalog, now_ms = await self._catalog(), self._now_ms()
+        keepers, sessions = await catalog.select(_keeps_something), catalog.sessions.by_id
 
-        def query(reader: Reader) -> tuple[dict[str, list[float]], dict[str, bytes]]:
+        def query(reader: Reader) -> list[SessionUsage]:
             talks = {item.key: item.body or b"" for item in reader.items(CONVERSATION, now_ms)}
-            return spends_by_lane(reader.items(SPEND, now_ms)), talks
+            spends = spends_by_lane(reader.items(SPEND, now_ms))
+            state_dir = self._backend.project.state_dir.resolve()
+            usages = (
+                _usage(lane, spends.get(key, []), talks.get(key), state_dir)
+                for key, lane in _lanes(sessions, keepers).items()
+            )
+            return sorted(usages, key=lambda usage: usage.name)
 
-        spends, talks = await self._read(query)
-        state_dir = self._backend.project.state_dir.resolve()
-        usages = (
-            _usage(lane, spends.get(key, []), talks.get(key), state_dir)
-            for key, lane in lanes.items()
-        )
-        return sorted(usages, key=lambda usage: usage.name)
+        return await self._read(query)
 
     async def reset_session(self, name: str) -> None:
         """Its next run starts a new conversation. `name` is a session's, or else a schedule's."""
@@ -66,17 +68,19 @@ class SessionOperations(EntryOperations):
             schedule = await self._schedule_for_session(name)
             await self.reset_conversation(schedule.lane, schedule.name)
             return
-        schedules = [*catalog.schedules.values(), *await self._unloaded_with_conversations(catalog)]
+        schedules = await catalog.select(lambda schedule: schedule.session == session.id)
+        schedules += await self._stored_with_conversations(catalog)
         members = (each for each in schedules if each.session == session.id)
         holders: dict[str, str | None] = {} if session.per_schedule else {session.id: None}
         for lane, holder in (holders | {each.lane: each.name for each in members}).items():
             await self.reset_conversation(lane, holder)
 
-    async def _unloaded_with_conversations(self, catalog: Catalog) -> list[Schedule]:
-        """Stored entries that are not in memory, and have a conversation of their own."""
+    async def _stored_with_conversations(self, catalog: Catalog) -> list[Schedule]:
+        """Stored entries, in memory or not, that have a conversation of their own."""
         items = await self._read(lambda reader: reader.items(CONVERSATION, 0))
         names = {item.key[1:] for item in items if item.key.startswith("/")}
-        entries = [await self._stored(name) for name in names - catalog.schedules.keys()]
+        names = {n for n in names if not ((s := catalog.schedules.get(n)) and is_resident(s))}
+        entries = [await self._stored(name) for name in names]
         return [to_schedule(entry, catalog.config) for entry in entries if entry]
 
     async def _schedule_for_session(self, name: str) -> Schedule:
@@ -94,20 +98,25 @@ class SessionOperations(EntryOperations):
         await self._supervisor.tree.ask(ResetConversation(lane))
 
 
-def _lanes(catalog: Catalog) -> dict[str, _Lane]:
-    sessions = catalog.sessions.by_id
+def _keeps_something(schedule: Schedule) -> bool:
+    job = schedule.job
+    keeps = (isinstance(job.runner, Agent) and job.continues) or _has_budget(schedule.guards)
+    return keeps and schedule.host is None and is_resident(schedule)
+
+
+def _lanes(sessions: Mapping[str, Session], keepers: Iterable[Schedule]) -> dict[str, _Lane]:
     lanes = {
         key: _Lane(session.name, None, session.place, session.guards)
         for key, session in sessions.items()
         if not session.per_schedule
     }
-    for schedule in catalog.resident():
-        job, guards = schedule.job, schedule.guards
-        keeps = (isinstance(job.runner, Agent) and job.continues) or _has_budget(guards)
-        if keeps and schedule.host is None and schedule.lane not in lanes:
+    for schedule in keepers:
+        if schedule.lane not in lanes:
             session = sessions.get(schedule.session or "")
             copy_of = session.name if session else None
-            lanes[schedule.lane] = _Lane(schedule.name, copy_of, job.place, guards)
+            lanes[schedule.lane] = _Lane(
+                schedule.name, copy_of, schedule.job.place, schedule.guards
+            )
     return lanes
 
 

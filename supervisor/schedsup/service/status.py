@@ -16,6 +16,7 @@ from schedsup.service.views import (
     SessionView,
     StatusView,
 )
+from schedsup.state.catalog import is_resident
 from schedsup.state.members import working
 from schedsup_actors.model.errors import RequestError
 from schedsup_actors.model.messages import StartTimers
@@ -61,7 +62,7 @@ class StatusOperations(Operations):
             self._now_ms(),
             self._backend.project.config_path,
         )
-        schedules = catalog.resident()
+        resident, disabled = catalog.resident_count, set(catalog.disabled)
 
         def query(reader: Reader) -> StatusView:
             paused = set(reader.paused())
@@ -70,16 +71,16 @@ class StatusOperations(Operations):
             wakes_ms = [next_ms, *(member.next_ms for member in members if member.is_live)]
             wakes_ms += (due_ms for _, _, due_ms in reader.due_entries(now_ms, NEVER_MS - 1, 1))
             stored = reader.count_stored()
-            stored_off = reader.count_disabled(now_ms) + len(paused - {s.name for s in schedules})
+            held = {n for n in paused if (s := catalog.schedules.get(n)) and is_resident(s)}
+            stored_off = reader.count_disabled(now_ms) + len(paused - held)
             wake_ms = min(filter(None, wakes_ms), default=None)
             return StatusView(
                 supervisor="running" if any(member.is_live for member in members) else "stopped",
                 pid=None,
                 config=str(path) if path else None,
                 state_dir=str(self._backend.project.state_dir),
-                schedules=len(schedules) + stored,
-                enabled=sum(s.enabled and s.name not in paused for s in schedules)
-                + max(0, stored - stored_off),
+                schedules=resident + stored,
+                enabled=resident - len(disabled | held) + max(0, stored - stored_off),
                 running=running,
                 queued=queued,
                 next_wake_at=None if wake_ms is None else format_instant(wake_ms),

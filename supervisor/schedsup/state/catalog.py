@@ -2,10 +2,12 @@
 
 from bisect import bisect_left, bisect_right, insort
 from collections import ChainMap
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
+
+import trio
 
 from schedsup.config import Config, stored
 from schedsup.config.code import CodeEntry, recompile, with_graph_faults
@@ -23,12 +25,14 @@ from schedsup_actors.channels import Wakeup
 from schedsup_actors.clock import WallClock, system_clock
 from schedsup_actors.model.definitions import Origin, Schedule
 from schedsup_actors.model.errors import RequestError, unknown_schedule
+from schedsup_actors.policy.graph import Graph
 from schedsup_actors.store import Reader
 from schedsup_actors.timing import parse_instant
 
 T = TypeVar("T")
 
 HORIZON_MS = 30_000  # a stored entry is loaded this long before it is due
+_SCANNED_AT_ONCE = 500  # nothing else runs meanwhile, timers included
 _MAX_INSERTS = 100  # past this, to sort again is cheaper
 ORIGINS: dict[Origin, str] = {
     "config": "an entry of the config",
@@ -56,7 +60,10 @@ class Catalog:
         self.sessions = SessionCatalog(config.sessions.values())
         self.resources = ResourceSet(config.contract_limits)  # those that are in force
         self.self_schedules: dict[str, SelfSchedule] = {}
-        self.steps = {name for name, schedule in self.schedules.items() if schedule.after}
+        self.graph = Graph()
+        for name, schedule in self.schedules.items():
+            self.graph.set(name, schedule.after)
+        self.disabled = {name for name, s in self.schedules.items() if not s.enabled}  # residents
         self.declared_version = 0  # rises with each change of an entry of the config or of code
         self.version = 0  # rises with each change of the config or the schedules
         self.rejection: list[str] = []  # says so while the config on disk is not the one in force
@@ -82,11 +89,29 @@ class Catalog:
             raise unknown_schedule(name, *self.rejection)
         return self.schedules[name]
 
-    def page(self, limit: int, after: str | None) -> list[Schedule]:
+    async def select(
+        self,
+        is_wanted: Callable[[Schedule], bool],
+        limit: int | None = None,
+        after: str | None = None,
+        prefix: str = "",
+    ) -> list[Schedule]:
+        """By name. Other tasks run during a long search, and may edit what it has yet to reach."""
+        found: list[Schedule] = []
+        while page := self._page(after, prefix):
+            found += filter(is_wanted, page)
+            if len(page) < _SCANNED_AT_ONCE or (limit is not None and len(found) >= limit):
+                break
+            after = page[-1].name
+            await trio.lowlevel.checkpoint()
+        return found[:limit]
+
+    def _page(self, after: str | None, prefix: str) -> list[Schedule]:
         if self._names is None:
             self._names = sorted(self.schedules)
-        start = 0 if after is None else bisect_right(self._names, after)
-        return [self.schedules[name] for name in self._names[start : start + limit]]
+        start = max(bisect_left(self._names, prefix), bisect_right(self._names, after or ""))
+        names = self._names[start : start + _SCANNED_AT_ONCE]
+        return [self.schedules[name] for name in names if name.startswith(prefix)]
 
     def edited_ms(self, name: str, origin: Origin) -> int | None:
         """When a definition was last written. One in code is known only from now."""
@@ -112,9 +137,9 @@ class Catalog:
         """Refuse an entry in code, or its removal, that would leave a step at fault."""
         old = self.schedules.get(name)
         if new is None:
-            check_removal(name, (self.schedules[step] for step in self.steps))
+            check_removal(name, map(self.get, self.graph.downstream.get(name, ())))
         elif new.upstreams != (old.upstreams if old else ()):
-            steps = [name, *sorted(self.steps - self._faults.keys())] if old else [name]
+            steps = [name, *sorted(self.graph.steps.keys() - self._faults)] if old else [name]
             schedules = ChainMap({name: new}, self.schedules)
             for step, fault in graph_faults(steps, schedules, self.absent.__contains__).items():
                 problem = fault.at(None, f'entry "{step}"', "after")
@@ -185,9 +210,13 @@ class Catalog:
         hosts = {d.host for d in definitions.values() if isinstance(d, SelfSchedule)}
         return {name for name in hosts if name not in self.schedules and name not in definitions}
 
-    def resident(self) -> list[Schedule]:
-        """All but the stored entries, which come and go."""
-        return [schedule for schedule in self.schedules.values() if schedule.origin != "stored"]
+    def resident(self) -> Iterator[Schedule]:
+        return filter(is_resident, self.schedules.values())
+
+    @property
+    def resident_count(self) -> int:
+        hidden = self._hidden & self.loaded_entries
+        return len(self.schedules) - len(self.loaded_entries) + len(hidden)
 
     def refresh(self, names: Iterable[str]) -> list[str]:
         """Compile these again, and then the self-schedules that take after them."""
@@ -224,7 +253,9 @@ class Catalog:
             else:
                 insort(self._names, name)
         _update(self.schedules, {name: schedule})
-        (self.steps.add if schedule and schedule.after else self.steps.discard)(name)
+        self.graph.set(name, schedule.after if schedule else None)
+        is_disabled = schedule is not None and is_resident(schedule) and not schedule.enabled
+        (self.disabled.add if is_disabled else self.disabled.discard)(name)
 
     def release_capacity(self, name: str) -> None:
         """Take back from `resources` an edit that has not been committed."""
@@ -239,6 +270,11 @@ class Catalog:
             return to_schedule(definition, self.sessions, since_ms(definition, int(self._wall())))
         session = self.sessions.by_id.get(definition.session or "")
         return self_schedules.to_schedule(definition, self.schedules.get(definition.host), session)
+
+
+def is_resident(schedule: Schedule) -> bool:
+    """Always in memory: any but a stored entry, which comes and goes."""
+    return schedule.origin != "stored"
 
 
 def _update(known: dict[str, T], changes: Mapping[str, T | None]) -> None:

@@ -1,6 +1,6 @@
 """Works out what agents must be kept from, under the definitions in force."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from schedsup.config import DEFAULT_NAMES
@@ -15,13 +15,31 @@ Code = tuple[Runner | None, Place]
 _OWN_CREDENTIALS = ("SCHEDSUP_TOKEN", "SCHEDSUP_DASHBOARD_TOKEN", "SCHEDSUP_DATABASE_URL")
 
 
+class _Programs:
+    """The files that some schedules start, as of a version of the catalog."""
+
+    def __init__(self, codes: Callable[[], Iterable[Code]]) -> None:
+        self._codes = codes
+        self._version: int | None = None
+        self._by_code: dict[Code, tuple[str, ...]] = {}
+        self._files: set[str] = set()
+
+    def at(self, version: int) -> set[str]:
+        if self._version != version:
+            known = self._by_code
+            self._by_code = {c: known.get(c) or _files_of(*c) for c in set(self._codes())}
+            self._files = {file for files in self._by_code.values() for file in files}
+            self._version = version
+        return self._files
+
+
 class Protection:
     def __init__(self, project: Project, catalog: Catalog) -> None:
         self._project = project
         self._catalog = catalog
-        self._version: int | None = None
-        self._programs: tuple[str, ...] = ()
-        self._files: dict[Code, tuple[str, ...]] = {}
+        # Apart, since the state's change whenever a stored entry is loaded.
+        self._declared = _Programs(self._declared_codes)
+        self._in_state = _Programs(self._state_codes)
 
     def current(self, name: str) -> Protected:
         """For a run of the schedule that has this name."""
@@ -55,19 +73,20 @@ class Protection:
 
     def _current_programs(self) -> tuple[str, ...]:
         catalog = self._catalog
-        if self._version != catalog.version:
-            known = self._files
-            codes = set(_codes(catalog.schedules.values(), catalog.config.sessions.values()))
-            codes |= {(init, Place("")) for init in catalog.config.worker_init}
-            self._files = {code: known.get(code) or _files_of(*code) for code in codes}
-            self._programs = tuple({file for files in self._files.values() for file in files})
-            self._version = catalog.version
-        return self._programs
+        declared = self._declared.at(catalog.declared_version)
+        return tuple(declared | self._in_state.at(catalog.version))
+
+    def _declared_codes(self) -> Iterator[Code]:
+        config, schedules = self._catalog.config, self._catalog.schedules.values()
+        yield from ((init, Place("")) for init in config.worker_init)
+        yield from ((session.runner, session.place) for session in config.sessions.values())
+        yield from _codes(each for each in schedules if each.origin in ("config", "code"))
+
+    def _state_codes(self) -> Iterator[Code]:
+        return _codes(map(self._catalog.get, self._catalog.in_state))
 
 
-def _codes(schedules: Iterable[Schedule], sessions: Iterable[Session]) -> Iterator[Code]:
-    for session in sessions:
-        yield session.runner, session.place
+def _codes(schedules: Iterable[Schedule]) -> Iterator[Code]:
     for schedule in schedules:
         job = schedule.job
         yield job.runner, job.place
