@@ -232,7 +232,7 @@ def test_a_removal_that_is_in_doubt_is_refused(cli, config, text):
 def test_what_an_editor_saves_during_an_add_is_kept(config):
     entry = {"name": "new", "when": "manual", "command": "true"}
     with pytest.raises(StoreError, match="changed meanwhile"):
-        editing.add_entry(config, config, entry, lambda _: config.write_text(OLD))
+        editing.add_entry(config, config, entry, lambda *_: config.write_text(OLD))
     assert config.read_text() == OLD
 
 

@@ -29,6 +29,7 @@ from schedsup.cli.output import now_ms, print_json, say
 from schedsup_actors.model.errors import RequestError
 
 if TYPE_CHECKING:
+    from schedsup.config import Config
     from schedsup.entries.keys import Key
     from schedsup.runtime.connect import Target
     from schedsup.service.core import Service
@@ -246,8 +247,8 @@ def _append(
 
     _check_owner(project)
 
-    def check(texts: Mapping[Path, str]) -> None:
-        _check_name_is_free(project, name)
+    def check(config: "Config", texts: Mapping[Path, str]) -> None:
+        _check_name_is_free(project, config, name)
         check_for_installed_tick(project, texts)
 
     add_entry(path, file, {"name": name, **_with_paths(file, keys)}, check)
@@ -311,11 +312,14 @@ def _check_owner(project: "Project") -> None:
         call(project, lambda service: service.sessions())
 
 
-def _check_name_is_free(project: "Project", name: str) -> None:
+def _check_name_is_free(project: "Project", config: "Config", name: str) -> None:
+    """In the state. `config` has the new entry, which would hide what is there."""
+    from msgspec.structs import replace
+
     from schedsup.runtime.connect import open_reading, read_catalog
 
-    is_new = not (project.config_path and project.config_path.exists())
-    catalog = read_catalog(project._replace(config_path=None) if is_new else project)
+    others = {other: each for other, each in config.schedules.items() if other != name}
+    catalog = read_catalog(project, replace(config, schedules=others))
     with closing(open_reading(project, catalog.config)) as reading:
         reading.read_now(lambda reader: catalog.check_rows_leave_free(reader, [name]))
     if name in catalog.resources.by_id:

@@ -12,7 +12,7 @@ import tomli
 
 from schedsup.config.code import declare_entry
 from schedsup.config.includes import Includes, Part
-from schedsup.config.loader import load_config
+from schedsup.config.loader import Config, load_config
 from schedsup.config.packing import Packed
 from schedsup.config.parsing import is_crontab, parse_config
 from schedsup.config.splicing import with_entry, without_entry
@@ -27,30 +27,47 @@ _NOT_TOML = Invalid("is not TOML, the one format that schedsup edits", "edit it 
 
 
 def add_entry(
-    path: Path, file: Path, entry: Mapping[str, Any], check: Callable[[Mapping[Path, str]], None]
+    path: Path,
+    file: Path,
+    entry: Mapping[str, Any],
+    check: Callable[[Config, Mapping[Path, str]], None],
 ) -> None:
     """Append to `file`, which is the config at `path` or as `find_included` gives it.
 
-    Write only if the whole result is valid, and `check`, given the file's text, does not raise.
+    Write only if the whole result is valid, and `check`, given it and the file's text, passes.
     """
-    path, file = path.absolute(), file.absolute()
+    path, file, name = path.absolute(), file.absolute(), entry["name"]
 
-    def append(before: bytes) -> bytes:
+    def check_alone(config: Config) -> None:
+        """So that the entry's faults are not given lines that the file does not have."""
+        included = None if file == path else file
+        declare_entry(config, name, entry.get("when"), entry, included=included)
+
+    def raise_cause(before: bytes) -> None:
+        """Of a result that is not valid. It takes another load, which a good edit does without."""
         config = load_config(path, texts={file: decode(before)})
-        if (name := entry["name"]) in config.schedules:
+        if name in config.schedules:
             holder = config.include_chains.get(name, (path,))[-1]
             message = f"{holder} already has an entry {name!r}: remove it, or choose another name"
             raise RequestError(message, code="schedule_exists")
-        # On its own first, so that its faults are not given lines that the file does not have.
-        declare_entry(
-            config, name, entry.get("when"), entry, included=None if file == path else file
-        )
-        after = with_entry(before.decode(), entry).encode()
-        if len(after) > MAX_CONFIG_BYTES:
-            raise Invalid("would be too large to read")
-        load_config(path, texts={file: decode(after)})
-        check({file: decode(after)})
-        return after
+        check_alone(config)
+
+    def append(before: bytes) -> bytes:
+        fault: ConfigError | Invalid
+        try:
+            parse_config(file, decode(before))  # only valid TOML can be spliced
+            after = with_entry(before.decode(), entry).encode()
+            if len(after) > MAX_CONFIG_BYTES:
+                raise Invalid("would be too large to read")
+            config = load_config(path, texts={file: decode(after)})
+        except (ConfigError, Invalid) as error:
+            fault = error
+        else:
+            check_alone(config)
+            check(config, {file: decode(after)})
+            return after
+        raise_cause(before)
+        raise fault
 
     if is_crontab(path):
         fix = "add a line by hand, with `# schedsup: name=NAME` above it"
@@ -74,11 +91,13 @@ def remove_entry(path: Path, name: str, system_crontab: bool = False) -> bool:
     """Whether the config had it. Its file need only be TOML, so an entry at fault can go too."""
     if _is_toml(path) and not path.exists():
         return False
-    if not is_crontab(path) and (file := _file_with(path, name)):
+    file, may_be_followed = (None, False) if is_crontab(path) else _locate(path, name)
+    if file:
         if not _is_toml(file):
             raise file_error(file, _NOT_TOML)
-        with suppress(ConfigError):  # then it is at fault already, and this may be the remedy
-            check_removal(name, load_config(path).schedules.values())
+        if may_be_followed:
+            with suppress(ConfigError):  # then it is at fault already, and this may be the remedy
+                check_removal(name, load_config(path).schedules.values())
         return _edit(path, file, partial(_cut, file, name))
     if _is_toml(path):
         return False
@@ -107,8 +126,8 @@ def _cut(file: Path, name: str, before: bytes) -> bytes:
     raise Invalid("is laid out so that this entry cannot be cut out", "remove it by hand")
 
 
-def _file_with(path: Path, name: str) -> Path | None:
-    """The one of the config's files that has this entry."""
+def _locate(path: Path, name: str) -> tuple[Path | None, bool]:
+    """The one of the config's files that has this entry, and whether any `after` holds its name."""
     report = Report(path)
     try:
         document, find_lines = parse_config(path, read_text(path, MAX_CONFIG_BYTES))
@@ -118,17 +137,19 @@ def _file_with(path: Path, name: str) -> Path | None:
     report.locate_with(find_lines)
     includes = Includes(path, path.parent, report)
     includes.read(Part((), document if isinstance(document, dict) else {}))
-    files = [
-        (path, *part.chain)[-1]
-        for part in includes.parts
-        if isinstance(entries := part.sections.get("entries"), list | Packed)
-        and name in map(_name_of, entries)
-    ]
+    files, is_named = [], False
+    for part in includes.parts:
+        if isinstance(entries := part.sections.get("entries"), list | Packed):
+            if name in map(_name_of, entries):
+                files.append((path, *part.chain)[-1])
+            is_named |= any(
+                isinstance(e, dict) and name in str(e.get("after", "")) for e in entries
+            )
     if len(files) > 1:
         message = f'has an entry named "{name}", as has {files[1]}'
         raise file_error(files[0], Invalid(message, "remove one by hand"))
     report.check()  # a file that cannot be read may have it, or a step that comes after it
-    return files[0] if files else None
+    return (files[0] if files else None), is_named
 
 
 def _is_toml(path: Path) -> bool:

@@ -57,7 +57,8 @@ def _block_spans(text: str, index: int) -> list[Span]:
 
 def _inline(text: str) -> Statement | None:
     """`entries = [...]`, to which TOML lets no `[[entries]]` be added."""
-    return next((each for each in statements(text) if each.address == ("entries",)), None)
+    first = next((each for each in statements(text) if each.address[0] == "entries"), None)
+    return first if first and first.address == ("entries",) else None
 
 
 def _items(text: str, array: Statement) -> tuple[int, list[Span]]:

@@ -93,9 +93,9 @@ def open_reading(project: Project, config: Config | None) -> Reading:
     return Database(config.server, to_read=True)
 
 
-def read_catalog(project: Project) -> Catalog:
+def read_catalog(project: Project, config: Config | None = None) -> Catalog:
     """Every definition, without the lock, and leaving the state as it is."""
-    catalog = Catalog(config := project.load())
+    catalog = Catalog(config := config or project.load())
     files = None if config.server.database_url else ResourceFiles(project.state_dir)
     with closing(open_reading(project, config)) as reading:
         reading.read_now(partial(load_state, catalog, files, repair=False))

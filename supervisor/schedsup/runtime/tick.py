@@ -6,7 +6,7 @@ import trio
 from msgspec.structs import replace
 
 from schedsup.config import Config
-from schedsup.runtime.connect import RETRY_S, owners_service, read_catalog
+from schedsup.runtime.connect import RETRY_S, config_if_shared, owners_service, read_catalog
 from schedsup.runtime.owner import Owner
 from schedsup.runtime.signals import obeying_signals
 from schedsup.state.definitions import from_rows
@@ -14,6 +14,7 @@ from schedsup.state.ownership import AlreadyOwned
 from schedsup.state.project import Project
 from schedsup.state.reading import FileReading
 from schedsup.state.stored_loader import MAX_LOADED
+from schedsup.web.address import is_served
 from schedsup_actors.clock import WallClock, system_clock
 from schedsup_actors.log import Sink
 from schedsup_actors.model.errors import RequestError, Unavailable
@@ -37,6 +38,11 @@ def _clock(held_ms: int | None) -> WallClock:
 
 def tick(project: Project, held_ms: int | None, sink: Sink) -> bool:
     """False if the work was left to another process, which owns the state."""
+    if is_served(project):  # then a large config need not be loaded
+        if shared := config_if_shared(project):
+            require_embedded(shared)
+        if trio.run(_hand_over, project):
+            return False
     return trio.run(_tick, project, require_embedded(project.load()), held_ms, sink)
 
 
@@ -71,10 +77,12 @@ async def _own(owner: Owner) -> None:
 
 
 async def _hand_over(project: Project) -> bool:
+    """Whether an owner has taken the work, or has been waited for long enough."""
     async with AsyncExitStack() as stack:
         if service := await owners_service(project, stack):
-            with trio.move_on_after(MAX_WAIT_S), suppress(Unavailable, RequestError):
-                await service.tick()
+            with suppress(Unavailable, RequestError):
+                with trio.move_on_after(MAX_WAIT_S):
+                    await service.tick()
                 return True
     return False
 
