@@ -137,6 +137,7 @@ class RecordFilter(Struct, frozen=True):
     session: str | None = None
     since_ms: int | None = None  # of `observed_ms`
     until_ms: int | None = None  # exclusive
+    prompted: bool = False  # only runs that had a prompt
 
     @property
     def prefix(self) -> str:

@@ -44,13 +44,14 @@ _FORMAT_2 = (
     "CREATE INDEX resident_cursors ON cursors (resident) WHERE resident = 1",
     "CREATE INDEX paused_cursors ON cursors (paused) WHERE paused = 1",
     *(f"ALTER TABLE records ADD {column} TEXT" for column in ("outcome", "reason", "session")),
+    "ALTER TABLE records ADD prompted SMALLINT",  # 1 or null
     "CREATE INDEX unindexed_records ON records (id) WHERE outcome IS NULL",
     "CREATE INDEX records_by_time ON records (observed_ms, id, schedule) WHERE outcome IS NOT NULL",
     "CREATE INDEX records_by_name ON records (schedule, observed_ms, id) WHERE outcome IS NOT NULL",
     *(
         f"""CREATE INDEX records_by_{column} ON records ({column}, observed_ms, id)
             WHERE {column} IS NOT NULL"""
-        for column in ("outcome", "reason", "session")
+        for column in ("outcome", "reason", "session", "prompted")
     ),
 )
 MIGRATIONS: tuple[tuple[str, ...], ...] = (_FORMAT_1, _FORMAT_2)

@@ -33,20 +33,23 @@ class CostOperations(Operations):
 
 def _prompted_runs(reader: Reader, since_ms: int | None) -> Iterator[Record]:
     """Newest first."""
-    before = None
-    while page := reader.search(RecordFilter(since_ms=since_ms), _PAGE_RECORDS, before):
-        yield from (record for record in page if record.private and record.state)
+    wanted, before = RecordFilter(since_ms=since_ms, prompted=True), None
+    while page := reader.search(wanted, _PAGE_RECORDS, before):
+        yield from page
         before = page[-1].id
 
 
 def _by_schedule(runs: Iterator[Record]) -> list[ScheduleCost]:
     costs: dict[str, ScheduleCost] = {}
+    first_ms: dict[str, int] = {}
     for run in runs:
         cost = costs.setdefault(run.schedule, ScheduleCost(run.schedule, "", 0))
-        cost.first_at = format_instant(run.observed_ms)
+        first_ms[run.schedule] = run.observed_ms
         cost.runs += 1
         if run.tokens is not None:
             cost.tokens = (cost.tokens or 0) + run.tokens
         if run.cost_usd is not None:
             cost.cost_usd = round((cost.cost_usd or 0) + run.cost_usd, 9)
+    for name, cost in costs.items():
+        cost.first_at = format_instant(first_ms[name])
     return sorted(costs.values(), key=lambda c: (-(c.cost_usd or 0), -(c.tokens or 0), c.schedule))
