@@ -84,6 +84,7 @@ def test_other_schedules_fire_during_a_long_run_and_a_second_tick_leaves_them_to
     live.configure(once("slow", command=SLOW), every_second("quick", command=NOTE))
     first = live.spawn(*SCHEDSUP, "tick")
     until(lambda: len(live.lines("ran")) >= 3)
+    live.write(live.config.name, "not loaded by a tick that only hands over")
     assert "left to it" in live.cli("tick").stdout
     live.write("done")
     assert first.wait() == 0

@@ -19,10 +19,12 @@ NAMES = ["a", "A", "a_b", "a.b", "a:1", "a:12", "b:1"]
 GLOBS = [*NAMES, "a*", "a_*", "a:?", "*:1", "*", "?", "%", "a%*", "a\\*", "' OR 1=1 --*"]
 ENDS = [
     {},
+    {"private": True},
     {"state": "running"},
+    {"state": "running", "private": True},
     {"state": "failed", "error_code": "timeout"},
     {"state": None, "disposition": "queued", "reason": "overlap"},
-    {"state": None, "disposition": "skipped", "reason": "overlap"},
+    {"state": None, "disposition": "skipped", "reason": "overlap", "private": True},
 ]
 
 
@@ -41,6 +43,7 @@ def check(journal, records, rng):
         choices = (GLOBS, ["completed", "failed", "queued", "skipped", "running"])
         choices += (["overlap", "timeout"], "xy", range(30), range(10, 40))
         wanted = RecordFilter(*(rng.choice(c) if rng.random() < 0.35 else None for c in choices))
+        wanted = replace(wanted, prompted=rng.random() < 0.35)
         expected = [
             r
             for r in sorted(records, key=lambda r: (r.observed_ms, r.id), reverse=True)
@@ -48,6 +51,7 @@ def check(journal, records, rng):
             and wanted.state in (None, r.state, r.disposition)
             and wanted.reason in (None, r.reason, r.error_code)
             and wanted.session in (None, r.session)
+            and (not wanted.prompted or (r.private and r.state))
             and (wanted.since_ms or 0) <= r.observed_ms < (wanted.until_ms or 99)
         ]
         found = []
