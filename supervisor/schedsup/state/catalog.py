@@ -32,7 +32,9 @@ from schedsup_actors.timing import parse_instant
 T = TypeVar("T")
 
 HORIZON_MS = 30_000  # a stored entry is loaded this long before it is due
-_SCANNED_AT_ONCE = 500  # nothing else runs meanwhile, timers included
+_SCANNED_AT_ONCE = 2000  # nothing else runs meanwhile, timers included
+# A bare checkpoint takes the GIL straight back, and so starves the journal's thread.
+_SCAN_PAUSE_S = 0.001
 _MAX_INSERTS = 100  # past this, to sort again is cheaper
 ORIGINS: dict[Origin, str] = {
     "config": "an entry of the config",
@@ -103,7 +105,7 @@ class Catalog:
             if len(page) < _SCANNED_AT_ONCE or (limit is not None and len(found) >= limit):
                 break
             after = page[-1].name
-            await trio.lowlevel.checkpoint()
+            await trio.sleep(_SCAN_PAUSE_S)
         return found[:limit]
 
     def _page(self, after: str | None, prefix: str) -> list[Schedule]:
