@@ -33,8 +33,8 @@ class RunnerKind(NamedTuple):
     is_remote: bool = False  # the job is on another host, and cannot reach a local socket
 
 
-_LAUNCHERS = PoolSpec("launcher", "shared_pool:PlainPool", width=4)
-_CALLERS = PoolSpec("caller", "caller_pool:CallerPool", width=2)
+_LAUNCHERS = PoolSpec("launcher", "preparing_pool:PreparingPool", width=4)
+_CALLERS = PoolSpec("caller", "preparing_pool:PreparingPool", width=2)
 _SHARED_WORKERS = PoolSpec("shared", "async_pool:AsyncPool")
 _DECLARERS = PoolSpec("app", "app_pool:AppPool")  # it has no workers of its own
 _PYTHON_WORKERS = PoolSpec(

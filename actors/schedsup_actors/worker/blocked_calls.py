@@ -12,6 +12,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
+from schedsup_actors.worker.platform import system
+
 TAKEOVER_S = 0.02
 MIN_TAKEOVER_S = 0.002
 
@@ -73,7 +75,8 @@ class LoopRunner:
                 os._exit(0)
 
     def _wait_for_block(self) -> None:
-        with self._watching:
+        # Or each child that exits during a spawn would wake this thread.
+        with system.deaf_to_exits(), self._watching:
             while self._busy.wait():
                 call = self._call
                 # Where one call is blocked, many may follow, and their waits would add up.

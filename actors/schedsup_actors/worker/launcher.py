@@ -11,10 +11,11 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from schedsup_actors.model.jobs import Agent
-from schedsup_actors.model.wire import ABORTED, Abort, Finished, Launch, Order, Ready
+from schedsup_actors.model.wire import ABORTED, Abort, Finished, Launch, Order, Prepare, Ready
 from schedsup_actors.worker.blocked_calls import LoopRunner, TakenOver
 from schedsup_actors.worker.command_run import CommandRun, LauncherState
 from schedsup_actors.worker.early_orders import EarlyOrders
+from schedsup_actors.worker.expected_runs import ExpectedRuns
 from schedsup_actors.worker.link import Link
 from schedsup_actors.worker.linux import adopt_orphans
 from schedsup_actors.worker.platform import system
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 # Commands started between two looks at the pipes.
 SPAWN_SLICE = 16
+# While many more are due, since each batch of reports costs the supervisor a commit.
+REPORT_INTERVAL_S = 0.03
 # For what no signal tells of, such as the exit of a group's last member that is another's child.
 POLL_S = 0.1
 # An aborted start that has not returned by then is blocked where killing does not reach.
@@ -36,6 +39,7 @@ class Launcher:
         self._shared = LauncherState(link.setup)
         self._loop_runner = LoopRunner(self._loop)
         self._early = EarlyOrders[Order]()
+        self._expected = ExpectedRuns(self._prepare)
         self._prepared: dict[int, CommandRun] = {}  # they wait for their instant
         self._unstarted: OrderedDict[int, CommandRun] = OrderedDict()
         self._runs: dict[int, CommandRun] = {}  # by ID
@@ -50,6 +54,7 @@ class Launcher:
         self._ended: dict[CommandRun, None] = {}
         self._reaper: Reaper | None = None
         self._supervised = True
+        self._next_report_s = 0.0
         self._wakeup_reader, self._wakeup_writer = system.socket_pair()
 
     def serve(self) -> None:
@@ -80,10 +85,16 @@ class Launcher:
             self._collect_exits()
             timeout_s = self._run_timers()
             if shared.reports:
-                self._link.send(shared.reports)
-                shared.reports.clear()
+                self._report()
             if self._blocked and self._is_stuck():
                 return  # the supervisor ends what is left, and starts another launcher
+
+    def _report(self) -> None:
+        now_s = time.monotonic()
+        if len(self._unstarted) <= SPAWN_SLICE or now_s >= self._next_report_s:
+            self._link.send(self._shared.reports)
+            self._shared.reports.clear()
+            self._next_report_s = now_s + REPORT_INTERVAL_S
 
     def _run_timers(self) -> float:
         """Do what depends on time. Returns how long the loop may then wait."""
@@ -105,7 +116,12 @@ class Launcher:
             self._shared.selector.unregister(self._link.socket)
             self._early.clear()
             orders = [Abort(run_id) for run_id in (*self._unstarted, *self._runs)]
-        self._prepared.update((o.id, self._prepare(o)) for o in orders if isinstance(o, Launch))
+        self._expected.forget_stale()
+        for order in orders:
+            if isinstance(order, Prepare):
+                self._expected.expect(order.launches)
+            elif isinstance(order, Launch):
+                self._prepared[order.id] = self._expected.claim(order)
         self._obey(self._early.hold(orders))
 
     def _obey(self, orders: list[Order]) -> None:

@@ -37,8 +37,9 @@ class Program:
         self._name, *arguments = map(_encode, argv)
         self._argv = _array([self._name, *arguments])
         self._cwd = _encode(cwd)
-        self._entries = _own_entries() | _entries(variables)
-        self._envp = _array(list(filter(None, self._entries.values())))
+        self._path = variables["PATH"] if "PATH" in variables else os.environ.get("PATH")
+        self._own_entries = _array(list(_entries(variables).values()))  # `_envp` points into them
+        self._envp = _inherited(tuple(variables)) + bytes(self._own_entries)
 
     def start(self, stdio: tuple[int, int, int]) -> Child | None:
         """As the leader of a new process group. None if it fails: then nothing has run."""
@@ -53,9 +54,9 @@ class Program:
 
     def _search_path(self) -> bytes | None:
         """`posix_spawnp` would search this process's PATH, and not the program's."""
-        if (entry := self._entries.get("PATH")) is None:
+        if self._path is None:
             return None
-        for folder in entry.removeprefix(b"PATH=").split(b":"):
+        for folder in os.fsencode(self._path).split(b":"):
             path = os.path.join(folder, self._name)  # noqa: PTH118
             if os.access(os.path.join(self._cwd, path), os.X_OK):  # noqa: PTH118
                 return path
@@ -95,18 +96,23 @@ def _attributes() -> Any:
 
 
 @cache
-def _own_entries() -> dict[str, bytes | None]:
+def _launchers_entries() -> dict[str, bytes]:
     """A launcher never changes its own environment."""
     return _entries(os.environ)
 
 
-def _entries(variables: Mapping[str, str | None]) -> dict[str, bytes | None]:
+@lru_cache(maxsize=256)
+def _inherited(but: tuple[str, ...]) -> bytes:
+    """Pointers to the launcher's entries, less those of these names."""
+    entries = [entry for name, entry in _launchers_entries().items() if name not in but]
+    return bytes((ctypes.c_char_p * len(entries))(*entries))
+
+
+def _entries(variables: Mapping[str, str | None]) -> dict[str, bytes]:
     if "=" in "".join(variables):
         raise ValueError("illegal environment variable name")
-    return {
-        name: None if value is None else _encode(f"{name}={value}")
-        for name, value in variables.items()
-    }
+    pairs = variables.items()
+    return {name: _encode(f"{name}={value}") for name, value in pairs if value is not None}
 
 
 def _encode(text: str) -> bytes:

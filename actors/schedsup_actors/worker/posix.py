@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -157,6 +157,16 @@ def exits(leaders: Iterable[Process | None]) -> Iterator[tuple[int, int]]:
     with suppress(ChildProcessError):
         while (exited := os.waitpid(-1, os.WNOHANG))[0]:
             yield exited[0], os.waitstatus_to_exitcode(exited[1])
+
+
+@contextmanager
+def deaf_to_exits() -> Iterator[None]:
+    """Meanwhile SIGCHLD goes to the other threads."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def group_is_empty(leader: int) -> bool | None:

@@ -14,6 +14,7 @@ import signal
 import socket
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from schedsup_actors.model.jobs import Command
@@ -39,6 +40,7 @@ read = _pipes.read
 readable = _pipes.readable
 write = polling.write
 exits = polling.exits
+deaf_to_exits = nullcontext
 input_pipe = os.pipe
 signal_main_thread = _thread.interrupt_main
 

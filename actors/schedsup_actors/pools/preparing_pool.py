@@ -1,4 +1,4 @@
-"""The pool of callers. It sends a run to the caller that has prepared it."""
+"""The pool of launchers, or of callers. It sends a run to the worker that has prepared it."""
 
 from collections import defaultdict
 from weakref import WeakKeyDictionary
@@ -14,8 +14,8 @@ MAX_UNSTARTED = 2048
 MAX_UNANSWERED = 128  # batches
 
 
-class CallerPool(PlainPool):
-    """A launch that has an instant skips the window, as no call's start holds up another's."""
+class PreparingPool(PlainPool):
+    """A launch that has an instant skips the window, so that no start waits for the supervisor."""
 
     def __init__(self, spec: PoolSpec, context: PoolContext, limits: Limits) -> None:
         super().__init__(spec, context, limits)
