@@ -70,7 +70,7 @@ def token_variables(launch: Launch, setup: Setup) -> dict[str, str]:
     return dict(zip(TOKEN_VARIABLES, values, strict=True))
 
 
-def _step_variables(launch: Launch) -> Pairs:
+def step_variables(launch: Launch) -> Pairs:
     if launch.upstream is None:
         return ()
     return (("SCHEDSUP_UPSTREAM", json.encode(launch.upstream).decode()),)
@@ -84,5 +84,4 @@ def run_variables(launch: Launch) -> Pairs:
         ("SCHEDSUP_SCHEDULED_FOR", launch.scheduled_for),
         ("SCHEDSUP_SCHEDULED_DATE", launch.scheduled_date),
         ("SCHEDSUP_PREVIOUS_FOR", launch.previous_for),
-        *_step_variables(launch),
     )

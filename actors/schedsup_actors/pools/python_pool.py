@@ -27,7 +27,7 @@ from schedsup_actors.worker.link import ms_since
 
 WATCH_S = 0.004
 # Each run of a batch is reported at once, but to wake for each report would double its cost.
-GATHER_S = 0.0005
+GATHER_S_PER_RUN = 0.000_015
 GATHER_RUNS = 16
 MAX_IDLE_S = 300.0
 MAX_WARM = 8  # of different environments
@@ -349,7 +349,7 @@ class PythonPool:
         self.dispatch()
         await self._context.report(passed)
         if len(worker.batch) > GATHER_RUNS:
-            await trio.sleep(GATHER_S)
+            await trio.sleep(GATHER_S_PER_RUN * len(worker.batch))
 
     def _remove(self, worker: PythonWorker, *, expected: bool) -> None:
         group = self._groups[worker.group_key]

@@ -9,7 +9,13 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from schedsup_actors.model.jobs import Command
-from schedsup_actors.model.run import PAYLOAD_VARIABLE, run_variables, scope_json, token_variables
+from schedsup_actors.model.run import (
+    PAYLOAD_VARIABLE,
+    run_variables,
+    scope_json,
+    step_variables,
+    token_variables,
+)
 from schedsup_actors.model.wire import (
     ABORTED,
     DETACHES_VARIABLE,
@@ -290,6 +296,7 @@ class CommandRun:
         """None unsets one."""
         launch, job = self.launch, self.launch.job
         variables = dict((("PWD", job.place.cwd), *job.place.env, *run_variables(launch)))
+        variables.update(step_variables(launch))
         if self._account is not None:
             variables = self._account.variables | variables
         if launch.timezone is not None:

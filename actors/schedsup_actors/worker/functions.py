@@ -1,6 +1,7 @@
 """Finding and calling a job's Python function."""
 
 import importlib
+import pickle
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -120,18 +121,24 @@ def call(launch: Launch, runner: Python) -> Outcome:
         function = load(runner)
         code = "exception"
         args, kwargs = _arguments(launch, runner, function)
-        result = None  # a wrapper may swallow an exception
-        with hooks.wrapped() if hooks.wrappers else _UNWRAPPED:
-            if isinstance(result := function.call(*args, **kwargs), CoroutineType):
-                _await(result)
-        if isinstance(result, GeneratorType | AsyncGeneratorType):
-            raise TypeError(f"{runner.target} is a generator, so calling it runs none of its code")
+        if hooks.wrappers:
+            with hooks.wrapped():
+                _complete(function.call(*args, **kwargs), runner)
+        elif (result := function.call(*args, **kwargs)) is not None:
+            _complete(result, runner)
     except SystemExit as exit_:
         return exited(exit_.code)
     except BaseException as error:
         _report(launch, error)
         return "failed", code, None
     return _COMPLETED
+
+
+def _complete(result: object, runner: Python) -> None:
+    if isinstance(result, CoroutineType):
+        _await(result)
+    elif isinstance(result, GeneratorType | AsyncGeneratorType):
+        raise TypeError(f"{runner.target} is a generator, so calling it runs none of its code")
 
 
 async def call_async(launch: Launch, runner: Python, is_aborted: Callable[[], bool]) -> Outcome:
@@ -171,8 +178,6 @@ def _arguments(
 ) -> tuple[tuple[object, ...], dict[str, object]]:
     args, kwargs = (), {}
     if runner.arguments:
-        import pickle
-
         args, kwargs = pickle.loads(runner.arguments)
     if function.takes_run:
         kwargs["run"] = describe_run(launch)

@@ -5,7 +5,6 @@ import socket
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 
 from schedsup_actors.model.wire import (
     OWNER_VARIABLE,
@@ -89,7 +88,8 @@ class Link:
 
     def send(self, reports: Sequence[Report]) -> bool:
         """False if the supervisor is gone."""
-        with suppress(OSError):
+        try:
             self.socket.sendall(frame(reports))
-            return True
-        return False
+        except OSError:
+            return False
+        return True

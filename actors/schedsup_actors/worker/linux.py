@@ -1,4 +1,4 @@
-"""Calls into Linux's libc, with fallbacks elsewhere: adopting orphans, setting variables."""
+"""Calls into Linux's libc, with fallbacks elsewhere: adopting orphans."""
 
 import os
 import sys
@@ -32,24 +32,3 @@ def has_descendants(ticket: str) -> bool:
     from schedsup_actors.system.processes import ProcessSet, has_survivors
 
     return has_survivors(ProcessSet(ticket, os.getpid()))
-
-
-if sys.platform == "linux":
-    _putenv = libc().putenv
-    # `os.environ` sets through setenv, which in glibc never frees a value: 80 bytes would stay in
-    # memory for each run's ticket (measured over 200,000, on glibc 2.36), and with putenv none do.
-    # No public call then tells `os.environ` of the new value, so its private dict is written to.
-    _known = vars(os.environb)["_data"]
-    _entries: dict[str, bytes] = {}
-
-    def set_variable(name: str, value: str) -> None:
-        """As `os.environ[name] = value`, for a value that changes with each run."""
-        key, encoded = name.encode(), value.encode()
-        _putenv(entry := b"%b=%b" % (key, encoded))
-        _entries[name] = entry  # the environment points into it
-        _known[key] = encoded
-
-else:
-
-    def set_variable(name: str, value: str) -> None:
-        os.environ[name] = value

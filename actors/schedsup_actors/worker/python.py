@@ -19,7 +19,7 @@ from collections import deque
 from contextlib import suppress
 
 from schedsup_actors.model.jobs import Python
-from schedsup_actors.model.run import PAYLOAD_VARIABLE, run_variables, token_variables
+from schedsup_actors.model.run import PAYLOAD_VARIABLE, step_variables, token_variables
 from schedsup_actors.model.wire import (
     Finished,
     Imported,
@@ -30,14 +30,15 @@ from schedsup_actors.model.wire import (
 )
 from schedsup_actors.system.exits import SpawnError
 from schedsup_actors.worker import functions
-from schedsup_actors.worker.early_orders import seconds_until, sleep_until
+from schedsup_actors.worker.early_orders import sleep_until
 from schedsup_actors.worker.imports import ImportRecorder
 from schedsup_actors.worker.link import Link, inherited_socket, ms_since, now_ms, take_tokens
-from schedsup_actors.worker.linux import adopt_orphans, has_descendants, set_variable
+from schedsup_actors.worker.linux import adopt_orphans, has_descendants
 from schedsup_actors.worker.place import PlaceEntry
 from schedsup_actors.worker.platform import system
 from schedsup_actors.worker.process_state import Changes
 from schedsup_actors.worker.python_env import restart_as_user
+from schedsup_actors.worker.run_variables import RunVariables
 from schedsup_actors.worker.streams import Streams, has_user
 
 _FREEZE = system.SPARE_SIGNAL
@@ -63,7 +64,7 @@ class Worker:
         if (place := link.setup.place) is not None:
             with suppress(SpawnError):  # each run says so
                 self._place.enter(place)
-        self._variables: dict[str, str] = {}
+        self._variables = RunVariables()
         self._is_fork = False
         system.after_fork(self._note_fork)
 
@@ -99,27 +100,32 @@ class Worker:
             self._run_batch(deque(order for order in orders if isinstance(order, Launch)))
 
     def _run_batch(self, batch: deque[Launch]) -> None:
+        streams, link = self._streams, self._link
         reports: list[Report] = []
+        self._variables.forget()
         while batch:
             launch = batch.popleft()
-            if launch.not_before_ms and seconds_until(launch.not_before_ms):
-                if reports:
-                    with self._streams.lock:
-                        self._link.send(reports)
-                reports = []
-                sleep_until(launch.not_before_ms)
-            reports.append(Started(launch.id, now_ms(), self._pid, self._started_ms))
-            with self._streams.lock:
-                if self._orphaned or not self._link.send(reports):
+            if (at_ms := now_ms()) < launch.not_before_ms:
+                at_ms, reports = self._wait_for(launch, reports), []
+            reports.append(Started(launch.id, at_ms, self._pid, self._started_ms))
+            with streams.lock:
+                if self._orphaned or not link.send(reports):
                     return
-                self._streams.launch = launch
+                streams.launch = launch
             finished = self._run(launch)
-            reports = self._streams.close_run(finished)
+            reports = streams.close_run(finished)
             # Before the report: once that is out, the tokens may be those of the next batch.
             if finished.spent or (batch and not take_tokens(self._tokens, 1)):
                 break
         if reports:
+            link.send(reports)
+
+    def _wait_for(self, launch: Launch, reports: list[Report]) -> int:
+        if reports:
             self._link.send(reports)
+        self._variables.set(launch)
+        sleep_until(launch.not_before_ms)
+        return now_ms()
 
     def _run(self, launch: Launch) -> Finished:
         job, started_s = launch.job, time.monotonic()
@@ -128,21 +134,19 @@ class Worker:
         if job.prompt is not None:
             threads = threading.active_count()
             adopt_orphans(True)
-        for name, value in run_variables(launch):
-            if self._variables.get(name) != value:
-                self._variables[name] = value
-                set_variable(name, value)
-        outcome = self._call(launch, job.runner)
+        self._variables.set(launch)
+        state, error_code, exit_code = self._call(launch, job.runner)
         if self._is_fork:  # the job forked, and its child has returned
-            os._exit(outcome[2] or int(outcome[0] == "failed"))
+            os._exit(exit_code or int(state == "failed"))
         self._streams.restore()
         spent = not functions.reset_event_loop()
         if self._changes.undos:
             spent |= not self._changes.undo()
             self._streams.restore()
+            self._variables.forget()
         if job.prompt is not None:  # what it leaves could print it into another session's output
             spent |= _has_leftovers(launch, threads)
-        return Finished(launch.id, *outcome, ms_since(started_s), spent=spent)
+        return Finished(launch.id, state, error_code, exit_code, ms_since(started_s), spent=spent)
 
     def _call(self, launch: Launch, runner: Python) -> functions.Outcome:
         try:
@@ -160,6 +164,8 @@ class Worker:
             self._changes.undos.clear()  # the worker's own changes stand
         if launch.token is not None:  # undone with the run's changes
             os.environ.update(token_variables(launch, self._link.setup))
+        if launch.upstream is not None:  # likewise
+            os.environ.update(step_variables(launch))
         if launch.job.payload is not None:  # likewise
             with suppress(ValueError):  # Windows takes only 32,767 characters; `run` has them all
                 os.environ[PAYLOAD_VARIABLE] = launch.job.payload.text
