@@ -24,7 +24,7 @@ def test_a_run_behind_a_spent_one_can_be_cancelled(monkeypatch):
         try:
             worker.ready.set()
             for n in (1, 2):
-                pool.launch(Launch(n, f"owner-{n}", f"job{n}", f"job{n}", "", job, None, None))
+                pool.launch([Launch(n, f"owner-{n}", f"job{n}", f"job{n}", "", job)])
             pool.dispatch()
             assert len(worker.batch) == 2
             worker.take([Started(1, 0, 1, 0), Finished(1, "completed", spent=True)])

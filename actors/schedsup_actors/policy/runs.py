@@ -8,7 +8,7 @@ from enum import IntEnum, auto
 from msgspec import Struct
 from msgspec.structs import replace
 
-from schedsup_actors.model.definitions import Schedule
+from schedsup_actors.model.definitions import Guards, Schedule
 from schedsup_actors.model.jobs import Agent, Job, Secret
 from schedsup_actors.model.records import Record, RetryWait, record_id
 from schedsup_actors.model.wire import (
@@ -16,6 +16,7 @@ from schedsup_actors.model.wire import (
     CONVERSATION_LOST,
     Abort,
     Finished,
+    Launch,
     Output,
     Spent,
     Started,
@@ -156,15 +157,19 @@ class ActiveRuns:
         if conversation or token or in_worktree:
             lane = run.lane if in_worktree else None
             launch = replace(launch, conversation=conversation, token=token, worktree_lane=lane)
-        guards = run.schedule.guards
-        if guards is not None and run.step is Step.INPUT:
-            launch = checks.gathering(launch, guards)
         if type(run.job.runner) is Agent and run.step in (Step.INPUT, _JOB):
             root = root_of(run.schedule, self._schedules)
             launch = replace(launch, timezone=None if root.zone_is_hosts else root.timezone)
-        if guards is not None and run.step is _JOB:
-            launch = self.budgets.bound(launch, run.lane, guards, record.cost_usd or 0)
-        self._turn.orders.append(launch)
+        guards = run.schedule.guards
+        self._turn.orders.append(launch if guards is None else self._guarded(launch, run, guards))
+
+    def _guarded(self, launch: Launch, run: Run, guards: Guards) -> Launch:
+        launch = replace(launch, is_first=False)  # another step may have left output
+        if run.step is Step.INPUT:
+            return checks.gathering(launch, guards)
+        if run.step is _JOB:
+            return self.budgets.bound(launch, run.lane, guards, run.record.cost_usd or 0)
+        return launch
 
     def _plan_for_loss(self, run: Run) -> None:
         """On the record, since whoever finds it may not have the schedule yet."""

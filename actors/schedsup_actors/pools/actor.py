@@ -1,7 +1,9 @@
 """The workers actor: routes orders to pools of worker processes, each restarted one-for-one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
@@ -14,7 +16,7 @@ from schedsup_actors.model.definitions import Limits, Shutdown
 from schedsup_actors.model.jobs import Job, Protected, Python
 from schedsup_actors.model.messages import Orders, PoolOrder, Reports, Warm
 from schedsup_actors.model.records import Record
-from schedsup_actors.model.runners import POOLS, RUNNERS, PoolSpec
+from schedsup_actors.model.runners import POOLS, RUNNERS, PoolSpec, RunnerKind
 from schedsup_actors.model.wire import Abort, Finished, Launch, Prepare, Setup
 from schedsup_actors.pools.app_hosts import Hosts
 from schedsup_actors.pools.output_sweep import keep_sweeping
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
     from schedsup_actors.pools.python_pool import PythonPool
 
 MAX_WARM_UP_S = 2.0  # no timer is armed meanwhile, and a module may never finish its import
+
+_runner_type = attrgetter("job.runner.__class__")
 
 
 class Pool(Protocol):
@@ -38,8 +42,8 @@ class Pool(Protocol):
     def prepare(self, launches: list[Launch]) -> None:
         """As `Prepare`. Only a pool whose workers have much to do before a start passes it on."""
 
-    def launch(self, launch: Launch) -> None:
-        """Queue it, until `dispatch`."""
+    def launch(self, launches: list[Launch]) -> None:
+        """Queue them, until `dispatch`."""
 
     def abort(self, order: Abort) -> None:
         """End the run, if it is this pool's."""
@@ -149,32 +153,42 @@ class ProcessWorkers:
         ]
 
     def _carry_out(self, orders: list[PoolOrder], context: PoolContext) -> None:
-        for order in orders:
-            if type(order) is Launch:
-                self._launch(order, context)
-            elif type(order) is Abort:
-                for pool in self._pools.values():
-                    pool.abort(order)
-            elif type(order) is Warm:
-                self._warm_up(order.jobs)
-            elif type(order) is Prepare:
-                for runner, (_, pool) in self._by_runner.items():
-                    if own := [x for x in order.launches if type(x.job.runner) is runner]:
-                        pool.prepare(own)
+        for kind, alike in groupby(orders, type):
+            if kind is Launch:
+                self._launch(cast("Iterable[Launch]", alike), context)
+                continue
+            for order in alike:
+                if type(order) is Abort:
+                    for pool in self._pools.values():
+                        pool.abort(order)
+                elif type(order) is Warm:
+                    self._warm_up(order.jobs)
+                elif type(order) is Prepare:
+                    for runner, launches in groupby(order.launches, _runner_type):
+                        self._by_runner[runner][1].prepare(list(launches))
         for pool in self._pools.values():
             pool.dispatch()
 
-    def _launch(self, launch: Launch, context: PoolContext) -> None:
-        kind, pool = self._by_runner[type(launch.job.runner)]
+    def _launch(self, launches: Iterable[Launch], context: PoolContext) -> None:
+        for runner, alike in groupby(launches, _runner_type):
+            kind, pool = self._by_runner[runner]
+            completed = (
+                self._complete(each, kind, context) if each.token or kind.needs_protected else each
+                for each in alike
+            )
+            pool.launch(list(filter(None, completed)))
+
+    def _complete(self, launch: Launch, kind: RunnerKind, context: PoolContext) -> Launch | None:
+        """With the parts that the application supplies. None if the run has failed for one."""
         if kind.needs_protected:
             launch = replace(launch, protected=self.hooks.protected(launch.schedule))
         if launch.token is not None and launch.job.place.user is not None and not kind.is_remote:
             try:
-                launch = replace(launch, run_socket=self.hooks.run_socket())
+                return replace(launch, run_socket=self.hooks.run_socket())
             except OSError:
                 context.report_soon([Finished(launch.id, "failed", "no_socket")])
-                return
-        pool.launch(launch)
+                return None
+        return launch
 
     async def _stop_all(self, context: PoolContext) -> None:
         await trio.lowlevel.cancel_shielded_checkpoint()  # let their supervising tasks unwind

@@ -37,12 +37,13 @@ class AppPool:
     def prepare(self, launches: list[Launch]) -> None:
         """Its runs are never staged."""
 
-    def launch(self, launch: Launch) -> None:
-        if self._hosts is None or (host := self._hosts.host_of(launch.schedule)) is None:
-            self._context.report_soon([Finished(launch.id, "failed", "no_declarer")])
-        else:
-            self._runs[launch.id] = host, launch
-            self._orders[host].append(launch)
+    def launch(self, launches: list[Launch]) -> None:
+        for launch in launches:
+            if self._hosts is None or (host := self._hosts.host_of(launch.schedule)) is None:
+                self._context.report_soon([Finished(launch.id, "failed", "no_declarer")])
+            else:
+                self._runs[launch.id] = host, launch
+                self._orders[host].append(launch)
 
     def abort(self, order: Abort) -> None:
         if order.id in self._runs:

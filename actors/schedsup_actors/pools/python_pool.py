@@ -4,6 +4,8 @@ import math
 import time
 from collections import deque
 from collections.abc import Iterable
+from itertools import groupby
+from operator import attrgetter
 
 import trio
 
@@ -28,13 +30,15 @@ from schedsup_actors.worker.link import ms_since
 WATCH_S = 0.004
 # Each run of a batch is reported at once, but to wake for each report would double its cost.
 GATHER_S_PER_RUN = 0.000_015
-GATHER_RUNS = 16
+GATHER_RUNS = 48
 MAX_IDLE_S = 300.0
 MAX_WARM = 8  # of different environments
 JOBS_PER_WARM_WORKER = 50
 MAX_SPEEDS = 4096
 MAX_GROUPS = 256  # beyond that, those with no workers are forgotten
 WARN_EVERY_S = 60.0
+
+_FUNCTION_AND_PLACE = attrgetter("job.runner.target", "job.runner.path", "job.place", "job.prompt")
 
 
 class PythonPool:
@@ -114,10 +118,11 @@ class PythonPool:
     def prepare(self, launches: list[Launch]) -> None:
         """Which of its workers a run gets is not known before the run starts."""
 
-    def launch(self, launch: Launch) -> None:
-        key, group = self._group(launch.job)
-        group.backlog.append(launch)
-        self._waiting[key] = None
+    def launch(self, launches: list[Launch]) -> None:
+        for alike in (list(some) for _, some in groupby(launches, _FUNCTION_AND_PLACE)):
+            key, group = self._group(alike[0].job)
+            group.backlog += alike
+            self._waiting[key] = None
 
     def abort(self, order: Abort) -> None:
         for worker in self.workers:
@@ -159,7 +164,8 @@ class PythonPool:
 
     def _note_speed(self, launch: Launch, is_slow: bool) -> None:
         assert isinstance(launch.job.runner, Python)
-        remember(self._is_slow, launch.job.runner.target, is_slow, MAX_SPEEDS)
+        if self._is_slow.get(target := launch.job.runner.target) is not is_slow:
+            remember(self._is_slow, target, is_slow, MAX_SPEEDS)
         self._had_quick_run |= not is_slow
 
     def _put_back(self, worker: PythonWorker, launches: Iterable[Launch]) -> None:

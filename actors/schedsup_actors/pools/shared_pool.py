@@ -108,8 +108,8 @@ class SharedPool(ABC, Generic[W]):
     def _available(self) -> list[W]:
         return [w for w in self._workers if w.ready.is_set() and not (w.retired or w.is_late)]
 
-    def launch(self, launch: Launch) -> None:
-        self._backlog[launch.id] = launch
+    def launch(self, launches: list[Launch]) -> None:
+        self._backlog.update((launch.id, launch) for launch in launches)
 
     def abort(self, order: Abort) -> None:
         if self._backlog.pop(order.id, None) is not None:
