@@ -10,7 +10,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 import aiohttp
 import msgspec
@@ -40,7 +40,7 @@ from schedsup_actors.system.http_client import (
     target_of,
     tls_context,
 )
-from schedsup_actors.worker.capture import Capture
+from schedsup_actors.worker.capture import Capture, WholeCapture
 from schedsup_actors.worker.early_orders import LoopOrders
 from schedsup_actors.worker.link import Link, ms_since, now_ms
 from schedsup_actors.worker.signing import signature_headers
@@ -99,13 +99,17 @@ class Call:
         self._caller = caller
         self._started_s = time.monotonic()
         self._may_connect, self._due = asyncio.Event(), asyncio.Event()
-        self._capture = Capture(launch, caller.link.setup)
+        self._answer = b""  # if it came in one piece
         self._body: _Body | None = None
         self._status: int | None = None
         self._retry_after_ms: int | None = None
         self._is_whole = False  # the answer was read to its end
         self._error_code = ABORTED
         self.task = caller.loop.create_task(self._make())
+
+    @cached_property
+    def _capture(self) -> Capture:
+        return Capture(self.launch, self._caller.link.setup)
 
     @property
     def _is_sent(self) -> bool:
@@ -133,12 +137,13 @@ class Call:
             self._caller.report(*self._capture.feed("stderr", note.encode()))
 
     def close(self) -> list[Report]:
-        output, took_ms = self._capture.close(), ms_since(self._started_s)
-        state, code = self._outcome()
+        (state, code), took_ms = self._outcome(), ms_since(self._started_s)
         finished = Finished(
             self.launch.id, state, code, None, took_ms, retry_after_ms=self._retry_after_ms
         )
-        return [*output, self._capture.with_sizes(finished)]
+        if self._answer:
+            return self._caller.whole.keep(self.launch, "stdout", self._answer, finished)
+        return [*self._capture.close(), self._capture.with_sizes(finished)]
 
     def _outcome(self) -> tuple[EndState, str | None]:
         if self._status is not None and not _is_success(self._status):
@@ -211,6 +216,9 @@ class Call:
         protocol = response.connection.protocol if response.connection else None
         room = MAX_LOGGED_BYTES
         while data := await response.content.readany():
+            if response.content_length == len(data) <= room:
+                self._answer = data
+                break
             if room:
                 self._caller.report(*self._capture.feed("stdout", data[:room]))
             if rest := data[room:]:
@@ -232,6 +240,7 @@ class Caller:
 
     def __init__(self, link: Link) -> None:
         self.link = link
+        self.whole = WholeCapture(link.setup)
         # Only this kind of loop can watch the link on Windows.
         self.loop = asyncio.SelectorEventLoop()
         self._sessions: dict[tuple[str, URL | None], aiohttp.ClientSession] = {}
