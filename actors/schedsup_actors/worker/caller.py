@@ -43,6 +43,7 @@ from schedsup_actors.system.http_client import (
 from schedsup_actors.worker.capture import Capture, WholeCapture
 from schedsup_actors.worker.early_orders import LoopOrders
 from schedsup_actors.worker.link import Link, ms_since, now_ms
+from schedsup_actors.worker.linux import fix_malloc_thresholds
 from schedsup_actors.worker.signing import signature_headers
 
 CONNECT_TIMEOUT_S = 30.0
@@ -255,6 +256,7 @@ class Caller:
         """Until the supervisor is gone."""
         with suppress(SettingError):  # each call will say so
             tls_context()  # the certificates are slow to load
+        fix_malloc_thresholds()
         gc.freeze()
         gc.set_threshold(YOUNG_OBJECTS)
         self.loop.add_reader(self.link.socket, self._take_orders)

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 _PR_SET_CHILD_SUBREAPER = 36
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 @cache
@@ -13,6 +14,17 @@ def libc() -> Any:
     import ctypes
 
     return ctypes.CDLL(None)
+
+
+def fix_malloc_thresholds() -> None:
+    """glibc's own start too low and rise too high.
+
+    At first it maps and unmaps the 256 KiB of each of asyncio's reads. And once it has freed a
+    block as large as a config's text, it keeps any smaller one.
+    """
+    if sys.platform == "linux" and (mallopt := getattr(libc(), "mallopt", None)):
+        mallopt(_M_MMAP_THRESHOLD, 512 * 1024)
+        mallopt(_M_TRIM_THRESHOLD, 2048 * 1024)
 
 
 def adopt_orphans(adopt: bool) -> None:

@@ -13,12 +13,10 @@ from schedsup.runtime.owner import Owner
 from schedsup.runtime.signals import hold_reloads, obeying_signals
 from schedsup.state.ownership import AlreadyOwned
 from schedsup.state.project import Project
-from schedsup_actors.model.definitions import MIB
 from schedsup_actors.model.run_mode import RunMode
-from schedsup_actors.worker.linux import libc
+from schedsup_actors.worker.linux import fix_malloc_thresholds
 
 MAX_REPLICAS_HERE = 64
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def serve(
@@ -31,7 +29,7 @@ def serve(
     log_format: LogFormat | None,
 ) -> None:
     hold_reloads()
-    _return_large_blocks()
+    fix_malloc_thresholds()
     gc.disable()  # loading makes much, and none of it is garbage
     # The journal's thread gets the interpreter back this soon after each statement.
     sys.setswitchinterval(0.001)
@@ -52,13 +50,6 @@ def _state_folders(project: Project) -> Iterator[Project]:
     yield project
     for number in range(2, MAX_REPLICAS_HERE + 1):
         yield project._replace(state_dir=project.state_dir / f"replica-{number}")
-
-
-def _return_large_blocks() -> None:
-    """Once it has freed a block as large as a config's text, glibc would keep any smaller one."""
-    if sys.platform == "linux" and (mallopt := getattr(libc(), "mallopt", None)):
-        mallopt(_M_MMAP_THRESHOLD, MIB // 2)
-        mallopt(_M_TRIM_THRESHOLD, 2 * MIB)
 
 
 def _settle_memory() -> None:
