@@ -164,7 +164,6 @@ class ActiveRuns:
         self._turn.orders.append(launch if guards is None else self._guarded(launch, run, guards))
 
     def _guarded(self, launch: Launch, run: Run, guards: Guards) -> Launch:
-        launch = replace(launch, is_first=False)  # another step may have left output
         if run.step is Step.INPUT:
             return checks.gathering(launch, guards)
         if run.step is _JOB:
