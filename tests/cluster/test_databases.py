@@ -136,6 +136,20 @@ def test_wal_grows_with_what_was_printed(database_url, tmp_path):
     assert sql(database_url, "SELECT sum(length(body)) FROM schedsup.outputs") == [(size + 7,)]
 
 
+def test_the_short_outputs_of_many_runs_are_committed_with_their_ends(database_url, tmp_path):
+    ids = range(256, 256 * 50, 256)
+    runs = [Record(n, 0, 1, "a", "a", 0, 0, "timer", "admitted", "completed", "me") for n in ids]
+    printed = {run.ticket: bytes(range(256)) * number for number, run in enumerate(runs)}
+    for ticket, data in printed.items():
+        with closing(OutputWriter(str(tmp_path), ticket, 4000, is_first=True)) as writer:
+            writer.write(data)
+    with closing(PostgresJournal.open(database_url)) as journal:
+        store = LeasedStore(journal, tmp_path, 60_000)
+        store.claim("me"), store.acquire({"a": "a"}), store.commit(Batch(runs, []), "me")
+        for ticket, data in printed.items():
+            assert journal.output(ticket, 0) == (data[-4000:], len(data))
+
+
 def test_pieces_of_output_may_overlap_and_are_swept_together(database_url):
     with closing(PostgresJournal.open(database_url)) as journal:
         with journal.writing() as db:

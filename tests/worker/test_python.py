@@ -3,6 +3,7 @@ import json
 import pytest
 
 from live import every_second, is_alive, once, until
+from schedsup_actors.store.output import read_output
 
 JOBS = """
     import argparse, asyncio, ctypes, io, json, logging, os, pathlib, resource, signal
@@ -163,6 +164,21 @@ def test_output_belongs_to_the_run_that_printed_it(live):
     supervisor.expect("run.finished", nth=len(names))
     seen = [(e["schedule"], e["stream"], e["line"]) for e in supervisor.events("run.output")]
     assert sorted(seen) == sorted((n, s, n) for n in names for s in ("stdout", "stderr"))
+
+
+def test_a_burst_keeps_short_outputs_in_few_files_and_shows_those_of_a_run_that_hangs(live):
+    live.write("lines.py", "import time\ndef say(n, s=0): print('line', n); time.sleep(s)\n")
+    entries = [once(f"job{n}", python="lines:say", args=[n]) for n in range(60)]
+    supervisor = live.run(*entries, once("last", python="lines:say", args=["last", 60]))
+    supervisor.expect("run.finished", nth=60)
+    supervisor.expect("run.output", schedule="last", line="line last")
+    assert live.cli("logs", "last").stdout == "line last\n"
+    folder = live.state_dir / "output"
+    assert len(list(folder.iterdir())) == 1
+    for run in supervisor.events("run.finished"):
+        expected = f"line {run['schedule'].removeprefix('job')}\n".encode()
+        assert read_output(folder, run["ticket"], 0)[0] == expected
+    live.cli("cancel", "last")
 
 
 def test_what_a_prompt_leaves_behind_cannot_print_into_the_next_run(live):

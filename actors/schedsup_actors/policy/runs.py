@@ -151,7 +151,8 @@ class ActiveRuns:
             run.record = self._turn.write(replace(record, private=True))
         if "indeterminate" in run.schedule.rules.retry_on:
             self._plan_for_loss(run)
-        has_steps = run.schedule.guards is not None
+        guards = run.schedule.guards
+        has_steps = guards is not None and any((guards.precheck, guards.input, guards.verify))
         launch = launch_order(record, job, run.dates, self._turn.not_before_ms, has_steps=has_steps)
         in_worktree = checks.is_in_worktree(run.step, run.job)
         if conversation or token or in_worktree:

@@ -24,8 +24,15 @@ from schedsup_actors.model.records import (
     Snapshot,
 )
 from schedsup_actors.store.output import read_output, restore_output
-from schedsup_actors.store.postgres import PostgresJournal, lock, notify, write_output
+from schedsup_actors.store.postgres import (
+    PostgresJournal,
+    lock,
+    notify,
+    write_output,
+    write_whole_outputs,
+)
 from schedsup_actors.store.postgres_schema import LEASE_MS
+from schedsup_actors.store.short_output import SHORT_BYTES
 from schedsup_actors.store.sql import Connection, among
 from schedsup_actors.store.transcripts import transcript_name
 from schedsup_actors.store.writes import write_batch
@@ -133,8 +140,14 @@ class LeasedStore:
         sql = "UPDATE seats SET batch = ?, last_id = greatest(last_id, ?) WHERE engine = ?"
         db.execute(sql, (self._batch_number, last_id, self.engine))
         write_batch(db, batch)
+        whole = {}
         for ticket, name, kept, total in outputs:
-            write_output(db, name, kept, total, self._uploaded.get(ticket, {}).get(name, 0))
+            stored = self._uploaded.get(ticket, {}).get(name, 0)
+            if not stored and len(kept) == total <= SHORT_BYTES:
+                whole[name] = kept
+            else:
+                write_output(db, name, kept, total, stored)
+        write_whole_outputs(db, whole)
 
     def _find_lost(self, db: Connection) -> None:
         rows = db.execute("SELECT name FROM leases WHERE holder = ?", (self.engine,)).fetchall()

@@ -133,8 +133,8 @@ def _read_header(file: BinaryIO) -> tuple[int, int] | None:
 
 def read_output(folder: Path, ticket: str, offset: int) -> tuple[bytes, int]:
     """What is kept from `offset` on, and the offset of the end."""
-    header = None
-    with suppress(FileNotFoundError), (folder / ticket).open("rb") as file:
+    header, path = None, f"{folder}{os.sep}{ticket}"  # a Path costs more than a miss
+    with suppress(FileNotFoundError), open(path, "rb") as file:  # noqa: PTH123
         header, ring = _read_header(file), file.read()
     if header is None:  # it is written last, once the file has all that was in the shared one
         short, total = read_short(folder, ticket)

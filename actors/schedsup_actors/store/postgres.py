@@ -1,6 +1,6 @@
 """The journal in PostgreSQL: transactions, notifications, and kept output."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Literal
 
@@ -22,6 +22,9 @@ _LOCKS = {"seats": 0x5C4ED51, "leases": 0x5C4ED52, "config": 0x5C4ED53}
 _MEMBERS = """SELECT engine, slot, host, config, coalesce(rank, 0), role,
         now_ms() - seen_ms <= ?, now_ms() - seen_ms, schedules, next_ms
     FROM seats LEFT JOIN configs ON digest = config WHERE engine IS NOT NULL ORDER BY slot"""
+_WRITE_WHOLE_OUTPUTS = """INSERT INTO outputs
+    SELECT ticket, length(body), length(body), body, now_ms()
+    FROM unnest(?::TEXT[], ?::BYTEA[]) whole (ticket, body) ON CONFLICT DO NOTHING"""
 _SWEEP_OUTPUTS = """DELETE FROM outputs WHERE ticket IN (
     SELECT ticket FROM (
         SELECT ticket, max(written_ms) AS last_ms,
@@ -129,6 +132,12 @@ def write_output(db: Connection, ticket: str, kept: bytes, total: int, stored: i
     db.execute(sql, (ticket, total, len(kept), kept[stored - total :]))
     if start := total - len(kept):
         db.execute("DELETE FROM outputs WHERE ticket = ? AND total <= ?", (ticket, start))
+
+
+def write_whole_outputs(db: Connection, outputs: Mapping[str, bytes]) -> None:
+    """By ticket, in one statement, so they must be short."""
+    if outputs:
+        db.execute(_WRITE_WHOLE_OUTPUTS, (list(outputs), list(outputs.values())))
 
 
 def lock(db: Connection, name: Literal["seats", "leases", "config"]) -> None:

@@ -80,7 +80,8 @@ def read_short(folder: Path, ticket: str) -> tuple[bytes, int]:
     if (name := shared_name(ticket)) is None:
         return b"", 0
     try:
-        _, *parts = (folder / name).read_bytes().split(f"\n{ticket} ".encode())
+        with open(f"{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
+            _, *parts = file.read().split(f"\n{ticket} ".encode())
     except FileNotFoundError:
         return b"", 0
     kept, end = b"", 0
