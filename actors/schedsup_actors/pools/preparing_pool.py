@@ -28,10 +28,9 @@ class PreparingPool(PlainPool):
             connections = min(self._max_running // len(self._available()), self._capacity)
             worker.process.send([Prepare(share, connections)])
 
-    def launch(self, launch: Launch) -> None:
-        super().launch(launch)
-        if launch.not_before_ms:
-            self._timed.append(launch)
+    def launch(self, launches: list[Launch]) -> None:
+        super().launch(launches)
+        self._timed += (launch for launch in launches if launch.not_before_ms)
 
     def dispatch(self) -> None:
         timed, self._timed = [x for x in self._timed if x.id in self._backlog], []
