@@ -58,12 +58,16 @@ _encode = msgpack.Encoder().encode
 class _Staged(Struct, gc=False):
     plan: Plan
     record: Record
-    encoded: Raw  # the record
-    launch: Launch
     lane: str
     started: Started | None = None
     output: list[Output] | None = None
     finished: Finished | None = None
+
+
+class _Prepared(Struct, gc=False):
+    run: _Staged
+    encoded: Raw  # its record
+    launch: Launch
 
 
 class _Log(Struct, gc=False):
@@ -111,12 +115,12 @@ class Staging:
         self._progress_s = -math.inf
         self._logs: deque[_Log] = deque()
         self._log_count = 0
-        self._prepared: dict[int, dict[int, _Staged]] = {}  # by when they fire, and generation
-        self._launched: list[_Staged] = []  # these three are the turn's
+        self._prepared: dict[int, dict[int, _Prepared]] = {}  # by when they fire, and generation
+        self._launched: list[_Prepared] = []  # these three are the turn's
         self._started: list[Started] = []
         self._finished: list[Finished] = []
 
-    def _prepare(self, plan: Plan) -> _Staged | None:
+    def _prepare(self, plan: Plan) -> _Prepared | None:
         """All of a run that can be known beforehand, if it is one to stage."""
         if not plan.is_plain or not _needs_only_a_launch(schedule := plan.occurrences[0].schedule):
             return None
@@ -124,16 +128,16 @@ class Staging:
         record = turn.new_record(schedule, plan.floor_ms, self._source, START, at_ms=plan.fire_ms)
         dates = self._running.dates.of(schedule, turn.cursors[plan.name], plan.floor_ms)
         launch = launch_order(record, schedule.job, dates, plan.fire_ms)
-        return _Staged(plan, record, Raw(_encode(record)), launch, schedule.lane)
+        return _Prepared(_Staged(plan, record, schedule.lane), Raw(_encode(record)), launch)
 
     def _prepare_upcoming(self, most: int) -> None:
         plans, generations, launches = self.upcoming, self._table.generations, []
         prepared = self._prepared.setdefault(plans[0].fire_ms, {})
         for plan in (plans.popleft() for _ in range(min(most, len(plans)))):
             is_new = generations.get(plan.name) == plan.generation not in prepared
-            if is_new and (run := self._prepare(plan)):
-                prepared[plan.generation] = run
-                launches.append(run.launch)
+            if is_new and (ready := self._prepare(plan)):
+                prepared[plan.generation] = ready
+                launches.append(ready.launch)
         if launches:
             self._turn.orders.append(Prepare(launches))
 
@@ -152,18 +156,18 @@ class Staging:
                 break
             if not plan.fire_ms <= now_ms < plan.stale_ms or plan.next_ms < needed_ms:
                 break
-            run = prepared.pop(plan.generation, None)
-            if run is None or run.record.prev != cursors[plan.name].last_id:
-                run = self._prepare(plan)
-            if run is None or (lane := run.lane) in lanes:
+            ready = prepared.pop(plan.generation, None)
+            if ready is None or ready.run.record.prev != cursors[plan.name].last_id:
+                ready = self._prepare(plan)
+            if ready is None or (lane := ready.run.lane) in lanes:
                 break
             if lane in in_use or lane in lines or lane in awaited_lanes:
                 break
-            runs[run.record.id] = lanes[lane] = run
-            staged.append(run)
-        for run in staged:
+            runs[ready.launch.id] = lanes[lane] = ready.run
+            staged.append(ready)
+        for ready in staged:
             plans.popleft()
-            turn.orders.append(run.launch)
+            turn.orders.append(ready.launch)
         if staged:
             self._launched += staged
             self._progress_s = turn.monotonic_s
@@ -259,18 +263,20 @@ class Staging:
                 self._settle(run)
             self._turn.put_item(Item(STAGE_LOG, log.key, None))
             most -= len(log.ids)
+        if not self.runs:  # a dict keeps its table
+            self.runs, self.lanes = {}, {}
 
     def end_turn(self) -> None:
         if not (self._launched or self._started or self._finished):
             return
         turn, launched = self._turn, self._launched
-        log = StageLog([run.encoded for run in launched], self._started, self._finished)
+        log = StageLog([each.encoded for each in launched], self._started, self._finished)
         self._launched, self._started, self._finished = [], [], []
         if self.runs:
             self._log_count += 1
             key = f"{turn.owner} {self._log_count}"
             turn.put_item(Item(STAGE_LOG, key, _encode(log)))
-            self._logs.append(_Log(key, [run.record.id for run in launched], turn.monotonic_s))
+            self._logs.append(_Log(key, [each.launch.id for each in launched], turn.monotonic_s))
 
     def next_turn_s(self, *, has_more: bool) -> float:
         if self.upcoming and not has_more:
