@@ -46,7 +46,7 @@ def _measure(count: int) -> Figures:
 
 def _lines(count: int, figures: Figures) -> Iterator[Line]:
     work = f"{count:,} async jobs that wait 1 s, on a shared worker"
-    yield ahead(f"{work}, p99", figures, PEERS, "ms", 1)._replace(target="no later")
+    yield ahead(f"{work}, p99", figures, PEERS, "ms", 2)
     yield under(f"{work}, memory", figures["pss_mb"], MAX_MB, "MB")
 
 
