@@ -138,6 +138,7 @@ class Engine:
         if self._gate is not None and self._workers is not None:
             jobs = self._gate.table.jobs_at_once(islice(names, MAX_EXPECTED))
             self._workers.expect(jobs, len(names) > MAX_EXPECTED, in_s)
+            self._workers.expect_in_app(islice(names, MAX_EXPECTED), in_s)
 
     @property
     def floor_ahead_ms(self) -> int | None:

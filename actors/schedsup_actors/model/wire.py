@@ -171,6 +171,7 @@ class AppOrders(Message, frozen=True):
     engine: int  # a mark that is set for as long as the sender's engine lives
     setup: Setup
     orders: list[Launch | Abort]
+    expected: list[str] = []  # a hint: these schedules are about to be due at once
 
 
 Order = Setup | Prepare | Launch | Abort | Ping

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from schedsup_actors.log import Log
 from schedsup_actors.model.definitions import Limits, Shutdown
-from schedsup_actors.model.jobs import Job, Protected, Python
+from schedsup_actors.model.jobs import AppPython, Job, Protected, Python
 from schedsup_actors.model.messages import Orders, PoolOrder, Reports, Warm
 from schedsup_actors.model.records import Record
 from schedsup_actors.model.runners import POOLS, RUNNERS, PoolSpec, RunnerKind
@@ -24,6 +24,7 @@ from schedsup_actors.pools.worker_process import EXIT_MARGIN_S, PoolContext
 from schedsup_actors.system.threads import in_thread_or_here
 
 if TYPE_CHECKING:
+    from schedsup_actors.pools.app_pool import AppPool
     from schedsup_actors.pools.python_pool import PythonPool
 
 MAX_WARM_UP_S = 2.0  # no timer is armed meanwhile, and a module may never finish its import
@@ -94,6 +95,10 @@ class ProcessWorkers:
         if self._context is not None and self.warm:
             pool = cast("PythonPool", self._by_runner[Python][1])
             pool.expect([job for job in jobs if type(job.runner) is Python], more, in_s)
+
+    def expect_in_app(self, schedules: Iterable[str], in_s: float) -> None:
+        if self._context is not None:
+            cast("AppPool", self._by_runner[AppPython][1]).expect(schedules, in_s)
 
     def renew(self) -> None:
         for pool in self._pools.values() if self._context else ():

@@ -3,7 +3,7 @@
 import math
 import secrets
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import trio
 
@@ -16,6 +16,7 @@ from schedsup_actors.pools.app_hosts import Host
 from schedsup_actors.pools.worker_process import PoolContext, lost
 
 POLL_S = 0.05
+MAX_NOTICE_S = 2.0  # hosts hear of a burst no sooner than this
 
 
 class AppPool:
@@ -36,6 +37,17 @@ class AppPool:
 
     def prepare(self, launches: list[Launch]) -> None:
         """Its runs are never staged."""
+
+    def expect(self, schedules: Iterable[str], in_s: float) -> None:
+        """Tell each host which of its schedules are in a burst."""
+        if self._hosts is None or in_s > MAX_NOTICE_S:
+            return
+        expected: defaultdict[Host, list[str]] = defaultdict(list)
+        for name in schedules:
+            if (host := self._hosts.host_of(name)) is not None:
+                expected[host].append(name)
+        for host, names in expected.items():
+            host.send(AppOrders(self._engine, self._context.setup, [], names))
 
     def launch(self, launches: list[Launch]) -> None:
         for launch in launches:

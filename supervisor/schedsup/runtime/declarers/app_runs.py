@@ -30,6 +30,17 @@ class _Open(NamedTuple):
     deadline_s: float
 
 
+def _warm_threads(count: int) -> None:
+    """Leave this many idle in trio's cache, for 10 s: to start one costs most of a run's start."""
+    all_taken = threading.Event()
+    try:
+        with suppress(RuntimeError):  # there is no room for more
+            for _ in range(count):
+                trio.lowlevel.start_thread_soon(all_taken.wait, lambda _: None)
+    finally:
+        all_taken.set()
+
+
 class AppRuns:
     """Used on the scheduler's thread, but for `use_current_loop` and `release_loop`."""
 
@@ -58,6 +69,10 @@ class AppRuns:
                 self._blocked, self.loop = self.loop, None
 
     def carry_out(self, message: AppOrders, send: Send) -> None:
+        if message.expected:
+            _warm_threads(
+                sum(not c.is_async for c in filter(None, map(self.calls.get, message.expected)))
+            )
         marks = self._marks()
         launches = [order for order in message.orders if isinstance(order, Launch)]
         for launch in launches:
