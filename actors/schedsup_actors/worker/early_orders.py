@@ -15,7 +15,6 @@ T = TypeVar("T")
 
 # A selector rounds its timeout up to a whole millisecond, which `time.sleep` does not.
 _SELECT_ERROR_S = 0.0015
-MAX_UNCLAIMED_S = 10.0  # after its instant, what was prepared and not launched is dropped
 
 
 def seconds_until(instant_ms: int) -> float:
@@ -96,39 +95,3 @@ class LoopOrders(Generic[T]):
 
     def clear(self) -> None:
         self._early.clear()
-
-
-class Prepared(Generic[T]):
-    """What a worker has made ready on `Prepare` hints, for at most `capacity` runs."""
-
-    def __init__(
-        self, loop: "asyncio.AbstractEventLoop", drop: Callable[[T], object], capacity: int
-    ) -> None:
-        self._loop = loop
-        self._drop = drop
-        self._capacity = capacity
-        self._by_id: dict[int, tuple[Launch, T]] = {}
-
-    def add(self, launches: list[Launch], prepare: Callable[[Launch], T]) -> None:
-        if launches := launches[: self._capacity - len(self._by_id)]:
-            self._forget(run_ids := [launch.id for launch in launches])
-            self._by_id.update((launch.id, (launch, prepare(launch))) for launch in launches)
-            due_in_s = max(launch.not_before_ms for launch in launches) / 1000 - time.time()
-            self._loop.call_later(due_in_s + MAX_UNCLAIMED_S, self._forget, run_ids)
-
-    def claim(self, launch: Launch) -> T | None:
-        """None unless it was prepared just as it has now come."""
-        if (found := self._by_id.pop(launch.id, None)) is None:
-            return None
-        if found[0] == launch:
-            return found[1]
-        self._drop(found[1])
-        return None
-
-    def clear(self) -> None:
-        self._forget(list(self._by_id))
-
-    def _forget(self, run_ids: list[int]) -> None:
-        for run_id in run_ids:
-            if (found := self._by_id.pop(run_id, None)) is not None:
-                self._drop(found[1])
