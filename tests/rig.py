@@ -143,7 +143,7 @@ class Workers:
         self._rig = rig
         self._nursery = nursery
 
-    def expect(self, jobs, more, in_s):
+    def expect(self, names, jobs, more, in_s):
         pass
 
     async def reap(self, runs):

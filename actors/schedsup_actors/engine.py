@@ -53,8 +53,8 @@ class Workers(Protocol):
     def shortage(self) -> str | None:
         """Why the host has no room for a worker that runs wait for, with the remedies."""
 
-    def expect(self, jobs: list[Job], more: bool, in_s: float) -> None:
-        """A hint: these jobs, and maybe `more`, are due together."""
+    def expect(self, names: list[str], jobs: list[Job], more: bool, in_s: float) -> None:
+        """A hint: these schedules, with these jobs, and maybe `more`, are due together."""
 
     def renew(self) -> None:
         """Give later runs the code that is now on disk."""
@@ -136,9 +136,9 @@ class Engine:
 
     def _expect(self, names: Collection[str], in_s: float) -> None:
         if self._gate is not None and self._workers is not None:
-            jobs = self._gate.table.jobs_at_once(islice(names, MAX_EXPECTED))
-            self._workers.expect(jobs, len(names) > MAX_EXPECTED, in_s)
-            self._workers.expect_in_app(islice(names, MAX_EXPECTED), in_s)
+            first = list(islice(names, MAX_EXPECTED))
+            jobs = self._gate.table.jobs_at_once(first)
+            self._workers.expect(first, jobs, len(names) > MAX_EXPECTED, in_s)
 
     @property
     def floor_ahead_ms(self) -> int | None:

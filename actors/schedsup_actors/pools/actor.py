@@ -1,6 +1,6 @@
 """The workers actor: routes orders to pools of worker processes, each restarted one-for-one."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
@@ -91,14 +91,12 @@ class ProcessWorkers:
     def shortage(self) -> str | None:
         return self._context.shortage if self._context else None
 
-    def expect(self, jobs: list[Job], more: bool, in_s: float) -> None:
+    def expect(self, names: list[str], jobs: list[Job], more: bool, in_s: float) -> None:
         if self._context is not None and self.warm:
             pool = cast("PythonPool", self._by_runner[Python][1])
             pool.expect([job for job in jobs if type(job.runner) is Python], more, in_s)
-
-    def expect_in_app(self, schedules: Iterable[str], in_s: float) -> None:
         if self._context is not None:
-            cast("AppPool", self._by_runner[AppPython][1]).expect(schedules, in_s)
+            cast("AppPool", self._by_runner[AppPython][1]).expect(names, in_s)
 
     def renew(self) -> None:
         for pool in self._pools.values() if self._context else ():
