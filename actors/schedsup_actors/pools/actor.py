@@ -1,6 +1,6 @@
 """The workers actor: routes orders to pools of worker processes, each restarted one-for-one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
