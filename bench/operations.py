@@ -175,6 +175,9 @@ def _commands(folder: Path, text: str) -> None:
 def _requests(http: api.Client, text: str) -> None:
     for request in text.split("; "):
         http.send(*request.split(" ", 2))
+        if request.endswith("/cancel"):  # or the next run would be skipped, as an overlap
+            run = partial(http.send, "GET", request.split()[1].removesuffix("/cancel"))
+            harness.wait_until(lambda run=run: b'"running"' not in run()[1], "it ends", 0.002)
 
 
 @contextmanager
