@@ -26,7 +26,7 @@ _WRITER_SETTINGS = (
     "fullfsync = ON",  # on macOS, a plain fsync leaves the data in the drive's cache
     "secure_delete = ON",
     "journal_size_limit = 33554432",
-    "cache_size = -32768",
+    "cache_size = -8192",  # in KiB. It fills as the file grows, and is never given back
 )
 
 

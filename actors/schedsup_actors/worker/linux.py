@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 _PR_SET_CHILD_SUBREAPER = 36
+_M_ARENA_MAX = -8
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
@@ -25,6 +26,12 @@ def fix_malloc_thresholds() -> None:
     if sys.platform == "linux" and (mallopt := getattr(libc(), "mallopt", None)):
         mallopt(_M_MMAP_THRESHOLD, 512 * 1024)
         mallopt(_M_TRIM_THRESHOLD, 2048 * 1024)
+
+
+def share_one_heap() -> None:
+    """Have glibc keep one heap for all threads, so that each can use what another has freed."""
+    if sys.platform == "linux" and (mallopt := getattr(libc(), "mallopt", None)):
+        mallopt(_M_ARENA_MAX, 1)
 
 
 def adopt_orphans(adopt: bool) -> None:

@@ -14,7 +14,7 @@ from schedsup.runtime.signals import hold_reloads, obeying_signals
 from schedsup.state.ownership import AlreadyOwned
 from schedsup.state.project import Project
 from schedsup_actors.model.run_mode import RunMode
-from schedsup_actors.worker.linux import fix_malloc_thresholds
+from schedsup_actors.worker.linux import fix_malloc_thresholds, share_one_heap
 
 MAX_REPLICAS_HERE = 64
 
@@ -30,6 +30,7 @@ def serve(
 ) -> None:
     hold_reloads()
     fix_malloc_thresholds()
+    share_one_heap()  # threads take turns at SQLite's connections, so each heap would grow
     gc.disable()  # loading makes much, and none of it is garbage
     # The journal's thread gets the interpreter back this soon after each statement.
     sys.setswitchinterval(0.001)
