@@ -65,7 +65,12 @@ class Interval:
 
     @property
     def text(self) -> str:
-        return f"every {format_duration(self.period_ms)}"
+        return _interval_text(self.period_ms)
+
+
+@lru_cache(maxsize=1024)  # so that the cursors of equal intervals share one text
+def _interval_text(period_ms: int) -> str:
+    return f"every {format_duration(period_ms)}"
 
 
 @dataclass(frozen=True, slots=True)

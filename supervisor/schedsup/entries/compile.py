@@ -195,7 +195,7 @@ class Compiler:
             return None
         if found := periods.find_fault(period, keys["when"], timezone, self._inputs.now_ms()):
             spec.fault(self._report, *found)
-        return period
+        return shared(period)
 
     def _check_keys(self, spec: EntrySpec, session: Session | None) -> None:
         if is_step := spec.sets("after"):
