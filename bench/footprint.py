@@ -14,6 +14,8 @@ from report import Figures, Line, Row, ahead, listing, show, under
 
 MANY = 100_000
 INTERRUPTED = 20
+RELOADS = 2
+MAX_MB = 300
 IDLE_S = 8
 DAYS = ("* * *", "* * mon-fri", "* * sun", "1,15 * *", "* 1-11 *", "28 */3 *", "*/2 * *")
 PEER = "APScheduler in memory"
@@ -39,6 +41,15 @@ def many() -> Figures:
             time.sleep(1)
             figures = {"schedsup": first.ready_s, "cpu": first.cpu_percent(IDLE_S)}
             figures["mb"] = first.pss_mb()
+            for count in range(1, RELOADS + 1):
+                entries[0]["description"] = f"version {count}"
+                harness.write_config(folder, entries)
+                harness.wait_until(
+                    lambda count=count: len(harness.events(folder, "config.reloaded")) >= count,
+                    "the config is reloaded",
+                )
+            figures["reloaded_mb"] = first.pss_mb()
+            del entries[0]["description"]
         if [ready["schedules"] for ready in harness.events(folder, "ready")] != [MANY]:
             raise Invalid("not every entry was loaded")
         history.write(folder, [entry["name"] for entry in entries])
@@ -66,7 +77,8 @@ def _many_lines(figures: Figures) -> Iterator[Line]:
     crashed = figures | {"schedsup": figures["crash_s"]}
     yield ahead(f"{work}: `ready` after a crash, with a million records", crashed, [PEER], "s", 2)
     theirs = f"{PEER} {show(figures['peer_mb'], 'MB') if PEER in figures else 'absent'}"
-    yield under(f"{work}: PSS", max(figures["mb"], figures["crash_mb"]), 600, "MB", theirs)
+    yield under(f"{work}: PSS", max(figures["mb"], figures["crash_mb"]), MAX_MB, "MB", theirs)
+    yield under(f"{work}: PSS after {RELOADS} reloads", figures["reloaded_mb"], MAX_MB, "MB")
     yield under(f"{work}: idle CPU", figures["cpu"], 0.5, "%")
 
 
