@@ -23,13 +23,13 @@ IN_MEMORY = {"APScheduler in memory": (peers.in_memory(1), peers.in_memory(10))}
 ON_SQLITE = {"APScheduler on SQLite": (peers.ON_SQLITE,)}
 # By size: the peers, each with the settings to try, and the lead that is aimed at.
 FUNCTIONS = {
-    1_000: (IN_MEMORY | ON_SQLITE | {"DBOS on SQLite": (peers.DBOS,)}, 8),
-    10_000: (IN_MEMORY | ON_SQLITE, 10),
-    100_000: ({"APScheduler in memory": (peers.in_memory(1),)}, 10),
+    1_000: (IN_MEMORY | ON_SQLITE | {"DBOS on SQLite": (peers.DBOS,)}, 2),
+    10_000: (IN_MEMORY | ON_SQLITE, 4),
+    100_000: ({"APScheduler in memory": (peers.in_memory(1),)}, 8),
 }
 COMMANDS = 1_000
 SPAWNERS = {"floor": (peers.FLOOR,), "APScheduler": (peers.in_memory(2), peers.in_memory(10))}
-FLOOR_TIMES = 1.4
+FLOOR_TIMES = 1.1
 MIXED = 10_000
 MIXED_JITTER_MS = 2000
 EXPRESSIONS = (

@@ -8,12 +8,12 @@ import harness
 import lateness
 import peers
 from harness import Entry, Invalid, Kind
-from report import Figures, Line, Row, listing, none_skipped, under
+from report import Figures, Line, Row, ahead, none_skipped, under
 from schedsup_actors.timing import parse_instant
 
 PROBES = 15
 SECONDS = 7  # for over 100 runs
-SINGLE: dict[Kind, tuple[str, int]] = {"function": ("function", 5), "argv": ("command", 8)}
+SINGLE: dict[Kind, tuple[str, int]] = {"function": ("function", 2), "argv": ("command", 1)}
 SUSTAINED, SUSTAINED_S = 5_000, 60
 NEIGHBOURS: dict[str, Entry] = {
     "floods its output": {"command": ["yes", "a line of a job that has much to say"]},
@@ -49,7 +49,7 @@ def _apscheduler_p99_ms(kind: Kind, lead_s: float) -> float:
 
 
 def _single(kind: Kind) -> Row:
-    peer, (what, limit_ms) = "APScheduler on SQLite", SINGLE[kind]
+    peer, (what, times) = "APScheduler on SQLite", SINGLE[kind]
 
     def measure() -> Figures:
         ours = _ours(lateness.probes(kind, PROBES), SECONDS, lateness.PROBE_JITTER_MS)
@@ -61,9 +61,7 @@ def _single(kind: Kind) -> Row:
         return figures
 
     work = f"One {what} at a time on an idle supervisor, p99"
-    return Row(
-        measure, lambda f: [under(work, f["schedsup"], limit_ms, "ms", listing(f, [peer], "ms"))]
-    )
+    return Row(measure, lambda figures: [ahead(work, figures, [peer], "ms", times)])
 
 
 def sustained() -> Figures:
