@@ -161,7 +161,6 @@ class ActiveRuns:
         if type(run.job.runner) is Agent and run.step in (Step.INPUT, _JOB):
             root = root_of(run.schedule, self._schedules)
             launch = replace(launch, timezone=None if root.zone_is_hosts else root.timezone)
-        guards = run.schedule.guards
         self._turn.orders.append(launch if guards is None else self._guarded(launch, run, guards))
 
     def _guarded(self, launch: Launch, run: Run, guards: Guards) -> Launch:
