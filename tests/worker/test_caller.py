@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from schedsup_actors.model.jobs import Job, Place, Secret, Url
 from schedsup_actors.model.wire import Abort, Finished, Launch, Prepare, Setup, Started
 from schedsup_actors.worker import caller as module
+from schedsup_actors.worker import expected_runs
 from schedsup_actors.worker.link import now_ms
 
 
@@ -93,14 +94,15 @@ def test_an_early_connection_that_is_lost_has_carried_nothing(scene, monkeypatch
     async def script():
         if fate == "held too long":
             monkeypatch.setattr(module, "MAX_HELD_S", 0.01)
-        elif fate == "not launched":
-            monkeypatch.setattr(module, "MAX_UNCLAIMED_S", -9.7)
         scene.prepare()
         reader, writer = await scene.connections.get()
         if fate == "closed":
             writer.write_eof()
         elif fate == "refused":
             writer.write(b"HTTP/1.1 408 Timeout\r\nContent-Length: 0\r\n\r\n")
+        elif fate == "not launched":
+            monkeypatch.setattr(expected_runs, "MAX_UNCLAIMED_MS", 0)
+            scene.caller.take([])
         assert await reader.read() == b""
         writer.close()
         await scene.send()

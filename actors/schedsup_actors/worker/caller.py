@@ -42,6 +42,7 @@ from schedsup_actors.system.http_client import (
 )
 from schedsup_actors.worker.capture import Capture, WholeCapture
 from schedsup_actors.worker.early_orders import LoopOrders
+from schedsup_actors.worker.expected_runs import ExpectedRuns
 from schedsup_actors.worker.link import Link, ms_since, now_ms
 from schedsup_actors.worker.linux import fix_malloc_thresholds
 from schedsup_actors.worker.signing import signature_headers
@@ -53,8 +54,6 @@ CONNECT_STEP_S = 0.0006
 # The rest connect when they are due, by which time others' connections are free.
 MAX_EARLY_CONNECTIONS = 640
 UNANNOUNCED_CONNECTIONS = 32  # more could not be opened between a launch and its instant
-MAX_EXPECTED = 4096  # each takes about 10 KB
-MAX_UNCLAIMED_S = 10.0  # after its instant, a call that was expected and not launched is dropped
 # A connection that waits longer for its request is closed: it may be tying up a server's worker.
 MAX_HELD_S = 0.75
 # Of the loop. Answers are read in between, and to reuse their connections halves a call's cost.
@@ -246,7 +245,8 @@ class Caller:
         self.loop = asyncio.SelectorEventLoop()
         self._sessions: dict[tuple[str, URL | None], aiohttp.ClientSession] = {}
         self._calls: dict[int, Call] = {}
-        self._expected: dict[int, Call] = {}  # prepared on a hint, and not yet launched
+        self._expected = ExpectedRuns(self._prepare, lambda call: call.task.cancel())
+        self._connections = 0  # how many may be early, by the order that is being taken
         self._unconnected: deque[Call] = deque()  # they are due
         self._early: dict[int, int] = {}  # how many calls connect ahead of each instant
         self._orders = LoopOrders[Order](self.loop, self._obey)
@@ -288,49 +288,32 @@ class Caller:
             self.take(orders)
 
     def take(self, orders: list[Order]) -> None:
+        self._expected.forget_stale()
         for order in orders:
             if isinstance(order, Prepare):
-                self._expect(order)
+                self._connections = order.connections
+                self._expected.expect(order.launches)
             elif isinstance(order, Launch):
                 self._calls[order.id] = self._claim(order)
             elif isinstance(order, Abort) and order.id in self._calls:
                 self._calls[order.id].task.cancel()  # now: at its instant, it would be too late
         self._orders.take(orders)
 
-    def _expect(self, hint: Prepare) -> None:
-        launches = hint.launches[: MAX_EXPECTED - len(self._expected)]
-        calls = [self._prepare(launch, hint.connections) for launch in launches]
-        for call in calls:
-            if (stale := self._expected.get(call.launch.id)) is not None:
-                stale.task.cancel()
-            self._expected[call.launch.id] = call
-        if calls:
-            due_in_s = max(launch.not_before_ms for launch in launches) / 1000 - time.time()
-            # Not the calls themselves, which it would keep in memory.
-            self.loop.call_later(due_in_s + MAX_UNCLAIMED_S, self._forget, [x.id for x in launches])
-
-    def _forget(self, run_ids: list[int]) -> None:
-        for run_id in run_ids:
-            if (call := self._expected.pop(run_id, None)) is not None:
-                call.task.cancel()
-
     def _claim(self, launch: Launch) -> Call:
-        if (call := self._expected.get(launch.id)) is not None and call.launch == launch:
-            del self._expected[launch.id]
-        else:
-            self._forget([launch.id])
-            call = self._prepare(launch, UNANNOUNCED_CONNECTIONS)
+        self._connections = UNANNOUNCED_CONNECTIONS
+        call = self._expected.claim(launch)
         # Not in its task: one that is cancelled before its first step never runs.
         call.task.add_done_callback(partial(self._finish, call))
         return call
 
-    def _prepare(self, launch: Launch, connections: int) -> Call:
-        """It connects ahead of its instant if fewer than `connections` of that instant do."""
+    def _prepare(self, launch: Launch) -> Call:
+        """It connects ahead of its instant if fewer than `_connections` of that instant do."""
         call, instant_ms, now_s = Call(launch, self), launch.not_before_ms, time.time()
         if (due_in_s := instant_ms / 1000 - now_s) > 0:
             if instant_ms not in self._early:
                 self._early = {ms: n for ms, n in self._early.items() if ms / 1000 > now_s}
-            if (count := self._early.get(instant_ms, 0)) < min(connections, MAX_EARLY_CONNECTIONS):
+            count = self._early.get(instant_ms, 0)
+            if count < min(self._connections, MAX_EARLY_CONNECTIONS):
                 self._early[instant_ms] = count + 1
                 ahead_s = CONNECT_AHEAD_S + count * CONNECT_STEP_S
                 self.loop.call_later(due_in_s - ahead_s, call.connect)
@@ -360,7 +343,8 @@ class Caller:
         self.report(*call.close())
 
     async def _close(self) -> None:
-        tasks = [call.task for call in (*self._calls.values(), *self._expected.values())]
+        self._expected.clear()
+        tasks = [call.task for call in self._calls.values()]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
