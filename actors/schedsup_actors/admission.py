@@ -29,7 +29,7 @@ from schedsup_actors.model.messages import (
     Upcoming,
 )
 from schedsup_actors.model.records import Cursor, Item
-from schedsup_actors.model.wire import MAX_LEAD_MS
+from schedsup_actors.model.wire import MAX_LEAD_MS, Launch
 from schedsup_actors.policy.gate import Gate
 from schedsup_actors.policy.turn import Turn
 
@@ -150,7 +150,8 @@ class Admission:
         if len(turn.batch.records) + len(turn.orders) >= BURST_RECORDS:
             self._log.bursts.extend(BURST_GAP_S + lead_s)
         elif turn.orders and not self._log.bursts.remaining_s:
-            self._log.bursts.extend(LAUNCH_GAP_S + (lead_s if self._gate.running.unstarted else 0))
+            is_ahead = any(type(order) is Launch and order.not_before_ms for order in turn.orders)
+            self._log.bursts.extend(LAUNCH_GAP_S + (lead_s if is_ahead else 0))
         while turn.batch and (lost := await self._commit(turn)):
             turn = self._undo(lost, turn)
         if turn.orders:

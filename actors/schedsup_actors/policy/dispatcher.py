@@ -268,15 +268,14 @@ class Dispatcher:
         self._limiter.enforce_pool(run.job.runner)
         if run.phase is not Phase.ACTIVE:
             self._running.on_finished(Finished(report.id, "failed", ABORTED))
-        elif (
-            run.record.late_ms is not None
-            or run.attempts > 1
-            or self._schedules.get(run.record.schedule) is not run.schedule
-        ):
+        elif run.record.late_ms is not None or run.attempts > 1:
             self._running.launch(run)  # it cannot go back to being an occurrence that waits
+        elif outdated := self._running.why_outdated(run):
+            self._running.withdraw(run, "skipped", outdated, "trigger.skipped")
         else:
+            schedule = self._schedules[run.record.schedule]
             # Where others of its schedule wait behind it, it must not coalesce with them.
-            reason = CATCH_UP if self.queues.lines.get(run.lane) else WORKERS
+            reason = CATCH_UP if self.queues.lines.get(schedule.lane) else WORKERS
             reason = reason if run.record.backfill is None else BACKFILL
             record = self._running.withdraw(run, "queued", reason, "trigger.queued")
-            self.enqueue(run.schedule, record, front=True)
+            self.enqueue(schedule, record, front=True)

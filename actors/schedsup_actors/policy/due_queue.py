@@ -124,7 +124,7 @@ class DueQueue:
         turn, name = self._turn, plan.name
         if not self._is_current(plan):
             return
-        if turn.now_ms >= plan.stale_ms:
+        if not plan.fire_ms <= turn.now_ms < plan.stale_ms:  # the clock may have stepped back
             self._table.replan(name)
             return
         if plan.dropped:

@@ -272,8 +272,8 @@ class Gate:
     def _unload(self, request: Unload) -> list[str]:
         self._follow()
         self.running.budgets.forget_idle_lanes()
-        running, conversations = self.running, self._conversations
-        names = unload(request, self._schedules, self.table, running, conversations, self.turn)
+        conversations, has_run = self._conversations, self._staging.with_any_run()
+        names = unload(request, self._schedules, self.table, has_run, conversations, self.turn)
         if self._is_replica:  # it reads them again with each adoption
             conversations.unload("/" + name for name in names)
         return names

@@ -76,7 +76,7 @@ class ActiveRuns:
     ) -> None:
         self.runs: dict[int, Run] = {}
         self.backfilling: dict[str, Run] = {}  # by lane
-        self.unstarted: dict[int, str] = {}  # of those launched ahead or staged: the schedules
+        self.unstarted: dict[int, str] = {}  # of those that no worker has begun: the schedules
         self.stopping = False
         self.alarm_s = math.inf  # no timeout is over before this
         self.requeue: Callable[[Record], None]  # given a run that waits for its next attempt
@@ -97,8 +97,7 @@ class ActiveRuns:
             due_ms = max(record.due_ms, self._turn.now_ms - schedule.rules.max_delay_ms)
             self.budgets.charge_run(lane, guards, record.id, due_ms)
             run.step = checks.first(guards)
-        if self._turn.not_before_ms:
-            self.unstarted[record.id] = record.schedule
+        self.unstarted[record.id] = record.schedule
         self.launch(run)
 
     def add_launched(self, record: Record, schedule: Schedule, limits: tuple[Limit, ...]) -> None:
@@ -272,7 +271,7 @@ class ActiveRuns:
             self._turn.answers[report.id] = run.answer
         if not run.schedule.rules.retries or (wait_ms := self._wait_ms(run, report)) is None:
             self._turn.end(ended)
-        elif reason := self._why_outdated(run):
+        elif reason := self.why_outdated(run):
             self._turn.end(replace(ended, reason=reason))
         else:
             ended = replace(ended, duration_ms=run.spent_ms or ended.duration_ms)
@@ -295,8 +294,8 @@ class ActiveRuns:
         wait_ms, left_ms = max(wait_ms, result.retry_after_ms or 0), _time_left_ms(run)
         return wait_ms if left_ms is None or left_ms > wait_ms else None
 
-    def _why_outdated(self, run: Run) -> str | None:
-        """An edit during an attempt does to the next what it does to all that waits."""
+    def why_outdated(self, run: Run) -> str | None:
+        """An edit since its admission does to it, if it must wait, what it does to the rest."""
         if (current := self._schedules.get(run.record.schedule)) is None:
             return "removed"
         if not self._turn.cursors[current.name].active:

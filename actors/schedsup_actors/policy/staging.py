@@ -35,6 +35,7 @@ from schedsup_actors.model.wire import (
 )
 from schedsup_actors.policy.launches import launch_order
 from schedsup_actors.policy.limits import Limiter
+from schedsup_actors.policy.planning import NEVER_MS
 from schedsup_actors.policy.queues import LaneQueues
 from schedsup_actors.policy.runs import ActiveRuns
 from schedsup_actors.policy.schedule_table import ScheduleTable
@@ -115,6 +116,7 @@ class Staging:
         self._progress_s = -math.inf
         self._logs: deque[_Log] = deque()
         self._log_count = 0
+        self._next_ms = NEVER_MS  # the earliest next occurrence of the logs' schedules
         self._prepared: dict[int, dict[int, _Prepared]] = {}  # by when they fire, and generation
         self._launched: list[_Prepared] = []  # these three are the turn's
         self._started: list[Started] = []
@@ -207,6 +209,11 @@ class Staging:
         for run in list(self.runs.values()):
             self._settle(run)
 
+    def with_any_run(self) -> set[str]:
+        """The schedules that have one, staged or not."""
+        active = {run.record.schedule for run in self._running.runs.values()}
+        return active | {run.record.schedule for run in self.runs.values()}
+
     @property
     def is_settled(self) -> bool:
         return not (self.runs or self._logs)
@@ -243,7 +250,8 @@ class Staging:
             lasting.append(self.runs[started.id])
         for run in lasting:
             self._settle(run)
-        is_over = self._ends_s(has_more) <= now_s
+        needed_ms = self._turn.now_ms + MIN_GAP_MS / 2 + GAP_MS_PER_RUN * len(self.runs)
+        is_over = self._ends_s(has_more) <= now_s or self._next_ms < needed_ms
         self._settle_logs(most - len(lasting), math.inf if is_over else now_s - MAX_LOG_AGE_S)
 
     def _forget_unused(self) -> None:
@@ -265,6 +273,8 @@ class Staging:
             most -= len(log.ids)
         if not self.runs:  # a dict keeps its table
             self.runs, self.lanes = {}, {}
+        if not self._logs:
+            self._next_ms = NEVER_MS
 
     def end_turn(self) -> None:
         if not (self._launched or self._started or self._finished):
@@ -274,6 +284,7 @@ class Staging:
         self._launched, self._started, self._finished = [], [], []
         if self.runs:
             self._log_count += 1
+            self._next_ms = min([self._next_ms, *[each.run.plan.next_ms for each in launched]])
             key = f"{turn.owner} {self._log_count}"
             turn.put_item(Item(STAGE_LOG, key, _encode(log)))
             self._logs.append(_Log(key, [each.launch.id for each in launched], turn.monotonic_s))

@@ -4,7 +4,7 @@ A row's `due_ms` only moves forward here, while nothing of the entry runs or wai
 was in memory at a crash is still due afterwards, and is loaded again.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.messages import Unload
@@ -14,7 +14,6 @@ from schedsup_actors.policy.conversations import Conversations
 from schedsup_actors.policy.deadlines import stale_ms
 from schedsup_actors.policy.edits import FLOOR_AHEAD_MS
 from schedsup_actors.policy.planning import NEVER_MS, series_of
-from schedsup_actors.policy.runs import ActiveRuns
 from schedsup_actors.policy.schedule_table import ScheduleTable
 from schedsup_actors.policy.turn import TurnBuilder
 from schedsup_actors.timing import At
@@ -41,12 +40,11 @@ def unload(
     request: Unload,
     schedules: Mapping[str, Schedule],
     table: ScheduleTable,
-    running: ActiveRuns,
+    has_run: Container[str],
     conversations: Conversations,
     turn: TurnBuilder,
 ) -> list[str]:
     """One that stays is looked at again once a record of it is written."""
-    has_run = {run.record.schedule for run in running.runs.values()}
     hosts, floor_ms = table.hosts(), 0
     unloaded: list[str] = []
     for name in list(table.may_be_idle):
