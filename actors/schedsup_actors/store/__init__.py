@@ -55,6 +55,9 @@ class Reader(Protocol):
     def open_records(self, name: str | None = None, limit: int | None = None) -> list[Record]:
         """Oldest first."""
 
+    def staged(self) -> list[Record]:
+        """The runs of a burst that are on disk, but not yet in the history."""
+
     def count_open(self) -> tuple[int, int]:
         """How many run, and how many wait."""
 

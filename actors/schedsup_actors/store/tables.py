@@ -94,8 +94,7 @@ class Tables(ABC):
             [(next_id,)] = db.execute("SELECT next_id FROM meta").fetchall()
         kinds = (SPEND, CONVERSATION, CLOCK, PASS, STAGE_LOG)
         items = [item for kind in kinds for item in self.items(kind, 0)]
-        logs = self._decode(_STAGE_LOG, [(item.body,) for item in items if item.kind == STAGE_LOG])
-        logged = logged_runs(logs)
+        logged = self._logged_runs(items)
         if names is None:
             records, cursors = self.open_records(), self.cursors()
             cursors |= self.cursors({r.schedule for r in (*records, *logged)} - cursors.keys())
@@ -106,6 +105,15 @@ class Tables(ABC):
         staged = [run for run in logged if is_unsettled(run, cursors.get(run.schedule))]
         next_id = max(next_id, logged[-1].id + 1) if logged else next_id
         return Snapshot(cursors, records, next_id, items, staged=staged)
+
+    def staged(self) -> list[Record]:
+        logged = self._logged_runs(self.items(STAGE_LOG, 0))
+        cursors = self.cursors({run.schedule for run in logged})
+        return [run for run in logged if is_unsettled(run, cursors.get(run.schedule))]
+
+    def _logged_runs(self, items: list[Item]) -> list[Record]:
+        rows = [(item.body,) for item in items if item.kind == STAGE_LOG]
+        return logged_runs(self._decode(_STAGE_LOG, rows))
 
     def sweep(self, before_ms: int, keep: int, now_ms: int) -> bool:
         with self.writing() as db:

@@ -66,7 +66,7 @@ def _end_leftovers(project: Project, catalog: Catalog, source: SqliteJournal) ->
     """Of a supervisor that crashed. A replica looks for no process of a run that it takes over."""
     log = Log(lambda *_: None, system_clock)
     dependencies = real_dependencies(project, catalog, source, log, system_clock, str, warm=False)
-    running = [record for record in source.open_records() if record.in_attempt]
+    running = [record for record in (*source.open_records(), *source.staged()) if record.in_attempt]
     trio.run(partial(dependencies.workers("").reap, running))
 
 

@@ -52,9 +52,14 @@ class StatusOperations(Operations):
 
     async def _stored_status(self) -> StatusView:
         schedules, now_ms = list((await self._catalog()).schedules.values()), self._now_ms()
-        return await self._status(
+        status = await self._status(
             await self._read(lambda reader: queries.earliest_ms(reader, schedules, now_ms))
         )
+        if staged := await self._read(lambda reader: reader.staged()):
+            status.problems.append(
+                f"the history lacks {len(staged):,} of a burst's runs until a supervisor adds them"
+            )
+        return status
 
     async def _status(self, next_ms: int | None) -> StatusView:
         catalog, now_ms, path = (

@@ -9,11 +9,14 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
+from msgspec import msgpack
+
 from schedsup.contract.files import ResourceFiles
 from schedsup.contract.private_files import open_private
 from schedsup.state.project import Project
 from schedsup_actors.model.errors import RequestError, StoreError, Unavailable
-from schedsup_actors.model.records import Batch, orphaned
+from schedsup_actors.model.records import STAGE_LOG, Batch, Item, orphaned
+from schedsup_actors.model.stage_log import StageLog
 from schedsup_actors.store.sqlite import SqliteJournal
 from schedsup_actors.store.writes import write_batch
 from schedsup_actors.system.files import fsync, fsync_folder, make_private_folder, private_opener
@@ -85,8 +88,11 @@ def _disown_runs(draft: Project) -> None:
     """A supervisor ends the processes of the runs that it finds open. These are the original's."""
     with closing(SqliteJournal.open(draft.journal_path)) as journal:
         ended = [orphaned(run) for run in journal.open_records() if run.in_attempt]
+        logs = [Item(STAGE_LOG, log.key, None) for log in journal.items(STAGE_LOG, 0)]
+        if staged := [orphaned(run) if run.is_open else run for run in journal.staged()]:
+            logs.append(Item(STAGE_LOG, "backup", msgpack.encode(StageLog(staged, [], []))))
         with journal.writing() as db:
-            write_batch(db, Batch(ended, []))
+            write_batch(db, Batch(ended, [], logs))
 
 
 def _copy_the_rest(source: Path, target: Path) -> None:
