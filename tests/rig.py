@@ -5,16 +5,17 @@ minutes; for longer stretches, `step` the wall or `restart` after some downtime.
 """
 
 import math
-from collections import defaultdict, deque
+from collections import deque
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import trio
 import trio.testing
+from msgspec import msgpack
 from msgspec.structs import replace
 
+from rig_workers import Workers
 from schedsup.config import declare_entry, empty_config
 from schedsup.service.backend import Backend, Supervisor
 from schedsup.service.core import Service
@@ -26,22 +27,24 @@ from schedsup.state.tree import Tree
 from schedsup_actors.engine import Dependencies
 from schedsup_actors.log import Log
 from schedsup_actors.model.definitions import Limits
-from schedsup_actors.model.errors import SchedsupError
-from schedsup_actors.model.messages import Reports
+from schedsup_actors.model.errors import SchedsupError, StoreError
+from schedsup_actors.model.records import STAGE_LOG, Record
 from schedsup_actors.model.run_mode import RunMode
-from schedsup_actors.model.wire import ABORTED, MAX_LEAD_MS, Abort, Finished, Launch, Started
+from schedsup_actors.model.stage_log import StageLog
 from schedsup_actors.store.sqlite import SqliteJournal
 from schedsup_actors.supervision import ChildSpec, children
 from schedsup_actors.timing import parse_instant
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 START = "2027-03-01T08:00:00Z"
+_STAGE_LOG = msgpack.Decoder(StageLog[Record])
 CONFIG = empty_config(Path("/"), {"TZ": "UTC"})
 
 
 def entry(name, when, *, session=None, per_schedule=False, **keys):
     """A schedule with a config entry's defaults, but that a first run is only on request."""
-    schedule = declare_entry(CONFIG, name, when, {"command": "true", **keys}, "config").schedule
+    keys = keys if "python" in keys else {"command": "true", **keys}
+    schedule = declare_entry(CONFIG, name, when, keys, "config").schedule
     rules = replace(schedule.rules, first_run=keys.get("first_run", "next"))
     return replace(schedule, rules=rules, session=session, per_schedule=per_schedule)
 
@@ -82,6 +85,7 @@ class Disk:
 
     def __init__(self):
         self.commit_s = 0
+        self.has_power = True
         self.faults = deque()  # for each coming commit: None, or (error, is it written first)
 
     async def __call__(self, function, *args):
@@ -91,6 +95,8 @@ class Disk:
         error, written = (self.faults and self.faults.popleft()) or (None, True)
         with trio.CancelScope(shield=True):  # like a thread, it cannot be interrupted
             await trio.sleep(self.commit_s)
+        if not self.has_power:
+            raise StoreError("the power went")
         lost = function(*args) if written else ()
         if error:
             raise error
@@ -110,131 +116,6 @@ class InlineReading:
     async def read(self, query):
         await trio.lowlevel.checkpoint()
         return query(self._store)
-
-
-@dataclass(eq=False)
-class Attempt:
-    """What a job saw of itself. Times are the wall's seconds."""
-
-    launch: Launch
-    lane: str
-    due_s: float
-    start_s: float
-    end_s: float | None = None
-    result: Finished | None = None
-    scope: trio.CancelScope = field(default_factory=trio.CancelScope)
-    ended: trio.Event = field(default_factory=trio.Event)
-
-
-class Workers:
-    """Its runs outlive their engine, as processes can, until they are reaped."""
-
-    def __init__(self, rig, nursery):
-        self.problem = self.shortage = None
-        self.attempts = []
-        self.takes_s = defaultdict(float)  # by schedule
-        self.ends = defaultdict(list)  # by schedule: its next end states, before "completed"
-        self.reports = defaultdict(dict)  # by schedule: more fields of its Finished
-        self.dying_s = 0  # from an abort to the end
-        self.broken_promises = []
-        self._alive = []
-        self._early = {}  # by run that waits for its instant: the orders behind it
-        self._tickets = {}  # by occurrence
-        self._rig = rig
-        self._nursery = nursery
-
-    def expect(self, names, jobs, more, in_s):
-        pass
-
-    async def reap(self, runs):
-        tickets = {run.ticket for run in runs}
-        for attempt in [a for a in self._alive if a.launch.ticket in tickets]:
-            attempt.scope.cancel()
-            await attempt.ended.wait()
-
-    async def run(self, jobs, orders, reports, expired_ms, *, task_status):
-        async with trio.open_nursery() as nursery:
-            task_status.started()
-            async for message in orders:
-                for order in message.orders:
-                    self._obey(order, nursery, reports)
-
-    def _obey(self, order, nursery, reports):
-        if isinstance(order, Launch) and self._ahead_s(order):
-            self._early[order.id] = []
-            nursery.start_soon(self._obey_at_its_instant, order, nursery, reports)
-        elif isinstance(order, Abort) and order.id in self._early:
-            self._early[order.id].append(order)
-        elif isinstance(order, Launch):
-            attempt = self._begin(order)
-            self._nursery.start_soon(self._work, attempt)
-            nursery.start_soon(self._report, reports, attempt)
-        elif isinstance(order, Abort):
-            for attempt in self._alive:
-                if attempt.launch.id == order.id:
-                    attempt.scope.cancel()
-
-    def _ahead_s(self, launch):
-        ahead_ms = launch.not_before_ms - self._rig.wall()
-        return ahead_ms / 1000 if 0 < ahead_ms <= 2 * MAX_LEAD_MS else 0
-
-    async def _obey_at_its_instant(self, launch, nursery, reports):
-        while ahead_s := self._ahead_s(launch):
-            await trio.sleep(ahead_s)
-        for order in (launch, *self._early.pop(launch.id)):
-            self._obey(order, nursery, reports)
-
-    def _begin(self, launch):
-        wall, schedule = self._rig.wall, self._rig.catalog.schedules.get(launch.schedule)
-        lane = launch.schedule if schedule and schedule.per_schedule else launch.session
-        due_s = wall.seconds(parse_instant(launch.scheduled_for))
-        attempt = Attempt(launch, lane, due_s, wall.seconds())
-        self.broken_promises += [(promise, launch) for promise in self._broken_by(attempt)]
-        self.attempts.append(attempt)
-        self._alive.append(attempt)
-        return attempt
-
-    def _broken_by(self, attempt):
-        launch = attempt.launch
-        store = self._rig.store
-        records = store.records([launch.id]) or [
-            r for r in store.snapshot().staged if r.id == launch.id
-        ]
-        if [r.state for r in records] != ["running"]:
-            yield "started before it was on disk"
-        if any(other.lane == attempt.lane for other in self._alive):
-            yield "started in a busy session"
-        schedule = self._rig.catalog.schedules.get(launch.schedule)
-        if bound := schedule and schedule.concurrency:
-            others = sum(other.launch.session == launch.session for other in self._alive)
-            yield from ["started over its session's concurrency"] * (others >= bound)
-        asked_by = [r.backfill.id for r in records if r.backfill]
-        occurrence = (launch.schedule, launch.scheduled_for, *asked_by)
-        if self._tickets.setdefault(occurrence, launch.ticket) != launch.ticket:
-            yield "started twice"
-
-    async def _work(self, attempt):
-        name, began_s = attempt.launch.schedule, trio.current_time()
-        with attempt.scope:
-            await trio.sleep(self.takes_s[name])
-        if attempt.scope.cancelled_caught:
-            await trio.sleep(self.dying_s)
-            state, code = "failed", ABORTED
-        else:
-            state = self.ends[name].pop(0) if self.ends[name] else "completed"
-            code = "exit" if state == "failed" else None
-        duration_ms = round((trio.current_time() - began_s) * 1000)
-        attempt.result = Finished(
-            attempt.launch.id, state, code, duration_ms=duration_ms, **self.reports[name]
-        )
-        attempt.end_s = self._rig.wall.seconds()
-        self._alive.remove(attempt)
-        attempt.ended.set()
-
-    async def _report(self, reports, attempt):
-        await reports.send(Reports([Started(attempt.launch.id, int(self._rig.wall()))]))
-        await attempt.ended.wait()
-        await reports.send(Reports([attempt.result]))
 
 
 class Rig:
@@ -323,6 +204,12 @@ class Rig:
         self._process.cancel()
         await self.exited.wait()
 
+    async def lose_power(self):
+        """A crash in which the commit that is under way is lost too."""
+        self.disk.has_power = False
+        await self.crash()
+        self.disk.has_power = True
+
     async def restart(self, *schedules, down_s=0, crash=False):
         """With these schedules, or else with those in force."""
         await (self.crash() if crash else self.stop())
@@ -350,6 +237,11 @@ class Rig:
 
     def records(self, name=None):
         return self.store.history(name, 1_000_000)[::-1]
+
+    def staged(self):
+        """The records in the stage logs on disk, as they were admitted."""
+        logs = (_STAGE_LOG.decode(item.body) for item in self.store.items(STAGE_LOG, 0))
+        return [record for log in logs for record in log.records]
 
     def story(self, name=None):
         """Each record as its second and its fate: `(60, "skipped missed x3")`."""

@@ -88,7 +88,6 @@ class Client:
         finally:
             edit.made_ms = min(edit.made_ms, rig.wall())
             self.tally["stored edits" if edit.acknowledged else "stored edits in doubt"] += 1
-        await trio.sleep(0.0001)  # what was launched before the answer reaches its worker
         for old in filter(None, (old.command for old in earlier)):
             self._retired.append((_runner(old), len(rig.workers.attempts)))
 

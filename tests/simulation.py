@@ -1,9 +1,8 @@
 """The real actors and SQL on a virtual clock, under random faults. A seed replays it all."""
 
-import math
 import random
 from collections import Counter
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import trio
 import trio.testing
@@ -19,12 +18,14 @@ from schedsup_actors.timing import At, parse_instant
 from simulated_backfills import Backfills
 from simulated_client import Client
 from simulated_pipelines import ROOT, Pipeline
+from simulated_starts import Starts, staging_small_bursts
 
 # An ordinary morning, and a minute before a gap and a repeat in London.
 STARTS = ("2027-03-01T08:00:00Z", "2027-03-28T00:59:00Z", "2027-10-31T00:59:00Z")
 WHENS = ("every 1s", "every 1s", "every 2s", "every 7s", "* * * * *", "*/2 0-2 * * *")
 HOST_ZONES = ("UTC", "Etc/UTC", "Europe/London", "Asia/Kolkata", "America/New_York")
 EDITED = ("edited-0", "edited-1", "edited-2")
+BURST = tuple(f"burst-{number}" for number in range(5))
 STEPS = 40
 CALM_S = 130
 
@@ -33,8 +34,11 @@ class BrokenPromise(AssertionError):
     pass
 
 
-def simulate(seed, *, pipeline=False):
-    """Returns how many occurrences were decided, and how often each fault struck."""
+def simulate(seed, *, pipeline=False, size=None):
+    """Returns how many occurrences were decided, and how often each fault struck.
+
+    Under an odd seed there are bursts, which are staged. `size` is a number of steady schedules.
+    """
     # trio shuffles each batch of tasks, and has only these private switches for doing so by seed.
     scheduler = trio._core._run
     scheduler._r.seed(seed)
@@ -43,30 +47,34 @@ def simulate(seed, *, pipeline=False):
         True,
     )
     try:
-        return trio.run(
-            _simulate, seed, pipeline, clock=trio.testing.MockClock(autojump_threshold=0)
-        )
+        with staging_small_bursts() if seed % 2 else nullcontext():
+            return trio.run(
+                _simulate, seed, pipeline, size, clock=trio.testing.MockClock(autojump_threshold=0)
+            )
     finally:
         scheduler._ALLOW_DETERMINISTIC_SCHEDULING = before
 
 
-async def _simulate(seed, pipeline):
+async def _simulate(seed, pipeline, size):
     chance = random.Random(seed)
     async with open_rig(capacity=chance.choice([1, 1, 256])) as rig:
-        simulation = (_WithPipeline if pipeline else _Simulation)(rig, chance)
-        await simulation.start()
+        simulation = (_WithPipeline if pipeline else _Simulation)(rig, chance, size)
+        await simulation.start(has_bursts=seed % 2)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(simulation.client.run)
             for _ in range(STEPS):
                 await simulation.step()
+                if broken := [*simulation.starts.audit()]:
+                    break
             simulation.client.is_done = True
-        await simulation.calm_down()
-        broken = [*rig.workers.broken_promises, *simulation.audit()]
+        if not broken:
+            await simulation.calm_down()
+            broken = [*simulation.starts.audit(), *simulation.audit()]
         decided = sum(record.count or 1 for record in simulation.committed.values())
         tally = simulation.faults + Counter(occurrences=decided, runs=len(rig.attempts()))
-        tally += simulation.client.tally
+        tally += simulation.client.tally + simulation.starts.tally
         tally["steps"] = sum(r.pass_id is not None for r in simulation.committed.values())
-        broken += await simulation.set_the_clock_far_ahead()
+        broken = broken or await simulation.set_the_clock_far_ahead()
         rig.workers.broken_promises.clear()
     if broken:
         raise BrokenPromise(f"seed {seed}: {broken[0][0]}: {broken[0][1]}")
@@ -76,7 +84,7 @@ async def _simulate(seed, pipeline):
 class _Simulation:
     SIZES = (4, 10, 60)  # how many steady schedules there may be
 
-    def __init__(self, rig, chance):
+    def __init__(self, rig, chance, size):
         self.faults = Counter()
         self._faults = _FAULTS
         self._rig = rig
@@ -91,14 +99,16 @@ class _Simulation:
             "max_running": chance.choice([3, 20, 1024]),
             "history_records": chance.choice([3, 1000]),
         }
+        self.starts = Starts(rig, self._retired, self._limits["max_running"])
         self._removed_ms = {}  # of steady schedules
         self._commit, rig.store.commit = rig.store.commit, self.commit
-        names = [f"steady-{number}" for number in range(chance.choice(self.SIZES))]
+        names = [f"steady-{number}" for number in range(size or chance.choice(self.SIZES))]
         self._schedules = {name: self._draw(name) for name in (*names, *EDITED)}
         self._steady = {name: self._schedules[name] for name in names}
 
     def commit(self, batch, fence):
         self._commit(batch, fence)
+        self.starts.note_commit(batch)
         for record in batch.records:
             self.committed.pop(record.id, None)
             self.committed[record.id] = record
@@ -126,12 +136,19 @@ class _Simulation:
             schedule = replace(schedule, session="bounded", per_schedule=True, concurrency=3)
         return replace(schedule, job=replace(schedule.job, runner=Command(f"v{self._versions}")))
 
-    async def start(self):
+    async def start(self, has_bursts):
+        for name in BURST if has_bursts else ():
+            session = "left" if name == BURST[-1] else None
+            self._schedules[name] = self._steady[name] = entry(name, "every 2s", session=session)
         self._rig.wall.set(self._chance.choice(STARTS))
         self._rig.workers.dying_s = self._chance.choice([0, 1.2])
+        self._rig.workers.start_s = self._chance.choice([0, 0.001, 0.001])
         soon = At(int(self._rig.wall()) + self._chance.randrange(1, 100) * 1000, local=True)
         for name, when in (("hosts-at", soon), ("hosts-cron", "* * * * *"), ("hosts", "every 7s")):
             self._schedules[name] = self._steady[name] = entry(name, when)
+        if has_bursts:
+            self._faults += (_Simulation._crash_in_a_burst,) * 4
+            self._schedules[EDITED[0]] = entry(EDITED[0], "every 2s", command="v0")
         await self._boot()
         self._began = self._rig.store.cursors()
         async for schedule, cursor in self.client.put_steady():
@@ -145,7 +162,7 @@ class _Simulation:
         rig, chance = self._rig, self._chance
         rig.disk.commit_s = chance.choice([0, 0.002, 0.002, 0.3])
         to_instant_s = -(rig.wall() - self._began["steady-0"].anchor_ms) % 1000 / 1000
-        near_s = chance.choice([-0.004, -0.001, 0, 0.001, 0.003, chance.random()])
+        near_s = chance.choice([-0.007, -0.004, -0.001, 0, 0.001, 0.003, 0.009, chance.random()])
         await trio.sleep(max(0, chance.randrange(4) + to_instant_s + near_s))
         fault = chance.choice(self._faults)
         self.faults[fault.__name__.strip("_")] += 1
@@ -157,19 +174,19 @@ class _Simulation:
     async def _edit(self):
         name, rig = self._chance.choice(EDITED), self._rig
         if (cursor := rig.store.cursors([name]).get(name)) and name in self._schedules:
-            # Just ahead of its own next instant, so that what it has armed rings during the commit.
+            # Just ahead of its next instant, when its run is prepared or committed.
             next_ms = series_of(self._schedules[name], cursor).after(int(rig.wall()) + 1)
-            await trio.sleep(min(7, max(0, (next_ms - 1 - rig.wall()) / 1000)))
+            ahead_ms = self._chance.choice([1, 1, 9, 100])
+            await trio.sleep(min(7, max(0, (next_ms - ahead_ms - rig.wall()) / 1000)))
         old = self._schedules.pop(name, None)
-        new = self._chance.choice(
-            [None, self._draw(name), replace(self._draw(name), enabled=False)]
-        )
+        new = self._draw(name)
+        same_timing = replace(old or new, job=new.job)
+        new = self._chance.choice([None, new, same_timing, replace(new, enabled=False)])
         if new is not None:
             self._schedules[name] = new
             if not new.enabled:
                 self._retired.append((new.job.runner, 0))
         await rig.edit([new] if new else [], [] if new else [name])
-        await trio.sleep(0.0001)  # what was launched before the answer reaches its worker
         if old is not None and rig.tree.engine is not None:
             self._retired.append((old.job.runner, len(rig.attempts())))
 
@@ -202,6 +219,16 @@ class _Simulation:
         await self._rig.crash()
         self._rig.wall.step(self._chance.choice([0, 0, 5, 400]))
 
+    async def _power_loss(self):
+        await self._rig.lose_power()
+
+    async def _crash_in_a_burst(self):
+        rig, chance = self._rig, self._chance
+        rig.disk.commit_s = chance.choice([0, 0.001])
+        to_burst_ms = -(rig.wall() - self._began[BURST[0]].anchor_ms) % 2000
+        await trio.sleep((to_burst_ms + chance.uniform(0, 8)) / 1000)
+        await chance.choice([rig.crash, rig.lose_power])()
+
     async def _stop(self):
         await self._rig.stop(drain_s=self._chance.choice([0, 2]))
 
@@ -219,6 +246,7 @@ class _Simulation:
 
     async def _clock_step(self):
         self._highest_ms = max(self._highest_ms, self._rig.wall())
+        self.starts.note_clock()
         self._rig.wall.step(self._chance.choice([-20, -1.5, -0.01, 0.5, 3]))
 
     async def _suspend(self):
@@ -265,13 +293,11 @@ class _Simulation:
 
     def audit(self):
         attempts = self._rig.attempts()
-        retired, tickets = dict(sorted(self._retired, key=lambda pair: -pair[1])), set()
-        for place, launch in enumerate(attempt.launch for attempt in attempts):
-            if place >= retired.get(launch.job.runner, math.inf) and launch.ticket not in tickets:
-                yield "an old or disabled definition fired", launch
-            tickets.add(launch.ticket)
         records = sorted(self.committed.values(), key=lambda record: record.id)
         launches = Counter(attempt.launch.ticket for attempt in attempts)
+        for ticket in launches.keys() - {record.ticket for record in records}:
+            yield "a run has no record", ticket
+        yield from (("a stage log was left", run) for run in self._rig.staged())
         yield from (("left running", r) for r in records if r.in_attempt)
         for record in records:
             if launches[record.ticket] > (record.attempts or 1):
@@ -319,6 +345,7 @@ _FAULTS = (
     *[_Simulation._edit] * 5,
     *[_Simulation._process_crash] * 2,
     *[_Simulation._backfill] * 2,
+    _Simulation._power_loss,
     _Simulation._stop,
     _Simulation._edit_between_ticks,
     _Simulation._host_zone_change,
@@ -334,8 +361,8 @@ _FAULTS = (
 class _WithPipeline(_Simulation):
     SIZES = (1, 4)
 
-    def __init__(self, rig, chance):
-        super().__init__(rig, chance)
+    def __init__(self, rig, chance, size):
+        super().__init__(rig, chance, size)
         self._pipeline = Pipeline(rig, chance)
         self._schedules |= self._pipeline.schedules
         self._steady[ROOT] = self._schedules[ROOT]
