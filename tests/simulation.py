@@ -304,6 +304,9 @@ class _Simulation:
                 yield "an attempt was not counted", record
         # After a step back of the clock, a step or a rerun may be for an instant that is ahead.
         timed = [r for r in records if not (r.pass_id or (r.backfill and r.schedule == ROOT))]
+        # So may the rest of a stretch of catch-ups, which the clock had passed before.
+        stretched = {n for n, s in self._steady.items() if s.rules.catch_up == "all"}
+        timed = [r for r in timed if r.schedule not in stretched or r.due_ms > self._highest_ms]
         yield from (("decided early", r) for r in timed if r.observed_ms < r.scheduled_ms)
         yield from self._backfills.audit(records)
         yield from self.client.audit([record for record in records if not record.backfill])

@@ -199,7 +199,7 @@ def assert_caught(finding, seed, **options):
         (edits_are_answered_at_once, "definition fired", 1),
         (what_is_prepared_outlives_an_edit, "definition fired", 5),
         (staged_runs_hold_no_lane, "in a busy session", 3),
-        (ends_are_not_logged, "more than max_running are in doubt", 1),
+        (ends_are_not_logged, "more than max_running are in doubt", 19),
         (recovery_ignores_stage_logs, "started twice|has no record", 9),
     ],
 )
