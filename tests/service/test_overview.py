@@ -1,7 +1,8 @@
 """The overview and the timeline, drawn from a journal that a real engine has written."""
 
 from rig import HOUR, MINUTE, entry, open_rig
-from schedsup.service.overview import MAX_SCHEDULES, BoardQuery, Ranker, TimelineQuery, timeline
+from schedsup.service.board import BoardQuery, Ranker
+from schedsup.service.timeline import MAX_SCHEDULES, TimelineQuery, timeline
 
 
 def board(rig, **query):

@@ -4,8 +4,9 @@ import pytest
 import trio
 
 from rig import DAY, HOUR, MINUTE, open_rig
+from schedsup.service.board import BoardQuery
 from schedsup.service.entries import Conditions, EntryBatch
-from schedsup.service.overview import BoardQuery, TimelineQuery
+from schedsup.service.timeline import TimelineQuery
 from schedsup.state import stored_loader
 from schedsup_actors.model.errors import RequestError
 

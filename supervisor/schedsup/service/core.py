@@ -5,14 +5,15 @@ RequestError, with a code, for what cannot be done, and Unavailable when the sch
 to answer. What it reads is what has been committed.
 """
 
+from schedsup.service.board import BoardOperations
 from schedsup.service.costs import CostOperations
 from schedsup.service.entries import EntryOperations
-from schedsup.service.overview import OverviewOperations
 from schedsup.service.resources import ResourceOperations
 from schedsup.service.runs import RunOperations
 from schedsup.service.schedules import ScheduleOperations
 from schedsup.service.sessions import SessionOperations
 from schedsup.service.status import StatusOperations
+from schedsup.service.timeline import TimelineOperations
 
 
 class Service(
@@ -22,7 +23,8 @@ class Service(
     RunOperations,
     SessionOperations,
     EntryOperations,
-    OverviewOperations,
+    BoardOperations,
+    TimelineOperations,
     CostOperations,
 ):
     """Made from a `Backend`. `web.client` has the same methods, over HTTP."""
