@@ -10,9 +10,9 @@ let csrfToken = "";
 
 export class ApiError extends Error {
   /** A status of 0 means that no answer came. */
-  constructor(status, message) {
+  constructor(status, message, code) {
     super(message.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1)));
-    this.status = status;
+    Object.assign(this, { status, code });
     this.isUnanswered = status === 0 || status >= 502;
   }
 }
@@ -37,7 +37,7 @@ async function request(path, options = {}) {
   const [response, answer] = await exchange(path, options);
   note("online", response.status < 502);
   if (response.status === 401) note("signedIn", false);
-  if (!answer.ok) throw new ApiError(response.status, answer.error.message);
+  if (!answer.ok) throw new ApiError(response.status, answer.error.message, answer.error.code);
   if (answer.data?.now_ms) setServerTime(answer.data.now_ms);
   return { data: answer.data, etag: response.headers.get("ETag") };
 }
@@ -52,29 +52,45 @@ export function queryString(query) {
 
 export const get = async (path, query = {}) => (await request(path + queryString(query))).data;
 
-/** A resource as `data`, with its `etag`. */
-export const getResource = (id) => request(at`schedules/${id}`);
+/** What is at `path` as `data`, with its `etag`. */
+export const getTagged = (path) => request(path);
+export const getResource = (id) => getTagged(at`schedules/${id}`);
 
-// A change that got no answer may have been made. Sent again, it keeps its key.
-let unanswered = null;
+// A change that got no answer may have been made. Sent again, it keeps its key, until the server says
+// how it went or another change is sent to the same subject, such as "timetable/backup".
+const unanswered = new Map();
 const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+const saysNothing = ({ status }) => status >= 500 || [0, 401, 403, 429].includes(status);
 
-/** `read` is what `getResource` gave: the change is refused unless the resource is still that. */
+/** In another view, or on coming back to this one, the same change is a new wish and not a retry. */
+export const forgetUnanswered = () => unanswered.clear();
+
+/** `read` is the `{data, etag}` that was read: the change is refused unless its subject is still that. */
 export async function send(method, path, content, read) {
   const body = content && JSON.stringify(content);
-  const change = [method, path, body, read?.etag, read?.data.createdAt].join("\n");
-  const key = unanswered?.change === change ? unanswered.key : newKey();
-  const headers = { "X-CSRF-Token": csrfToken, "Idempotency-Key": key };
-  if (body) headers["Content-Type"] = "application/json";
-  if (read) Object.assign(headers, { "If-Match": read.etag, "If-Created-At": read.data.createdAt });
-  unanswered = null;
+  const conditions = Object.entries({ "If-Match": read?.etag, "If-Created-At": read?.data?.createdAt }).filter(([, value]) => value);
+  const [subject, change] = [path.split(/[/?]/, 2).join("/"), JSON.stringify([method, path, body, conditions])];
+  if (unanswered.get(subject)?.change !== change) unanswered.set(subject, { change, key: newKey() });
+  const { key } = unanswered.get(subject);
+  const settle = () => unanswered.get(subject)?.key === key && unanswered.delete(subject);
   try {
-    return (await request(path, { method, headers, body })).data;
+    const data = await write(method, path, body, { "Idempotency-Key": key, ...Object.fromEntries(conditions) });
+    settle();
+    return data;
   } catch (error) {
-    if (error.isUnanswered && path.startsWith("schedules")) unanswered = { change, key };
+    if (!saysNothing(error)) settle();
+    throw error;
+  }
+}
+
+async function write(method, path, body, headers = {}) {
+  const token = csrfToken;
+  try {
+    const type = body && { "Content-Type": "application/json" };
+    return (await request(path, { method, body, headers: { ...headers, ...type, "X-CSRF-Token": token } })).data;
+  } catch (error) {
     // A login in another tab replaces the cookie, and with it the token.
-    const stale = csrfToken;
-    if (error.status === 403 && (await resume()) && csrfToken !== stale) return send(method, path, content, read);
+    if (error.code === "csrf_forbidden" && (await resume()) && csrfToken !== token) return write(method, path, body, headers);
     throw error;
   }
 }
@@ -87,8 +103,8 @@ export async function resume() {
 }
 
 export async function signIn(credential) {
-  ({ csrfToken } = await send("POST", "login", { credential }));
+  ({ csrfToken } = await write("POST", "login", JSON.stringify({ credential })));
   note("signedIn", true);
 }
 
-export const signOut = () => send("POST", "logout");
+export const signOut = () => write("POST", "logout");

@@ -1,6 +1,6 @@
 // Builds elements, and updates them in place. A string only ever becomes a text node.
 
-const HANDLERS = ["onclick", "onchange"];
+const HANDLERS = ["onclick", "onchange", "oninput", "onsubmit", "onkeydown"];
 const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 
 function fill(element, attributes, children) {
@@ -44,6 +44,8 @@ function update(node, fresh) {
     if (node.data !== fresh.data) node.data = fresh.data;
     return node;
   }
+  // An action, not the view, says whether its control is busy.
+  if (node.isHeld) Object.assign(fresh, { ariaDisabled: node.ariaDisabled, ariaBusy: node.ariaBusy });
   for (const name of node.getAttributeNames()) if (!fresh.hasAttribute(name)) node.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (node.getAttribute(name) !== value) node.setAttribute(name, value);
   for (const name of HANDLERS) node[name] = fresh[name];

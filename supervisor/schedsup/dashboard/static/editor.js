@@ -1,11 +1,13 @@
 // Creates, edits and deletes a resource.
 
+import { act } from "./action.js";
 import { ApiError, at, get, getResource, send } from "./api.js";
+import { confirmDeletion } from "./dialog.js";
 import { h, patch } from "./dom.js";
 import { LABELS, fieldsOf, resourceOf, theirChanges, tidyCron } from "./draft.js";
 import { formFields } from "./form.js";
 import { localZone } from "./format.js";
-import { act, button, confirmDeletion, empty, scheduleUrl, waiting } from "./parts.js";
+import { button, empty, scheduleUrl, waiting } from "./parts.js";
 import { poll } from "./poll.js";
 import { previewPanel } from "./preview.js";
 
@@ -33,17 +35,14 @@ function editing(stored, sessions, zones, signal) {
   let isFinished = false;
   const preview = previewPanel();
   const problem = h("div.problem", { role: "alert" });
-  const onsubmit = (event) => {
-    event.preventDefault();
-    attempt(save);
-  };
+  const onsubmit = (event) => attempt(event, save);
   const form = h("form.card", { oninput: changed, onsubmit },
     formFields(stored?.data, sessions, zones),
     problem,
     h("div.actions", {},
       h("button.primary", {}, stored ? "Save" : "Create"),
       h("a.button", { href: stored ? scheduleUrl(name) : "#/", onclick: () => (isFinished = true) }, "Cancel"),
-      stored && button("Delete", () => attempt(remove), ".plain.failed")),
+      stored && button("Delete", (event) => attempt(event, remove), ".plain.failed")),
   );
   const controls = [...form.querySelectorAll("[name]")];
   const values = () => Object.fromEntries(controls.map((control) => [control.name, control.value]));
@@ -76,13 +75,15 @@ function editing(stored, sessions, zones, signal) {
     location.hash = hash;
   }
 
-  function attempt(change) {
-    problem.replaceChildren();
-    return act(() => change().catch(async (error) => {
-      if (!(error instanceof ApiError)) throw error;
-      problem.replaceChildren(await explain(error));
-      problem.scrollIntoView({ block: "nearest" });
-    }));
+  function attempt(event, change) {
+    return act(event, () => {
+      problem.replaceChildren();
+      return change().catch(async (error) => {
+        if (!(error instanceof ApiError)) throw error;
+        problem.replaceChildren(await explain(error));
+        problem.scrollIntoView({ block: "nearest" });
+      });
+    });
   }
 
   function explain({ status, message, isUnanswered }) {

@@ -7,16 +7,24 @@ export const HOUR_MS = 60 * MINUTE_MS;
 export const DAY_MS = 24 * HOUR_MS;
 export const localZone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 
+/** Each of these takes an instant and, if it is not to be the browser's, a zone. */
 function formatter(options) {
-  const { format } = new Intl.DateTimeFormat("en-GB", options);
-  return (instant) => format(new Date(instant)).replace(",", "");
+  const byZone = new Map();
+  return (instant, zone) => {
+    const timeZone = typeof zone === "string" ? zone : localZone; // as a callback, it is given an index
+    if (!byZone.has(timeZone)) byZone.set(timeZone, new Intl.DateTimeFormat("en-GB", { ...options, timeZone }));
+    return byZone.get(timeZone).format(new Date(instant)).replace(",", "");
+  };
 }
 
-export const day = formatter({ weekday: "short", day: "numeric", month: "short" });
+const DAY = { weekday: "short", day: "numeric", month: "short" };
+const [year, dayInYear, seconds] = [{ year: "numeric" }, DAY, { timeStyle: "medium" }].map(formatter);
+export const fullDay = formatter({ ...DAY, year: "numeric" });
 export const time = formatter({ timeStyle: "short" });
-const seconds = formatter({ timeStyle: "medium" });
-export const moment = (instant) => `${day(instant)}, ${time(instant)}`;
-export const exact = (instant) => `${day(instant)}, ${seconds(instant)}`;
+/** With its year, unless that is the present one. */
+export const day = (instant, zone) => (year(instant, zone) === year(now(), zone) ? dayInYear : fullDay)(instant, zone);
+export const moment = (instant, zone) => `${day(instant, zone)}, ${time(instant, zone)}`;
+export const exact = (instant, zone) => `${day(instant, zone)}, ${seconds(instant, zone)}`;
 
 export const number = new Intl.NumberFormat("en").format;
 export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;

@@ -1,11 +1,12 @@
 // A schedule's records, a page at a time.
 
+import { actionButton } from "./action.js";
 import { at, get, send } from "./api.js";
 import { h } from "./dom.js";
 import { count, duration, exact, since, usd } from "./format.js";
 import { isOpen, outcome, startMs } from "./outcomes.js";
 import { outputOf } from "./output.js";
-import { act, button, empty } from "./parts.js";
+import { button, empty } from "./parts.js";
 
 const PAGE = 30;
 
@@ -22,7 +23,7 @@ export function historyOf(schedule, refresh) {
     await action();
     refresh();
   };
-  const cancel = ({ id }) => act(() => send("POST", at`runs/${id}/cancel`).then(() => "Cancelling the run"));
+  const cancel = ({ id }) => send("POST", at`runs/${id}/cancel`).then(() => "Cancelling the run").finally(refresh);
 
   function entry(record, hasCost) {
     const { id, state, duration_ms, late_ms, cost_usd, attempts } = record;
@@ -38,7 +39,7 @@ export function historyOf(schedule, refresh) {
         figure("extra", late_ms, duration),
         hasCost && figure("extra", cost_usd, usd),
         h("td.number.does", {},
-          isOpen(record) && button("Cancel", andRefresh(() => cancel(record)), ".plain"),
+          isOpen(record) && actionButton("Cancel", () => cancel(record), { look: ".plain" }),
           state && h("button.plain", { key: "output", "aria-expanded": String(expanded), onclick: toggle }, "Output")),
       ),
       expanded && h("tr.expanded", { key: `${id} output` }, h("td", { colspan: hasCost ? 6 : 5 }, output.draw())),

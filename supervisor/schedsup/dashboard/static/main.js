@@ -1,13 +1,14 @@
 // The frame: which view is shown, and whether there is a session and a server.
 
-import { get, link, resume, signOut } from "./api.js";
+import { act } from "./action.js";
+import { readAddress, restoreScroll } from "./address.js";
+import { forgetUnanswered, get, link, resume, signOut } from "./api.js";
 import { now } from "./clock.js";
 import { editor } from "./editor.js";
 import { localZone, time } from "./format.js";
 import { onKey } from "./keys.js";
 import { loginForm } from "./login.js";
 import { overview } from "./overview.js";
-import { act } from "./parts.js";
 import { POLL_MS } from "./poll.js";
 import { schedulePage } from "./schedule.js";
 import { timeline } from "./timeline.js";
@@ -27,9 +28,7 @@ let knowsSession = false;
 function route() {
   isRouted = link.signedIn;
   if (!isRouted) return;
-  const [path, search] = location.hash.slice(2).split("?");
-  const [section, encoded = ""] = path.split("/");
-  const name = new URLSearchParams(`name=${encoded}`).get("name") || undefined;
+  const { section, name, query } = readAddress();
   const [view, title = name] = VIEWS.get(section) ?? [overview, "Schedules"];
   const isFirst = !current;
   current?.abort();
@@ -38,9 +37,11 @@ function route() {
   for (const tab of document.querySelectorAll("nav a")) tab.ariaCurrent = (tab.hash === "#/timeline") === (view === timeline) ? "page" : null;
   const root = document.createElement("div");
   main.replaceChildren(root);
-  scrollTo(0, 0);
+  $("dialog")?.close();
+  forgetUnanswered();
+  restoreScroll(root, current.signal);
   if (!isFirst) main.focus({ preventScroll: true });
-  view(root, { signal: current.signal, name, query: Object.fromEntries(new URLSearchParams(search)) });
+  view(root, { signal: current.signal, name, query });
   // The answers that the other views get do not tell the server's time.
   if (isFirst && view !== overview) get("board", { limit: 1 }).catch(() => {});
 }
@@ -79,7 +80,7 @@ function knock() {
 
 $("#zone").textContent = `Times are in ${localZone}`;
 // A reload leaves nothing of the session in the page.
-$("#sign-out").onclick = () => act(() => signOut().then(() => location.reload()));
+$("#sign-out").onclick = (event) => act(event, () => signOut().then(() => location.reload()));
 link.addEventListener("change", drawFrame);
 addEventListener("hashchange", route);
 addEventListener("keydown", onKey);

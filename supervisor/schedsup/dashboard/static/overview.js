@@ -1,19 +1,19 @@
 // Every schedule, with what needs attention first.
 
+import { addressState } from "./address.js";
 import { get } from "./api.js";
 import { h, patch } from "./dom.js";
 import { ago, capital, count, countdown, duration, localZone, moment, number, since, usd } from "./format.js";
 import { PAST_KINDS, isOpen, legend, outcome, startMs, strip } from "./outcomes.js";
-import { SOURCES, button, empty, options, remember, scheduleUrl, searchBox, waiting } from "./parts.js";
+import { SOURCES, button, empty, options, scheduleUrl, searchBox, waiting } from "./parts.js";
 import { poll } from "./poll.js";
 import { virtualList } from "./virtual.js";
 
 const SHOWS = [["", "All", "total"], ["attention", "Attention", "attention"], ["active", "Active", "active"], ["disabled", "Disabled", "disabled"]];
 const COLUMNS = ["Schedule", "When", "Next", "Latest", "Recent"];
 
-export function overview(root, { signal, query }) {
-  const { search: words = "", show = "", source = "", session = "" } = query; // the server refuses any other
-  const filters = { search: words, show, source, session };
+export function overview(root, { signal }) {
+  const [filters, setFilters] = addressState({ search: "", show: SHOWS.map(([show]) => show), source: ["", ...Object.keys(SOURCES)], session: "" });
   let board, status;
 
   const fetchPage = (offset, limit) => get("board", { ...filters, offset, limit });
@@ -31,7 +31,7 @@ export function overview(root, { signal, query }) {
   root.append(head, h("div.toolbar", {}, shows, search, sources, sessions), h("div.card", {}, table, notice), key);
 
   function filter(change) {
-    remember("", Object.assign(filters, change));
+    setFilters(change);
     scrollTo(0, 0);
     refresh();
   }

@@ -1,10 +1,12 @@
 // One schedule: what it is, how it has gone, and what can be done to it.
 
+import { actionButton } from "./action.js";
 import { at, get, getResource, send } from "./api.js";
+import { confirmDeletion } from "./dialog.js";
 import { h, patch } from "./dom.js";
 import { capital, countdown, duration, moment } from "./format.js";
 import { historyOf } from "./history.js";
-import { SOURCES, act, button, confirmDeletion, waiting } from "./parts.js";
+import { SOURCES, waiting } from "./parts.js";
 import { plots } from "./plots.js";
 import { poll } from "./poll.js";
 
@@ -21,7 +23,7 @@ export function schedulePage(root, { signal, name }) {
 
   function draw(failure) {
     if (!schedule || failure?.status === 404) return patch(root, waiting(failure));
-    const action = (label, perform, look) => button(label, () => act(() => perform(schedule)).then(refresh), look);
+    const action = (label, perform, look) => actionButton(label, () => perform(schedule).finally(refresh), { look });
     const toggle = action(schedule.enabled ? "Disable" : "Enable", setEnabled);
     toggle.key = "toggle";
     patch(root,

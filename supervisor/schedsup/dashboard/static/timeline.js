@@ -1,11 +1,12 @@
 // A lane for each session: what it did, and what it is going to do.
 
+import { addressState } from "./address.js";
 import { get } from "./api.js";
 import { now } from "./clock.js";
 import { h, patch, svg } from "./dom.js";
 import { DAY_MS, HOUR_MS, MINUTE_MS, count, day, duration, exact, moment, number, time } from "./format.js";
 import { PAST_KINDS, kindOf, legend, shape, startMs, summary } from "./outcomes.js";
-import { button, empty, remember, scheduleUrl, searchBox, waiting } from "./parts.js";
+import { button, empty, scheduleUrl, searchBox, waiting } from "./parts.js";
 import { poll } from "./poll.js";
 
 // A span's length, and the minutes between its ticks.
@@ -13,8 +14,8 @@ const SPANS = { "1h": [HOUR_MS, 10], "6h": [6 * HOUR_MS, 60], "24h": [DAY_MS, 18
 const LANES = 25;
 const MIDDLE_PX = 22;
 
-export function timeline(root, { signal, query }) {
-  const choice = { span: Object.hasOwn(SPANS, query.span) ? query.span : "6h", search: query.search ?? "", shift: 0, offset: 0 };
+export function timeline(root, { signal }) {
+  const [choice, setChoice] = addressState({ span: ["6h", ...Object.keys(SPANS)], search: "", shift: 0, offset: 0 });
   let shown;
 
   const [head, spans, chart] = [h("div.title"), h("div.segments", { role: "group", "aria-label": "Span" }), h("div.card")];
@@ -28,8 +29,7 @@ export function timeline(root, { signal, query }) {
   );
 
   function choose(change) {
-    const { span, search } = Object.assign(choice, change);
-    remember("timeline", { span, search });
+    setChoice(change);
     refresh();
   }
 
