@@ -21,6 +21,7 @@ from schedsup_actors.model.messages import (
     Define,
     Due,
     Orders,
+    Recall,
     Replans,
     Reports,
     Request,
@@ -31,13 +32,16 @@ from schedsup_actors.model.messages import (
 from schedsup_actors.model.records import Cursor, Item
 from schedsup_actors.model.wire import MAX_LEAD_MS, Launch
 from schedsup_actors.policy.gate import Gate
+from schedsup_actors.policy.runs import Run
 from schedsup_actors.policy.turn import Turn
 
 # A turn with this many records is part of a burst, and lesser work stands back for it.
 BURST_RECORDS = 8
 BURST_GAP_S = 0.02
 LAUNCH_GAP_S = 0.003
-MAX_HELD_S = 2.0  # a run that no worker starts must not hold up all edits
+RECALL_S = 0.1  # how often the runs that an edit waits for are asked back from the pools
+# By then a worker that is stuck has been killed. Only a frozen program is waited for no longer.
+MAX_HELD_S = 25.0
 
 
 class Ask(NamedTuple):
@@ -55,7 +59,7 @@ class _Held(NamedTuple):
     """The answer to an edit that is durable."""
 
     reply: Reply[Any]
-    runs: list[int]
+    runs: list[Run]  # one that is taken back and launched again is another `Run`
     until_s: float
 
 
@@ -86,6 +90,7 @@ class Admission:
         self._log = log
         self._answers: list[tuple[Ask, object]] = []
         self._held: list[_Held] = []
+        self._recall_s = 0.0
         self._watches: list[_Watch] = []
         self._in_flight: dict[int, _Watch] = {}
         self._barrier_ids = count()
@@ -101,6 +106,7 @@ class Admission:
                     await self._restore_cursors(message.request)
                 self._take(message)
             self._gate.advance()
+            self._recall()
             await self._act(self._gate.take())
             await self._check_watches()
 
@@ -108,7 +114,7 @@ class Admission:
         messages = list(pending(self._inbox))
         deadline_s = min(self._gate.due.next_turn_s, self._gate.deadlines.next_turn_s)
         if self._held:
-            deadline_s = min(deadline_s, self._held[0].until_s)
+            deadline_s = min(deadline_s, self._recall_s)
         if messages or deadline_s <= trio.current_time():
             await trio.lowlevel.checkpoint()
         else:
@@ -164,8 +170,14 @@ class Admission:
             self._log.extend(turn.events)
         self._give_answers()
 
+    def _recall(self) -> None:
+        if not self._held or trio.current_time() >= self._recall_s:
+            self._recall_s = trio.current_time() + RECALL_S
+            if runs := frozenset(run.record.id for each in self._held for run in each.runs):
+                self._gate.turn.orders.append(Recall(runs))
+
     def _give_answers(self) -> None:
-        """An edit's comes after the start of any run that was launched under what it replaced."""
+        """An edit's waits until each run of the old definition has started, or is taken back."""
         now_s, gate = trio.current_time(), self._gate
         while self._answers:
             ask, answer = self._answers.pop()
@@ -175,10 +187,11 @@ class Admission:
                 ask.reply.give(answer)
         held, self._held = self._held, []
         for each in held:
-            if now_s >= each.until_s or gate.running.unstarted.keys().isdisjoint(each.runs):
-                each.reply.give(None)
+            left = [run for run in each.runs if gate.running.unstarted.get(run.record.id) is run]
+            if left and now_s < each.until_s:
+                self._held.append(each._replace(runs=left))
             else:
-                self._held.append(each)
+                each.reply.give(None)
 
     async def _commit(self, turn: Turn) -> Collection[str]:
         durable = Reply[Collection[str]]()

@@ -127,3 +127,20 @@ def test_a_damaged_journal_is_reported_and_kept(live, kept_bytes):
     assert "Traceback" not in error
     assert journal.read_bytes() == damaged
     assert live.lines("ran") == []
+
+
+@pytest.mark.parametrize("run_in", ["worker", "shared"])
+def test_a_run_that_no_worker_has_yet_follows_a_disable(live, run_in):
+    live.write("jobs.py", "async def job():\n    open('ran', 'w')")
+    (live.folder / "hooks").mkdir()
+    live.write("hooks/sitecustomize.py", "import time; time.sleep(60)")
+    env = {"PYTHONPATH": str(live.folder / "hooks")}
+    supervisor = live.run(once("job", python="jobs:job", run_in=run_in, env=env))
+    until(lambda: live.history("job", state="running"))
+    live.cli("schedule", "disable", "job")
+    assert [(r["disposition"], r["reason"]) for r in live.history("job")] == [
+        ("skipped", "disabled")
+    ]
+    assert not (live.folder / "ran").exists()
+    for worker in supervisor.workers():
+        worker.kill()

@@ -104,7 +104,13 @@ class Warm(Message, frozen=True):
     jobs: list[Job]
 
 
-PoolOrder = Prepare | Launch | Abort | Warm
+class Recall(Message, frozen=True):
+    """Answered by `Returned`, for each of these runs that no worker has been given."""
+
+    ids: frozenset[int]
+
+
+PoolOrder = Prepare | Launch | Abort | Recall | Warm
 
 
 class Orders(Message, frozen=True):

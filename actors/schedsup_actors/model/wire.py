@@ -160,9 +160,10 @@ class Finished(Message, frozen=True):
 
 
 class Returned(Message, frozen=True):
-    """The run has not started and never will: every Python worker is taken."""
+    """The run has not started and never will: every Python worker is taken, or it was recalled."""
 
     id: int
+    is_full: bool = True
 
 
 class AppOrders(Message, frozen=True):

@@ -263,9 +263,10 @@ class Dispatcher:
             self.queues.push(schedule.lane, rest, front=True)
 
     def on_returned(self, report: Returned) -> None:
-        """A full pool has handed a run back unstarted."""
+        """A pool has handed a run back unstarted."""
         run = self._running.runs[report.id]
-        self._limiter.enforce_pool(run.job.runner)
+        if report.is_full:
+            self._limiter.enforce_pool(run.job.runner)
         if run.phase is not Phase.ACTIVE:
             self._running.on_finished(Finished(report.id, "failed", ABORTED))
         elif run.record.late_ms is not None or run.attempts > 1:

@@ -72,7 +72,7 @@ from schedsup_actors.policy.dispatcher import Dispatcher
 from schedsup_actors.policy.due_queue import DueQueue
 from schedsup_actors.policy.limits import Limiter
 from schedsup_actors.policy.retries import after_loss
-from schedsup_actors.policy.runs import ActiveRuns
+from schedsup_actors.policy.runs import ActiveRuns, Run
 from schedsup_actors.policy.schedule_table import ScheduleTable
 from schedsup_actors.policy.staging import Staging, settle_left
 from schedsup_actors.policy.steps import Steps
@@ -236,12 +236,12 @@ class Gate:
         for report in self._staging.others(message.reports):
             handlers[type(report)](report)
 
-    def unstarted_runs(self, edit: Define) -> list[int]:
+    def unstarted_runs(self, edit: Define) -> list[Run]:
         """Of the definitions that an edit has replaced. Its answer waits for them to start."""
         if not (unstarted := self.running.unstarted):
             return []
         names = {*edit.removed, *(schedule.name for schedule in edit.schedules)}
-        return [run_id for run_id, name in unstarted.items() if name in names]
+        return [run for run in unstarted.values() if run.record.schedule in names]
 
     def on_request(self, request: Instruction) -> object:
         """Raises RequestError, having changed nothing."""

@@ -76,7 +76,7 @@ class ActiveRuns:
     ) -> None:
         self.runs: dict[int, Run] = {}
         self.backfilling: dict[str, Run] = {}  # by lane
-        self.unstarted: dict[int, str] = {}  # of those that no worker has begun: the schedules
+        self.unstarted: dict[int, Run] = {}  # those that no worker has begun
         self.stopping = False
         self.alarm_s = math.inf  # no timeout is over before this
         self.requeue: Callable[[Record], None]  # given a run that waits for its next attempt
@@ -97,13 +97,12 @@ class ActiveRuns:
             due_ms = max(record.due_ms, self._turn.now_ms - schedule.rules.max_delay_ms)
             self.budgets.charge_run(lane, guards, record.id, due_ms)
             run.step = checks.first(guards)
-        self.unstarted[record.id] = record.schedule
+        self.unstarted[record.id] = run
         self.launch(run)
 
     def add_launched(self, record: Record, schedule: Schedule, limits: tuple[Limit, ...]) -> None:
         """A staged run, which a worker has had for a while."""
-        self._add(record, schedule, limits)
-        self.unstarted[record.id] = record.schedule
+        self.unstarted[record.id] = self._add(record, schedule, limits)
 
     def resume(self, record: Record, schedule: Schedule, limits: tuple[Limit, ...]) -> None:
         """Make the next attempt, under the schedule as it is now."""

@@ -14,10 +14,10 @@ from msgspec.structs import replace
 from schedsup_actors.log import Log
 from schedsup_actors.model.definitions import Limits, Shutdown
 from schedsup_actors.model.jobs import AppPython, Job, Protected, Python
-from schedsup_actors.model.messages import Orders, PoolOrder, Reports, Warm
+from schedsup_actors.model.messages import Orders, PoolOrder, Recall, Reports, Warm
 from schedsup_actors.model.records import Record
 from schedsup_actors.model.runners import POOLS, RUNNERS, PoolSpec, RunnerKind
-from schedsup_actors.model.wire import Abort, Finished, Launch, Prepare, Setup
+from schedsup_actors.model.wire import Abort, Finished, Launch, Prepare, Returned, Setup
 from schedsup_actors.pools.app_hosts import Hosts
 from schedsup_actors.pools.output_sweep import keep_sweeping
 from schedsup_actors.pools.worker_process import EXIT_MARGIN_S, PoolContext
@@ -48,6 +48,9 @@ class Pool(Protocol):
 
     def abort(self, order: Abort) -> None:
         """End the run, if it is this pool's."""
+
+    def recall(self, ids: frozenset[int]) -> list[int]:
+        """Drop those of these runs that are queued, and list them."""
 
     def dispatch(self) -> None:
         """Hand what is queued to workers."""
@@ -161,16 +164,23 @@ class ProcessWorkers:
                 self._launch(cast("Iterable[Launch]", alike), context)
                 continue
             for order in alike:
-                if type(order) is Abort:
-                    for pool in self._pools.values():
-                        pool.abort(order)
-                elif type(order) is Warm:
-                    self._warm_up(order.jobs)
-                elif type(order) is Prepare:
-                    for runner, launches in groupby(order.launches, _runner_type):
-                        self._by_runner[runner][1].prepare(list(launches))
+                self._obey(order, context)
         for pool in self._pools.values():
             pool.dispatch()
+
+    def _obey(self, order: PoolOrder, context: PoolContext) -> None:
+        match order:
+            case Abort():
+                for pool in self._pools.values():
+                    pool.abort(order)
+            case Recall(ids):
+                recalled = (run for pool in self._pools.values() for run in pool.recall(ids))
+                context.report_soon([Returned(run, is_full=False) for run in recalled])
+            case Warm(jobs):
+                self._warm_up(jobs)
+            case Prepare(launches):
+                for runner, alike in groupby(launches, _runner_type):
+                    self._by_runner[runner][1].prepare(list(alike))
 
     def _launch(self, launches: Iterable[Launch], context: PoolContext) -> None:
         for runner, alike in groupby(launches, _runner_type):

@@ -61,6 +61,10 @@ class AppPool:
         if order.id in self._runs:
             self._orders[self._runs[order.id][0]].append(order)
 
+    def recall(self, ids: frozenset[int]) -> list[int]:
+        """It queues none for longer than one message."""
+        return []
+
     def dispatch(self) -> None:
         while self._orders:
             host, orders = self._orders.popitem()

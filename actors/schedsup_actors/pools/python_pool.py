@@ -133,11 +133,16 @@ class PythonPool:
                 if worker.batch and worker.batch[-1].id == order.id and worker.aborted is None:
                     worker.aborted, worker.retired = order.id, True
                     self._context.nursery.start_soon(self._end, worker, worker.batch[-1])
-        for key in self._waiting:
-            backlog = self._groups[key].backlog
-            if found := [launch for launch in backlog if launch.id == order.id]:
-                backlog.remove(found[0])
-                self._context.report_soon([Finished(order.id, "failed", ABORTED)])
+        if self.recall(frozenset([order.id])):
+            self._context.report_soon([Finished(order.id, "failed", ABORTED)])
+
+    def recall(self, ids: frozenset[int]) -> list[int]:
+        found = []
+        for backlog in (self._groups[key].backlog for key in self._waiting):
+            for launch in [launch for launch in backlog if launch.id in ids]:
+                backlog.remove(launch)
+                found.append(launch.id)
+        return found
 
     async def _end(self, worker: PythonWorker, launch: Launch) -> None:
         await self._context.end(launch.ticket, worker.process.pid)

@@ -119,6 +119,9 @@ class SharedPool(ABC, Generic[W]):
                 worker.aborted.add(order.id)
                 worker.process.send([order])
 
+    def recall(self, ids: frozenset[int]) -> list[int]:
+        return [run_id for run_id in ids if self._backlog.pop(run_id, None)]
+
     def dispatch(self) -> None:
         if not self._backlog:
             return
