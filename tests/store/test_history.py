@@ -14,6 +14,7 @@ from schedsup_actors.store import history
 from schedsup_actors.store.schema import MIGRATIONS
 from schedsup_actors.store.sqlite import SqliteJournal, _connect
 from schedsup_actors.store.writes import write_batch
+from schedsup_actors.timing import DAY_MS
 
 NAMES = ["a", "A", "a_b", "a.b", "a:1", "a:12", "b:1"]
 GLOBS = [*NAMES, "a*", "a_*", "a:?", "*:1", "*", "?", "%", "a%*", "a\\*", "' OR 1=1 --*"]
@@ -31,19 +32,38 @@ ENDS = [
 def made_up(rng):
     written = batch(rng.choices(NAMES, k=150))
     written.records[:] = [
+        replace(r, scheduled_ms=rng.randrange(20), cost_usd=rng.choice([None, 0.25, 2]))
+        for r in written.records
+    ]
+    written.records[:] = [
         replace(r, session=rng.choice("xy"), observed_ms=rng.randrange(40), **rng.choice(ENDS))
         for r in written.records
     ]
     return written
 
 
+def check_reports(journal, records):
+    found = journal.by_occurrence(["a", "b:1"], 12, 3)
+    assert {r.schedule for r in found} == {"a", "b:1"}
+    own = [r for r in records if r.schedule == "a"]
+    last_three = sorted({r.scheduled_ms for r in own if r.scheduled_ms < 12})[-3:]
+    assert all(r in found for r in own if r.is_open or r.scheduled_ms in last_three)
+    for name in (None, "a"):
+        runs = [r for r in records if r.private and r.state and name in (None, r.schedule)]
+        parts = journal.costs(5, 35, DAY_MS - 20, name)  # midnight is at 20 ms
+        for day, span in enumerate((range(5, 20), range(20, 35))):
+            costs = [r.cost_usd or 0 for r in runs if r.observed_ms in span]
+            assert sum(p.runs for p in parts if p.day == day) == len(costs)
+            assert sum(p.usd or 0 for p in parts if p.day == day) == sum(costs)
+
+
 def check(journal, records, rng):
+    check_reports(journal, records)
     matches = 0
     for _ in range(40):
         choices = (GLOBS, ["completed", "failed", "queued", "skipped", "running"])
         choices += (["overlap", "timeout"], "xy", range(30), range(10, 40))
         wanted = RecordFilter(*(rng.choice(c) if rng.random() < 0.35 else None for c in choices))
-        wanted = replace(wanted, prompted=rng.random() < 0.35)
         expected = [
             r
             for r in sorted(records, key=lambda r: (r.observed_ms, r.id), reverse=True)
@@ -51,7 +71,6 @@ def check(journal, records, rng):
             and wanted.state in (None, r.state, r.disposition)
             and wanted.reason in (None, r.reason, r.error_code)
             and wanted.session in (None, r.session)
-            and (not wanted.prompted or (r.private and r.state))
             and (wanted.since_ms or 0) <= r.observed_ms < (wanted.until_ms or 99)
         ]
         found = []

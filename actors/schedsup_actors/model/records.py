@@ -52,6 +52,7 @@ class Backfill(Struct, frozen=True, array_like=True, gc=False):
     id: int  # of its first record
     gaps: bytes = b""  # of a stretch: from each of its instants to the next, packed
     digest: str = ""  # of the request as written, which an idempotency key is tied to
+    total: int = 0  # occurrences that were asked for
 
 
 class Record(Struct, frozen=True, array_like=True, gc=False):
@@ -127,6 +128,22 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
     def is_open(self) -> bool:
         return self.state == "running" or self.disposition == "queued"
 
+    @property
+    def is_prompted_run(self) -> bool:
+        return self.private and self.state is not None
+
+
+class DayCost(Struct, frozen=True, gc=False):
+    """Some of a schedule's runs with a prompt, all on one day."""
+
+    schedule: str
+    day: int  # since 1970
+    first_ms: int
+    runs: int
+    tokens: int | None  # these three are None if no run has reported them
+    usd: float | None
+    dearest_usd: float | None
+
 
 class RecordFilter(Struct, frozen=True):
     """What a search of the history asks for. None matches all."""
@@ -137,7 +154,6 @@ class RecordFilter(Struct, frozen=True):
     session: str | None = None
     since_ms: int | None = None  # of `observed_ms`
     until_ms: int | None = None  # exclusive
-    prompted: bool = False  # only runs that had a prompt
 
     @property
     def prefix(self) -> str:

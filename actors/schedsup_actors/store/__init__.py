@@ -6,6 +6,7 @@ from typing import Protocol
 from schedsup_actors.model.records import (
     Batch,
     Cursor,
+    DayCost,
     DefinitionRow,
     Delivery,
     Item,
@@ -51,6 +52,17 @@ class Reader(Protocol):
 
     def search(self, wanted: RecordFilter, limit: int, before: int | None = None) -> list[Record]:
         """Newest first, by `observed_ms`."""
+
+    def by_occurrence(self, names: Collection[str], before_ms: int, limit: int) -> list[Record]:
+        """At least these of each schedule's records, in no order.
+
+        Those of its last `limit` instants before then, the stretches near them, and all open ones.
+        """
+
+    def costs(
+        self, since_ms: int, until_ms: int, offset_ms: int, name: str | None
+    ) -> list[DayCost]:
+        """By `observed_ms`, in days at this offset from UTC. A day may come in several parts."""
 
     def open_records(self, name: str | None = None, limit: int | None = None) -> list[Record]:
         """Oldest first."""

@@ -18,10 +18,20 @@ MAX_ID = 2**63 - 1
 _SCAN_ROWS = 2000
 # An index is judged by counting its matches, up to this many.
 _MAX_COUNTED = 50_000
+# The columns that the sweep fills in.
+_SEARCHABLE: dict[str, Callable[[Record], object]] = {
+    "outcome": lambda record: _outcome(record),
+    "reason": lambda record: _reason(record),
+    "session": lambda record: record.session,
+    "scheduled_ms": lambda record: record.scheduled_ms,
+    "stretch": lambda record: 1 if (record.count or 1) > 1 else None,
+    "prompted": lambda record: 1 if record.is_prompted_run else None,
+    "tokens": lambda record: record.tokens,
+    "cost_usd": lambda record: record.cost_usd,
+}
 # An upsert, because UPDATE ... FROM is too new for some SQLites. The rows always exist.
-_INDEX = f"""INSERT INTO records ({RECORD_COLUMNS}, outcome, reason, session, prompted) VALUES {{}}
-    ON CONFLICT (id) DO UPDATE SET outcome = excluded.outcome, reason = excluded.reason,
-    session = excluded.session, prompted = excluded.prompted"""
+_INDEX = f"""INSERT INTO records ({RECORD_COLUMNS}, {", ".join(_SEARCHABLE)}) VALUES {{}}
+    ON CONFLICT (id) DO UPDATE SET {", ".join(f"{c} = excluded.{c}" for c in _SEARCHABLE)}"""
 
 Decode = Callable[[list[Any]], list[Record]]  # from rows that hold only a body
 _Place = tuple[int, int]  # a record's `observed_ms` and ID, by which a search is ordered
@@ -62,8 +72,8 @@ def index_records(db: Connection, dialect: Dialect, decode: Decode) -> bool:
     rows = db.execute(sql, (INDEX_ROWS,)).fetchall()
     values: list[Any] = []
     for row, record in zip(rows, decode([row[-1:] for row in rows]), strict=True):
-        values += (*row, _outcome(record), _reason(record), record.session, _prompted(record))
-    with_rows(db, _INDEX, 11, values)
+        values += (*row, *(value_of(record) for value_of in _SEARCHABLE.values()))
+    with_rows(db, _INDEX, 7 + len(_SEARCHABLE), values)
     return len(rows) == INDEX_ROWS
 
 
@@ -134,7 +144,7 @@ class Search:
         """Those that could answer, each with its part of the filter."""
         wanted = self._wanted
         equal = {"outcome": wanted.state, "reason": wanted.reason, "session": wanted.session}
-        for column, value in (*equal.items(), ("prompted", 1 if wanted.prompted else None)):
+        for column, value in equal.items():
             if value is not None:
                 yield f"records_by_{column}", _Condition(f"{column} = ?", (value,))
         if wanted.names is not None and not self._is_glob:
@@ -185,15 +195,10 @@ def _reason(record: Record) -> str | None:
     return record.reason or record.error_code
 
 
-def _prompted(record: Record) -> int | None:
-    return 1 if record.private and record.state else None
-
-
 def _passes(record: Record, wanted: RecordFilter) -> bool:
     """As to the fields that only an unindexed record's body has."""
     return (
         wanted.state in (None, _outcome(record))
         and wanted.reason in (None, _reason(record))
         and wanted.session in (None, record.session)
-        and not (wanted.prompted and _prompted(record) is None)
     )

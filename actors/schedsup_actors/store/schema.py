@@ -44,14 +44,20 @@ _FORMAT_2 = (
     "CREATE INDEX resident_cursors ON cursors (resident) WHERE resident = 1",
     "CREATE INDEX paused_cursors ON cursors (paused) WHERE paused = 1",
     *(f"ALTER TABLE records ADD {column} TEXT" for column in ("outcome", "reason", "session")),
-    "ALTER TABLE records ADD prompted SMALLINT",  # 1 or null
+    *(f"ALTER TABLE records ADD {column} BIGINT" for column in ("scheduled_ms", "tokens")),
+    *(f"ALTER TABLE records ADD {flag} SMALLINT" for flag in ("stretch", "prompted")),  # 1 or null
+    "ALTER TABLE records ADD cost_usd DOUBLE PRECISION",
     "CREATE INDEX unindexed_records ON records (id) WHERE outcome IS NULL",
     "CREATE INDEX records_by_time ON records (observed_ms, id, schedule) WHERE outcome IS NOT NULL",
     "CREATE INDEX records_by_name ON records (schedule, observed_ms, id) WHERE outcome IS NOT NULL",
     *(
         f"""CREATE INDEX records_by_{column} ON records ({column}, observed_ms, id)
             WHERE {column} IS NOT NULL"""
-        for column in ("outcome", "reason", "session", "prompted")
+        for column in ("outcome", "reason", "session")
     ),
+    """CREATE INDEX records_by_occurrence ON records (schedule, scheduled_ms)
+        WHERE scheduled_ms IS NOT NULL""",
+    "CREATE INDEX stretches ON records (schedule, scheduled_ms) WHERE stretch = 1",
+    "CREATE INDEX costs ON records (observed_ms, schedule, tokens, cost_usd) WHERE prompted = 1",
 )
 MIGRATIONS: tuple[tuple[str, ...], ...] = (_FORMAT_1, _FORMAT_2)

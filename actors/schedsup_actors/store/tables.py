@@ -19,6 +19,7 @@ from schedsup_actors.model.records import (
     STORED_FLOOR,
     TIMED_DISABLE,
     Cursor,
+    DayCost,
     DefinitionRow,
     Delivery,
     Item,
@@ -30,6 +31,7 @@ from schedsup_actors.model.records import (
 from schedsup_actors.model.stage_log import StageLog, is_unsettled, logged_runs
 from schedsup_actors.store import SWEEP_ROWS
 from schedsup_actors.store.history import MAX_ID, Dialect, Search, index_records
+from schedsup_actors.store.reports import Reports
 from schedsup_actors.store.schema import FORMAT_1_DEFINITIONS, MIGRATIONS
 from schedsup_actors.store.sql import Connection, among
 
@@ -166,6 +168,19 @@ class Tables(ABC):
         with self.reading() as db:
             search = Search(db, self._dialect, partial(self._decode, _RECORD), wanted, limit)
             return search.page(before, has_indexes=not self._is_format_1)
+
+    def by_occurrence(self, names: Collection[str], before_ms: int, limit: int) -> list[Record]:
+        with self.reading() as db:
+            return self._reports(db).by_occurrence(names, before_ms, limit)
+
+    def costs(
+        self, since_ms: int, until_ms: int, offset_ms: int, name: str | None
+    ) -> list[DayCost]:
+        with self.reading() as db:
+            return self._reports(db).costs(since_ms, until_ms, offset_ms, name)
+
+    def _reports(self, db: Connection) -> Reports:
+        return Reports(db, self._dialect, partial(self._decode, _RECORD), not self._is_format_1)
 
     def open_records(self, name: str | None = None, limit: int | None = None) -> list[Record]:
         sql = """SELECT body FROM records WHERE mark > 0 AND schedule = coalesce(?, schedule)

@@ -91,7 +91,8 @@ def digest_of(request: RunRequest) -> str:
 
 
 def as_past(instants: Sequence[int], request: RunRequest) -> Past:
-    return Past(instants[0], len(instants), Backfill(0, pack_gaps(instants), digest_of(request)))
+    backfill = Backfill(0, pack_gaps(instants), digest_of(request), len(instants))
+    return Past(instants[0], len(instants), backfill)
 
 
 def unrecorded(schedule: Schedule, instants: Sequence[int], now_ms: int) -> RecordView:

@@ -1,16 +1,12 @@
 """What runs with a prompt have cost, by schedule."""
 
-from collections.abc import Iterator
-
 from msgspec import Struct
 
 from schedsup.service.backend import Operations
 from schedsup.service.history_filters import read_moment
-from schedsup_actors.model.records import Record, RecordFilter
-from schedsup_actors.store import Reader
+from schedsup_actors.model.records import DayCost
+from schedsup_actors.store.history import MAX_ID
 from schedsup_actors.timing import format_instant
-
-_PAGE_RECORDS = 10_000
 
 
 class ScheduleCost(Struct, omit_defaults=True):
@@ -27,29 +23,23 @@ class CostOperations(Operations):
 
         `since` bounds `observed_at`: an instant, or a duration before now.
         """
-        since_ms = None if since is None else read_moment("since", since, self._now_ms())
-        return await self._read(lambda reader: _by_schedule(_prompted_runs(reader, since_ms)))
+        since_ms = 0 if since is None else read_moment("since", since, self._now_ms())
+        return await self._read(
+            lambda reader: _by_schedule(reader.costs(since_ms, MAX_ID, 0, None))
+        )
 
 
-def _prompted_runs(reader: Reader, since_ms: int | None) -> Iterator[Record]:
-    """Newest first."""
-    wanted, before = RecordFilter(since_ms=since_ms, prompted=True), None
-    while page := reader.search(wanted, _PAGE_RECORDS, before):
-        yield from page
-        before = page[-1].id
-
-
-def _by_schedule(runs: Iterator[Record]) -> list[ScheduleCost]:
+def _by_schedule(parts: list[DayCost]) -> list[ScheduleCost]:
     costs: dict[str, ScheduleCost] = {}
     first_ms: dict[str, int] = {}
-    for run in runs:
+    for run in parts:
         cost = costs.setdefault(run.schedule, ScheduleCost(run.schedule, "", 0))
-        first_ms[run.schedule] = run.observed_ms
-        cost.runs += 1
+        first_ms[run.schedule] = min(run.first_ms, first_ms.get(run.schedule, MAX_ID))
+        cost.runs += run.runs
         if run.tokens is not None:
             cost.tokens = (cost.tokens or 0) + run.tokens
-        if run.cost_usd is not None:
-            cost.cost_usd = round((cost.cost_usd or 0) + run.cost_usd, 9)
+        if run.usd is not None:
+            cost.cost_usd = round((cost.cost_usd or 0) + run.usd, 9)
     for name, cost in costs.items():
         cost.first_at = format_instant(first_ms[name])
     return sorted(costs.values(), key=lambda c: (-(c.cost_usd or 0), -(c.tokens or 0), c.schedule))
