@@ -59,5 +59,7 @@ _FORMAT_2 = (
         WHERE scheduled_ms IS NOT NULL""",
     "CREATE INDEX stretches ON records (schedule, scheduled_ms) WHERE stretch = 1",
     "CREATE INDEX costs ON records (observed_ms, schedule, tokens, cost_usd) WHERE prompted = 1",
+    """CREATE INDEX troubled_records ON records (session, outcome, observed_ms, id)
+        WHERE session IS NOT NULL AND mark < 0""",
 )
 MIGRATIONS: tuple[tuple[str, ...], ...] = (_FORMAT_1, _FORMAT_2)
