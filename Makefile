@@ -6,6 +6,8 @@ BIN := .venv/bin
 NODE_TOOLS := node@22.24.0 @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4 \
 	@earendil-works/pi-coding-agent@1.11.0
 LLM := llm==0.36
+# Checks the dashboard's accessibility in tests/dashboard/browser.
+AXE := axe-core@4.14.1
 
 .PHONY: run test test-lowest lint tools constraints
 
@@ -40,6 +42,10 @@ tools:
 	@grep -qsxF '$(LLM)' .tools/llm/pins || { set -ex; $(PYTHON) -m venv .tools/llm; \
 		.tools/llm/bin/python -m pip install --quiet '$(LLM)'; \
 		echo '$(LLM)' > .tools/llm/pins; }
+	@grep -qsxF '$(AXE)' .tools/axe/pins || { set -ex; mkdir -p .tools/axe; \
+		npm install --prefix .tools/axe --save-exact --no-package-lock --no-audit --no-fund \
+			--loglevel=error $(AXE); \
+		echo '$(AXE)' > .tools/axe/pins; }
 
 # Pins the newest versions of all that the project uses. Needs uv.
 constraints:

@@ -1,5 +1,6 @@
 import shutil
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -7,6 +8,17 @@ from live import PATIENCE_S, Live
 
 SESSIONS = {"review": {"command": "cat"}, "renamed": {"id": "old-name", "command": "cat"}}
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+AXE = Path(__file__).parents[3] / ".tools/axe/node_modules/axe-core/axe.min.js"
+DESKTOP, PHONE = {"width": 1280, "height": 720}, {"width": 375, "height": 720}
+_SERIOUS = """async () => {
+    const { violations } = await axe.run({ resultTypes: ["violations"], preload: false });
+    const found = violations.filter(({ impact }) => ["serious", "critical"].includes(impact));
+    const excess = document.documentElement.scrollWidth - document.documentElement.clientWidth;
+    return [
+        ...found.map(({ id, nodes: [one] }) => `${id}: ${one.html} ${one.failureSummary}`),
+        ...(excess > 0 ? [`the page is ${excess} px too wide`] : []),
+    ];
+}"""
 
 
 # No longer than a module: while it lives, Playwright keeps an asyncio loop running in this thread.
@@ -26,8 +38,8 @@ def browser():
 class Site:
     """A real `schedsup run --listen`."""
 
-    def __init__(self, live, entries):
-        live.configure(*entries, sessions=SESSIONS)
+    def __init__(self, live, entries, tables):
+        live.configure(*entries, **{"sessions": SESSIONS} | tables)
         self.live = live
         ready = live.start("--listen", "127.0.0.1:0").expect("ready")
         self.url = f"http://{ready['listen']}/dash/"
@@ -37,9 +49,9 @@ class Site:
 
 @pytest.fixture(scope="module")
 def site(browser, request, tmp_path_factory):
-    """It has the module's ENTRIES."""
+    """It has the module's ENTRIES, and its TABLES if it has any."""
     with closing(Live(tmp_path_factory.mktemp("site"))) as live:
-        yield Site(live, request.module.ENTRIES)
+        yield Site(live, request.module.ENTRIES, getattr(request.module, "TABLES", {}))
 
 
 class Tab:
@@ -71,6 +83,21 @@ class Tab:
     def sign_in(self, credential=None):
         self.page.get_by_label("Credential").fill(credential or self.site.credential)
         self.press("Sign in")
+
+    def check_accessibility(self, *looks):
+        """The page as it stands has nothing serious in axe-core, and does not scroll sideways."""
+        if not AXE.exists():
+            pytest.skip("axe-core is not installed: run `make tools`")
+        page, size = self.page, self.page.viewport_size
+        if not page.evaluate("'axe' in window"):
+            page.evaluate(AXE.read_text())  # the page's CSP forbids a script element
+        for scheme, screen in looks or [("light", DESKTOP), ("dark", PHONE)]:
+            page.emulate_media(color_scheme=scheme, reduced_motion="reduce")
+            page.set_viewport_size(screen)
+            page.evaluate("new Promise((drawn) => requestAnimationFrame(() => setTimeout(drawn)))")
+            assert page.evaluate(_SERIOUS) == [], (page.url, scheme, screen)
+        page.emulate_media(color_scheme="light")
+        page.set_viewport_size(size)
 
 
 @pytest.fixture
