@@ -245,3 +245,38 @@ def test_a_function_of_the_programs_script_can_use_multiprocessing(live):
     live.spawn(sys.executable, live.write("program.py", SCRIPT)).expect("added")
     assert live.ended("job")["state"] == "completed"
     assert live.lines("sums") == ["True"] * 3
+
+
+def test_each_run_of_a_batch_has_its_own_end_and_variables(live):
+    live.write(
+        "jobs.py",
+        """
+        import ctypes, os, time
+        getenv = ctypes.CDLL(None).getenv
+        getenv.restype = ctypes.c_char_p
+
+        def job(name):
+            assert os.environ["SCHEDSUP_SCHEDULE"] == getenv(b"SCHEDSUP_SCHEDULE").decode() == name
+            assert "SCHEDSUP_UPSTREAM" not in os.environ or name == "step"
+            match name:
+                case "job10": print("hello")
+                case "job15": raise ValueError
+                case "job20": os.environ.clear()
+                case "job25": os._exit(0)
+                case "job35": time.sleep(60)
+        """,
+    )
+    names = [f"job{number}" for number in range(45)]
+    entries = [once(name, python="jobs:job", args=[name], timeout="1s") for name in names]
+    step = {"name": "step", "after": "job0", "python": "jobs:job", "args": ["step"]}
+    supervisor = live.run(*entries, step)
+    supervisor.expect("run.finished", nth=len(names) + 1)
+    for name in ("job0", "job1"):
+        live.cli("schedule", "run", name)
+    records = live.history()
+    assert all(0 <= record["late_ms"] < 10_000 for record in records if "late_ms" in record)
+    errors = {r["schedule"]: r["error_code"] for r in records if "error_code" in r}
+    assert errors == {"job15": "exception", "job25": "worker_lost", "job35": "timeout"}
+    assert [event["schedule"] for event in supervisor.events("run.output", line="hello")] == [
+        "job10"
+    ]

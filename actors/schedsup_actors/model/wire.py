@@ -50,6 +50,7 @@ class Setup(Message, frozen=True):
     tokens: int | None = None
     worker_init: tuple[Python, ...] = ()  # called in order, before a worker's first function
     reports_imports: bool = False  # a Python worker sends Imported
+    has_marks: bool = False  # a Python worker is sent `batch_marks` on its second socket
     large_pipes: bool = True  # Linux bounds the size of all of a user's pipes together
 
 

@@ -4,6 +4,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Iterable
+from functools import partial
 from itertools import groupby
 from operator import attrgetter
 
@@ -296,7 +297,7 @@ class PythonPool:
                 *(self._kind, self._context, group.key, group.place),
                 tuple(preload),
                 group.template(),
-                large_pipes=len(self.workers) < FEW_PYTHON_WORKERS,
+                is_of_few=len(self.workers) < FEW_PYTHON_WORKERS,
             )
 
         try:
@@ -315,8 +316,10 @@ class PythonPool:
     async def _supervise(self, worker: PythonWorker) -> None:
         if worker.forked is not None:
             await worker.forked.answered.wait()
-        await worker.process.read_reports(lambda reports: self._take(worker, reports))
+        take = partial(self._take, worker)
+        await worker.process.read_reports(take, poll_s=lambda: worker.poll_s)
         expected, worker.retired = worker.retired, True
+        await self._context.report(worker.take([]))  # its last marks
         if worker.process.broke_protocol:  # reports were lost: any run it took may have started
             self._put_back(worker, worker.withdraw())
             while len(worker.batch) > 1:

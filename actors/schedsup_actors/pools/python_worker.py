@@ -1,5 +1,6 @@
 """The supervisor's side of one Python worker: its batch, and the tokens for it."""
 
+import math
 import socket
 import sys
 import time
@@ -14,14 +15,15 @@ from schedsup_actors.model.wire import Finished, Imported, Launch, Ready, Report
 from schedsup_actors.pools.template import ForkedProcess, Template
 from schedsup_actors.pools.user_relay import UserRelay
 from schedsup_actors.pools.worker_process import PoolContext, WorkerProcess
+from schedsup_actors.worker.batch_marks import MAX_BATCH, clear, share_marks
 from schedsup_actors.worker.early_orders import seconds_until
 from schedsup_actors.worker.link import take_tokens
 from schedsup_actors.worker.platform import system
 from schedsup_actors.worker.python_env import start_variables
 
-MAX_BATCH = 256
 # Runs that take longer than this, on average, are waiting for something: more workers would help.
 SLOW_RUN_S = 0.002
+POLL_S = 0.001
 
 # Modules read the environment as they are imported, so a worker serves only one, and one user.
 # The last says whether its runs have a prompt.
@@ -51,7 +53,7 @@ class PythonWorker:
         preload: tuple[Python, ...],
         template: Template | None,
         *,
-        large_pipes: bool,
+        is_of_few: bool,
     ) -> None:
         self.group_key = key
         self.preloading = bool(preload)
@@ -69,6 +71,7 @@ class PythonWorker:
         self.since_s = trio.current_time()  # of this batch, or of being idle
         self._finished = 0
         self._slow = False
+        self._first: Started | None = None  # of a batch: the rest have the same process
         variables, _, user, private = key
         trusted = user is None
 
@@ -80,6 +83,8 @@ class PythonWorker:
         self._exit_socket, theirs = system.socket_pair()
         try:
             with theirs:
+                # The many that a pool grows by are for slow runs, which come one at a time.
+                self._marks = share_marks(self._exit_socket) if trusted and is_of_few else None
                 self.process = WorkerProcess(
                     kind, context, [theirs], dict(variables), trusted, fork if template else None
                 )
@@ -88,7 +93,8 @@ class PythonWorker:
             raise
         self.relay = None if trusted else UserRelay(context.setup, self.process.pid)
         setup = replace(context.setup, place=place, preload=preload, private=private)
-        self.process.send([replace(setup, reports_imports=can_fork(key), large_pipes=large_pipes)])
+        setup = replace(setup, has_marks=self._marks is not None, large_pipes=is_of_few)
+        self.process.send([replace(setup, reports_imports=can_fork(key))])
 
     @property
     def is_idle(self) -> bool:
@@ -107,6 +113,8 @@ class PythonWorker:
         self.batch.extend(launches)
         self.since_s = trio.current_time() + seconds_until(launches[-1].not_before_ms)
         self._finished = 0
+        if self._marks is not None and len(launches) > 1:
+            clear(self._marks)
         self.process.ask(launches, tokens=len(launches) - 1)
 
     def withdraw(self) -> list[Launch]:
@@ -119,7 +127,10 @@ class PythonWorker:
     ) -> list[Report]:
         """Follow its progress. Returns the reports that admission may have now."""
         passed: list[Report] = []
+        self._read_marks(passed, note_speed)
         for report in reports:
+            if self.started_s is None:
+                self._read_marks(passed, note_speed)
             if type(report) is Finished:
                 launch = self.batch.popleft()
                 self.started_s = None
@@ -130,7 +141,7 @@ class PythonWorker:
                     self.retired, self.last = True, (launch, report)
                     continue
             elif type(report) is Started:
-                self.started_s = time.monotonic()
+                self.started_s, self._first = time.monotonic(), report
             elif type(report) is Ready:
                 self.ready.set()
                 continue
@@ -138,9 +149,34 @@ class PythonWorker:
                 self.imported = [*(self.imported or ()), *report.modules]
                 continue
             passed.append(report)
+        self._read_marks(passed, note_speed)
         if not self.batch:
             self.since_s = trio.current_time()
         return passed
+
+    @property
+    def poll_s(self) -> float:
+        """How soon to look at its marks, if no report comes."""
+        is_moving = len(self.batch) > (self.started_s is not None)
+        return POLL_S if self._marks is not None and self._finished and is_moving else math.inf
+
+    def _read_marks(self, passed: list[Report], note_speed: Callable[[Launch, bool], None]) -> None:
+        marks, first, batch = self._marks, self._first, self.batch
+        if marks is None or first is None or not self._finished:
+            return
+        quick = None
+        for mark in marks[self._finished : self._finished + len(batch)]:
+            if mark and self.started_s is None:
+                passed.append(Started(batch[0].id, mark >> 1, first.pid, first.pid_ms))
+            if not mark & 1:
+                self.started_s = self.started_s or (time.monotonic() if mark else None)
+                break
+            quick, self.started_s = batch.popleft(), None
+            self._finished += 1
+            passed.append(Finished(quick.id, "completed", None, None, 0))
+        if quick is not None:
+            self._slow = False
+            note_speed(quick, False)
 
     def hang_up(self) -> None:
         self.retired = True

@@ -279,24 +279,29 @@ class WorkerProcess:
         self,
         take: Callable[[list[Report]], Awaitable[None]],
         when_late: Callable[[], None] = lambda: None,
+        poll_s: Callable[[], float] = lambda: math.inf,
     ) -> None:
-        """Pass on its reports until it dies, falls silent, or makes no sense."""
+        """Pass on its reports until it dies, falls silent, or makes no sense. After `poll_s`
+        without any, `take` is given none."""
         deframer = report_deframer()
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._keep_sending)
             nursery.start_soon(self._keep_watch, when_late)
             try:
-                while data := await self._receive():
-                    await take(deframer.feed(data))
+                while (data := await self._receive(poll_s())) != b"":
+                    await take([] if data is None else deframer.feed(data))
                     if deframer.pending_bytes > MAX_FRAME_BYTES:
                         raise ProtocolError
             except (ProtocolError, DecodeError, UnicodeError):
                 self.broke_protocol = True
             nursery.cancel_scope.cancel()
 
-    async def _receive(self) -> bytes:
+    async def _receive(self, timeout_s: float) -> bytes | None:
         self._listening = True
-        await trio.lowlevel.wait_readable(self._link)
+        with trio.move_on_after(timeout_s) as waiting:
+            await trio.lowlevel.wait_readable(self._link)
+        if waiting.cancelled_caught:
+            return None
         self._listening = self._owes_answer = False
         self._heard += 1
         self.silent_s = 0.0

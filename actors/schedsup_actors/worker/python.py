@@ -15,7 +15,6 @@ import signal
 import sys
 import threading
 import time
-from collections import deque
 from contextlib import suppress
 
 from schedsup_actors.model.jobs import Python
@@ -30,6 +29,7 @@ from schedsup_actors.model.wire import (
 )
 from schedsup_actors.system.exits import SpawnError
 from schedsup_actors.worker import functions
+from schedsup_actors.worker.batch_marks import receive_marks
 from schedsup_actors.worker.early_orders import sleep_until
 from schedsup_actors.worker.imports import ImportRecorder
 from schedsup_actors.worker.link import Link, inherited_socket, ms_since, now_ms, take_tokens
@@ -50,6 +50,7 @@ class Worker:
         self._pid = os.getpid()
         self._started_ms = now_ms()
         self._supervisor_alive = inherited_socket(int(sys.argv[2]), blocking=True)
+        self._marks = receive_marks(self._supervisor_alive) if link.setup.has_marks else None
         if not has_user(link):
             self._tokens = inherited_socket(int(sys.argv[3]), blocking=False)
         del sys.argv[1:]  # a job that parses its command line must find it empty
@@ -97,26 +98,31 @@ class Worker:
         self._ready = True
         self._link.send([Ready()])
         while (orders := self._link.receive()) is not None:
-            self._run_batch(deque(order for order in orders if isinstance(order, Launch)))
+            self._run_batch([order for order in orders if isinstance(order, Launch)])
 
-    def _run_batch(self, batch: deque[Launch]) -> None:
-        streams, link = self._streams, self._link
+    def _run_batch(self, batch: list[Launch]) -> None:
+        streams, link, marks = self._streams, self._link, self._marks
         reports: list[Report] = []
         self._variables.forget()
-        while batch:
-            launch = batch.popleft()
+        for place, launch in enumerate(batch):
             if (at_ms := now_ms()) < launch.not_before_ms:
                 at_ms, reports = self._wait_for(launch, reports), []
-            reports.append(Started(launch.id, at_ms, self._pid, self._started_ms))
+            if marks is None or not place:
+                reports.append(Started(launch.id, at_ms, self._pid, self._started_ms))
             with streams.lock:
-                if self._orphaned or not link.send(reports):
+                if self._orphaned or (reports and not link.send(reports)):
                     return
+                if marks is not None:
+                    marks[place] = 2 * at_ms
                 streams.launch = launch
-            finished = self._run(launch)
-            reports = streams.close_run(finished)
+            end = self._run(launch)
+            reports = streams.close_run(end)
             # Before the report: once that is out, the tokens may be those of the next batch.
-            if finished.spent or (batch and not take_tokens(self._tokens, 1)):
+            if end.spent or launch is batch[-1] or not take_tokens(self._tokens, 1):
                 break
+            is_quiet = end.state == "completed" and not end.duration_ms and reports[0] is end
+            if marks is not None and place and is_quiet:
+                marks[place], reports = 2 * at_ms + 1, []
         if reports:
             link.send(reports)
 
