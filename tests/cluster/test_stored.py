@@ -1,6 +1,7 @@
 """Stored entries among real replicas."""
 
 import signal
+import time
 
 import pytest
 
@@ -110,3 +111,17 @@ def test_a_copy_of_a_folder_carries_them(fleet, database_url):
     fleet.start()
     until(lambda: fleet.tickets("near") and fleet.journal.count_stored() == 1)
     assert [row.name for row in fleet.journal.stored_entries("", None, 5, "")] == ["far"]
+
+
+def test_an_edit_before_a_takeover_records_the_occurrence_that_it_overtakes(fleet):
+    fleet.configure({"name": "other", "when": "manual", "command": "true"})
+    first, second = fleet.start(2)
+    engines = [fleet.engine(first), fleet.engine(second)]
+    name = next(f"e{n}" for n in range(60) if f"/e{n}" in Assignment(engines, engines[1]))
+    put(first, [name], "in 2s")
+    due_s = time.time() + 2
+    until(lambda: name in fleet.holders())
+    second.kill()
+    until(lambda: time.time() > due_s)
+    put(first, [name], "in 30d")
+    assert len(fleet.history(name)) == 1

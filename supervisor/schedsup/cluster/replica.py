@@ -254,6 +254,7 @@ class Replica(Tree):
         return lane in assignment if self._run_mode.timers else not assignment.engines
 
     async def not_held(self, names: Collection[str]) -> list[str]:
+        await self._refresh_holders(set(names))  # a dead replica's leases outlive it
         holders = await self._database.for_request(leases.holders_of, self._database.journal, names)
         return [name for name in names if name not in holders]
 

@@ -1,7 +1,7 @@
 """Edits of stored entries. Those that arrive during one commit all go into the next."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import trio
@@ -112,8 +112,8 @@ class StoredEditor:
             edit.outcome = outcome
 
     async def _check(self, group: list[EntryEdit]) -> Change[list[Any]]:
-        now_ms = int(self._wall())
-        work = await self._reading.read(lambda reader: _Group(reader, group, now_ms))
+        now_ms, holds = int(self._wall()), self._tree.holds
+        work = await self._reading.read(lambda reader: _Group(reader, group, now_ms, holds))
         outcomes: list[Any] = []
         for edit in group:
             try:
@@ -126,10 +126,13 @@ class StoredEditor:
 class _Group:
     """The rows that some edits concern, as each of those in turn leaves them."""
 
-    def __init__(self, reader: Reader, edits: list[EntryEdit], now_ms: int) -> None:
+    def __init__(
+        self, reader: Reader, edits: list[EntryEdit], now_ms: int, holds: Callable[[str], bool]
+    ) -> None:
         self.edited: dict[str, Definition | None] = {}
         self.items: list[Item] = []
         self._now_ms = now_ms
+        self._holds = holds
         self._rows = from_rows(reader.definitions({n for edit in edits for n in edit.names}))
         self._count = reader.count_stored()
         self._answers = {e.claim.key: e.claim.read(reader, now_ms) for e in edits if e.claim}
@@ -143,7 +146,7 @@ class _Group:
         _check_conditions(edit, next(iter(old.values()), None))
         if edit.renew and not all(_is_as_read(draft.entry, old) for draft in edit.put):
             raise RequestError("an entry has changed meanwhile", code="revision_conflict")
-        if not edit.is_held and (overdue := self._overdue(old, catalog)):
+        if not edit.is_held and (overdue := self._overdue(old)):
             return _Overdue(overdue)
         revision = secrets.token_hex(8)
         put = [self._revise(d, old[d.entry.name], revision, edit.renew, catalog) for d in edit.put]
@@ -176,12 +179,12 @@ class _Group:
             raise RequestError(message, code="schedule_exists")
         return found
 
-    def _overdue(self, old: dict[str, StoredEntry | None], catalog: Catalog) -> list[str]:
+    def _overdue(self, old: dict[str, StoredEntry | None]) -> list[str]:
         return [
             name
             for name, entry in old.items()
             if entry and entry.due_ms is not None and entry.due_ms <= self._now_ms
-            if name not in catalog.in_state and name not in self.edited
+            if not self._holds(name) and name not in self.edited
         ]
 
     def _revise(

@@ -147,9 +147,13 @@ class Tree:
         """Whether a stored entry is this process's to run."""
         return True
 
+    def holds(self, name: str) -> bool:
+        """Whether this process has it in force."""
+        return name in self._catalog.schedules
+
     async def not_held(self, names: Collection[str]) -> list[str]:
         """Those that no process has in force."""
-        return [name for name in names if name not in self._catalog.schedules]
+        return [name for name in names if not self.holds(name)]
 
     async def load(self, read: Callable[[], Awaitable[Definitions]]) -> None:
         """Put stored entries in force."""
