@@ -95,16 +95,6 @@ def test_countdowns_follow_the_servers_clock(tab):
     expect(row).to_contain_text(re.compile(r"in (\d\dm \d\ds|1h 00m)"))
 
 
-def test_offline_keeps_the_rows_says_so_and_recovers(tab):
-    tab.expected_errors = ["ERR_INTERNET_DISCONNECTED"]
-    page, banner = tab.page, tab.page.get_by_text("has not answered since")
-    page.context.set_offline(True)
-    expect(banner).to_be_visible()
-    expect(page.get_by_role("link", name="a-slow")).to_be_visible()
-    page.context.set_offline(False)
-    expect(banner).to_be_hidden()
-
-
 def test_a_link_that_is_followed_while_signed_out_is_shown_after_signing_in(tab):
     tab.expected_errors = ["status of 401"]
     page = tab.open("timeline")

@@ -1,7 +1,9 @@
 // Actions: the one way in which a control changes something on the server.
 
 import { ApiError } from "./api.js";
+import { now } from "./clock.js";
 import { h } from "./dom.js";
+import { time } from "./format.js";
 
 const DOUBLE_PRESS_MS = 500;
 const DOUBLE_PRESS_PX = 4;
@@ -36,10 +38,11 @@ export async function act(event, perform) {
 export const actionButton = (label, perform, { look = "", key = label, ...attributes } = {}) =>
   h(`button${look}`, { type: "button", key, onclick: (event) => act(event, perform), ...attributes }, label);
 
-function explain(error) {
+/** Why an action failed, in words that are still true after a new login or a reconnection. */
+export function explain(error) {
   if (!(error instanceof ApiError)) return `The page failed: ${error.message}`;
-  if (error.status === 401) return "That was not done. Sign in, then try again.";
-  return error.isUnanswered ? `${error.message.replace(/\.?$/, ".")} It may have been done; it is safe to try again.` : error.message;
+  if (error.status === 401) return "That was not done, because your session had ended.";
+  return error.isUnanswered ? `No answer came at ${time(now())}, so it may or may not have been done. It is safe to try again.` : error.message;
 }
 
 /** An error stays until it is dismissed, or something else is tried. */

@@ -61,21 +61,24 @@ function currentEntry() {
   return history.state.entry;
 }
 
-/** Scroll to where this entry of the history was left, as `root` grows, until the user takes over. */
+/** Scroll to where this entry of the history was left, and again as `root` grows, until the user takes over. */
 export function restoreScroll(root, signal) {
   entry = currentEntry();
   const top = positions.get(entry) ?? 0;
   scrollTo(0, top);
   if (!top) return;
-  const takenOver = new AbortController();
-  restoring = AbortSignal.any([signal, takenOver.signal, AbortSignal.timeout(RESTORE_MS)]);
-  for (const type of ["wheel", "pointerdown", "keydown"]) addEventListener(type, () => takenOver.abort(), { signal: restoring, passive: true });
+  let reached = scrollY;
+  const done = new AbortController();
+  restoring = AbortSignal.any([signal, done.signal]);
   const observer = new ResizeObserver(() => {
     scrollTo(0, top);
-    if (scrollY >= top - 1) takenOver.abort();
+    reached = scrollY;
   });
   observer.observe(root);
   restoring.addEventListener("abort", () => observer.disconnect());
+  setTimeout(() => done.abort(), RESTORE_MS);
+  for (const type of ["pointerdown", "keydown"]) addEventListener(type, () => done.abort(), { signal: restoring });
+  addEventListener("scroll", () => scrollY !== reached && done.abort(), { signal: restoring, capture: true });
 }
 
 // A view that is hidden behind the login form has no height, which is not the user's scrolling.

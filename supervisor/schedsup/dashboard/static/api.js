@@ -1,11 +1,12 @@
 // The only module that talks to the server.
 
 import { setServerTime } from "./clock.js";
+import { NO_ANSWER, expectAnswer, note } from "./link.js";
 
 const PATIENCE_MS = 20_000;
+// `schedsup dashboard --url` answers these by itself, also while its supervisor is down.
+const OWN_ROUTES = /^(session|login|logout|preview|zones)\b/;
 
-/** Fires "change" when `online` or `signedIn` does. */
-export const link = Object.assign(new EventTarget(), { online: true, signedIn: false });
 let csrfToken = "";
 
 export class ApiError extends Error {
@@ -17,27 +18,22 @@ export class ApiError extends Error {
   }
 }
 
-function note(state, value) {
-  if (link[state] === value) return;
-  link[state] = value;
-  link.dispatchEvent(new Event("change"));
-}
-
-async function exchange(path, options) {
-  try {
-    const response = await fetch(`/dash/v1/${path}`, { ...options, signal: AbortSignal.timeout(PATIENCE_MS) });
-    return [response, await response.json()];
-  } catch {
-    note("online", false);
-    throw new ApiError(0, "The supervisor cannot be reached.");
-  }
-}
-
 async function request(path, options = {}) {
-  const [response, answer] = await exchange(path, options);
-  note("online", response.status < 502);
-  if (response.status === 401) note("signedIn", false);
-  if (!answer.ok) throw new ApiError(response.status, answer.error.message, answer.error.code);
+  const token = csrfToken;
+  const answered = expectAnswer();
+  let response, answer;
+  try {
+    response = await fetch(`/dash/v1/${path}`, { ...options, signal: AbortSignal.timeout(PATIENCE_MS) });
+    answer = await response.json();
+  } catch {
+    answered(NO_ANSWER);
+    throw new ApiError(0, NO_ANSWER);
+  }
+  const error = answer.ok ? null : new ApiError(response.status, answer.error?.message ?? NO_ANSWER, answer.error?.code);
+  answered(error?.isUnanswered ? error.message : null, OWN_ROUTES.test(path));
+  // A refusal that was on its way during a login is about the login before.
+  if (response.status === 401 && token === csrfToken) note({ signedIn: false });
+  if (error) throw error;
   if (answer.data?.now_ms) setServerTime(answer.data.now_ms);
   return { data: answer.data, etag: response.headers.get("ETag") };
 }
@@ -96,15 +92,19 @@ async function write(method, path, body, headers = {}) {
 }
 
 export async function resume() {
+  const token = csrfToken;
   const session = await get("session");
+  if (token !== csrfToken) return true; // a login has overtaken the question
   csrfToken = session.csrfToken ?? "";
-  note("signedIn", session.authenticated);
+  note({ signedIn: session.authenticated });
   return session.authenticated;
 }
 
 export async function signIn(credential) {
   ({ csrfToken } = await write("POST", "login", JSON.stringify({ credential })));
-  note("signedIn", true);
+  note({ signedIn: true });
 }
 
-export const signOut = () => write("POST", "logout");
+export const signOut = () => write("POST", "logout").catch((error) => {
+  if (error.status !== 401) throw error;
+});

@@ -2,18 +2,22 @@
 
 import { act } from "./action.js";
 import { readAddress, restoreScroll } from "./address.js";
-import { forgetUnanswered, get, link, resume, signOut } from "./api.js";
-import { now } from "./clock.js";
+import { forgetUnanswered, get, resume, signOut } from "./api.js";
+import { drawBanner } from "./banner.js";
+import { h } from "./dom.js";
 import { editor } from "./editor.js";
-import { localZone, time } from "./format.js";
-import { onKey } from "./keys.js";
+import { localZone } from "./format.js";
+import { onKey, showKeys } from "./keys.js";
+import { link } from "./link.js";
 import { loginForm } from "./login.js";
 import { overview } from "./overview.js";
+import { empty } from "./parts.js";
 import { POLL_MS } from "./poll.js";
 import { schedulePage } from "./schedule.js";
 import { timeline } from "./timeline.js";
 
 const VIEWS = new Map([
+  ["", [overview, "Schedules"]],
   ["timeline", [timeline, "Timeline"]],
   ["schedule", [schedulePage]],
   ["edit", [editor]],
@@ -24,19 +28,25 @@ const [main, gate] = [$("main"), $("#gate")];
 let current;
 let isRouted = false;
 let knowsSession = false;
+let suspended; // the title and the focus of a view whose session has ended
+
+const nowhere = (root) => root.append(empty("There is no such page", h("a", { href: "#/" }, "Back to all schedules")));
 
 function route() {
   isRouted = link.signedIn;
   if (!isRouted) return;
   const { section, name, query } = readAddress();
-  const [view, title = name] = VIEWS.get(section) ?? [overview, "Schedules"];
+  const [view, title = name ?? section] = VIEWS.get(section) ?? [nowhere, "Not found"];
   const isFirst = !current;
   current?.abort();
   current = new AbortController();
   document.title = `${title} · schedsup`;
-  for (const tab of document.querySelectorAll("nav a")) tab.ariaCurrent = (tab.hash === "#/timeline") === (view === timeline) ? "page" : null;
+  const tabs = [...document.querySelectorAll("header nav a")];
+  const own = tabs.find((tab) => tab.hash === `#/${section}`);
+  for (const tab of tabs) tab.ariaCurrent = tab === own ? "page" : tab === tabs[0] && !own ? "true" : null;
   const root = document.createElement("div");
   main.replaceChildren(root);
+  main.ariaLabel = title;
   $("dialog")?.close();
   forgetUnanswered();
   restoreScroll(root, current.signal);
@@ -47,42 +57,48 @@ function route() {
 }
 
 // When a session ends its view is hidden, not removed, so that an edit survives.
+function suspend() {
+  $("dialog")?.close();
+  suspended = { title: document.title, focus: document.activeElement };
+  document.title = "Sign in · schedsup";
+  main.hidden = true;
+  gate.append(loginForm(Boolean(current)));
+  $("#credential").focus();
+}
+
+function show() {
+  gate.replaceChildren();
+  main.hidden = false;
+  if (!isRouted) return route();
+  document.title = suspended.title;
+  restoreScroll(main.firstChild, current.signal);
+  suspended.focus.focus({ preventScroll: true });
+}
+
 function drawFrame() {
   document.body.classList.toggle("signed-in", link.signedIn);
-  document.body.classList.toggle("offline", !link.online);
-  $("#offline").textContent = link.online ? "" : `The supervisor has not answered since ${time(now())}. What you see may be out of date. Trying again…`;
-  $("#pulse").textContent = link.online ? "Live" : "Offline";
-  main.hidden = !link.signedIn;
-  if (link.signedIn) {
-    gate.replaceChildren();
-    if (!isRouted) route();
-  } else if (knowsSession && !gate.firstChild) {
-    $("dialog")?.close();
-    gate.append(loginForm(Boolean(current)));
-    $("#credential").focus();
-  }
+  drawBanner();
+  if (link.signedIn && main.hidden) show();
+  if (!link.signedIn && knowsSession && !gate.firstChild) suspend();
 }
 
-async function start() {
-  try {
-    await resume();
-  } catch {
-    return setTimeout(start, POLL_MS);
+// A form asks the server for nothing by itself, so it would not notice an outage or the end of one,
+// nor a login or a logout in another tab.
+async function keepInTouch() {
+  const isQuiet = !link.online || performance.now() - link.askedAt > 2 * POLL_MS;
+  if (!knowsSession || (isQuiet && !document.hidden)) {
+    await (link.signedIn ? get("schedules/capabilities") : resume()).then(() => (knowsSession = true), () => {});
+    drawFrame();
   }
-  knowsSession = true;
-  drawFrame();
-}
-
-// A form asks the server for nothing by itself, and so would never notice that it is back.
-function knock() {
-  if (!link.online && knowsSession && !document.hidden && $("form")) get("status").catch(() => {});
+  setTimeout(keepInTouch, POLL_MS);
 }
 
 $("#zone").textContent = `Times are in ${localZone}`;
+$("#skip").onclick = () => main.focus();
+$("#keys").onclick = showKeys;
 // A reload leaves nothing of the session in the page.
 $("#sign-out").onclick = (event) => act(event, () => signOut().then(() => location.reload()));
 link.addEventListener("change", drawFrame);
 addEventListener("hashchange", route);
 addEventListener("keydown", onKey);
-setInterval(knock, POLL_MS);
-start();
+keepInTouch();
