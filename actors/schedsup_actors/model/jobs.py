@@ -59,6 +59,7 @@ class Url(Struct, frozen=True, array_like=True, tag=True, gc=False):
     url: Secret
     headers: tuple[tuple[str, Secret], ...] = ()
     signing_secret: Secret | None = None  # the key, in base64
+    host_is_secret: bool = False  # it comes from a `${NAME}` or a `${file:}`
 
 
 class Agent(Struct, frozen=True, array_like=True, tag=True, gc=False):

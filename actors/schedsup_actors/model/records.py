@@ -94,6 +94,8 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
     branch: str | None = None  # holds what it changed in its worktree
     tokens: int | None = None  # that an agent's model read and wrote
     answer_at: Span | None = None  # of an agent that completed
+    has_output: bool | None = None  # some was kept at the time; None until a worker has said
+    lost_bytes: int = 0  # of output that could not be written
 
     @property
     def engine(self) -> str | None:
@@ -163,6 +165,12 @@ class RecordFilter(Struct, frozen=True):
     @property
     def is_glob(self) -> bool:
         return self.names not in (None, self.prefix)
+
+
+def with_output(run: Record, kept_bytes: int, lost_bytes: int) -> Record:
+    """With what one of its steps or attempts printed."""
+    has_output = run.has_output or kept_bytes > 0
+    return replace(run, has_output=has_output, lost_bytes=run.lost_bytes + lost_bytes)
 
 
 def orphaned(run: Record) -> Record:

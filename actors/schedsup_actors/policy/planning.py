@@ -50,14 +50,14 @@ def deadline_ms(rules: Rules, instant_ms: int) -> int:
     return instant_ms + rules.max_delay_ms + TOLERANCE_MS
 
 
-def _jitter_limit_ms(rules: Rules) -> int:
+def jitter_limit_ms(rules: Rules) -> int:
     return min(rules.jitter_ms, rules.max_delay_ms)
 
 
 def fire_ms(schedule: Schedule, instant_ms: int) -> int:
     if not schedule.rules.jitter_ms:
         return instant_ms
-    return instant_ms + jitter_ms(schedule.name, instant_ms, _jitter_limit_ms(schedule.rules))
+    return instant_ms + jitter_ms(schedule.name, instant_ms, jitter_limit_ms(schedule.rules))
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +107,7 @@ def _plan(
         return None
     next_ms = _after(instants, first_ms)
     # A successor is due only when its whole jitter is over, so jitter alone never causes a miss.
-    stale_ms = min(next_ms + _jitter_limit_ms(rules), deadline_ms(rules, first_ms) + 1)
+    stale_ms = min(next_ms + jitter_limit_ms(rules), deadline_ms(rules, first_ms) + 1)
     if now_ms >= stale_ms:
         return _plan_catch_up(schedule, instants, floor_ms, generation, now_ms)
     return Plan(
@@ -172,7 +172,7 @@ def missed_stretches(
 def _missed_until_ms(rules: Rules, instants: Series, now_ms: int) -> int:
     """Every occurrence at or before this moment is missed, and no later one is."""
     too_late_ms = now_ms - deadline_ms(rules, 0) - 1
-    latest_due_ms = instants.before(now_ms - _jitter_limit_ms(rules))
+    latest_due_ms = instants.before(now_ms - jitter_limit_ms(rules))
     return too_late_ms if latest_due_ms is None else max(too_late_ms, latest_due_ms - 1)
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from schedsup_actors.model.definitions import Guards, Schedule
 from schedsup_actors.model.jobs import Agent, Job, Secret
-from schedsup_actors.model.records import Record, RetryWait, record_id
+from schedsup_actors.model.records import Record, RetryWait, record_id, with_output
 from schedsup_actors.model.wire import (
     ABORTED,
     CONVERSATION_LOST,
@@ -250,6 +250,7 @@ class ActiveRuns:
     def on_finished(self, report: Finished) -> None:
         run = self.runs[report.id]
         run.spent_ms += report.duration_ms or 0
+        run.record = with_output(run.record, report.kept_bytes, report.lost_bytes)
         if run.schedule.guards is not None or run.job.prompt is not None:
             if (last := self._conclude_step(run, report)) is None:
                 return

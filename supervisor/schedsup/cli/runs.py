@@ -14,7 +14,7 @@ from schedsup.cli.output import print_json, say, viewer_zone
 if TYPE_CHECKING:
     from schedsup.runtime.connect import Target
     from schedsup.service.core import Service
-    from schedsup.service.views import RecordView
+    from schedsup.service.views import HistoryRow, RecordView
 
 
 @click.command()
@@ -37,23 +37,38 @@ if TYPE_CHECKING:
 def history(target: "Target", name: str | None, limit: int, as_json: bool, **filters: Any) -> None:
     """Show what ran, what did not, and why.
 
-    The newest come first. NAME picks one schedule, or with * and ? all that match.
+    The newest come first. NAME picks one schedule, or with * and ? all that match. A streak of
+    skips is one row, unless --state, --reason or --json is given.
     """
-    from schedsup.cli.tables import print_records
+    from schedsup.cli.tables import print_history
     from schedsup.runtime.connect import call
 
     for key in ("since", "until"):
         if filters[key] is not None:
             filters[key] = _instant(key, filters[key])
-    records = call(target, lambda service: service.history(name, limit, **filters))
     if as_json:
-        print_json(records)
-    elif records:
-        print_records(records)
+        print_json(call(target, lambda service: service.history(name, limit, **filters)))
+    elif rows := call(target, lambda service: _history_rows(service, name, limit, filters)):
+        print_history(rows)
     elif any(value is not None for value in filters.values()):
         say("No record matches.")
     else:
         say(f"Nothing is recorded for {name}." if name else "Nothing is recorded yet.")
+
+
+async def _history_rows(
+    service: "Service", name: str | None, limit: int, filters: dict[str, Any]
+) -> list["HistoryRow"]:
+    from schedsup.service.views import MAX_PAGE
+
+    rows: list[HistoryRow] = []
+    while size := min(limit - len(rows), MAX_PAGE):
+        page = await service.history_rows(name, size, **filters)
+        rows += page.rows
+        if page.older is None:
+            break
+        filters = filters | {"before": page.older}
+    return rows
 
 
 @click.command()
@@ -129,9 +144,11 @@ async def copy_output(
 ) -> None:
     import trio
 
-    offset = 0
+    offset, notice = 0, None
     while True:
         chunk = await service.output(ticket, offset)
+        if chunk.notice and chunk.notice not in (notice or ""):
+            say(notice := chunk.notice, err=True)
         write(chunk.data)
         offset = chunk.offset
         if chunk.data:

@@ -15,8 +15,9 @@ from schedsup.cli.output import (
     viewer_zone,
 )
 from schedsup.service.costs import ScheduleCost
+from schedsup.service.job_summary import JobSummary
 from schedsup.service.outcomes import outcome_in_words
-from schedsup.service.views import ScheduleView, StatusView
+from schedsup.service.views import HistoryRow, ScheduleView, StatusView
 from schedsup_actors.model.records import RecordView
 from schedsup_actors.timing import format_duration, parse_instant
 
@@ -126,10 +127,11 @@ def print_schedule(schedule: ScheduleView, revision: int | None) -> None:
         "Runs": f"a prompt to its {schedule.runner}, {schedule.mode}"
         if schedule.has_prompt
         else schedule.runner,
+        **_job_facts(schedule.job or JobSummary()),
         "Payload": schedule.has_payload and "set",
         "Overlap": schedule.overlap,
         "Catch-up": f"{schedule.catch_up}, after {format_duration(schedule.max_delay_ms)}",
-        "Jitter": schedule.jitter_ms and format_duration(schedule.jitter_ms),
+        "Jitter": schedule.jitter_ms and _jitter(schedule),
         "Timeout": schedule.timeout_ms and format_duration(schedule.timeout_ms),
         "Retries": schedule.retries,
         "Stale after": schedule.expect_within_ms and format_duration(schedule.expect_within_ms),
@@ -141,6 +143,28 @@ def print_schedule(schedule: ScheduleView, revision: int | None) -> None:
     for label, fact in facts.items():
         if fact:
             say(f"{label:{max(width, 10)}}{fact}")
+
+
+def _jitter(schedule: ScheduleView) -> str:
+    if schedule.jitter_ms > schedule.max_delay_ms:
+        return f"{format_duration(schedule.max_delay_ms)}, capped by max_delay"
+    return format_duration(schedule.jitter_ms)
+
+
+def _job_facts(job: JobSummary) -> dict[str, str | None]:
+    return {
+        "Command": job.command,
+        "Function": job.python,
+        "POST to": job.url,
+        "Agent": job.agent,
+        "Model": job.model,
+        "Precheck": job.precheck,
+        "Input": job.input,
+        "Verify": job.verify,
+        "Folder": job.cwd,
+        "User": job.user,
+        "Withheld": ", ".join(job.withheld),
+    }
 
 
 _NOTABLY_LATE_MS = 1000
@@ -170,12 +194,24 @@ def print_records(records: Sequence[RecordView], zone: str | None = None) -> Non
     print_table(_RECORD_COLUMNS, [_record_row(record, zone) for record in records])
 
 
-def _record_row(record: RecordView, zone: str) -> tuple[Cell, ...]:
+def print_history(rows: Sequence[HistoryRow]) -> None:
+    zone = viewer_zone()
+    print_table(_RECORD_COLUMNS, [_record_row(row.record, zone, row.oldest) for row in rows])
+
+
+def _record_row(
+    record: RecordView, zone: str, oldest: RecordView | None = None
+) -> tuple[Cell, ...]:
+    """`oldest` is the start of the streak that the record stands for."""
+    outcome = result(record)
+    if oldest is not None:
+        since = local_and_utc(parse_instant(oldest.scheduled_for), zone)[0]
+        outcome = Styled(f"{outcome.text}, since {since}", _style(record))
     late_ms = 0 if record.backfill else record.late_ms or 0
     return (
         record.schedule,
         *local_and_utc(parse_instant(record.scheduled_for), zone),
-        result(record),
+        outcome,
         "" if record.duration_ms is None else span(record.duration_ms),
         "" if record.cost_usd is None else f"${record.cost_usd:.2f}",
         Styled(record.ticket or "", "dim"),
@@ -208,4 +244,8 @@ def print_costs(costs: Sequence[ScheduleCost]) -> None:
 
 
 def result(record: RecordView) -> Styled:
-    return Styled(outcome_in_words(record), _STYLES.get(record.state or record.disposition, ""))
+    return Styled(outcome_in_words(record), _style(record))
+
+
+def _style(record: RecordView) -> str:
+    return _STYLES.get(record.state or record.disposition, "")

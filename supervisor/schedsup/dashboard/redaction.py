@@ -7,14 +7,24 @@ import msgspec
 
 from schedsup.contract.resource import Resource
 from schedsup.service.outcomes import outcome_in_words
-from schedsup.service.views import OutputChunk, RecordView
+from schedsup.service.views import OutputChunk, RecordView, TranscriptChunk, TranscriptEvent
 
 
-class Output(msgspec.Struct, frozen=True):
+class Output(msgspec.Struct, frozen=True, omit_defaults=True):
     text: str
     offset: int
     done: bool
     withheld: bool
+    dropped: int = 0
+    notice: str | None = None
+
+
+class Transcript(msgspec.Struct, frozen=True):
+    events: list[TranscriptEvent]
+    offset: int
+    done: bool
+    withheld: bool
+    truncated: bool = False
 
 
 def redact(data: object) -> Any:
@@ -47,4 +57,11 @@ def redact_output(chunk: OutputChunk, *, shows_private: bool) -> Output:
     decoder = getincrementaldecoder("utf-8")("replace")
     text = decoder.decode(chunk.data, final=chunk.done)
     half_a_character, _ = decoder.getstate()  # is read again, with the rest of it
-    return Output(text, chunk.offset - len(half_a_character), chunk.done, withheld=False)
+    offset = chunk.offset - len(half_a_character)
+    return Output(text, offset, chunk.done, False, chunk.dropped, chunk.notice)
+
+
+def redact_transcript(chunk: TranscriptChunk, *, shows_private: bool) -> Transcript:
+    if chunk.private and not shows_private:
+        return Transcript([], 0, chunk.done, withheld=True)
+    return Transcript(chunk.events, chunk.offset, chunk.done, False, chunk.truncated)

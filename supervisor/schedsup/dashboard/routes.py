@@ -8,7 +8,7 @@ from schedsup.contract.limits import MAX_INTEGER
 from schedsup.contract.resource import Edit
 from schedsup.contract.validation import check_id
 from schedsup.dashboard.preview import PreviewQuery, preview, zones
-from schedsup.dashboard.redaction import Output, redact_output
+from schedsup.dashboard.redaction import Output, Transcript, redact_output, redact_transcript
 from schedsup.web import wire
 from schedsup.web.bodies import decode_json
 from schedsup.web.handlers import Call, Endpoint, Handler, endpoint_of
@@ -24,6 +24,7 @@ def endpoints(wall: WallClock, *, shows_output: bool) -> list[Endpoint]:
     own_handlers: dict[str, Handler] = {
         "removeSchedule": _remove,
         "getOutput": partial(_output, shows_output),
+        "getTranscript": partial(_transcript, shows_output),
     }
     found = [
         Endpoint("GET", f"{PREFIX}/preview", partial(_preview, wall), PreviewQuery),
@@ -50,6 +51,11 @@ async def _remove(call: Call) -> wire.Deleted:
 async def _output(shows_private: bool, call: Call) -> Output:
     chunk = await call.service.output(call.subject, call.query.offset)
     return redact_output(chunk, shows_private=shows_private)
+
+
+async def _transcript(shows_private: bool, call: Call) -> Transcript:
+    chunk = await call.service.transcript(call.subject, call.query.offset)
+    return redact_transcript(chunk, shows_private=shows_private)
 
 
 async def _preview(wall: WallClock, call: Call) -> dict[str, Any]:

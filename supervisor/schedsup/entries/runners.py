@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 from base64 import b64decode
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Mapping
@@ -36,6 +37,9 @@ from schedsup_actors.model.jobs import (
 )
 
 T = TypeVar("T")
+
+# The start of a URL whose scheme and host are written out.
+_HOST = re.compile(r"\w+://(?:[^/?#@]*@)?[^/?#@$]+(?:[/?#]|$)")
 
 
 def shared(value: T) -> T:
@@ -220,7 +224,8 @@ class Runners:
         headers = {k: v.strip() for k, v in self._expand(table, "headers", variables).items()}
         self.attempt(self.holder(table, "headers"), "headers", _check_headers, headers)
         pairs = tuple((name, Secret(value)) for name, value in sorted(headers.items()))
-        return shared(Url(Secret(url or ""), shared(pairs), self._signing_key(table, variables)))
+        key, host = self._signing_key(table, variables), _HOST.match(holder.values["url"].text)
+        return shared(Url(Secret(url or ""), shared(pairs), key, host is None))
 
     def _signing_key(self, table: Table, variables: Mapping[str, str]) -> Secret | None:
         holder = self.holder(table, "signing_secret")

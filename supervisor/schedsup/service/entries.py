@@ -129,7 +129,7 @@ class EntryOperations(Operations):
             views = []
             for entry in entries:
                 cursor = cursors.get(entry.name)
-                next_ms = queries.next_ms(to_schedule(entry, config), cursor, now_ms)
+                next_ms = queries.next_start_ms(to_schedule(entry, config), cursor, now_ms)
                 views.append(_view(entry, hidden, next_ms, last.get(entry.name)))
             return views
 
@@ -244,7 +244,7 @@ def _upcoming_ms(entry: StoredEntry, schedule: Schedule) -> int | None:
     stored = replace(
         schedule, edited_ms=entry.edited_ms, anchor_ms=entry.anchor_ms, disable=entry.disable
     )
-    return queries.next_ms(stored, None, entry.updated_ms)
+    return queries.next_start_ms(stored, None, entry.updated_ms)
 
 
 def _etag(entry: StoredEntry) -> str:

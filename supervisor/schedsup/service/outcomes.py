@@ -1,5 +1,8 @@
 """What became of an occurrence, in plain words."""
 
+from contextlib import suppress
+from signal import Signals
+
 from schedsup_actors.model.records import RecordView
 
 _WORDS = {
@@ -50,6 +53,10 @@ def _why(record: RecordView) -> str:
         return "its end was not seen"
     if record.error_code == "exit" and record.exit_code is not None:
         return f"exit code {record.exit_code}"
+    if record.error_code == "signal" and record.exit_code is not None:
+        with suppress(ValueError):
+            return f"killed by {Signals(-record.exit_code).name}"
+        return f"killed by signal {-record.exit_code}"
     if record.state and record.error_code in ("precheck", "input", "verify"):
         return f"its {record.error_code} failed"
     if record.state and record.error_code == "budget":

@@ -8,7 +8,7 @@ from schedsup_actors.model.definitions import Disable, Schedule
 from schedsup_actors.model.records import Cursor, Record, view
 from schedsup_actors.model.runners import runner_kind
 from schedsup_actors.policy import disables, edits
-from schedsup_actors.policy.planning import series_of
+from schedsup_actors.policy.planning import fire_ms, jitter_limit_ms, series_of
 from schedsup_actors.store import Reader
 from schedsup_actors.timing import Period, describe, format_instant
 
@@ -36,14 +36,30 @@ def disable_of(schedule: Schedule, cursor: Cursor | None) -> Disable | None:
 
 def next_ms(schedule: Schedule, cursor: Cursor | None, now_ms: int) -> int | None:
     """The next instant to come, as it would be if the definition were applied now."""
+    if (cursor := _if_active(schedule, cursor, now_ms)) is None:
+        return None
+    return series_of(schedule, cursor).after(max(cursor.floor_ms, now_ms))
+
+
+def next_start_ms(schedule: Schedule, cursor: Cursor | None, now_ms: int) -> int | None:
+    """When it next starts. With jitter, that may be for an instant that has passed."""
+    if (cursor := _if_active(schedule, cursor, now_ms)) is None:
+        return None
+    series = series_of(schedule, cursor)
+    instant_ms = series.after(max(cursor.floor_ms, now_ms - jitter_limit_ms(schedule.rules)))
+    while instant_ms is not None and fire_ms(schedule, instant_ms) <= now_ms:
+        instant_ms = series.after(instant_ms)
+    return None if instant_ms is None else fire_ms(schedule, instant_ms)
+
+
+def _if_active(schedule: Schedule, cursor: Cursor | None, now_ms: int) -> Cursor | None:
     if cursor is None and edits.counts_from_first_sight(schedule):
         return None
     if (cursor := current(schedule, cursor, now_ms)) is None:
         cursor = edits.first_cursor(schedule, now_ms)
     else:
         cursor = edits.reconcile(cursor, schedule, now_ms)
-    after_ms = max(cursor.floor_ms, now_ms)
-    return series_of(schedule, cursor).after(after_ms) if cursor.active else None
+    return cursor if cursor.active else None
 
 
 def timetable(reader: Reader, schedules: Sequence[Schedule], now_ms: int) -> list[ScheduleView]:
@@ -64,7 +80,7 @@ def cursors_and_last(
 def earliest_ms(reader: Reader, schedules: Sequence[Schedule], now_ms: int) -> int | None:
     few = [schedule.name for schedule in schedules] if len(schedules) <= MAX_NAMED else None
     cursors = reader.cursors(few)  # without a stored entry's, its next instant is the same
-    upcoming = (next_ms(schedule, cursors.get(schedule.name), now_ms) for schedule in schedules)
+    upcoming = (next_start_ms(each, cursors.get(each.name), now_ms) for each in schedules)
     return min(filter(None, upcoming), default=None)
 
 
@@ -73,7 +89,7 @@ def _schedule(
 ) -> ScheduleView:
     cursor = current(schedule, cursor, now_ms)
     disable = disable_of(schedule, cursor) or Disable()
-    upcoming_ms = next_ms(schedule, cursor, now_ms)
+    upcoming_ms = next_start_ms(schedule, cursor, now_ms)
     zone = (cursor if cursor and not edits.drop_reason(cursor, schedule) else schedule).timezone
     period = schedule.period or _ALWAYS
     return ScheduleView(

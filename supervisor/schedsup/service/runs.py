@@ -1,7 +1,8 @@
 """Operations on runs and their records: start one, cancel one, and read what they did."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import Annotated
 from weakref import WeakValueDictionary
 
@@ -9,6 +10,7 @@ import trio
 from msgspec import Meta, msgpack
 from msgspec.structs import replace
 
+from schedsup.entries.problems import ConfigError
 from schedsup.entries.requests import is_same_request, read_narrowing
 from schedsup.entries.self_schedules import check_enforceable
 from schedsup.entries.values import valid_name
@@ -16,7 +18,17 @@ from schedsup.service.backend import at_holder
 from schedsup.service.backfills import as_past, digest_of, find_instants, read_period, unrecorded
 from schedsup.service.entries import EntryOperations
 from schedsup.service.history_filters import read_filter
-from schedsup.service.views import OutputChunk, PageSize, RecordView, RunRequest, TranscriptChunk
+from schedsup.service.output_notices import NONE_IS_KEPT, missing_output
+from schedsup.service.streaks import read_streaks
+from schedsup.service.views import (
+    HistoryPage,
+    HistoryRow,
+    OutputChunk,
+    PageSize,
+    RecordView,
+    RunRequest,
+    TranscriptChunk,
+)
 from schedsup.state.idempotency import KEY_LIFE_MS, key_conflict
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.errors import RequestError, unknown_schedule
@@ -29,6 +41,7 @@ from schedsup_actors.model.records import (
     Outcome,
     Record,
     RecordFilter,
+    mark_of,
     record_id,
     view,
 )
@@ -37,11 +50,13 @@ from schedsup_actors.policy.backfills import instants_of
 from schedsup_actors.policy.graph import missing_upstream, root_of
 from schedsup_actors.store import Reader
 from schedsup_actors.store.transcripts import decode_events, transcript_name
+from schedsup_actors.system.threads import in_thread
 from schedsup_actors.timing import format_instant
 
 Offset = Annotated[int, Meta(ge=0, le=2**53)]
 
 MAX_LOOK_BACK = 1000  # records, for a schedule's latest run
+MAX_OPEN_ROWS = 10
 
 
 class RunOperations(EntryOperations):
@@ -157,23 +172,68 @@ class RunOperations(EntryOperations):
         `schedule` is a name, or a glob with `*` and `?`. `reason` also finds an `error_code`.
         `since` and `until` bound `observed_at`: each is an instant, or a duration before now.
         """
+        wanted, before_id = await self._filter(
+            schedule, before, state, reason, session, since, until
+        )
+        return await self._read(
+            lambda reader: _with_deliveries(reader, self._records(reader, wanted, limit, before_id))
+        )
+
+    async def history_rows(
+        self,
+        schedule: str | None = None,
+        limit: PageSize = 50,
+        before: str | None = None,
+        state: Outcome | None = None,
+        reason: str | None = None,
+        session: str | None = None,
+        since: str | None = None,
+        until: str | None = None,
+    ) -> HistoryPage:
+        """As `history`, with each streak of skips as one row, unless `state` or `reason` is set."""
+        wanted, before_id = await self._filter(
+            schedule, before, state, reason, session, since, until
+        )
+
+        def query(reader: Reader) -> HistoryPage:
+            read, folds = partial(self._records, reader, wanted), not (state or reason)
+            streaks, has_more = read_streaks(read, limit, before_id, folds=folds)
+            views = _with_deliveries(reader, [streak.newest for streak in streaks])
+            rows = [
+                HistoryRow(newest)
+                if streak.oldest is streak.newest
+                else HistoryRow(replace(newest, count=streak.occurrences), view(streak.oldest))
+                for newest, streak in zip(views, streaks, strict=True)
+            ]
+            is_one = schedule and not wanted.is_glob
+            opened = sorted(reader.open_records(schedule) if is_one else (), key=mark_of)
+            older = str(streaks[-1].oldest.id) if has_more else None
+            return HistoryPage([view(record) for record in opened[:MAX_OPEN_ROWS]], rows, older)
+
+        return await self._read(query)
+
+    async def _filter(
+        self, schedule: str | None, before: str | None, state: Outcome | None, *rest: str | None
+    ) -> tuple[RecordFilter, int | None]:
         await self._backend.refresh()  # a name with no records may be another replica's new one
         before_id = None if before is None else record_id(before)
         if before is not None and before_id is None:
             raise RequestError("`before` takes the ID of a record", code="invalid_query")
+        reason, session, since, until = rest
         wanted = read_filter(schedule, state, reason, session, since, until, self._now_ms())
-        name = None if wanted.is_glob else schedule
+        return wanted, before_id
 
-        def query(reader: Reader) -> list[RecordView]:
-            if wanted == RecordFilter(name):
-                records = reader.history(name, limit, before_id)
-            else:
-                records = reader.search(wanted, limit, before_id)
-            if name and not (records or reader.cursors([name]) or self._is_defined(reader, name)):
-                raise unknown_schedule(name)
-            return _with_deliveries(reader, records)
-
-        return await self._read(query)
+    def _records(
+        self, reader: Reader, wanted: RecordFilter, limit: int, before: int | None
+    ) -> list[Record]:
+        name = None if wanted.is_glob else wanted.names
+        if wanted == RecordFilter(name):
+            records = reader.history(name, limit, before)
+        else:
+            records = reader.search(wanted, limit, before)
+        if name and not (records or reader.cursors([name]) or self._is_defined(reader, name)):
+            raise unknown_schedule(name)
+        return records
 
     async def run(self, reference: str) -> RecordView:
         """By ticket or record ID, or a schedule's latest by its name."""
@@ -185,22 +245,30 @@ class RunOperations(EntryOperations):
         return await self._read(query)
 
     async def output(self, ticket: str, offset: Offset = 0) -> OutputChunk:
-        return await self._kept(ticket, offset, str)
+        record, kept = await self._kept(ticket, offset, str)
+        notice = missing_output(record, kept.dropped, kept.offset)
+        if record.ticket and not kept.offset and not record.has_output:
+            with suppress(ConfigError):  # output can be read under a broken config
+                if not self._backend.catalog().config.limits.output_run_bytes:
+                    notice = NONE_IS_KEPT
+        return replace(kept, notice=notice)
 
     async def transcript(self, ticket: str, offset: Offset = 0) -> TranscriptChunk:
         """An agent's messages, tool calls and usage. Any other run has no events."""
-        kept = await self._kept(ticket, offset, transcript_name)
-        truncated = kept.offset - len(kept.data) > offset
-        return TranscriptChunk(decode_events(kept.data), kept.offset, kept.done, truncated)
+        _, kept = await self._kept(ticket, offset, transcript_name)
+        events = await in_thread(decode_events, kept.data)
+        return TranscriptChunk(events, kept.offset, kept.done, kept.dropped > 0, kept.private)
 
-    async def _kept(self, ticket: str, offset: int, name_of: Callable[[str], str]) -> OutputChunk:
-        def query(reader: Reader) -> OutputChunk:
+    async def _kept(
+        self, ticket: str, offset: int, name_of: Callable[[str], str]
+    ) -> tuple[Record, OutputChunk]:
+        def query(reader: Reader) -> tuple[Record, OutputChunk]:
             record = _by_ticket(reader, ticket)  # first, as a schedule may be named "7"
             record = record or _find_run(reader, ticket, self._is_defined)
-            if record.ticket is None:
-                return OutputChunk(b"", offset, not record.is_open, record.private)
-            data, end = reader.output(name_of(record.ticket), offset)
-            return OutputChunk(data, end, not record.is_open, record.private)
+            name = record.ticket and name_of(record.ticket)
+            data, end = reader.output(name, offset) if name else (b"", offset)
+            dropped = end - len(data) - offset
+            return record, OutputChunk(data, end, not record.is_open, record.private, dropped)
 
         return await self._read(query)
 

@@ -10,6 +10,7 @@ from schedsup.entries.requests import SelfScheduleRequest
 from schedsup.service import queries
 from schedsup.service.backend import at_holder
 from schedsup.service.disables import DisableOperations
+from schedsup.service.job_summary import summarise_job
 from schedsup.service.views import (
     Control,
     PageSize,
@@ -64,7 +65,8 @@ class ScheduleOperations(DisableOperations):
 
     async def schedule(self, name: str) -> ScheduleView:
         one = [await self._schedule_named(name)]
-        return (await self._read(lambda r: queries.timetable(r, one, self._now_ms())))[0]
+        [found] = await self._read(lambda r: queries.timetable(r, one, self._now_ms()))
+        return replace(found, job=summarise_job(one[0]))
 
     async def control(self, name: str, control: Control) -> ScheduleView:
         if control == "reset":

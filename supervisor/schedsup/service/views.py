@@ -1,9 +1,10 @@
-"""What the service is asked and answers with. No answer holds a prompt, a command or a URL."""
+"""What the service is asked and answers with. No answer holds a prompt or a secret."""
 
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from schedsup.service.job_summary import JobSummary
 from schedsup_actors.model.definitions import AfterOn, CatchUp, Origin, Overlap
 from schedsup_actors.model.jobs import Mode
 from schedsup_actors.model.records import RecordView as RecordView
@@ -21,6 +22,8 @@ class OutputChunk(Struct, frozen=True):
     offset: int  # where to go on from
     done: bool  # the run has ended, so there will be no more
     private: bool  # the run had a prompt, which its output may quote
+    dropped: int = 0  # bytes between the offset that was asked for and `data`
+    notice: str | None = None  # what is missing, and why
 
 
 class TranscriptChunk(Struct, frozen=True):
@@ -28,6 +31,20 @@ class TranscriptChunk(Struct, frozen=True):
     offset: int  # where to go on from
     done: bool  # the run has ended, so there will be no more
     truncated: bool  # events before these are no longer kept
+    private: bool = True  # as in `OutputChunk`
+
+
+class HistoryRow(Struct, frozen=True, omit_defaults=True):
+    """A record, or a streak of records that did not run for the same reason."""
+
+    record: RecordView  # of a streak, its newest, with the `count` of them all
+    oldest: RecordView | None = None  # of a streak
+
+
+class HistoryPage(Struct, frozen=True):
+    open: list[RecordView]  # of one schedule, whatever the filters: what runs, then what waits
+    rows: list[HistoryRow]
+    older: str | None  # the `before` of the next page
 
 
 class ScheduleView(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -51,7 +68,7 @@ class ScheduleView(Struct, frozen=True, omit_defaults=True, gc=False):
     unseen: bool = False  # no supervisor or tick has taken it up yet
     first_run_due: bool = False  # it runs as soon as one does
     paused: bool = False  # a `schedule disable` stands
-    next_at: str | None = None  # absent if it has none, or if that depends on when it is first seen
+    next_at: str | None = None  # with its jitter; absent if it has none, or none is known yet
     last: RecordView | None = None
     about: str | None = None  # the entry's own `description`; the field above is `when` in words
     start_at: str | None = None
@@ -63,6 +80,7 @@ class ScheduleView(Struct, frozen=True, omit_defaults=True, gc=False):
     warn_after_ms: int | None = None
     after: tuple[str, ...] = ()  # of a step
     after_on: AfterOn | None = None
+    job: JobSummary | None = None  # only when one schedule is asked for
 
 
 class SessionView(Struct, frozen=True, omit_defaults=True):
