@@ -147,7 +147,9 @@ async def copy_output(
     offset, notice = 0, None
     while True:
         chunk = await service.output(ticket, offset)
-        if chunk.notice and chunk.notice not in (notice or ""):
+        if chunk.dropped:
+            say(f"{chunk.dropped:,} bytes were dropped here: see output_per_run.", err=True)
+        if chunk.notice and chunk.notice != notice:
             say(notice := chunk.notice, err=True)
         write(chunk.data)
         offset = chunk.offset

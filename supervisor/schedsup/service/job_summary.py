@@ -19,7 +19,7 @@ _PUBLIC_VARIABLES = ("HOME", "LOGNAME", "USER", "SHELL", "PATH", "PWD")
 
 # A word with an unclosed quote, a comment and a here-document each run to the end.
 _TOKEN = re.compile(
-    r"""(?P<rest>(?:<<|\#).*) | (?P<between>[\s|&;<>()]+)
+    r"""(?P<rest>(?:<<|\#).*) | (?P<between>(?:[\s|&;>()]|<(?!<))+)
     | (?:\\.?|'[^']*'?|"(?:\\.?|[^"\\])*"?|`[^`]*`?|[^\s|&;<>()\\'"`])+""",
     re.DOTALL | re.VERBOSE,
 )

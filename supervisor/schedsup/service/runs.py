@@ -246,7 +246,7 @@ class RunOperations(EntryOperations):
 
     async def output(self, ticket: str, offset: Offset = 0) -> OutputChunk:
         record, kept = await self._kept(ticket, offset, str)
-        notice = missing_output(record, kept.dropped, kept.offset)
+        notice = missing_output(record, kept.offset)
         if record.ticket and not kept.offset and not record.has_output:
             with suppress(ConfigError):  # output can be read under a broken config
                 if not self._backend.catalog().config.limits.output_run_bytes:

@@ -22,8 +22,8 @@ class OutputChunk(Struct, frozen=True):
     offset: int  # where to go on from
     done: bool  # the run has ended, so there will be no more
     private: bool  # the run had a prompt, which its output may quote
-    dropped: int = 0  # bytes between the offset that was asked for and `data`
-    notice: str | None = None  # what is missing, and why
+    dropped: int = 0  # bytes from the offset asked for that `output_per_run` has pushed out
+    notice: str | None = None  # what else is missing, and why
 
 
 class TranscriptChunk(Struct, frozen=True):

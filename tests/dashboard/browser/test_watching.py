@@ -63,16 +63,16 @@ def test_a_config_entry_names_its_file_and_its_run_can_be_followed_and_cancelled
     expect(page.get_by_text("Read-only here")).to_contain_text(str(site.live.config))
     expect(page.get_by_role("link", name="Edit")).to_have_count(0)
     tab.press("Run now")
-    tab.press("Output")
+    page.get_by_role("link", name="Output").click()
     expect(page.get_by_label("Output")).to_have_text("begun")
     tab.press("Cancel")
-    expect(page.get_by_label("History")).to_contain_text("cancelled")
+    expect(page.locator(".title")).to_contain_text("cancelled")
 
 
 def test_markup_stays_text(tab):
     page = tab.open("schedule/c-loud")
     tab.press("Run now")
-    tab.press("Output")
+    page.get_by_role("link", name="Output").click()
     expect(page.get_by_label("Output")).to_have_text(MARKUP)
     tab.open(f"?search={MARKUP}")
     expect(page.get_by_label("Search")).to_have_value(MARKUP)

@@ -13,6 +13,7 @@ import { loginForm } from "./login.js";
 import { overview } from "./overview.js";
 import { empty } from "./parts.js";
 import { POLL_MS } from "./poll.js";
+import { runPage } from "./run.js";
 import { schedulePage } from "./schedule.js";
 import { timeline } from "./timeline.js";
 
@@ -20,6 +21,7 @@ const VIEWS = new Map([
   ["", [overview, "Schedules"]],
   ["timeline", [timeline, "Timeline"]],
   ["schedule", [schedulePage]],
+  ["run", [runPage, "Run"]],
   ["edit", [editor]],
   ["new", [editor, "New schedule"]],
 ]);

@@ -1,46 +1,45 @@
-// What one run printed, followed while it runs.
+// What one run printed, as a terminal would show it.
 
-import { at, get } from "./api.js";
 import { h } from "./dom.js";
+import { count, number } from "./format.js";
+import { keptPanel } from "./kept.js";
+import { Terminal } from "./terminal.js";
 
-const STEP_CHARS = 256_000; // read without being asked for more
-const TERMINAL_CODES = /\x1b\[[0-?]*[ -/]*[@-~]/g;
+const MAX_LINES = 10_000; // in the page; a download has them all
 
-export function outputOf(id) {
-  // Chunks are separate text nodes, so that a new one leaves a selection alone.
-  const chunks = [];
-  let [offset, room] = [0, STEP_CHARS];
-  let last, failure;
+const span = ([text, classes]) => (classes ? h("span", { class: classes }, text) : text);
 
-  async function load() {
-    try {
-      while (room > 0 && !last?.withheld && !(last?.done && !last.text)) {
-        last = await get(at`runs/${id}/output`, { offset });
-        if (!last.text) break;
-        chunks.push(last.text.replace(TERMINAL_CODES, ""));
-        [offset, room] = [last.offset, room - last.text.length];
-      }
-      failure = null;
-    } catch (error) {
-      failure = error;
+function drawLine({ spans }) {
+  const line = h("div");
+  for (const each of spans) line.append(span(each));
+  return line;
+}
+
+export function outputOf(record) {
+  let terminal = new Terminal();
+  let [first, hiddenLines, dropped] = [0, 0, 0]; // `first` is the terminal's first line that is in the page
+
+  function append(log, chunk) {
+    if (chunk.dropped) {
+      // What is on the page no longer joins up with what follows.
+      [terminal, first, hiddenLines, dropped] = [new Terminal(), 0, 0, chunk.offset - new Blob([chunk.text]).size];
+      log.replaceChildren();
     }
+    const changed = terminal.write(chunk.text);
+    const { lines } = terminal;
+    const start = Math.max(0, lines.length - MAX_LINES);
+    while (log.firstChild && first + log.childElementCount > changed) log.lastChild.remove();
+    for (; first < start; first++) log.firstChild?.remove();
+    log.append(...lines.slice(Math.max(changed, start)).map(drawLine));
+    lines.fill(null, hiddenLines, start);
+    hiddenLines = start;
   }
 
-  function note() {
-    if (failure) return failure.message;
-    if (!last) return "Loading…";
-    if (last.withheld) {
-      return ["This run had a prompt, which its output may quote. Read it with ", h("code", {}, "schedsup logs"),
-        ", or set ", h("code", {}, "dashboard_shows_output = true"), " under ", h("code", {}, "[server]"), "."];
-    }
-    if (room <= 0) return h("button", { onclick: () => (room = STEP_CHARS) }, "Read more");
-    return !chunks.length && (last.done ? "There is no output." : "No output yet.");
-  }
-
-  function draw() {
-    const said = note();
-    return h("div.output", {}, chunks.length > 0 && h("pre", { key: "text", tabindex: 0, "aria-label": "Output" }, chunks), said && h("p.quiet", {}, said));
-  }
-
-  return { id, load, draw };
+  const notices = (chunk) => [
+    dropped > 0 && `The first ${count(dropped, "byte")} were dropped: only the last \`output_per_run\` of a run is kept.`,
+    chunk.notice,
+    hiddenLines > 0 && `These are the last ${number(MAX_LINES)} lines. The download has the ${number(hiddenLines)} before them too.`,
+  ];
+  const file = ({ text }) => ["log", text];
+  return keptPanel(record, { label: "Output", route: "output", command: "schedsup logs", none: "It printed nothing.", append, notices, file });
 }

@@ -26,3 +26,10 @@ export function searchBox(value, changed) {
   const placeholder = "Search names, sessions, times";
   return h("input.search", { type: "search", "aria-label": "Search", "aria-keyshortcuts": "/", maxlength: 256, placeholder, value, oninput });
 }
+
+/** A ticket is preferred, as a schedule may be named as an ID is. */
+export const runUrl = ({ id, ticket }) => at`#/run/${ticket ?? id}`;
+
+/** Terms and their values, less those that have none. */
+export const factList = (facts, look = "") =>
+  h(`dl.facts${look}`, {}, Object.entries(facts).map(([term, value]) => Boolean(value) && h("div", { key: term }, h("dt", {}, term), h("dd", {}, value))));

@@ -4,25 +4,40 @@ import { actionButton } from "./action.js";
 import { at, get, getResource, send } from "./api.js";
 import { confirmDeletion } from "./dialog.js";
 import { h, patch } from "./dom.js";
-import { capital, countdown, duration, moment } from "./format.js";
+import { capital, countdown, duration, exact, moment } from "./format.js";
 import { historyOf } from "./history.js";
-import { SOURCES, waiting } from "./parts.js";
+import { SOURCES, factList, waiting } from "./parts.js";
 import { plots } from "./plots.js";
 import { poll } from "./poll.js";
 
 const OVERLAPS = { skip: "Skip", "queue-one": "Wait, one at most", reject: "Refuse" };
+const JOB_TERMS = {
+  command: "Command", python: "Function", url: "POST to", agent: "Agent", model: "Model",
+  precheck: "Precheck", input: "Input", verify: "Verify", cwd: "Folder", user: "User",
+};
 const CATCH_UPS = { skip: "Skip", once: "Run once", all: "Run them all" };
 
 export function schedulePage(root, { signal, name }) {
-  let schedule, status;
+  let schedule, status; // `schedule` is null once it is removed
   const runs = historyOf(name, () => refresh());
 
   async function load() {
-    [schedule, status] = await Promise.all([get(at`timetable/${name}`), status ?? get("status"), runs.load()]);
+    const find = get(at`timetable/${name}`).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
+    [schedule, status] = await Promise.all([find, status ?? get("status"), runs.load()]);
+  }
+
+  function drawRemoved() {
+    patch(root,
+      h("div.title", {}, h("div", {}, h("h1", {}, name, h("span.tag", {}, "Removed")), h("p.quiet", {}, "It is no longer scheduled. Its runs are kept until they age out."))),
+      runs.drawOpen(),
+      h("div.plots", { key: "plots" }, plots(runs.records())),
+      runs.draw(),
+    );
   }
 
   function draw(failure) {
-    if (!schedule || failure?.status === 404) return patch(root, waiting(failure));
+    if (schedule === undefined || failure?.status === 404) return patch(root, waiting(failure));
+    if (!schedule) return drawRemoved();
     const action = (label, perform, look) => actionButton(label, () => perform(schedule).finally(refresh), { look });
     const toggle = action(schedule.enabled ? "Disable" : "Enable", setEnabled);
     toggle.key = "toggle";
@@ -37,9 +52,10 @@ export function schedulePage(root, { signal, name }) {
           (schedule.enabled || schedule.paused || ["resource", "stored"].includes(schedule.source)) && toggle,
           action("Run now", runNow, ".primary")),
       ),
-      h("div.card", {}, facts(schedule), h("p.origin.quiet", {}, origin(schedule, status))),
-      h("div.plots", {}, plots(runs.records())),
-      h("div.card", {}, runs.draw()),
+      runs.drawOpen(),
+      h("div.card", { key: "facts" }, facts(schedule), jobFacts(schedule.job), h("p.origin.quiet", {}, origin(schedule, status))),
+      h("div.plots", { key: "plots" }, plots(runs.records())),
+      runs.draw(),
     );
   }
 
@@ -71,23 +87,27 @@ async function removeOwn({ name }) {
 }
 
 function facts(schedule) {
-  const { enabled, next_at, session, runner, catch_up, timeout_ms, retries, jitter_ms } = schedule;
-  const all = {
-    Next: enabled && next_at ? [countdown(next_at), h("div.quiet", {}, moment(next_at))] : "None due",
+  const { enabled, next_at, session, runner, catch_up, timeout_ms, retries, jitter_ms, max_delay_ms } = schedule;
+  return factList({
+    Next: enabled && next_at ? [countdown(next_at), h("div.quiet", {}, (jitter_ms ? exact : moment)(next_at))] : "None due",
     "Disabled until": schedule.disabled_until && moment(schedule.disabled_until),
     Reason: schedule.disabled_reason,
     Source: SOURCES[schedule.source],
     Session: [h("a", { href: `#/timeline?${new URLSearchParams({ search: session })}` }, session), h("div.quiet", {}, runner)],
     Mode: schedule.has_prompt && capital(schedule.mode),
     "If busy": OVERLAPS[schedule.overlap],
-    "If missed": [CATCH_UPS[catch_up] ?? `Run up to ${catch_up}`, h("div.quiet", {}, `when over ${duration(schedule.max_delay_ms)} late`)],
+    "If missed": [CATCH_UPS[catch_up] ?? `Run up to ${catch_up}`, h("div.quiet", {}, `when over ${duration(max_delay_ms)} late`)],
     Timeout: timeout_ms && duration(timeout_ms),
     Retries: retries,
     "Stale after": schedule.expect_within_ms && duration(schedule.expect_within_ms),
     "Slow after": schedule.warn_after_ms && duration(schedule.warn_after_ms),
-    Jitter: jitter_ms && `Up to ${duration(jitter_ms)}`,
-  };
-  return h("dl.facts", {}, Object.entries(all).map(([term, value]) => Boolean(value) && h("div", {}, h("dt", {}, term), h("dd", {}, value))));
+    Jitter: jitter_ms && [`Up to ${duration(Math.min(jitter_ms, max_delay_ms))}`, jitter_ms > max_delay_ms && h("div.quiet", {}, `${duration(jitter_ms)}, capped by Missed after`)],
+  });
+}
+
+function jobFacts(job = {}) {
+  const shown = Object.entries(JOB_TERMS).map(([key, term]) => [term, job[key] && h("code", {}, job[key])]);
+  return factList({ ...Object.fromEntries(shown), "Set, but not shown": job.withheld?.join(", ") }, ".job");
 }
 
 function origin({ source, session, enabled, paused }, { config }) {
