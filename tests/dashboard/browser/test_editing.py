@@ -32,7 +32,7 @@ def test_a_schedule_is_created_run_disabled_and_deleted_and_its_prompt_never_ret
 
     tab.press("Run now")
     expect(page.get_by_label("History")).to_contain_text("Completed")
-    tab.press("Output")
+    page.get_by_role("link", name="Output").click()
     expect(page.locator(".output")).to_contain_text("This run had a prompt")
     assert stored(site, "team:triage")["prompt"] == PROMPT
 
