@@ -12,6 +12,9 @@ import httpx
 import pytest
 
 from live import PATIENCE_S, SCHEDSUP, Live, until
+from schedsup_actors.model.transcript import TranscriptEvent
+from schedsup_actors.store.output import restore_output
+from schedsup_actors.store.transcripts import encode_event, transcript_name
 
 PROMPT = "a-very-private-prompt"
 SESSIONS = {"echo": {"command": "cat", "per_schedule": True}}
@@ -248,6 +251,18 @@ def test_output_is_withheld_if_the_run_had_a_prompt(dash):
     dash.create("private")
     assert dash.output_of("private") == {"text": "", "offset": 0, "done": True, "withheld": True}
     assert dash.output_of("hello")["text"] == "<b>héllo</b>\n"
+
+
+def test_a_transcript_is_withheld_as_output_is(dash):
+    dash.create("agent-like")
+    assert dash.output_of("agent-like")["withheld"]
+    [row] = dash.data("GET", "history?schedule=agent-like")["rows"]
+    ticket = dash.data("GET", f"runs/{row['record']['id']}")["ticket"]
+    event = encode_event(TranscriptEvent("message", text=PROMPT))
+    restore_output(dash.live.state_dir / "output", transcript_name(ticket), event, len(event), 999)
+    assert PROMPT in dash.live.cli("logs", ticket, "--transcript", "--json").stdout
+    assert dash.data("GET", f"runs/{ticket}/transcript")["withheld"]
+    assert "prompt" in dash.data("GET", "timetable/agent-like")["job"]["withheld"]
 
 
 def test_every_record_has_its_outcome_in_words(dash):

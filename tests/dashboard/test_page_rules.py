@@ -1,12 +1,15 @@
-"""The rules behind a schedule's page: what is shown of a job, streaks, and missing output."""
+"""The rules behind a schedule's page: what is shown of a job, streaks, and the next start."""
 
 import random
 
 import pytest
 
-from schedsup.service import streaks
-from schedsup.service.job_summary import MAX_COMMAND_CHARACTERS, mask_command
+from schedsup.config import load_config
+from schedsup.service import queries, streaks
+from schedsup.service.job_summary import MAX_COMMAND_CHARACTERS, mask_command, summarise_job
 from schedsup_actors.model.records import Record
+from schedsup_actors.policy.edits import first_cursor
+from schedsup_actors.policy.planning import fire_ms
 
 
 @pytest.mark.parametrize(
@@ -50,6 +53,55 @@ def test_what_may_be_secret_in_a_command_is_hidden(command, shown):
 @pytest.mark.parametrize("part", ["a", "a ", "'", "-a", "a.", "$(", "1-", "\\", "a:", "a="])
 def test_a_huge_command_is_cut(part):
     assert len(mask_command(part * 500_000)) <= MAX_COMMAND_CHARACTERS + 1
+
+
+CONFIG = """
+[defaults]
+env = { PASSWORD = "${file:secret}" }
+[[entries]]
+name = "written"
+when = "* * * * *"
+jitter = "50s"
+url = "https://me:${file:secret}@hooks.example/tulip?key=tulip"
+headers = { X-Key = "tulip" }
+payload = { flower = "tulip" }
+[[entries]]
+name = "substituted"
+when = "manual"
+url = "https://${file:secret}.example/"
+[[entries]]
+name = "function"
+when = "manual"
+python = "os:getenv"
+args = ["tulip"]
+precheck = "login tulip"
+"""
+
+
+@pytest.fixture
+def schedules(tmp_path):
+    (tmp_path / "secret").write_text("tulip")
+    (tmp_path / "schedules.toml").write_text(CONFIG)
+    return load_config(tmp_path / "schedules.toml").schedules
+
+
+def test_a_summary_names_the_job_and_what_is_withheld(schedules):
+    written, substituted, function = jobs = [summarise_job(each) for each in schedules.values()]
+    assert "tulip" not in repr(jobs)
+    assert (written.url, substituted.url) == ("https://hooks.example/…", "…")
+    assert {"headers", "payload"} <= set(written.withheld)
+    assert (function.python, function.precheck) == ("os:getenv", "login …")
+    assert function.withheld == ("arguments", "env")
+
+
+def test_the_next_start_has_its_jitter_and_stays_until_it_comes(schedules):
+    schedule, instant_ms = schedules["written"], 1_800_000_000_000
+    cursor, start_ms = first_cursor(schedule, instant_ms - 1), fire_ms(schedule, instant_ms)
+    assert start_ms > instant_ms + 1
+    seen = [queries.next_start_ms(schedule, cursor, ms) for ms in (instant_ms - 1, start_ms - 1)]
+    assert seen == [start_ms, start_ms]
+    following_ms = fire_ms(schedule, instant_ms + 60_000)
+    assert queries.next_start_ms(schedule, cursor, start_ms) == following_ms
 
 
 def history(kinds):
