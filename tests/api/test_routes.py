@@ -64,7 +64,9 @@ def test_the_overview_routes_describe_the_supervisor(api):
     sessions = {s["name"]: s["id"] for s in api.data("GET", "/v1/session")["sessions"]}
     assert sessions["review"] == "session-01"
     page = api.data("GET", "/v1/timetable?after=hello&limit=1")["schedules"]
-    assert page == [api.data("GET", "/v1/timetable/off")]
+    one = api.data("GET", "/v1/timetable/off")
+    assert "command" in one.pop("job")
+    assert page == [one]
     assert api.refusal("GET", "/v1/timetable/nobody") == (404, "schedule_not_found")
 
 
