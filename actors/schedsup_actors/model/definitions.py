@@ -61,6 +61,7 @@ class Disable(Struct, frozen=True, array_like=True, gc=False):
 
     until_ms: int | None = None  # None lasts until a `schedule enable`
     reason: str | None = None
+    by_failures: bool = False  # `pause_after_failures` said it
 
 
 class Session(Struct, frozen=True, gc=False):

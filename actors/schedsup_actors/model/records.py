@@ -171,6 +171,16 @@ def with_output(run: Record, kept_bytes: int, lost_bytes: int) -> Record:
     """With what one of its steps or attempts printed."""
     has_output = run.has_output or kept_bytes > 0
     return replace(run, has_output=has_output, lost_bytes=run.lost_bytes + lost_bytes)
+StoredPart = Literal["attention", "untroubled", "disabled", "gone"]
+
+
+class StoredFilter(Struct, frozen=True):
+    """Which stored entries to list. Those that are `gone` ended badly, but need no attention."""
+
+    part: StoredPart
+    prefix: str = ""
+    session: str | None = None
+    after: str | None = None  # a name. Without one, a session's `untroubled` come by their `due_ms`
 
 
 def orphaned(run: Record) -> Record:
@@ -243,6 +253,11 @@ class Cursor(Struct, frozen=True, array_like=True, gc=False):
     fresh_ms: int = 0  # with `expect_within`: when a run last completed, or it got that key
     reported_stale_ms: int = 0  # the start of the latest stretch that had a `stale` alert
     reported_slow_id: int = 0  # the latest run that had a `slow` alert
+    # The rest are for `policy.attention`.
+    failing: bool = False  # of its runs that were not cancelled, the latest to end failed
+    missed_id: int = 0  # its latest dropped occurrence, until the run of a later one has ended
+    troubled_ms: int = 0  # when either last happened
+    past_holidays: bool = False  # of a stored entry: it has no next run, for want of holiday data
 
 
 class Item(Struct, frozen=True, gc=False):

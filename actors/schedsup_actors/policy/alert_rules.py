@@ -9,7 +9,7 @@ from typing import Literal, get_args
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
-from schedsup_actors.model.definitions import Alerts, Schedule, Topic
+from schedsup_actors.model.definitions import Alerts, Disable, Schedule, Topic
 from schedsup_actors.model.jobs import Agent, Secret
 from schedsup_actors.model.records import DELIVERY, UPSTREAM, Delivery, Fate, Item, Record
 from schedsup_actors.model.wire import AUTH_FAILED
@@ -165,7 +165,8 @@ class AlertRules:
             self._turn.move_cursor(replace(cursor, failures=failures))
         limit = schedule.guards.pause_after_failures if schedule.guards else None
         if limit is not None and failures >= limit and not cursor.paused:
-            self._table.pause(schedule, True)
+            reason = f"{failures} failures in a row" if failures > 1 else "a failure"
+            self._table.pause(schedule, True, Disable(reason=reason, by_failures=True))
             self._turn.events.append(("schedule.paused", record, None))
             self._notify(alerts, "paused", record)
 

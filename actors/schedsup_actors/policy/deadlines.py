@@ -15,33 +15,13 @@ from schedsup_actors.model.records import Cursor, Record
 from schedsup_actors.policy import disables, edits
 from schedsup_actors.policy.planning import series_of
 from schedsup_actors.policy.schedule_table import ScheduleTable
+from schedsup_actors.policy.staleness import stale_ms, unproven_since_ms
 from schedsup_actors.policy.turn import TurnBuilder
 from schedsup_actors.timing import At
 
 SLICE = 250  # of each kind, in one turn
 MAX_WAIT_S = 1.0  # the wall clock may step meanwhile
 _SPARE_ALARMS = 1000
-
-
-def unproven_since_ms(schedule: Schedule, cursor: Cursor) -> int:
-    """Since when it has gone without a completed run, as far as it has been watched."""
-    return max(cursor.fresh_ms, schedule.watched_ms)
-
-
-def stale_ms(schedule: Schedule, cursor: Cursor) -> int | None:
-    """When its next `stale` alert is due, unless a run completes first."""
-    within_ms = schedule.alerts and schedule.alerts.expect_within_ms
-    since_ms = unproven_since_ms(schedule, cursor)
-    if not within_ms or not since_ms or cursor.reported_stale_ms == since_ms:
-        return None
-    if isinstance(schedule.when, At):  # nothing is expected before its instant, or after its run
-        instant_ms = series_of(schedule, cursor).after(0)
-        if instant_ms is None or (since_ms >= instant_ms and cursor.floor_ms >= instant_ms):
-            return None
-        since_ms = max(since_ms, instant_ms)
-    elif schedule.period and schedule.period.start:
-        since_ms = max(since_ms, schedule.period.first_ms(cursor.timezone))
-    return since_ms + within_ms
 
 
 class _Alarms:

@@ -161,6 +161,9 @@ def _stored_cursor(schedule: Schedule, edited_ms: int, before: Cursor | None) ->
         seq=before.seq,
         run_id=before.run_id,
         failure_id=before.failure_id,
+        failing=before.failing,
+        missed_id=before.missed_id,
+        troubled_ms=before.troubled_ms,
         fresh_ms=before.fresh_ms,
         reported_stale_ms=before.reported_stale_ms,
     )
@@ -187,6 +190,7 @@ def reconcile(cursor: Cursor, schedule: Schedule, edited_ms: int) -> Cursor:
     if _is_anothers(cursor, schedule):
         was_removed = True
         cursor = replace(cursor, active=False, paused=False, failures=0, edited_ms=None)
+        cursor = replace(cursor, failing=False, missed_id=0, past_holidays=False)
     if was_removed or cursor.origin != schedule.origin:
         cursor = replace(cursor, absent_ms=None, origin=schedule.origin)
     reason = drop_reason(cursor, schedule)

@@ -22,6 +22,7 @@ from schedsup_actors.model.records import (
     Snapshot,
     Source,
 )
+from schedsup_actors.policy import attention
 from schedsup_actors.policy.planning import NEVER_MS
 
 _ID_EPOCH_MS = 1_767_225_600_000  # 2026
@@ -145,7 +146,7 @@ class TurnBuilder:
         # A precheck may yet find that it is no run.
         self.append(record, floor_ms, is_run=verdict is START and schedule.guards is None)
         if verdict is not START:
-            self.events.append((_EVENTS[verdict.disposition], record, None))
+            self.write(record, _EVENTS[verdict.disposition])
         return record
 
     def new_record(
@@ -208,7 +209,13 @@ class TurnBuilder:
         self.records[record.id] = record
         if event is not None:
             self.events.append((event, record, None))
+            if not record.is_open and (cursor := self.cursors.get(record.schedule)):
+                self._note(cursor, record)
         return record
+
+    def _note(self, cursor: Cursor, closed: Record) -> None:
+        if (noted := attention.after(cursor, closed)) is not cursor:
+            self.move_cursor(noted)
 
     def amend(self, record: Record, *, quietly: bool = False) -> Record:
         """Add to the record that has just been opened, and to its event, unless that is to go."""
@@ -218,10 +225,10 @@ class TurnBuilder:
     def end(self, run: Record) -> Record:
         """Close a run's record, which is its schedule's latest."""
         if (cursor := self.cursors.get(run.schedule)) is not None:
-            if run.state != "completed" and run.error_code != "cancelled":
-                self.move_cursor(replace(cursor, run_id=run.id, failure_id=run.id))
-            elif cursor.run_id != run.id:
-                self.move_cursor(replace(cursor, run_id=run.id))
+            if cursor.run_id != run.id:
+                self.move_cursor(cursor := replace(cursor, run_id=run.id))
+            if run.state != "completed" or cursor.failing or cursor.missed_id:  # a burst's shortcut
+                self._note(cursor, run)
         self.records[run.id] = run
         self.events.append(("run.finished", run, None))
         return run

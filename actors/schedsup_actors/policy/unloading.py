@@ -6,12 +6,14 @@ was in memory at a crash is still due afterwards, and is loaded again.
 
 from collections.abc import Container, Mapping
 
+from msgspec.structs import replace
+
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.messages import Unload
 from schedsup_actors.model.records import STORED_FLOOR, Cursor, DueUpdate, Item
-from schedsup_actors.policy import disables
+from schedsup_actors.policy import attention, disables
 from schedsup_actors.policy.conversations import Conversations
-from schedsup_actors.policy.deadlines import stale_ms
+from schedsup_actors.policy.staleness import stale_ms
 from schedsup_actors.policy.edits import FLOOR_AHEAD_MS
 from schedsup_actors.policy.planning import NEVER_MS, series_of
 from schedsup_actors.policy.schedule_table import ScheduleTable
@@ -36,6 +38,14 @@ def _undecided_ms(schedule: Schedule, cursor: Cursor) -> int | None:
     return next_ms if next_ms and cursor.active else NEVER_MS
 
 
+def _note_holidays(schedule: Schedule, turn: TurnBuilder) -> None:
+    """So that an index finds it, when it is only a row."""
+    cursor = turn.cursors[schedule.name]
+    is_past = attention.holidays_fault(schedule, cursor, turn.now_ms) is not None
+    if is_past != cursor.past_holidays:
+        turn.move_cursor(replace(cursor, past_holidays=is_past))
+
+
 def unload(
     request: Unload,
     schedules: Mapping[str, Schedule],
@@ -56,6 +66,7 @@ def unload(
             if next_ms is None or next_ms > request.until_ms:
                 if next_ms and turn.monotonic_s < table.stored[name] + request.min_age_s:
                     continue
+                _note_holidays(schedule, turn)
                 turn.dues.append(DueUpdate(name, schedule.revision, next_ms))
                 if next_ms is None:
                     conversations.forget("/" + name)  # its name may be given to somebody else

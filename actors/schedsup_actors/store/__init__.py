@@ -14,6 +14,7 @@ from schedsup_actors.model.records import (
     Record,
     RecordFilter,
     Snapshot,
+    StoredFilter,
 )
 
 SWEEP_ROWS = 1000
@@ -79,8 +80,16 @@ class Reader(Protocol):
     def ahead(self, of_ms: int, limit: int) -> list[Cursor]:
         """The cursors whose floor is later than this."""
 
-    def troubled(self) -> dict[str, int]:
-        """The Mark of each schedule whose latest outcome was bad."""
+    def troubled(self) -> list[str]:
+        """Stored entries aside, the names whose cursor or latest record may need attention."""
+
+    def first_open(self, names: Collection[str]) -> dict[str, Record]:
+        """Each one's run in progress, or else the oldest of what it has waiting."""
+
+    def count_listed(self, wanted: StoredFilter, now_ms: int) -> int: ...
+
+    def list_stored(self, wanted: StoredFilter, now_ms: int, offset: int, limit: int) -> list[str]:
+        """Their names, in order."""
 
     def active(self) -> dict[str, int]:
         """The Mark of each schedule that has something running or waiting."""

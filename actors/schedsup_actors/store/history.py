@@ -55,14 +55,14 @@ POSTGRES = Dialect(
 )
 
 
-class _Condition(NamedTuple):
+class Condition(NamedTuple):
     """Part of a WHERE clause. What users wrote is only ever in its values."""
 
     sql: str
     values: tuple[object, ...] = ()
 
-    def __and__(self, other: "_Condition") -> "_Condition":
-        return _Condition(f"{self.sql} AND {other.sql}", self.values + other.values)
+    def __and__(self, other: "Condition") -> "Condition":
+        return Condition(f"{self.sql} AND {other.sql}", self.values + other.values)
 
 
 def index_records(db: Connection, dialect: Dialect, decode: Decode) -> bool:
@@ -97,7 +97,7 @@ class Search:
         found = self._scan(bounds, has_indexes)
         return self._newest(found + self._look_up(bounds)) if has_indexes else found
 
-    def _bounds(self, before: int | None) -> _Condition | None:
+    def _bounds(self, before: int | None) -> Condition | None:
         """None if nothing is left before that record."""
         since_ms, until_ms = self._wanted.since_ms, self._wanted.until_ms
         end: _Place = (MAX_ID if until_ms is None else until_ms, 0)
@@ -107,12 +107,12 @@ class Search:
                 return None
             end = min(end, (rows[0][0], before))
         sql = "observed_ms >= ? AND (observed_ms, id) < (?, ?)"
-        return _Condition(sql, (-MAX_ID if since_ms is None else since_ms, *end))
+        return Condition(sql, (-MAX_ID if since_ms is None else since_ms, *end))
 
-    def _scan(self, bounds: _Condition, has_indexes: bool) -> list[Record]:
+    def _scan(self, bounds: Condition, has_indexes: bool) -> list[Record]:
         where, source = bounds & self._name_matches(), "records"
         if has_indexes:
-            where &= _Condition("outcome IS NULL")
+            where &= Condition("outcome IS NULL")
             source += " " + self._dialect.use_index.format("unindexed_records")
         sql = f"""SELECT body FROM {source} WHERE {where.sql} AND id < ? AND observed_ms > ?
             ORDER BY id DESC LIMIT {_SCAN_ROWS}"""
@@ -126,8 +126,8 @@ class Search:
                 after_ms = found[-1].observed_ms
         return found
 
-    def _look_up(self, bounds: _Condition) -> list[Record]:
-        where = bounds = bounds & _Condition("outcome IS NOT NULL")
+    def _look_up(self, bounds: Condition) -> list[Record]:
+        where = bounds = bounds & Condition("outcome IS NOT NULL")
         choices = dict(self._indexes())
         for condition in choices.values():
             where &= condition
@@ -140,20 +140,20 @@ class Search:
             ORDER BY {time} DESC, id DESC LIMIT ?)"""
         return self._decode(self._db.execute(sql, (*where.values, self._limit)).fetchall())
 
-    def _indexes(self) -> Iterator[tuple[str, _Condition]]:
+    def _indexes(self) -> Iterator[tuple[str, Condition]]:
         """Those that could answer, each with its part of the filter."""
         wanted = self._wanted
         equal = {"outcome": wanted.state, "reason": wanted.reason, "session": wanted.session}
         for column, value in equal.items():
             if value is not None:
-                yield f"records_by_{column}", _Condition(f"{column} = ?", (value,))
+                yield f"records_by_{column}", Condition(f"{column} = ?", (value,))
         if wanted.names is not None and not self._is_glob:
-            yield "records_by_name", _Condition("schedule = ?", (wanted.names,))
+            yield "records_by_name", Condition("schedule = ?", (wanted.names,))
         elif prefix := wanted.prefix:
             span = (prefix, prefix + "~")  # which sorts after all that a name may hold
-            yield "records_by_name", _Condition("schedule >= ? AND schedule < ?", span)
+            yield "records_by_name", Condition("schedule >= ? AND schedule < ?", span)
 
-    def _narrowest(self, choices: dict[str, _Condition], bounds: _Condition) -> str:
+    def _narrowest(self, choices: dict[str, Condition], bounds: Condition) -> str:
         if len(choices) == 1 and not self._is_glob:
             return next(iter(choices))
         counts = {}
@@ -168,7 +168,7 @@ class Search:
             del counts["records_by_name"]
         return min(counts, key=counts.__getitem__, default="records_by_time")
 
-    def _is_common_lately(self, bounds: _Condition) -> bool:
+    def _is_common_lately(self, bounds: Condition) -> bool:
         """Whether a short walk back in time fills the page with names that match."""
         index, matches = self._dialect.use_index.format("records_by_time"), self._name_matches()
         sql = f"""SELECT 1 FROM (SELECT schedule FROM records {index} WHERE {bounds.sql}
@@ -176,11 +176,11 @@ class Search:
         values = (*bounds.values, _MAX_COUNTED, *matches.values, self._limit)
         return len(self._db.execute(sql, values).fetchall()) == self._limit
 
-    def _name_matches(self) -> _Condition:
+    def _name_matches(self) -> Condition:
         if (glob := self._wanted.names) is None:
-            return _Condition("1 = 1")
+            return Condition("1 = 1")
         pattern = glob.translate(self._dialect.wildcards)
-        return _Condition(f"schedule {self._dialect.matches} ?", (pattern,))
+        return Condition(f"schedule {self._dialect.matches} ?", (pattern,))
 
     def _newest(self, records: list[Record]) -> list[Record]:
         by_place = {(record.observed_ms, record.id): record for record in records}

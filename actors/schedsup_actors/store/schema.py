@@ -38,11 +38,14 @@ _FORMAT_2 = (
     f"DELETE FROM {_FORMAT_1_ITEMS}",
     "CREATE INDEX due_definitions ON definitions (session, due_ms) WHERE due_ms IS NOT NULL",
     "CREATE INDEX resident_definitions ON definitions (origin) WHERE due_ms IS NULL",
-    "CREATE INDEX disabled_definitions ON definitions (origin) WHERE enabled = 0",
+    "CREATE INDEX disabled_definitions ON definitions (name) WHERE enabled = 0",
     "ALTER TABLE meta ADD stored_entries BIGINT NOT NULL DEFAULT 0",
     "ALTER TABLE cursors ADD resident SMALLINT NOT NULL DEFAULT 1",  # 0 for a stored entry's
     "CREATE INDEX resident_cursors ON cursors (resident) WHERE resident = 1",
-    "CREATE INDEX paused_cursors ON cursors (paused) WHERE paused = 1",
+    "CREATE INDEX paused_cursors ON cursors (name) WHERE paused = 1",
+    "ALTER TABLE cursors ADD troubled_ms BIGINT",  # see `policy.attention`
+    """CREATE INDEX troubled_cursors ON cursors (name, absent_ms, troubled_ms, resident)
+        WHERE troubled_ms IS NOT NULL""",
     *(f"ALTER TABLE records ADD {column} TEXT" for column in ("outcome", "reason", "session")),
     *(f"ALTER TABLE records ADD {column} BIGINT" for column in ("scheduled_ms", "tokens")),
     *(f"ALTER TABLE records ADD {flag} SMALLINT" for flag in ("stretch", "prompted")),  # 1 or null

@@ -27,6 +27,7 @@ from schedsup_actors.model.records import (
     Record,
     RecordFilter,
     Snapshot,
+    StoredFilter,
 )
 from schedsup_actors.model.stage_log import StageLog, is_unsettled, logged_runs
 from schedsup_actors.store import SWEEP_ROWS
@@ -34,6 +35,7 @@ from schedsup_actors.store.history import MAX_ID, Dialect, Search, index_records
 from schedsup_actors.store.reports import Reports
 from schedsup_actors.store.schema import FORMAT_1_DEFINITIONS, MIGRATIONS
 from schedsup_actors.store.sql import Connection, among
+from schedsup_actors.store.stored_lists import StoredList
 
 T = TypeVar("T")
 
@@ -49,10 +51,12 @@ _CHAIN = """WITH RECURSIVE chain (prev, body, place) AS (
         SELECT r.prev, r.body, place + 1 FROM chain JOIN records r ON r.id = chain.prev
         WHERE place < ?)
     SELECT body FROM chain ORDER BY place"""
-_TROUBLED = """SELECT name, coalesce(earlier.mark, latest.mark) FROM cursors
-    JOIN records latest ON latest.id = last_id
-    LEFT JOIN records earlier ON latest.mark > 0 AND earlier.id = latest.prev
-    WHERE {} AND coalesce(earlier.mark, latest.mark) < 0"""
+# The latest record is for a cursor of format 1, which notes nothing.
+_TROUBLED = """SELECT name FROM cursors
+    WHERE {} AND ({} OR (SELECT mark FROM records WHERE id = last_id) < 0)"""
+_FIRST_OPEN = """SELECT body FROM records WHERE id IN (
+    SELECT min(id) FROM records WHERE mark > 0 AND schedule IN {} GROUP BY schedule, mark)
+    ORDER BY mark DESC"""
 _RECORDS_AMONG = "SELECT body FROM records WHERE id IN {}"
 _CURSORS_AMONG = "SELECT body FROM cursors WHERE name IN {}"
 _PAST_A_LIMIT = """id > ? AND id <= ? AND mark <= 0 AND (
@@ -207,9 +211,24 @@ class Tables(ABC):
             WHERE {which} AND floor_ms > ? AND absent_ms IS NULL LIMIT ?"""
         return self._select(_CURSOR, sql, of_ms, limit)
 
-    def troubled(self) -> dict[str, int]:
+    def troubled(self) -> list[str]:
+        is_noted = "1 = 0" if self._is_format_1 else "troubled_ms IS NOT NULL"
         with self.reading() as db:
-            return dict(db.execute(_TROUBLED.format(self._is_resident)).fetchall())
+            rows = db.execute(_TROUBLED.format(self._is_resident, is_noted)).fetchall()
+        return [name for (name,) in rows]
+
+    def first_open(self, names: Collection[str]) -> dict[str, Record]:
+        return {r.schedule: r for r in self._select_among(_RECORD, _FIRST_OPEN, names)}
+
+    def count_listed(self, wanted: StoredFilter, now_ms: int) -> int:
+        with self.reading() as db:
+            return 0 if self._is_format_1 else StoredList(db, self._dialect, wanted, now_ms).count()
+
+    def list_stored(self, wanted: StoredFilter, now_ms: int, offset: int, limit: int) -> list[str]:
+        if self._is_format_1:
+            return []
+        with self.reading() as db:
+            return StoredList(db, self._dialect, wanted, now_ms).names(offset, limit)
 
     def active(self) -> dict[str, int]:
         with self.reading() as db:

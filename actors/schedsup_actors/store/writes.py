@@ -14,6 +14,7 @@ from schedsup_actors.model.records import (
     Record,
     mark_of,
 )
+from schedsup_actors.policy.attention import troubled_ms
 from schedsup_actors.store.sql import Connection, among, with_rows
 
 RECORD_COLUMNS = "id, prev, seq, schedule, observed_ms, mark, body"  # the sweep fills in the rest
@@ -22,7 +23,7 @@ _WRITE_RECORDS = f"""INSERT INTO records ({RECORD_COLUMNS}) VALUES {{}}
 _WRITE_CURSORS = """INSERT INTO cursors VALUES {} ON CONFLICT (name) DO UPDATE SET
     last_id = excluded.last_id, seq = excluded.seq, floor_ms = excluded.floor_ms,
     absent_ms = excluded.absent_ms, paused = excluded.paused, body = excluded.body,
-    resident = excluded.resident"""
+    resident = excluded.resident, troubled_ms = excluded.troubled_ms"""
 _WRITE_ITEMS = """INSERT INTO items VALUES {}
     ON CONFLICT (kind, key) DO UPDATE SET body = excluded.body, expires_ms = excluded.expires_ms"""
 _WRITE_DEFINITIONS = """INSERT INTO definitions VALUES {} ON CONFLICT (name) DO UPDATE SET
@@ -50,7 +51,7 @@ def write_batch(db: Connection, batch: Batch) -> None:
         # Among replicas, this row's lock keeps revisions and the count as they are read below.
         db.execute("UPDATE meta SET stored_entries = stored_entries")
     with_rows(db, _WRITE_RECORDS, 7, _record_values(batch.records))
-    with_rows(db, _WRITE_CURSORS, 8, _cursor_values(batch.cursors))
+    with_rows(db, _WRITE_CURSORS, 9, _cursor_values(batch.cursors))
     write_items(db, batch.items)
     if edits_definitions:
         _write_definitions(db, batch.definitions)
@@ -105,7 +106,7 @@ def _cursor_values(cursors: list[Cursor]) -> list[Any]:
         # A stored entry's cursor still has its disable after the end, until it is next loaded.
         paused = c.paused and not (c.origin == "stored" and c.disable and c.disable.until_ms)
         values += (c.name, c.last_id, c.seq, c.floor_ms, c.absent_ms, int(paused), _encode(c))
-        values.append(int(c.origin != "stored"))
+        values += (int(c.origin != "stored"), troubled_ms(c))
     return values
 
 

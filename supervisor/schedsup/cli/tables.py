@@ -54,6 +54,12 @@ def print_counts(status: StatusView) -> None:
 
 def print_overview(status: StatusView, schedules: Sequence[ScheduleView]) -> None:
     print_counts(status)
+    if status.attention:
+        say()
+        rows = [(a.schedule, Styled(a.words, "red")) for a in status.needing_attention]
+        print_table((Column("NEEDS ATTENTION"), Column("WHY", wraps_at=30)), rows)
+        if (more := status.attention - len(rows)) > 0:
+            say(f"and {more:,} more")
     if status.open:
         say()
         print_records(status.open)

@@ -3,142 +3,173 @@
 The API calls that list the `board`, and a row's condition its `standing`.
 """
 
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, TypeVar
 
 from msgspec import Meta, Struct
 
+from schedsup.config import Config
+from schedsup.config.stored import StoredEntry, to_schedule
 from schedsup.service import queries
+from schedsup.service.attention import explain, read_evidence
 from schedsup.service.backend import Operations
-from schedsup.service.views import RecordView, ScheduleView
-from schedsup_actors.model.definitions import Origin, Schedule
-from schedsup_actors.model.records import Mark, view
+from schedsup.service.board_search import FAILING, BoardFilter, Finder, Kept, page_of
+from schedsup.service.views import Attention, RecordView, ScheduleView
+from schedsup.state.definitions import from_rows
+from schedsup_actors.model.definitions import Rules, Schedule
+from schedsup_actors.model.records import Cursor, Record, view
 from schedsup_actors.store import Reader
+from schedsup_actors.timing import describe, parse_when
+
+T = TypeVar("T")
 
 RECENT = 16  # records for each row
-# To rank every schedule takes a while when there are many: it is given this share of the time.
-RANKING_SHARE = 0.05
-QUICK_RANKING_S = 0.005
+MAX_SCROLLED = 10_000  # stored entries; an index is slow to skip many more
 
 Condition = Literal["failing", "missing", "running", "waiting", "disabled", "fine"]
 Offset = Annotated[int, Meta(ge=0, le=10**9)]
-Search = Annotated[str, Meta(max_length=256)]
 
 
-class BoardQuery(Struct, frozen=True):
-    search: Search = ""  # words that must all be in the name, the session or the `when`
-    source: Origin | None = None
-    session: str | None = None
-    show: Literal["all", "attention", "active", "disabled"] = "all"
+class BoardQuery(BoardFilter, frozen=True):
     offset: Offset = 0
     limit: Annotated[int, Meta(ge=1, le=200)] = 50
 
 
-class BoardRow(Struct, frozen=True):
+class BoardRow(Struct, frozen=True, omit_defaults=True):
     schedule: ScheduleView
     standing: Condition
     recent: list[RecordView]  # newest first
+    open: RecordView | None = None  # its run in progress, or else the oldest that waits
+    gone: bool = False  # only its history is left, so its rules are not known
 
 
 class Board(Struct, frozen=True):
-    """What needs attention comes first, and the rest is by name."""
+    """What needs attention comes first. Within that and the rest, stored entries come last."""
 
     now_ms: int
     total: int
-    attention: int  # these three are of the total, whatever the query
+    attention: int  # these three are whatever the query
     active: int
     disabled: int
     matched: int
     rows: list[BoardRow]
+    stored: int = 0  # of the total
+    scrollable: int = 0  # of those matched, the first so many are quick to reach by `offset`
 
 
 class BoardOperations(Operations):
     @cached_property
-    def _ranker(self) -> "Ranker":
-        return Ranker()
+    def _kept(self) -> Kept:
+        return Kept()
+
+    async def _find(self, query: Callable[[Reader, Finder, int], T]) -> T:
+        schedules, now_ms, kept = (await self._catalog()).schedules, self._now_ms(), self._kept
+        return await self._read(lambda r: query(r, Finder(r, schedules, kept, now_ms), now_ms))
 
     async def board(self, query: BoardQuery) -> Board:
-        """Without stored entries, which may be millions. So is the timeline."""
-        schedules, now_ms = (await self._catalog()).schedules, self._now_ms()
-        return await self._read(lambda r: self._ranker.board(r, schedules, query, now_ms))
-
-
-_ORDER: dict[Condition, int] = {"failing": 0, "missing": 1}
-_CONDITIONS: dict[int, Condition] = {
-    Mark.FAILED: "failing",
-    Mark.MISSED: "missing",
-    Mark.RUNNING: "running",
-    Mark.QUEUED: "waiting",
-}
-
-
-class _Ranking(NamedTuple):
-    schedules: list[Schedule]
-    conditions: dict[str, Condition]  # of those that are not fine
-    shown_by: dict[str, set[str]]
-    good_until_s: float
-
-
-class Ranker:
-    """Orders the schedules, and keeps an order that was slow to make."""
-
-    def __init__(self) -> None:
-        self._ranking: _Ranking | None = None
-
-    def board(
-        self, reader: Reader, schedules: dict[str, Schedule], query: BoardQuery, now_ms: int
-    ) -> Board:
-        ranking = self._ranking
-        if ranking is None or time.monotonic() > ranking.good_until_s:
-            ranking = self._ranking = _rank(reader, list(schedules.values()))
-        matched = _matching(ranking, query)
-        names = [s.name for s in matched[query.offset : query.offset + query.limit]]
-        page = [schedule for name in names if (schedule := schedules.get(name))]
-        rows = [
-            BoardRow(
-                shown,
-                ranking.conditions.get(shown.name, "fine"),
-                [view(record) for record in reader.history(shown.name, RECENT)],
+        def read(reader: Reader, finder: Finder, now_ms: int) -> Board:
+            sections, survey = finder.sections(query), finder.survey
+            names = page_of(sections, query.offset, query.limit)
+            stored, matched = reader.count_stored(), sum(section.size for section in sections)
+            in_memory = sum(section.size for section in sections if not section.is_indexed)
+            return Board(
+                now_ms,
+                total=len(survey.schedules) + stored,
+                attention=len(survey.causes) + finder.count("attention"),
+                active=len(finder.active),
+                disabled=len(survey.disabled) + finder.count("disabled"),
+                matched=matched,
+                rows=_rows(reader, names, catalog.schedules, catalog.config, now_ms),
+                stored=stored,
+                scrollable=min(matched, in_memory + MAX_SCROLLED),
             )
-            for shown in queries.timetable(reader, page, now_ms)
-        ]
-        counts = {show: len(found) for show, found in ranking.shown_by.items()}
-        return Board(now_ms, len(ranking.schedules), **counts, matched=len(matched), rows=rows)
+
+        catalog = self._backend.catalog()
+        return await self._find(read)
+
+    async def _needing_attention(self, limit: int) -> tuple[int, list[Attention]]:
+        """How many do, and the first few, as the board has them."""
+
+        def read(reader: Reader, finder: Finder, now_ms: int) -> tuple[int, list[Attention]]:
+            sections = finder.sections(BoardFilter(show="attention"))
+            names = page_of(sections, 0, limit)
+            schedules = _schedules(reader, names, catalog.schedules, catalog.config)
+            cursors = reader.cursors(names)
+            evidence, found = read_evidence(reader, cursors.values()), []
+            for name in filter(cursors.__contains__, names):
+                cursor, schedule = cursors[name], schedules.get(name)
+                cursor = (schedule and queries.current(schedule, cursor, now_ms)) or cursor
+                found.append(explain(cursor, schedule, evidence, now_ms))
+            return sum(section.size for section in sections), list(filter(None, found))
+
+        catalog = self._backend.catalog()
+        return await self._find(read)
+
+    async def _found_after(self, wanted: BoardFilter, after: str, limit: int) -> list[str]:
+        """By name."""
+
+        def read(_: Reader, finder: Finder, __: int) -> list[str]:
+            sections = finder.sections(wanted, after)
+            return sorted({name for each in sections for name in each.names(0, limit)})[:limit]
+
+        return await self._find(read)
 
 
-def _rank(reader: Reader, schedules: list[Schedule]) -> _Ranking:
-    began_s = time.monotonic()
-    schedules = [schedule for schedule in schedules if schedule.origin != "stored"]
-    names = {schedule.name for schedule in schedules}
-    troubled = {
-        name: _CONDITIONS[mark] for name, mark in reader.troubled().items() if name in names
-    }
-    active = {name: _CONDITIONS[mark] for name, mark in reader.active().items() if name in names}
-    disabled = {s.name for s in schedules if not s.enabled} | names.intersection(reader.paused())
-    conditions: dict[str, Condition] = {**dict.fromkeys(disabled, "disabled"), **active, **troubled}
-    schedules.sort(key=lambda s: (_ORDER.get(conditions.get(s.name, "fine"), 2), s.name))
-    shown_by = {"attention": set(troubled), "active": set(active), "disabled": disabled}
-    took_s = time.monotonic() - began_s
-    keep_s = 0 if took_s < QUICK_RANKING_S else took_s / RANKING_SHARE
-    return _Ranking(schedules, conditions, shown_by, began_s + keep_s)
+def _schedules(
+    reader: Reader, names: Sequence[str], known: Mapping[str, Schedule], config: Config
+) -> dict[str, Schedule]:
+    """Those that still exist."""
+    found = {name: s for name in names if (s := known.get(name)) and s.origin != "stored"}
+    entries = from_rows(reader.definitions([name for name in names if name not in found]))
+    stored = {n: to_schedule(e, config) for n, e in entries.items() if isinstance(e, StoredEntry)}
+    return found | stored
 
 
-def _matching(ranking: _Ranking, query: BoardQuery) -> Sequence[Schedule]:
-    found = ranking.schedules
-    if query.show != "all":
-        found = [s for s in found if s.name in ranking.shown_by[query.show]]
-    if query.source is not None:
-        found = [s for s in found if s.origin == query.source]
-    if query.session is not None:
-        found = [s for s in found if s.session_name == query.session]
-    return search(found, query.search)
+def _rows(
+    reader: Reader, names: Sequence[str], known: Mapping[str, Schedule], config: Config, now_ms: int
+) -> list[BoardRow]:
+    schedules = _schedules(reader, names, known, config)
+    views = {v.name: v for v in queries.timetable(reader, list(schedules.values()), now_ms)}
+    gone = reader.cursors([name for name in names if name not in views])
+    evidence = read_evidence(reader, gone.values())
+    views |= {name: _gone(cursor, evidence, now_ms) for name, cursor in gone.items()}
+    opens, rows = reader.first_open(names), []
+    for shown in filter(None, map(views.get, names)):
+        first = opens.get(shown.name)
+        recent = [view(r) for r in reader.history(shown.name, RECENT)] if shown.last else []
+        standing = _standing(shown, first)
+        rows.append(BoardRow(shown, standing, recent, first and view(first), shown.name in gone))
+    return rows
 
 
-def search(schedules: Sequence[Schedule], text: str) -> Sequence[Schedule]:
-    for word in set(text.lower().split()):
-        schedules = [
-            s for s in schedules if word in f"{s.name} {s.session_name} {s.when_text}".lower()
-        ]
-    return schedules
+def _standing(schedule: ScheduleView, first_open: Record | None) -> Condition:
+    if schedule.attention is not None:
+        return "failing" if schedule.attention.cause in FAILING else "missing"
+    if first_open is not None:
+        return "running" if first_open.in_attempt else "waiting"
+    return "fine" if schedule.enabled else "disabled"
+
+
+def _gone(cursor: Cursor, evidence: Mapping[int, Record], now_ms: int) -> ScheduleView:
+    last, rules = evidence.get(cursor.last_id), Rules()
+    return ScheduleView(
+        name=cursor.name,
+        source=cursor.origin,
+        when=cursor.when,
+        description=describe(parse_when(cursor.when, dialect="supercronic")),
+        timezone=cursor.timezone,
+        enabled=False,
+        session=last.session if last else cursor.name,
+        runner="",
+        has_prompt=bool(last and last.private),
+        mode="read-only",
+        dst=cursor.dst,
+        overlap=rules.overlap,
+        catch_up=rules.catch_up,
+        jitter_ms=rules.jitter_ms,
+        max_delay_ms=rules.max_delay_ms,
+        retries=rules.retries,
+        last=last and view(last),
+        attention=explain(cursor, None, evidence, now_ms),
+    )

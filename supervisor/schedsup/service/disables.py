@@ -14,6 +14,8 @@ from schedsup.entries import values
 from schedsup.entries.problems import Invalid
 from schedsup.service import queries
 from schedsup.service.backend import at_holder
+from schedsup.service.board import BoardOperations
+from schedsup.service.board_search import BoardFilter
 from schedsup.service.entries import EntryOperations
 from schedsup.service.resources import ResourceOperations
 from schedsup.state.catalog import is_resident
@@ -35,6 +37,7 @@ _COMPILED_AT_ONCE = 20  # nothing else runs meanwhile, timers included
 class EnableRequest(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     names: str  # a name, or a glob with `*` and `?`
     after: Annotated[str, Meta(max_length=MAX_GLOB_CHARACTERS)] | None = None
+    found_by: BoardFilter | None = None  # of a glob's matches, only those that the board finds
 
 
 class DisableRequest(EnableRequest, frozen=True):
@@ -64,7 +67,7 @@ async def switch_all(
             request = replace(request, until=page.until)
 
 
-class DisableOperations(ResourceOperations, EntryOperations):
+class DisableOperations(ResourceOperations, EntryOperations, BoardOperations):
     async def disable(self, request: DisableRequest) -> Switched:
         """An `until` lifts only this disable: what was disabled for longer stays so."""
         until_ms = None if request.until is None else _read_until(request, self._now_ms())
@@ -79,22 +82,30 @@ class DisableOperations(ResourceOperations, EntryOperations):
         if not glob.is_glob:
             return Switched(1, await self._switch_named(request.names, disable))
         catalog = await self._catalog()
-        others = {s.name: s for s in await catalog.select(is_resident, PAGE, after, glob.prefix)}
-        stored = await self._stored_page(glob.prefix, None, PAGE, after)
-        page = sorted({*others, *(entry.name for entry in stored)})[:PAGE]
+        if request.found_by is not None:
+            page = await self._found_after(request.found_by, _read_after(after), PAGE)
+            others = {s.name: s for s in map(catalog.schedules.get, page) if s and is_resident(s)}
+        else:
+            others = {s.name: s for s in await catalog.select(is_resident, PAGE, after, glob.prefix)}
+            stored = await self._stored_page(glob.prefix, None, PAGE, after)
+            page = sorted({*others, *(entry.name for entry in stored)})[:PAGE]
         names = [name for name in page if fnmatchcase(name, request.names)]
         changed = await self._switch_stored([n for n in names if n not in others], disable)
         changed += await self._switch_others([others[n] for n in names if n in others], disable)
+        self._kept.clear()
         return Switched(len(names), changed, next=page[-1] if len(page) == PAGE else None)
 
     async def _switch_named(self, name: str, disable: Disable | None) -> int:
         schedule = await self._schedule_named(name)
         if schedule.origin == "stored":
-            return await self._switch_stored([name], disable)
-        if disable is None and not schedule.enabled and schedule.origin != "resource":
+            changed = await self._switch_stored([name], disable)
+        elif disable is None and not schedule.enabled and schedule.origin != "resource":
             message = f"{name!r} has enabled = false in its definition: change it there"
             raise RequestError(message, code="schedule_read_only")
-        return int(await self._switch(schedule, disable))
+        else:
+            changed = int(await self._switch(schedule, disable))
+        self._kept.clear()
+        return changed
 
     async def _switch_others(self, schedules: Sequence[Schedule], disable: Disable | None) -> int:
         left, changed = iter(schedules), list[bool]()
@@ -168,6 +179,9 @@ class DisableOperations(ResourceOperations, EntryOperations):
             return sum(
                 [await self._switch_stored(n, disable) for n in (names[:half], names[half:])]
             )
+        # The journal finds a pause by its cursor, which only an engine brings up to date.
+        if paused := [n for d in drafts if (n := d.entry.name) in cursors and cursors[n].paused]:
+            await self._supervisor.stored_loader.hold(paused)
         return len(drafts)
 
     def _switched(
@@ -188,6 +202,12 @@ def _read_glob(text: str) -> RecordFilter:
     if not (0 < len(text) <= MAX_GLOB_CHARACTERS and text.isprintable()) or "[" in text:
         raise _invalid("give a name, or a glob whose only wildcards are * and ?")
     return RecordFilter(text)
+
+
+def _read_after(text: str | None) -> str:
+    if text and not values.valid_name(text):
+        raise _invalid("after is the `next` of an earlier answer")
+    return text or ""
 
 
 def _read_until(request: DisableRequest, now_ms: int) -> int:

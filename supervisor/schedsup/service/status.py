@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from schedsup.config import ConfigError
 from schedsup.service import queries
-from schedsup.service.backend import Operations
+from schedsup.service.board import BoardOperations
 from schedsup.service.views import (
     NO_SUPERVISOR,
     Health,
@@ -30,9 +30,10 @@ from schedsup_actors.timing import format_instant
 
 MAX_OPEN_SHOWN = 100
 MAX_PROBLEMS = 20
+MAX_ATTENTION_SHOWN = 20
 
 
-class StatusOperations(Operations):
+class StatusOperations(BoardOperations):
     async def status(self) -> StatusView:
         if self._backend.supervisor is None:
             return await self._stored_status()
@@ -68,6 +69,7 @@ class StatusOperations(Operations):
             self._backend.project.config_path,
         )
         resident, disabled = catalog.resident_count, set(catalog.disabled)
+        attention, needing_attention = await self._needing_attention(MAX_ATTENTION_SHOWN)
 
         def query(reader: Reader) -> StatusView:
             paused = set(reader.paused())
@@ -92,6 +94,8 @@ class StatusOperations(Operations):
                 open=[view(record) for record in reader.open_records(limit=MAX_OPEN_SHOWN)],
                 problems=[*catalog.rejection, *catalog.problems, *_problems(reader, now_ms)],
                 replicas=_replicas(members),
+                attention=attention,
+                needing_attention=needing_attention,
             )
 
         return await self._read(query)

@@ -9,6 +9,7 @@ from schedsup_actors.model.definitions import AfterOn, CatchUp, Origin, Overlap
 from schedsup_actors.model.jobs import Mode
 from schedsup_actors.model.records import RecordView as RecordView
 from schedsup_actors.model.transcript import TranscriptEvent as TranscriptEvent
+from schedsup_actors.policy.attention import Cause
 from schedsup_actors.timing import Dst
 
 MAX_PAGE = 1000
@@ -47,6 +48,15 @@ class HistoryPage(Struct, frozen=True):
     older: str | None  # the `before` of the next page
 
 
+class Attention(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Why a schedule needs attention."""
+
+    schedule: str
+    cause: Cause
+    words: str
+    record: RecordView | None = None  # that failed or was missed
+
+
 class ScheduleView(Struct, frozen=True, omit_defaults=True, gc=False):
     name: str
     source: Origin
@@ -81,6 +91,7 @@ class ScheduleView(Struct, frozen=True, omit_defaults=True, gc=False):
     after: tuple[str, ...] = ()  # of a step
     after_on: AfterOn | None = None
     job: JobSummary | None = None  # only when one schedule is asked for
+    attention: Attention | None = None
 
 
 class SessionView(Struct, frozen=True, omit_defaults=True):
@@ -116,6 +127,8 @@ class StatusView(Struct, frozen=True):
     open: list[RecordView]  # the oldest of what runs and waits
     problems: list[str]
     replicas: list[ReplicaView]
+    attention: int = 0  # how many schedules need it
+    needing_attention: list[Attention] = []  # the first of those
 
 
 class RunRequest(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
