@@ -28,7 +28,7 @@ async def add(rig, stored, name, when, **keys):
 
 
 async def disable(rig, names, until=None, reason=None):
-    done = await switch_all(rig.service.disable, DisableRequest(names, None, until, reason))
+    done = await switch_all(rig.service.disable, DisableRequest(names, until=until, reason=reason))
     return done.matched, done.changed
 
 

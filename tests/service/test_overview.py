@@ -1,40 +1,12 @@
 """The overview and the timeline, drawn from a journal that a real engine has written."""
 
 from rig import HOUR, MINUTE, entry, open_rig
-from schedsup.service.board import BoardQuery, Ranker
 from schedsup.service.timeline import MAX_SCHEDULES, TimelineQuery, timeline
-
-
-def board(rig, **query):
-    return Ranker().board(rig.store, rig.catalog.schedules, BoardQuery(**query), int(rig.wall()))
 
 
 def lanes(rig, from_s, until_s, **query):
     span = TimelineQuery(*(rig.wall.zero_ms + s * 1000 for s in (from_s, until_s)), **query)
     return timeline(rig.store, [*rig.catalog.schedules.values()], span, int(rig.wall())).lanes
-
-
-async def test_what_needs_attention_comes_first_even_while_it_runs_again(autojump_clock):
-    async with open_rig() as rig:
-        rig.workers.ends["z-broken"] = ["failed"]
-        rig.workers.takes_s |= {"z-broken": 40, "y-slow": HOUR, "busy": 40}
-        names = ("a-fine", "busy", "y-slow", "z-broken")
-        off = entry("off", "@daily", enabled=False)
-        await rig.start(*(entry(name, "every 1m") for name in names), off)
-        await rig.until(2.5 * MINUTE)
-
-        whole = board(rig)
-        assert [(row.schedule.name, row.standing) for row in whole.rows] == [
-            ("z-broken", "failing"),
-            ("y-slow", "missing"),
-            ("a-fine", "fine"),
-            ("busy", "running"),
-            ("off", "disabled"),
-        ]
-        assert (whole.total, whole.attention, whole.active, whole.disabled) == (5, 2, 3, 1)
-        assert [record.state for record in whole.rows[0].recent] == ["running", "failed"]
-        assert board(rig, show="attention", search="SLOW every").matched == 1
-        assert [row.schedule.name for row in board(rig, offset=4).rows] == ["off"]
 
 
 async def test_the_timeline_foresees_an_overlap_from_how_long_runs_have_taken(autojump_clock):

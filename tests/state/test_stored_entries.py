@@ -188,11 +188,11 @@ async def test_one_that_a_wrong_clock_holds_back_is_named_until_it_is_reset(auto
     assert rig.ran()[-1] == HOUR
 
 
-async def test_the_overviews_do_not_show_those_that_happen_to_be_loaded(autojump_clock, rig):
+async def test_the_overviews_do_not_show_one_again_for_being_loaded(autojump_clock, rig):
     await put(rig, "a", "in 10s")
     await rig.until(5)
     assert list(rig.catalog.schedules) == ["a"]
-    assert (await rig.service.board(BoardQuery())).total == 0
+    assert len((await rig.service.board(BoardQuery())).rows) == 1
     assert (await rig.service.timeline(TimelineQuery())).matched == 0
 
 

@@ -129,10 +129,11 @@ def test_it_tells_what_is_troubled_paused_or_ahead(journal, commit):
     written = batch("aabc")
     written.records[0] = replace(written.records[0], state="failed")
     written.records[1] = replace(written.records[1], state="running")
+    written.cursors[0] = replace(written.cursors[0], failing=True, troubled_ms=1)
     written.cursors[1] = replace(written.cursors[1], paused=True)
     written.cursors[2] = replace(written.cursors[2], floor_ms=2**50)
     commit(written)
-    assert (journal.troubled(), journal.paused()) == ({"a": Mark.FAILED}, ["b"])
+    assert (journal.troubled(), journal.paused()) == (["a"], ["b"])
     assert journal.ahead(2**49, 9) == written.cursors[2:]
     assert (ids(journal.records([3, 2**60])), list(journal.cursors(["b", "x"]))) == ([3], ["b"])
 

@@ -213,9 +213,9 @@ def mark_of(record: Record) -> int:
     if record.retry is not None:
         return Mark.QUEUED.value
     mark = _MARKS.get(record.state or record.disposition, _FAILED)
-    if record.error_code == "precheck":  # it crashed, where the reason of that name is a skip
-        return mark
-    return 0 if mark < 0 and (record.reason or record.error_code) in _ASKED_FOR else mark
+    if record.state is not None:  # its `reason` is only why it was not tried again
+        return 0 if record.error_code == "cancelled" and mark < 0 else mark
+    return 0 if mark < 0 and record.reason in _ASKED_FOR else mark
 
 
 def record_id(reference: str) -> int | None:

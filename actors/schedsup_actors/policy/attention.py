@@ -88,7 +88,7 @@ def _is_stale(cursor: Cursor, schedule: Schedule | None, now_ms: int) -> bool:
         schedule is None or schedule.origin == "stored"
     ):
         return True
-    by_ms = schedule and expected_by_ms(schedule, cursor)
+    by_ms = expected_by_ms(schedule, cursor) if schedule else None
     return by_ms is not None and by_ms <= now_ms
 
 

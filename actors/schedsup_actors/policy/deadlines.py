@@ -11,13 +11,11 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from msgspec.structs import replace
 
 from schedsup_actors.model.definitions import Schedule
-from schedsup_actors.model.records import Cursor, Record
+from schedsup_actors.model.records import Record
 from schedsup_actors.policy import disables, edits
-from schedsup_actors.policy.planning import series_of
 from schedsup_actors.policy.schedule_table import ScheduleTable
 from schedsup_actors.policy.staleness import stale_ms, unproven_since_ms
 from schedsup_actors.policy.turn import TurnBuilder
-from schedsup_actors.timing import At
 
 SLICE = 250  # of each kind, in one turn
 MAX_WAIT_S = 1.0  # the wall clock may step meanwhile

@@ -31,5 +31,3 @@ def expected_by_ms(schedule: Schedule, cursor: Cursor) -> int | None:
     elif schedule.period and schedule.period.start:
         since_ms = max(since_ms, schedule.period.first_ms(cursor.timezone))
     return since_ms + within_ms
-
-

@@ -13,10 +13,10 @@ from schedsup_actors.model.messages import Unload
 from schedsup_actors.model.records import STORED_FLOOR, Cursor, DueUpdate, Item
 from schedsup_actors.policy import attention, disables
 from schedsup_actors.policy.conversations import Conversations
-from schedsup_actors.policy.staleness import stale_ms
 from schedsup_actors.policy.edits import FLOOR_AHEAD_MS
 from schedsup_actors.policy.planning import NEVER_MS, series_of
 from schedsup_actors.policy.schedule_table import ScheduleTable
+from schedsup_actors.policy.staleness import stale_ms
 from schedsup_actors.policy.turn import TurnBuilder
 from schedsup_actors.timing import At
 

@@ -135,7 +135,7 @@ class Operations:
     ) -> int:
         """As `disable`, for every name that matches. Returns how many it changed."""
         text = f"{until // timedelta(milliseconds=1)}ms" if isinstance(until, timedelta) else until
-        return await self._switch_all(DisableRequest(glob, None, as_text(text), reason))
+        return await self._switch_all(DisableRequest(glob, until=as_text(text), reason=reason))
 
     async def _switch_all(self, request: EnableRequest) -> int:
         async def switch_page(page: EnableRequest) -> Switched:

@@ -7,7 +7,6 @@ from schedsup.service.views import Attention
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.records import Cursor, Record, view
 from schedsup_actors.policy import attention
-from schedsup_actors.policy.staleness import unproven_since_ms
 from schedsup_actors.store import Reader
 from schedsup_actors.timing import format_duration, format_instant
 
@@ -26,7 +25,7 @@ def explain(
         return None
     ids = {"paused": cursor.failure_id, "failed": cursor.failure_id, "missed": cursor.missed_id}
     record = evidence.get(ids.get(cause, 0))  # the sweep may have taken it
-    shown = record and view(record)
+    shown = view(record) if record else None
     words = shown and outcome_in_words(shown)
     match cause:
         case "paused":

@@ -14,7 +14,7 @@ from schedsup.config.stored import StoredEntry, to_schedule
 from schedsup.service import queries
 from schedsup.service.attention import explain, read_evidence
 from schedsup.service.backend import Operations
-from schedsup.service.board_search import FAILING, BoardFilter, Finder, Kept, page_of
+from schedsup.service.board_search import FAILING, BoardFilter, Finder, SlowResults, page_of
 from schedsup.service.views import Attention, RecordView, ScheduleView
 from schedsup.state.definitions import from_rows
 from schedsup_actors.model.definitions import Rules, Schedule
@@ -60,11 +60,15 @@ class Board(Struct, frozen=True):
 
 class BoardOperations(Operations):
     @cached_property
-    def _kept(self) -> Kept:
-        return Kept()
+    def _board_cache(self) -> SlowResults:
+        return SlowResults()
 
     async def _find(self, query: Callable[[Reader, Finder, int], T]) -> T:
-        schedules, now_ms, kept = (await self._catalog()).schedules, self._now_ms(), self._kept
+        schedules, now_ms, kept = (
+            (await self._catalog()).schedules,
+            self._now_ms(),
+            self._board_cache,
+        )
         return await self._read(lambda r: query(r, Finder(r, schedules, kept, now_ms), now_ms))
 
     async def board(self, query: BoardQuery) -> Board:
@@ -139,7 +143,9 @@ def _rows(
         first = opens.get(shown.name)
         recent = [view(r) for r in reader.history(shown.name, RECENT)] if shown.last else []
         standing = _standing(shown, first)
-        rows.append(BoardRow(shown, standing, recent, first and view(first), shown.name in gone))
+        rows.append(
+            BoardRow(shown, standing, recent, view(first) if first else None, shown.name in gone)
+        )
     return rows
 
 
@@ -170,6 +176,6 @@ def _gone(cursor: Cursor, evidence: Mapping[int, Record], now_ms: int) -> Schedu
         jitter_ms=rules.jitter_ms,
         max_delay_ms=rules.max_delay_ms,
         retries=rules.retries,
-        last=last and view(last),
+        last=view(last) if last else None,
         attention=explain(cursor, None, evidence, now_ms),
     )

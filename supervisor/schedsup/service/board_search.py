@@ -58,7 +58,7 @@ class Survey(NamedTuple):
     disabled: set[str]
 
 
-class Kept:
+class SlowResults:
     """Results that were slow to make. Any thread may use it."""
 
     def __init__(self) -> None:
@@ -85,7 +85,7 @@ class Finder:
     """For one read of the journal."""
 
     def __init__(
-        self, reader: Reader, schedules: Mapping[str, Schedule], kept: Kept, now_ms: int
+        self, reader: Reader, schedules: Mapping[str, Schedule], kept: SlowResults, now_ms: int
     ) -> None:
         self._reader = reader
         self._kept = kept
@@ -202,7 +202,9 @@ def _survey(reader: Reader, known: Mapping[str, Schedule], now_ms: int) -> Surve
     suspects = {*reader.troubled(), *(cursor.name for cursor in held_back)} & schedules.keys()
     suspects.update(name for name, s in schedules.items() if attention.depends_on_time(s))
     cursors = reader.cursors(suspects)
-    latest = {r.id: r for r in reader.records([c.last_id for c in cursors.values() if not c.run_id])}
+    latest = {
+        r.id: r for r in reader.records([c.last_id for c in cursors.values() if not c.run_id])
+    }
     causes: dict[str, Cause] = {}
     for name, stored in cursors.items():
         cursor = queries.current(schedules[name], stored, now_ms) or stored

@@ -86,13 +86,15 @@ class DisableOperations(ResourceOperations, EntryOperations, BoardOperations):
             page = await self._found_after(request.found_by, _read_after(after), PAGE)
             others = {s.name: s for s in map(catalog.schedules.get, page) if s and is_resident(s)}
         else:
-            others = {s.name: s for s in await catalog.select(is_resident, PAGE, after, glob.prefix)}
+            others = {
+                s.name: s for s in await catalog.select(is_resident, PAGE, after, glob.prefix)
+            }
             stored = await self._stored_page(glob.prefix, None, PAGE, after)
             page = sorted({*others, *(entry.name for entry in stored)})[:PAGE]
         names = [name for name in page if fnmatchcase(name, request.names)]
         changed = await self._switch_stored([n for n in names if n not in others], disable)
         changed += await self._switch_others([others[n] for n in names if n in others], disable)
-        self._kept.clear()
+        self._board_cache.clear()
         return Switched(len(names), changed, next=page[-1] if len(page) == PAGE else None)
 
     async def _switch_named(self, name: str, disable: Disable | None) -> int:
@@ -104,7 +106,7 @@ class DisableOperations(ResourceOperations, EntryOperations, BoardOperations):
             raise RequestError(message, code="schedule_read_only")
         else:
             changed = int(await self._switch(schedule, disable))
-        self._kept.clear()
+        self._board_cache.clear()
         return changed
 
     async def _switch_others(self, schedules: Sequence[Schedule], disable: Disable | None) -> int:
@@ -180,7 +182,8 @@ class DisableOperations(ResourceOperations, EntryOperations, BoardOperations):
                 [await self._switch_stored(n, disable) for n in (names[:half], names[half:])]
             )
         # The journal finds a pause by its cursor, which only an engine brings up to date.
-        if paused := [n for d in drafts if (n := d.entry.name) in cursors and cursors[n].paused]:
+        edited = filter(None, (cursors.get(draft.entry.name) for draft in drafts))
+        if paused := [c.name for c in edited if c.paused and disables.end_ms(c) is None]:
             await self._supervisor.stored_loader.hold(paused)
         return len(drafts)
 

@@ -1,8 +1,9 @@
 """Reads of the journal that several topics share: next instants, and views of schedules."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
+from schedsup.service.attention import explain, read_evidence
 from schedsup.service.views import ScheduleView
 from schedsup_actors.model.definitions import Disable, Schedule
 from schedsup_actors.model.records import Cursor, Record, view
@@ -63,9 +64,10 @@ def _if_active(schedule: Schedule, cursor: Cursor | None, now_ms: int) -> Cursor
 
 
 def timetable(reader: Reader, schedules: Sequence[Schedule], now_ms: int) -> list[ScheduleView]:
-    cursors, last = cursors_and_last(reader, [n for s in schedules for n in (s.name, *s.creators)])
+    cursors = reader.cursors([n for s in schedules for n in (s.name, *s.creators)])
+    evidence = read_evidence(reader, cursors.values())
     schedules = [edits.as_in_force(schedule, cursors) for schedule in schedules]
-    return [_schedule(s, cursors.get(s.name), last.get(s.name), now_ms) for s in schedules]
+    return [_schedule(s, cursors.get(s.name), evidence, now_ms) for s in schedules]
 
 
 def cursors_and_last(
@@ -84,9 +86,17 @@ def earliest_ms(reader: Reader, schedules: Sequence[Schedule], now_ms: int) -> i
     return min(filter(None, upcoming), default=None)
 
 
+def in_words(schedule: Schedule) -> str:
+    """When it runs."""
+    if schedule.after:
+        return schedule.after.in_words
+    return _describe(schedule.when, (schedule.period or _ALWAYS).calendar)
+
+
 def _schedule(
-    schedule: Schedule, cursor: Cursor | None, last: Record | None, now_ms: int
+    schedule: Schedule, cursor: Cursor | None, evidence: Mapping[int, Record], now_ms: int
 ) -> ScheduleView:
+    last = evidence.get(cursor.last_id) if cursor else None
     cursor = current(schedule, cursor, now_ms)
     disable = disable_of(schedule, cursor) or Disable()
     upcoming_ms = next_start_ms(schedule, cursor, now_ms)
@@ -96,9 +106,7 @@ def _schedule(
         name=schedule.name,
         source=schedule.origin,
         when=schedule.when_text,
-        description=schedule.after.in_words
-        if schedule.after
-        else _describe(schedule.when, period.calendar),
+        description=in_words(schedule),
         timezone=zone,
         enabled=schedule.enabled and not (cursor and cursor.paused),
         session=schedule.session or schedule.name,
@@ -126,5 +134,6 @@ def _schedule(
         disabled_until=None if disable.until_ms is None else format_instant(disable.until_ms),
         disabled_reason=disable.reason,
         expect_within_ms=schedule.alerts.expect_within_ms if schedule.alerts else None,
+        attention=explain(cursor, schedule, evidence, now_ms) if cursor else None,
         warn_after_ms=schedule.alerts.warn_after_ms if schedule.alerts else None,
     )

@@ -11,7 +11,8 @@ from msgspec import Meta, Struct
 
 from schedsup.service import queries
 from schedsup.service.backend import Operations
-from schedsup.service.board import Offset, Search
+from schedsup.service.board import Offset
+from schedsup.service.board_search import Search
 from schedsup.service.views import RecordView
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.records import Cursor, Record, view
