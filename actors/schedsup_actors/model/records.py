@@ -171,6 +171,8 @@ def with_output(run: Record, kept_bytes: int, lost_bytes: int) -> Record:
     """With what one of its steps or attempts printed."""
     has_output = run.has_output or kept_bytes > 0
     return replace(run, has_output=has_output, lost_bytes=run.lost_bytes + lost_bytes)
+
+
 StoredPart = Literal["attention", "untroubled", "disabled", "gone"]
 
 
