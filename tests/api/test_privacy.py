@@ -78,12 +78,17 @@ def test_no_route_but_those_for_content_gives_a_prompt_away(served):
 
     for bad in ({"when": "never"}, {PROMPT: 1}, {"retries": PROMPT}, {"payload": [PROMPT] * 5000}):
         batch = {"put": [STORED | bad | {"name": "new"}]}
-        for request in (("PUT", "/v1/entries/new", STORED | bad), ("POST", "/v1/entries", batch)):
+        for request in (
+            ("PUT", "/v1/entries/new", STORED | bad),
+            ("PATCH", "/v1/entries/stored", STORED | bad),
+            ("POST", "/v1/entries", batch),
+        ):
             response = api.send(*request)
             assert response.status_code == 400
             seen.append(response.text)
     for _ in "the first answer", "its replay":
         seen.append(str(api.data("PUT", "/v1/entries/stored", STORED, idempotency_key="put")))
+        seen.append(str(api.data("PATCH", "/v1/entries/stored", {}, idempotency_key="patch")))
 
     ticket = api.live.ended("in-many")["ticket"]
     for route in sorted(ROUTES, key=lambda route: route.method == "DELETE"):
@@ -175,4 +180,5 @@ def test_the_dashboard_is_sent_no_stored_prompt_or_payload(served):
         text = api.http.get(f"{dash}/{path}", headers=headers).raise_for_status().text
         assert MARKER not in text
     assert json.loads(text)["data"]["source"] == "stored"
-    assert api.http.get(f"{dash}/entries/stored", headers=headers).status_code == 404
+    entry = api.http.get(f"{dash}/entries/stored", headers=headers)
+    assert entry.json()["data"]["has_prompt"] and MARKER not in entry.text

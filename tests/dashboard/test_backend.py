@@ -282,7 +282,7 @@ def test_a_preview_marks_what_dst_does(dash):
     assert {note["kind"] for note in answer["notes"]} == {"dropped", "doubled"}
     assert len(answer["runs"]) == 50
     assert any("Europe/London" in run.get("note", "") for run in answer["runs"])
-    for query in ("cron=@daily", "cron=0+0+30+2+*", "cron=0+0+*+*+*&timezone=Mars", ""):
+    for query in ("cron=@reboot", "cron=0+0+30+2+*", "cron=0+0+*+*+*&timezone=Mars", ""):
         assert dash.data("GET", f"preview?{query}")["valid"] is False
     assert {"UTC", "Europe/London"} <= set(dash.data("GET", "zones")["zones"])
 

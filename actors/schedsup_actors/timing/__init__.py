@@ -4,7 +4,7 @@ from schedsup_actors.timing.calendar_series import check_calendar
 from schedsup_actors.timing.calendars import Calendar, Shift, parse_calendar
 from schedsup_actors.timing.durations import format_duration, parse_duration
 from schedsup_actors.timing.errors import NeverMatches, TimingError
-from schedsup_actors.timing.explain import describe, dst_notes
+from schedsup_actors.timing.explain import describe, dst_notes, numeric_fields
 from schedsup_actors.timing.instants import (
     format_instant,
     format_local,
@@ -56,6 +56,7 @@ __all__ = [
     "format_instant",
     "format_local",
     "jitter_ms",
+    "numeric_fields",
     "parse_calendar",
     "parse_duration",
     "parse_instant",

@@ -55,9 +55,8 @@ def _describe_cron(cron: Cron) -> str:
 
     second, minute, hour, date, month, weekday, year = all_seven(cron.fields)
     # cronsim knows neither `15W`, nor `L-3`, nor years, nor all of our names.
-    weekday = re.sub(r"(?<=[1-7])-sun[a-z]*", "-7", re.sub(r"\b[a-z]+(?=-)", _weekday, weekday))
     plain_date = ",".join(dict.fromkeys(re.sub(r"(?<=[0-9])w|(?<=l)-[0-9]+", "", date).split(",")))
-    plain = [plain_date, _numeric(MONTH, month), _numeric(WEEKDAY, weekday)]
+    plain = [plain_date, _numeric(MONTH, month), _numeric_weekdays(weekday)]
     text = explain(" ".join([second, minute, hour, *plain]))
     if "l-" in date:
         days = " and ".join(map(_before_last, cron.pattern.days.before_last or (0,)))
@@ -65,6 +64,17 @@ def _describe_cron(cron: Cron) -> str:
     if nearest := re.findall(r"([0-9]+)w", date):
         text += f" (for day {', '.join(nearest)}, the nearest weekday)"
     return text if year == "*" else f"{text}, in {year.replace(',', ', ')}"
+
+
+def numeric_fields(cron: Cron) -> list[str]:
+    """Its fields, with numbers in place of a macro and of the names of months and weekdays."""
+    *rest, month, weekday = cron.fields[:5]
+    return [*rest, _numeric(MONTH, month), _numeric_weekdays(weekday)]
+
+
+def _numeric_weekdays(text: str) -> str:
+    text = re.sub(r"(?<=[1-7])-sun[a-z]*", "-7", re.sub(r"\b[a-z]+(?=-)", _weekday, text))
+    return _numeric(WEEKDAY, text)
 
 
 def _before_last(count: int) -> str:

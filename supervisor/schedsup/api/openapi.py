@@ -11,7 +11,7 @@ from schedsup.contract.resource import Resource
 from schedsup.entries.json_schema import table_schema
 from schedsup.entries.keys import SECRET_KEYS, Use, readers
 from schedsup.entries.pipelines import STEP_KEYS
-from schedsup.service.entries import EntryBatch, EntryInput, EntryState, EntryView
+from schedsup.service.entries import EntryBatch, EntryChanges, EntryInput, EntryState, EntryView
 from schedsup.web import wire
 from schedsup.web.routes import ROUTES, Route
 
@@ -20,7 +20,11 @@ Json = dict[str, Any]
 _REFERENCE = "#/components/schemas/{name}"
 _EXAMPLE = {"sessionRef": "review", "cron": "30 9 * * 1-5", "prompt": "Review the open work."}
 _ENTRY = {"when": "in 14d", "session": "review", "prompt": "Review the open work."}
-_EXAMPLES = {EntryInput: _ENTRY, EntryBatch: {"put": [{"name": "review:42", **_ENTRY}]}}
+_EXAMPLES = {
+    EntryInput: _ENTRY,
+    EntryChanges: {"when": "in 7d", "description": None},
+    EntryBatch: {"put": [{"name": "review:42", **_ENTRY}]},
+}
 
 
 @cache
@@ -52,7 +56,10 @@ def _entry_schemas(state: Json) -> dict[str, Json]:
         return table | {"properties": table["properties"] | read_only}
 
     shown = [name for name in readers(Use.ENTRY) if name not in (*SECRET_KEYS, *STEP_KEYS)]
+    changes = table_schema(readers(Use.BEARER), [])
+    or_null = {k: {"anyOf": [key, {"type": "null"}]} for k, key in changes["properties"].items()}
     return {
+        "EntryChanges": with_state(changes | {"properties": or_null}),
         "Entry": with_state(table_schema(shown, ["name", "when", *state["required"]])),
         "EntryInput": with_state(table_schema(readers(Use.BEARER), ["when"])),
         "NamedEntryInput": with_state(table_schema(readers(Use.BEARER), ["name", "when"])),

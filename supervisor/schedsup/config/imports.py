@@ -29,6 +29,7 @@ class Importer:
     ) -> None:
         self._defaults: dict[str, Any] = {}
         self.definitions: list[Definition] = []
+        self.files: dict[str, Path] = {}  # by ID
         self._trial = ResourceSet(limits)
         self._sessions = SessionCatalog(sessions)
         self._entries = entries
@@ -48,14 +49,14 @@ class Importer:
             return
         for number, body in enumerate(bodies, 1):
             try:
-                self._add(body, path.parent)
+                self._add(body, path)
             except RequestError as error:
                 self._fault(f"import {path}", _label(body, number), error)
                 if error.code == "schedule_capacity":
                     break  # the rest would say the same
 
-    def _add(self, body: object, folder: Path) -> None:
-        body = with_prompt_file(body, folder)
+    def _add(self, body: object, path: Path) -> None:
+        body = with_prompt_file(body, path.parent)
         definition = read_definition(body, self._trial.limits, self._defaults)
         schedule_id = definition["scheduleId"]
         if schedule_id in self._entries:
@@ -65,6 +66,7 @@ class Importer:
         edit = Edit("create", schedule_id, definition)
         self._trial.apply(schedule_id, self._trial.propose(edit, 0, self._sessions, is_trial=True))
         self.definitions.append(definition)
+        self.files[schedule_id] = path
 
     def _fault(self, label: str, field: str, error: RequestError) -> None:
         self._report.add(("schedules", "imports"), label, field, Invalid(str(error)))

@@ -60,6 +60,7 @@ class Config(Struct, frozen=True):
     server: Server
     contract_limits: ContractLimits
     imports: tuple[Mapping[str, Any], ...] = ()  # valid bodies, in the contract's keys
+    import_files: Mapping[str, Path] = {}  # by the ID of each
     crontab_lines: Mapping[str, Line] = {}  # by the name of their schedule
     worker_init: tuple[Python, ...] = ()
     included: tuple[Path, ...] = ()
@@ -234,7 +235,7 @@ def _with_imports(config: Config, sections: Mapping[str, object], report: Report
     importer.set_defaults(found.get("defaults", {}))
     for path in dict.fromkeys(map(config.inputs.resolve, found.get("imports", ()))):
         importer.read(path)
-    return replace(config, imports=tuple(importer.definitions))
+    return replace(config, imports=tuple(importer.definitions), import_files=importer.files)
 
 
 def _settings(

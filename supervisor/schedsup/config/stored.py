@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from schedsup.config.loader import Config
 from schedsup.entries import values
 from schedsup.entries.compile import CompiledSession, Compiler, compile_in_session
-from schedsup.entries.keys import KEYS, Use, built_in_defaults, in_group, readers
+from schedsup.entries.keys import KEYS, RUNNER_KEYS, Use, built_in_defaults, in_group, readers
 from schedsup.entries.pipelines import STEP_KEYS
 from schedsup.entries.problems import Address, ConfigError, Invalid, Report
-from schedsup.entries.spec import EntrySpec, read_entry
+from schedsup.entries.spec import EntrySpec, label_of, read_entry
 from schedsup_actors.model.definitions import Disable, Schedule, Session
 from schedsup_actors.model.errors import RequestError
 from schedsup_actors.model.jobs import Place, Python
@@ -32,6 +32,7 @@ _TIMING_KEYS = in_group("timing")
 _READERS = {key: read for key, read in readers(Use.ENTRY).items() if key not in STEP_KEYS}
 _OWN_KEYS = ("name", "when", "payload")
 _DEPENDS_ON_WHEN = {*_TIMING_KEYS, "first_run"} - {"when", "timezone", "dst", "enabled"}
+_AUTHORITY_KEYS = ("session", "mode", "scope", "allowlist", "timeout")
 
 
 class StoredEntry(Struct, frozen=True, array_like=True, gc=False):
@@ -54,6 +55,17 @@ class StoredEntry(Struct, frozen=True, array_like=True, gc=False):
 
     def __repr__(self) -> str:
         return f"StoredEntry({self.name!r})"
+
+
+def locked_keys(entry: StoredEntry) -> tuple[str, ...]:
+    """Of the keys that a bearer may set, those that it may not change in this entry.
+
+    No session bounds what the owner stored, and to a runner of its own a prompt can be code.
+    """
+    if entry.by_bearer:
+        return ()
+    has_own_runner = entry.session is None or not entry.keys.keys().isdisjoint(RUNNER_KEYS)
+    return (*_AUTHORITY_KEYS, "prompt") if has_own_runner else _AUTHORITY_KEYS
 
 
 class Draft(NamedTuple):
@@ -89,6 +101,28 @@ class Drafter:
             self._alike[shared] = draft
         return draft
 
+    def amend(self, old: StoredEntry, changes: Mapping[str, Any]) -> Draft:
+        """`old` with a bearer's changes, in which a null removes a key. Raises as `draft` does."""
+        asked, locked = EntrySpec((), label_of("entry", old.name)), locked_keys(old)
+        allowed = {key: lambda value: value for key in readers(Use.BEARER)}
+        asked.read({k: True for k in changes if k not in KEYS}, allowed, self._report)
+        for key in changes:
+            if key in locked or (key in KEYS and key not in allowed):
+                fault = Invalid("cannot be changed over HTTP", "use the command line")
+                asked.fault(self._report, key, fault)
+        keys = {"name": old.name, **old.keys}
+        if parent := self._config.session_with_id(old.session):
+            keys["session"] = parent.session.name  # which may not be what it was stored with
+        elif old.session is not None and "session" not in changes:
+            asked.fault(self._report, "session", Invalid("is no longer in the config"))
+        self._raise_faults()
+        keys = {key: value for key, value in (keys | dict(changes)).items() if value is not None}
+        # A session or a calendar that [defaults] has gained since is not its own.
+        draft = self._compile({"not_on": [], **keys}, None, is_private=old.session is None)
+        if "not_on" not in keys:
+            del draft.entry.keys["not_on"]
+        return draft
+
     def _like(self, other: Draft, keys: dict[str, Any]) -> Draft:
         """A third of the time that it takes to compile it."""
         name, when = values.name(keys["name"]), keys["when"]
@@ -102,9 +136,12 @@ class Drafter:
             replace(other.schedule, name=name, when=when, job=job),
         )
 
-    def _compile(self, keys: dict[str, Any], index: int | None) -> Draft:
+    def _compile(
+        self, keys: dict[str, Any], index: int | None, *, is_private: bool = False
+    ) -> Draft:
         spec = self._read(keys, () if index is None else ("put", index))
-        parent = self._compiler.find_session(spec, self._config.compiled_sessions)
+        sessions = self._config.compiled_sessions
+        parent = None if is_private else self._compiler.find_session(spec, sessions)
         if self._by_bearer:
             self._check_session(spec, parent)
         schedule = None if self._report.has_faults else self._compiler.compile(spec, parent)

@@ -8,7 +8,7 @@ import trio
 from msgspec import Meta, Struct, to_builtins
 from msgspec.structs import replace
 
-from schedsup.config.stored import Draft, Drafter, StoredEntry, to_schedule
+from schedsup.config.stored import Draft, Drafter, StoredEntry, locked_keys, to_schedule
 from schedsup.entries import values
 from schedsup.entries.keys import CONTENT_KEYS, SECRET_KEYS
 from schedsup.entries.problems import Invalid
@@ -32,6 +32,7 @@ _CHECKED_AT_ONCE = 100  # nothing else runs meanwhile, timers included
 
 # The titles name their schemas, which follow from the table of keys.
 EntryInput = Annotated[dict[str, Any], Meta(title="EntryInput")]
+EntryChanges = Annotated[dict[str, Any], Meta(title="EntryChanges")]
 NamedEntryInput = Annotated[dict[str, Any], Meta(title="NamedEntryInput")]
 EntryView = Annotated[dict[str, Any], Meta(title="Entry")]  # its keys, and an `EntryState`
 
@@ -44,6 +45,8 @@ class EntryState(Struct, frozen=True, omit_defaults=True):
     updated_at: str
     next_at: str | None
     last: RecordView | None = None
+    locked: tuple[str, ...] = ()  # the keys that a bearer may set, but not change in this one
+    anchor_at: str | None = None  # what an `every` counts from, unless it has a `start`
 
 
 class Conditions(Struct, frozen=True):
@@ -145,11 +148,49 @@ class EntryOperations(Operations):
         """Create or replace one, with only the keys that a bearer may set."""
         if keys.get("name", name) != name:
             raise _invalid("name: is not the one in the path")
-        draft = _draft(self._drafter(by_bearer=True), keys | {"name": _checked(name, "name")})
+        named = _without_state(keys) | {"name": _checked(name, "name")}
+        draft = self._drafter(by_bearer=True).draft(named)
         saved = await self._edit([draft], (), Claim.of("put", name, key, keys), conditions)
         assert saved.entry is not None
         next_ms = _upcoming_ms(saved.entry, draft.schedule)
         return PutResult(_view(saved.entry, CONTENT_KEYS, next_ms), bool(saved.created))
+
+    async def amend_entry(
+        self,
+        name: str,
+        changes: EntryChanges,
+        key: str | None = None,
+        conditions: Conditions | None = None,
+    ) -> EntryView:
+        """Set these keys, remove those that are null, and keep all others, secret or not."""
+        if changes.get("name", name) != name:
+            raise _invalid("name: is not the one in the path")
+        claim = Claim.of("amend", _checked(name, "name"), key, changes)
+        conditions = conditions or Conditions()
+        while True:
+            try:
+                entry = await self._amend(name, _without_state(changes), claim, conditions)
+            except RequestError as error:
+                if error.code != "revision_conflict" or conditions != Conditions():
+                    raise
+            else:
+                schedule = to_schedule(entry, self._backend.catalog().config)
+                return _view(entry, CONTENT_KEYS, _upcoming_ms(entry, schedule))
+
+    async def _amend(
+        self, name: str, changes: EntryChanges, claim: Claim | None, conditions: Conditions
+    ) -> StoredEntry:
+        """Refused if another edit comes between its read and its write."""
+        old, etags = await self._stored(name), conditions.etags
+        if old is None or (etags is not None and {_etag(old), "*"}.isdisjoint(etags)):
+            # The editor refuses this, unless it is a replay.
+            saved = await self._edit((), (), claim, Conditions(()), must_exist=old is None)
+        else:
+            draft = self._drafter(by_bearer=old.by_bearer).amend(old, changes)
+            as_read = replace(conditions, etags=(_etag(old),))
+            saved = await self._edit([draft], (), claim, as_read, must_exist=True)
+        assert saved.entry is not None
+        return saved.entry
 
     async def delete_entry(
         self, name: str, key: str | None = None, conditions: Conditions | None = None
@@ -188,7 +229,7 @@ class EntryOperations(Operations):
             if index % _CHECKED_AT_ONCE == _CHECKED_AT_ONCE - 1:
                 await trio.lowlevel.checkpoint()
             try:
-                put.append(_draft(drafter, keys))
+                put.append(drafter.draft(_without_state(keys)))
             except RequestError as error:
                 raise _invalid(f"put[{index}]: {error}") from None
         if len(names := Counter([*delete, *(draft.entry.name for draft in put)])) < size:
@@ -229,10 +270,10 @@ def _checked(name: str, place: str) -> str:
     raise _invalid(f"{place}: has a space at its start or end")
 
 
-def _draft(drafter: Drafter, keys: dict[str, Any]) -> Draft:
-    if not keys.keys().isdisjoint(ignored := EntryState.__struct_fields__):
-        keys = {key: value for key, value in keys.items() if key not in ignored}
-    return drafter.draft(keys)
+def _without_state(keys: dict[str, Any]) -> dict[str, Any]:
+    if keys.keys().isdisjoint(ignored := EntryState.__struct_fields__):
+        return keys
+    return {key: value for key, value in keys.items() if key not in ignored}
 
 
 def _upcoming_ms(entry: StoredEntry, schedule: Schedule) -> int | None:
@@ -261,5 +302,7 @@ def _view(
         format_instant(entry.updated_ms),
         None if next_ms is None else format_instant(next_ms),
         None if last is None else view(last),
+        locked_keys(entry),
+        format_instant(entry.anchor_ms) if entry.keys["when"].startswith("every") else None,
     )
     return {"name": entry.name, **shown, **to_builtins(state)}

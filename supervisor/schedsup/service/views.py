@@ -92,6 +92,9 @@ class ScheduleView(Struct, frozen=True, omit_defaults=True, gc=False):
     after_on: AfterOn | None = None
     job: JobSummary | None = None  # only when one schedule is asked for
     attention: Attention | None = None
+    # These two are given for one resource, not in lists. A reload undoes an edit of an import.
+    imported_from: str | None = None
+    disabled_in_import: bool = False
 
 
 class SessionView(Struct, frozen=True, omit_defaults=True):

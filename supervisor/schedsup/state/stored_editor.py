@@ -250,6 +250,8 @@ def _may_converse(entry: StoredEntry | None) -> bool:
 
 def _without_content(entry: StoredEntry, is_over: bool) -> StoredEntry:
     keys = {
-        key: value for key, value in entry.keys.items() if key not in CONTENT_KEYS + SECRET_KEYS
+        key: None if key in SECRET_KEYS else value  # that it has a command is no secret
+        for key, value in entry.keys.items()
+        if key not in CONTENT_KEYS
     }
     return replace(entry, keys=keys, due_ms=NEVER_MS if is_over else entry.due_ms)

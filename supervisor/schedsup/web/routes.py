@@ -25,7 +25,7 @@ from msgspec import NODEFAULT, Struct, defstruct
 
 from schedsup.contract.resource import Action, Edit, Resource
 from schedsup.service.core import Service
-from schedsup.service.entries import Conditions, EntryInput, EntryView, PutResult
+from schedsup.service.entries import Conditions, EntryChanges, EntryInput, EntryView, PutResult
 from schedsup.service.views import Control
 from schedsup.web import wire
 
@@ -89,7 +89,7 @@ class Route:
             return "bearer" if name == "token" else "key"
         if kind is Conditions:
             return "conditions"
-        if _struct_in(kind) or kind is EntryInput:
+        if _struct_in(kind) or kind is EntryInput or kind is EntryChanges:
             return "whole query" if self.method == "GET" else "body"
         return "path" if path_is_free else "query"
 
@@ -219,11 +219,13 @@ ROUTES = (
     Route("editEntries", "POST", "/v1/entries", Service.edit_entries,
           "Put and delete stored entries, all or nothing", max_body_bytes=wire.MAX_BATCH_BYTES),
     Route("getEntry", "GET", "/v1/entries/{name}", Service.entry,
-          "A stored entry, with its prompt and payload"),
+          "A stored entry, with its prompt and payload", dashboard="/entries/{name}"),
     Route("putEntry", "PUT", "/v1/entries/{name}", Service.put_entry,
-          "Create or replace a stored entry"),
+          "Create or replace a stored entry", dashboard="/entries/{name}"),
+    Route("amendEntry", "PATCH", "/v1/entries/{name}", Service.amend_entry,
+          "Change some keys of a stored entry, and keep the rest", dashboard="/entries/{name}"),
     Route("deleteEntry", "DELETE", "/v1/entries/{name}", Service.delete_entry,
-          "Delete a stored entry"),
+          "Delete a stored entry", dashboard="/entries/{name}"),
     Route("getBoard", "GET", "/v1/board", Service.board,
           "Schedules and their outcomes, the troubled first", dashboard="/board"),
     Route("getTimeline", "GET", "/v1/timeline", Service.timeline,

@@ -1,169 +1,213 @@
 import json
 
+import httpx
 import pytest
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
 PROMPT = "Tell nobody about the marmalade"
+YEARLY = "0 8 1 1 *"
 ENTRIES = [{"name": "hello", "when": "manual", "command": "echo hello"}]
+TABLES = {
+    "sessions": {
+        "review": {"command": "cat", "per_schedule": True},
+        "slow": {"command": "sleep 600", "per_schedule": True},
+    }
+}
 
 
-def stored(site, name):
-    path = site.live.state_dir / "schedules/v1" / f"{name}.json"
-    return json.loads(path.read_text())["resource"] if path.exists() else None
+def api(site, method, path, body=None, **headers):
+    headers |= {"authorization": f"Bearer {site.bearer}", "idempotency-key": repr(body)[:500]}
+    url = site.url.replace("/dash/", f"/v1/{path}")
+    answer = httpx.request(method, url, json=body, headers=headers, trust_env=False, verify=False)
+    return answer.json().get("data")
 
 
-def put(site, verb, name, **keys):
-    body = {"scheduleId": name, "sessionRef": "review", "cron": "0 8 1 1 *", "prompt": PROMPT}
-    site.live.write("body.json", json.dumps(body | keys))
-    (site.live.folder / "body.json").chmod(0o600)
-    revision = ["--revision", "0"] if verb == "update" else []
-    site.live.cli("schedule", verb, name, "--file", "body.json", *revision)
+def entry(site, name):
+    return api(site, "GET", f"entries/{name}")
 
 
-def test_a_schedule_is_created_run_disabled_and_deleted_and_its_prompt_never_returns(tab, site):
-    page = tab.page
-    page.keyboard.press("n")
-    page.get_by_label("Name").fill("team:triage")
-    page.get_by_label("Cron").fill(" 0  8 1 1 * ")
-    page.get_by_label("Prompt").fill(PROMPT)
-    expect(page.get_by_label("Next runs")).to_contain_text("1 Jan")
+def put_entry(site, name, **keys):
+    keys = {"when": YEARLY, "session": "review", "prompt": PROMPT} | keys
+    assert api(site, "PUT", f"entries/{name}", keys)
+
+
+def resource_body(name, **keys):
+    return {"scheduleId": name, "sessionRef": "review", "cron": YEARLY, "prompt": PROMPT} | keys
+
+
+def field(page, label):
+    return page.get_by_label(label, exact=True)
+
+
+def fill(page, **texts):
+    for label, text in texts.items():
+        field(page, label.replace("_", " ")).fill(text)
+
+
+def expect_saved(page, name):
+    expect(page.locator("#toasts")).to_have_text(f"Saved {name}")
+
+
+def test_an_entry_is_created_with_a_calendar_and_edited_without_its_prompt(tab, site):
+    tab.expected_errors = ["status of 400"]
+    page = tab.open("new")
+    preview = page.get_by_label("Next runs")
+    fill(page, Time_zone="America/New_York", When="30 1,2 * * *")
+    field(page, "If the clocks skip or repeat its time").select_option("literal")
+    expect(preview).to_contain_text("DST gap")
+    expect(preview).to_contain_text("DST repeat")
+    fill(page, Name="payroll", When="0 18 L * *", Start="2090-09-01", End="2090-01-01")
+    fill(page, Not_on="weekends", Prompt=PROMPT, Payload='{"marmalade": 9007199254740993}')
+    field(page, "On such a day").select_option("earlier")
     tab.press("Create")
+    expect(field(page, "End")).to_be_focused()
+    expect(page.locator("#end-fault")).to_contain_text("End is before Start")
+    fill(page, End="")
+    expect(preview.get_by_role("listitem").first).to_contain_text("Fri 29 Sept 2090")
+    tab.check_accessibility()
+    tab.press("Create")
+    expect_saved(page, "payroll")
+    before = entry(site, "payroll")
+    assert before["next_at"] == "2090-09-29T22:00:00.000Z"
+    assert (before["prompt"], before["payload"]) == (PROMPT, {"marmalade": 2**53 + 1})
 
-    tab.press("Run now")
-    expect(page.get_by_label("History")).to_contain_text("Completed")
-    page.get_by_role("link", name="Output").click()
-    expect(page.locator(".output")).to_contain_text("This run had a prompt")
-    assert stored(site, "team:triage")["prompt"] == PROMPT
-
-    for verb, opposite in ("Disable", "Enable"), ("Enable", "Disable"):
-        tab.press(verb)
-        expect(page.get_by_role("button", name=opposite)).to_be_visible()
-        assert stored(site, "team:triage")["enabled"] == (verb == "Enable")
-
-    page.get_by_role("link", name="Edit").click()
-    tab.press("Delete")
-    tab.press("Keep it")
-    assert stored(site, "team:triage")
-    tab.press("Delete")
-    tab.press("Delete schedule")
-    expect(page.get_by_role("link", name="hello")).to_be_visible()
-    assert stored(site, "team:triage") is None
-    assert any("promptConfigured" in answer for answer in tab.answers)
+    tab.open("edit/payroll")
+    fill(page, Description="<b>Pay</b>")
+    tab.press("Save")
+    page.wait_for_url("**/schedule/payroll")
+    after = entry(site, "payroll")
+    changed = {key for key in after | before if after.get(key) != before.get(key)}
+    assert changed == {"description", "etag", "updated_at"}
     assert not any("marmalade" in answer for answer in tab.answers)
 
 
-def test_a_conflict_loses_neither_edit_nor_what_the_form_does_not_show(tab, site):
-    tab.expected_errors = ["status of 412"]
-    put(site, "create", "shared")
+def test_a_conflict_needs_a_choice_and_loses_neither_edit(tab, site):
+    tab.expected_errors = ["status of 412", "status of 404"]
+    put_entry(site, "shared")
     page = tab.open("edit/shared")
-    page.get_by_label("Cron").fill("15 9 1 1 *")
-    theirs = {"jitterMs": 1500, "enabled": False, "execution": {"thinkingLevel": "high"}}
-    put(site, "update", "shared", cron="30 7 1 1 *", **theirs)
-
-    tab.press("Save")
-    expect(page.get_by_role("alert")).to_contain_text("Cron is now 30 7 1 1 *")
+    fill(page, When="15 9 1 1 *")
+    theirs = {"enabled": False, "retry_delay": "7s"}
+    put_entry(site, "shared", when="30 7 1 1 *", **theirs)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("When is now 30 7 1 1 *")
     expect(page.get_by_role("alert")).to_contain_text("State: Disabled")
-    expect(page.get_by_label("Cron")).to_have_value("15 9 1 1 *")
-    assert stored(site, "shared")["cron"] == "30 7 1 1 *"
+    expect(page.get_by_role("button", name="Save", exact=True)).not_to_have_attribute(
+        "aria-disabled", "true"
+    )  # so it is not the guard against a double press that stops these
+    page.keyboard.press("Enter")
+    field(page, "When").press("Enter")
+    expect(page.get_by_role("button", name="Take their values")).to_be_visible()
+    assert entry(site, "shared")["when"] == "30 7 1 1 *"
+    tab.press("Save mine over theirs")
+    expect_saved(page, "shared")
+    merged = theirs | {"when": "15 9 1 1 *", "prompt": PROMPT}
+    assert merged.items() <= entry(site, "shared").items()
 
-    tab.press("Save")
-    expect(page.get_by_role("button", name="Run now")).to_be_visible()
-    merged = theirs | {"cron": "15 9 1 1 *", "prompt": PROMPT, "revision": 2}
-    assert merged.items() <= stored(site, "shared").items()
-
-
-def test_a_schedule_that_is_deleted_during_an_edit_can_be_saved_again(tab, site):
-    tab.expected_errors = ["status of 404"]
-    put(site, "create", "doomed")
-    page = tab.open("edit/doomed")
-    page.get_by_label("Cron").fill("15 9 1 1 *")
-    page.get_by_label("Prompt").fill("A long rewrite")
-    site.live.cli("schedule", "delete", "doomed")
+    tab.open("edit/shared")
+    fill(page, Prompt="A long rewrite")
+    api(site, "DELETE", "entries/shared")
     tab.press("Save")
     expect(page.get_by_role("alert")).to_contain_text("was deleted while")
-    assert stored(site, "doomed") is None
+    tab.press("Create it again")
+    page.wait_for_url("**/schedule/shared")
+    assert (merged | {"prompt": "A long rewrite"}).items() <= entry(site, "shared").items()
+
+
+def test_a_resource_is_edited_in_the_forms_words_and_only_as_it_was_read(tab, site):
+    tab.expected_errors = ["status of 400", "status of 412"]
+    api(site, "POST", "schedule/triage", resource_body("triage"))
+    page = tab.open("edit/triage")
+    preview = page.get_by_label("Next runs")
+    fill(page, When="30 9 * jan mon-fri", Jitter="1h", Missed_after="5m")
+    expect(preview).to_contain_text("up to 5m later, not 1h")
+    fill(page, Jitter="2d", Missed_after="")
     tab.press("Save")
-    expect(page.get_by_role("button", name="Run now")).to_be_visible()
-    mine = {"cron": "15 9 1 1 *", "prompt": "A long rewrite"}
-    assert mine.items() <= stored(site, "doomed").items()
+    expect(page.locator("#jitter-fault")).to_have_text("Jitter must be at most 1d.")
+    fill(page, Jitter="1h")
+    expect(preview).to_contain_text("up to 1h later.")
 
-
-@pytest.mark.parametrize("buttons", [["Save"], ["Delete", "Delete schedule"]], ids=lambda b: b[0])
-def test_an_edit_does_not_reach_a_new_schedule_of_the_same_name(tab, site, buttons):
-    tab.expected_errors, name = ["status of 412"], f"reborn-{buttons[0]}"
-    put(site, "create", name)
-    page = tab.open(f"edit/{name}")
-    page.get_by_label("Cron").fill("15 9 1 1 *")
-    site.live.cli("schedule", "delete", name)
-    put(site, "create", name, cron="30 7 1 1 *")
-    theirs = stored(site, name)
-    for button in buttons:
-        tab.press(button)
+    site.live.cli("schedule", "delete", "triage")
+    theirs = {"execution": {"thinkingLevel": "high"}}
+    api(site, "POST", "schedule/triage", resource_body("triage", **theirs))
+    tab.press("Delete")
+    tab.press("Delete schedule")
     expect(page.get_by_role("alert")).to_contain_text("deleted and created again")
-    assert stored(site, name) == theirs
+    tab.press("Go on editing")
     tab.press("Save")
-    expect(page.get_by_role("button", name="Run now")).to_be_visible()
-    assert stored(site, name)["cron"] == "15 9 1 1 *"
+    expect_saved(page, "triage")
+    mine = {"cron": "30 9 * 1 1-5", "jitterMs": 3_600_000, "maxAdmissionDelayMs": 3_900_000}
+    assert (theirs | mine | {"prompt": PROMPT}).items() <= api(
+        site, "GET", "schedule/triage"
+    ).items()
+    assert not any("marmalade" in answer for answer in tab.answers)
 
 
-def test_an_unsaved_edit_is_left_only_by_cancel_or_by_consent(tab):
-    page, asked = tab.open("new"), []
-    page.on("dialog", lambda ask: (asked.append(ask), ask.accept() if asked[1:] else ask.dismiss()))
-    page.get_by_label("Prompt").fill(PROMPT)
+def test_typing_during_a_slow_save_is_kept_and_is_not_called_saved(tab, site):
+    page, held, asked = tab.open("new"), [], []
+    page.on("dialog", lambda question: (asked.append(question), question.dismiss()))
+    fill(page, Name="slowly", When="in 300d", Prompt=PROMPT)
+    page.route("**/v1/entries/slowly", lambda route: held.append(route), times=1)
+    with page.expect_request("**/v1/entries/slowly"):
+        tab.press("Create")
+    expect(page.get_by_role("button", name="Saving…")).to_have_attribute("aria-busy", "true")
+    fill(page, Description="Later")
+    held[0].continue_()
+    expect(page.get_by_role("alert")).to_contain_text("not saved yet")
+    expect(page.locator("#toasts")).to_be_empty()
+    first = entry(site, "slowly")
+    assert page.url.endswith("#/edit/slowly") and "description" not in first
     page.get_by_role("link", name="Timeline").click()
-    expect(page.get_by_label("Prompt")).to_have_value(PROMPT)
-    page.get_by_role("link", name="Schedules").click()
-    page.get_by_role("link", name="New schedule").click()
-    page.get_by_label("Prompt").fill(PROMPT)
-    page.get_by_role("link", name="Cancel").click()
-    expect(page.get_by_role("link", name="hello")).to_be_visible()
-    assert len(asked) == 2
+    tab.press("Save")
+    expect_saved(page, "slowly")
+    kept = {"description": "Later", "when": first["when"], "prompt": PROMPT}
+    assert kept.items() <= entry(site, "slowly").items() and len(asked) == 1
 
 
-@pytest.mark.parametrize("loss", ["no-answer", "unavailable"])
-def test_a_save_whose_answer_is_lost_can_be_repeated_once_the_page_is_live_again(tab, site, loss):
+@pytest.mark.parametrize("more", ["", "Typed since"])
+def test_a_save_whose_answer_is_lost_is_saved_when_retried_after_a_new_login(tab, site, more):
     def lose_the_answer(route):
         route.fetch()
-        if loss == "no-answer":
-            route.abort()
-        else:
-            route.fulfill(status=503, json={"ok": False, "error": {"message": "no answer"}})
+        route.abort()
 
-    tab.expected_errors = ["ERR_FAILED", "status of 503"]
+    tab.expected_errors, name = ["ERR_FAILED", "status of 401"], f"lost-{len(more)}"
     page = tab.open("new")
-    for label, text in ("Name", loss), ("Cron", "0 8 1 1 *"), ("Prompt", PROMPT):
-        page.get_by_label(label).fill(text)
+    fill(page, Name=name, When=YEARLY, Prompt=PROMPT)
     expect(page.get_by_label("Next runs")).to_contain_text("1 Jan")
-    page.route("**/v1/schedules", lose_the_answer, times=1)
+    page.route(f"**/v1/entries/{name}", lose_the_answer, times=1)
     tab.press("Create")
     expect(page.get_by_role("alert")).to_contain_text("try again")
-    expect(page.get_by_text("has not answered since")).to_be_hidden()
-    tab.press("Create")
-    expect(page.get_by_role("heading", name=loss)).to_be_visible()
-
-
-def test_the_preview_marks_clock_changes_and_explains_a_bad_cron(tab):
-    page = tab.open("new")
-    preview = page.get_by_label("Next runs")
-    page.get_by_label("Time zone").fill("America/New_York")
-    page.get_by_label("Cron").fill("30 1,2 * * *")
-    expect(preview).to_contain_text("DST gap")
-    expect(preview).to_contain_text("DST repeat")
-    page.get_by_label("Cron").fill("61 * * * *")
-    expect(preview.locator(".bad")).to_contain_text("minute")
-
-
-def test_an_edit_outlives_its_session(tab, site):
-    tab.expected_errors = ["status of 401"]
-    page = tab.open("new")
-    for label, text in ("Name", "patient"), ("Cron", "0 8 1 1 *"), ("Prompt", PROMPT):
-        page.get_by_label(label).fill(text)
-    expect(page.get_by_label("Next runs")).to_contain_text("1 Jan")
     page.context.clear_cookies()
-    tab.press("Create")
-    expect(page.get_by_role("heading", name="Your session has ended")).to_be_visible()
+    page.evaluate("document.querySelector('.editor form').requestSubmit()")
     tab.sign_in()
+    fill(page, Description=more)
     tab.press("Create")
-    expect(page.get_by_role("heading", name="patient")).to_be_visible()
-    assert stored(site, "patient")["prompt"] == PROMPT
+    expect_saved(page, name)
+    assert entry(site, name).get("description", "") == more
+
+
+def test_deleting_offers_to_cancel_the_run_that_would_go_on(tab, site):
+    tab.expected_errors = ["status of 404"]  # the page of the removed schedule asks for it
+    put_entry(site, "busy", session="slow")
+    run = api(site, "POST", "timetable/busy/run")
+    page = tab.open("edit/busy")
+    tab.press("Delete")
+    expect(page.get_by_role("dialog")).to_contain_text("A run is in progress")
+    tab.press("Keep it")
+    assert entry(site, "busy")
+    tab.press("Delete")
+    tab.press("Delete and cancel the run")
+    expect(page.locator("#toasts")).to_have_text("Deleted busy, and cancelled its run")
+    assert entry(site, "busy") is None
+    ended = site.live.ended("busy")
+    assert (ended["id"], ended["error_code"]) == (run["id"], "cancelled")
+
+
+def test_an_imported_resource_names_its_file_and_has_no_form(tab, site):
+    path = site.live.write("team.json", json.dumps(resource_body("owned", enabled=False)))
+    site.live.configure(*ENTRIES, **TABLES, schedules={"imports": ["team.json"]})
+    api(site, "POST", "reload")
+    assert api(site, "GET", "timetable/owned")["disabled_in_import"]
+    page = tab.open("edit/owned")
+    expect(page.get_by_role("main")).to_contain_text(f"It is imported from {path}")
+    expect(page.get_by_role("button", name="Save")).to_have_count(0)

@@ -77,7 +77,7 @@ def test_markup_stays_text(tab):
     tab.open(f"?search={MARKUP}")
     expect(page.get_by_label("Search")).to_have_value(MARKUP)
     tab.open("new")
-    page.get_by_label("Cron").fill("<b>1</b> * * * *")
+    page.get_by_label("When").fill("<b>1</b> * * * *")
     expect(page.get_by_label("Next runs").locator(".bad")).to_be_visible()
     expect(page.locator("main img, main b")).to_have_count(0)
 

@@ -1,122 +1,224 @@
-// Creates, edits and deletes a resource.
+// Creates a stored entry, and edits or deletes a stored entry or a resource.
 
-import { act } from "./action.js";
-import { ApiError, at, get, getResource, send } from "./api.js";
-import { confirmDeletion } from "./dialog.js";
+import { act, actionButton, explain } from "./action.js";
+import { ApiError, at, get } from "./api.js";
+import { deleteSchedule, openRuns, unless } from "./deletion.js";
 import { h, patch } from "./dom.js";
-import { LABELS, fieldsOf, resourceOf, theirChanges, tidyCron } from "./draft.js";
+import { PRIVATE, theirChanges } from "./draft.js";
+import { faultsIn } from "./faults.js";
 import { formFields } from "./form.js";
 import { localZone } from "./format.js";
-import { button, empty, scheduleUrl, waiting } from "./parts.js";
+import { KINDS } from "./kinds.js";
+import { conflict, deleted, laterTyping, refusal } from "./notices.js";
+import { empty, scheduleUrl, waiting } from "./parts.js";
 import { poll } from "./poll.js";
 import { previewPanel } from "./preview.js";
+
+const same = (one, other) => JSON.stringify(one) === JSON.stringify(other);
 
 export function editor(root, { signal, name }) {
   const loaded = new AbortController();
 
+  async function view() {
+    const [schedule, { sessions }, { zones }] = await Promise.all([name && get(at`timetable/${name}`), get("sessions"), get("zones")]);
+    const [source, runnable] = [schedule?.source ?? "stored", sessions.filter((session) => session.runner)];
+    if (!KINDS[source] || schedule?.imported_from) return [readOnly(schedule)];
+    if (!name && !runnable.length) return [noSessions()];
+    return editing(source, name ? await KINDS[source].read(name) : null, formFields(source, runnable, zones), signal);
+  }
+
   async function load() {
-    const [stored, { sessions }, { zones }] = await Promise.all([name && getResource(name), get("sessions"), get("zones")]);
-    const runnable = sessions.filter((session) => session.runner);
+    root.replaceChildren(...(await view()));
     loaded.abort();
-    root.replaceChildren(...(stored || runnable.length ? editing(stored, runnable, zones, signal) : [noSessions()]));
-    root.querySelector("input:enabled")?.focus();
+    root.querySelector("input:enabled:not([type=checkbox])")?.focus();
   }
 
   poll(AbortSignal.any([signal, loaded.signal]), load, (failure) => patch(root, waiting(failure)));
   patch(root, waiting());
 }
 
-const noSessions = () => empty("A schedule needs a session to send its prompt to", "Declare one in the config file, then open this page again.",
+const noSessions = () => empty("A schedule needs a session to run in", "Declare one in the config file, then open this page again.",
   h("code.block", {}, '[sessions.repo]\nagent = "claude"'));
 
-function editing(stored, sessions, zones, signal) {
-  const name = stored?.data.scheduleId;
-  let exists = Boolean(stored);
-  let isFinished = false;
-  const preview = previewPanel();
-  const problem = h("div.problem", { role: "alert" });
-  const onsubmit = (event) => attempt(event, save);
-  const form = h("form.card", { oninput: changed, onsubmit },
-    formFields(stored?.data, sessions, zones),
-    problem,
-    h("div.actions", {},
-      h("button.primary", {}, stored ? "Save" : "Create"),
-      h("a.button", { href: stored ? scheduleUrl(name) : "#/", onclick: () => (isFinished = true) }, "Cancel"),
-      stored && button("Delete", (event) => attempt(event, remove), ".plain.failed")),
-  );
-  const controls = [...form.querySelectorAll("[name]")];
-  const values = () => Object.fromEntries(controls.map((control) => [control.name, control.value]));
+const readOnly = ({ name, imported_from }) => empty(`${name} cannot be edited here`,
+  imported_from ? ["It is imported from ", h("code", {}, imported_from), ". Edit that file: a reload would undo a change made here."] : "Only stored entries and resources can.",
+  h("a", { href: scheduleUrl(name) }, "Back to the schedule"));
 
-  function changed() {
-    const { cron, timezone, missed } = values();
-    form.elements.maxRuns.disabled = form.elements.maxRuns.parentNode.hidden = missed !== "bounded-catch-up";
-    preview.show(tidyCron(cron), timezone.trim());
+/** `stored` is the `{data, etag}` that the edit starts from, or null for a new entry. */
+function editing(source, stored, fields, signal) {
+  const kind = KINDS[source];
+  let exists = Boolean(stored);
+  let pristine; // the fields as they would be with nothing to save
+  let unanswered = null; // the fields of a save that may have landed
+  let needsChoice = false;
+  let isSaving = false;
+  let isFinished = false;
+
+  const [title, about, preview] = [h("h1"), h("p.quiet"), previewPanel(source)];
+  const problem = h("div.problem", { role: "alert", tabindex: -1 });
+  const submit = h("button.primary");
+  const cancel = h("a.button", { onclick: () => (isFinished = true) }, "Cancel");
+  const remover = actionButton("Delete", () => explained(remove), { look: ".plain.failed" });
+  const onsubmit = (event) => act(event, () => (needsChoice ? problem.focus() : attemptSave()));
+  const form = h("form.card", { oninput: showPreview, onsubmit }, fields.element, problem, h("div.actions", {}, submit, cancel, remover));
+  const nameOf = () => fields.values().name.trim();
+
+  function showPreview() {
+    preview.show(fields.values(), exists ? stored.data : null);
+  }
+
+  function draw() {
+    fields.adapt(exists ? stored.data : null);
+    fields.controls.name.readOnly = isSaving;
+    title.textContent = stored ? `Edit ${nameOf()}` : "New schedule";
+    about.textContent = aboutText(source, stored?.data);
+    submit.textContent = isSaving ? "Saving…" : stored ? "Save" : "Create";
+    cancel.href = stored ? scheduleUrl(nameOf()) : "#/";
+    submit.disabled = needsChoice;
+    remover.hidden = !exists || needsChoice;
+    showPreview();
+  }
+
+  /** With `isQuestion`, nothing is saved until one of the notice's own buttons is pressed. */
+  function say(notice, isQuestion = false) {
+    needsChoice = isQuestion;
+    problem.replaceChildren(notice ?? "");
+    draw();
+    if (isQuestion) problem.focus({ preventScroll: true });
+    if (notice) problem.scrollIntoView({ block: "nearest" });
+  }
+
+  async function attemptSave() {
+    if (isSaving || !form.reportValidity()) return null;
+    isSaving = true;
+    fields.showFaults([]);
+    say(null);
+    try {
+      return await explained(save);
+    } finally {
+      isSaving = false;
+      draw();
+    }
   }
 
   async function save() {
-    const schedule = resourceOf(values(), stored?.data);
-    if (exists) await send("PUT", at`schedules/${name}`, { expectedRevision: stored.data.revision, schedule }, stored);
-    else await send("POST", "schedules", { schedule });
-    finish(scheduleUrl(schedule.scheduleId));
-    return `Saved ${schedule.scheduleId}`;
+    // If an earlier save has landed, its repeat is only answered, and gives this one its basis.
+    if (unanswered && !same(unanswered, fields.values()) && (await hasChangedSince(unanswered))) {
+      if (!(await goOnFrom(unanswered, await write(unanswered)))) return null;
+    }
+    const sent = fields.values();
+    const answer = await write(sent);
+    if (signal.aborted || same(sent, fields.values())) {
+      finish(scheduleUrl(sent.name.trim()));
+      return `Saved ${sent.name.trim()}`;
+    }
+    if (await goOnFrom(sent, answer)) say(laterTyping());
+    return null;
+  }
+
+  async function write(sent) {
+    const earlier = unanswered;
+    unanswered = sent;
+    const answer = await kind.save(sent, stored, exists).catch((error) => {
+      if (!error.isUnanswered) unanswered = error.status === 401 ? earlier : null;
+      throw error;
+    });
+    unanswered = null;
+    return answer;
+  }
+
+  async function hasChangedSince(sent) {
+    if (sent.name.trim() !== nameOf()) return false;
+    const latest = await kind.read(nameOf()).catch(unless(404));
+    return Boolean(latest) && (!exists || kind.versionOf(latest.data) !== kind.versionOf(stored.data));
+  }
+
+  /** Make a save the basis of what has been typed since. False if another edit has come after it. */
+  async function goOnFrom(sent, answer) {
+    if (!stored) history.replaceState(history.state, "", at`#/edit/${nameOf()}`);
+    [exists, stored, pristine] = [true, { data: answer, etag: answer.etag }, sent];
+    for (const name of privateFields(sent)) if (fields.values()[name] === sent[name]) fields.set(name, "");
+    const latest = await kind.read(nameOf());
+    const isOwn = kind.versionOf(latest.data) === kind.versionOf(answer);
+    if (isOwn) rebase(latest);
+    else askAbout(latest);
+    return isOwn;
+  }
+
+  /** Take the values of `latest`, but for the fields that have been changed here too. */
+  function rebase(latest) {
+    const theirs = kind.fieldsOf(latest.data);
+    const changes = theirChanges(pristine, theirs, fields.values());
+    for (const { name, value, clashes } of changes) if (!clashes) fields.set(name, value);
+    stored = latest;
+    pristine = { ...pristine, ...theirs, ...Object.fromEntries(privateFields(pristine).map((name) => [name, ""])) };
+    return changes;
+  }
+
+  function askAbout(latest, wasDeleting = false) {
+    const isNew = kind.createdAt(latest.data) !== kind.createdAt(stored.data);
+    const [changes, mine] = [rebase(latest), fields.values()];
+    say(conflict({
+      isNew,
+      changes: changes.map((change) => ({ ...change, shown: fields.shown(change.name, change.value) })),
+      replaced: PRIVATE.filter((name) => mine[name]?.trim() || mine[`drop_${name}`]),
+      saveMine: wasDeleting ? null : attemptSave,
+      takeTheirs() {
+        for (const { name, value, clashes } of changes) if (clashes) fields.set(name, value);
+        say(null);
+        fields.controls.when.focus();
+      },
+    }), true);
   }
 
   async function remove() {
-    if (!(await confirmDeletion(name))) return null;
-    await send("DELETE", at`schedules/${name}`, { expectedRevision: stored.data.revision }, stored).catch((error) => {
-      if (error.status !== 404) throw error;
-    });
-    finish("#/");
-    return `Deleted ${name}`;
+    const name = nameOf();
+    const said = await deleteSchedule({ name, source }, stored);
+    if (said) finish((await openRuns(name)).length ? scheduleUrl(name) : "#/");
+    return said;
   }
 
   function finish(hash) {
     isFinished = true;
-    location.hash = hash;
+    if (!signal.aborted) location.hash = hash;
   }
 
-  function attempt(event, change) {
-    return act(event, () => {
-      problem.replaceChildren();
-      return change().catch(async (error) => {
-        if (!(error instanceof ApiError)) throw error;
-        problem.replaceChildren(await explain(error));
-        problem.scrollIntoView({ block: "nearest" });
-      });
-    });
+  /** A failure is shown in the form, while that is there to show it. */
+  async function explained(step) {
+    try {
+      return await step();
+    } catch (error) {
+      if (!(error instanceof ApiError) || signal.aborted) throw error;
+      if (exists && error.status === 412) return explained(async () => askAbout(await kind.read(nameOf()), step === remove));
+      if (exists && error.status === 404) {
+        exists = false;
+        return say(deleted(stored.data.locked ? null : attemptSave), true);
+      }
+      const rest = fields.showFaults(faultsOf(error));
+      return say(rest.length ? refusal(rest) : null);
+    }
   }
 
-  function explain({ status, message, isUnanswered }) {
-    if (status === 412) return rebase();
-    if (status !== 404 || !exists) return h("div.notice.bad", {}, h("p", {}, message), isUnanswered && h("p", {}, "The form is as you left it: try again."));
-    exists = false;
-    Object.assign(form.elements.prompt, { required: true, placeholder: "" });
-    return deletion();
-  }
+  const blank = { session: fields.controls.session.value, timezone: localZone, dst: "once" };
+  for (const [name, value] of Object.entries(kind.fieldsOf(stored?.data ?? blank))) fields.set(name, value);
+  pristine = fields.values();
+  guard(() => !isFinished && !same(fields.values(), pristine), signal);
+  draw();
+  return [h("div.title", {}, h("div", {}, title, about)), h("div.editor", {}, form, preview.element)];
+}
 
-  // Take the other edit's values, but for the fields that this one has changed too.
-  async function rebase() {
-    const latest = await getResource(name);
-    const changes = theirChanges(stored.data, latest.data, values());
-    for (const { name, value, clashes } of changes) if (!clashes) form.elements[name].value = value;
-    const isNew = latest.data.createdAt !== stored.data.createdAt;
-    stored = latest;
-    changed();
-    const shown = ({ name, value }) => [...(form.elements[name].options ?? [])].find((option) => option.value === value)?.text ?? value;
-    return conflict(changes.map((change) => ({ ...change, shown: shown(change) })), values().prompt.trim() !== "", isNew);
-  }
+const privateFields = (fields) => PRIVATE.flatMap((name) => [name, `drop_${name}`]).filter((name) => name in fields);
 
-  const start = fieldsOf(stored?.data ?? { sessionRef: sessions[0].id, timezone: localZone });
-  for (const control of controls) control.value = start[control.name] ?? "";
-  const untouched = JSON.stringify(values());
-  guard(() => !isFinished && JSON.stringify(values()) !== untouched, signal);
-  changed();
+function aboutText(source, stored) {
+  if (!stored) return "A stored entry: a prompt or a payload, sent to a session at the times that you choose.";
+  const kind = `${source === "stored" ? "A stored entry" : "A resource"}. Changes apply from the next run.`;
+  return stored.locked ? `${kind} What it runs, and with what authority, was set by the command line or the library, and is kept.` : kind;
+}
 
-  const about = stored ? "Changes apply from the next run." : "A prompt, sent to a session on a cron schedule.";
-  return [
-    h("div.title", {}, h("div", {}, h("h1", {}, stored ? `Edit ${name}` : "New schedule"), h("p.quiet", {}, about))),
-    h("div.editor", {}, form, preview.element),
-  ];
+function faultsOf(error) {
+  if (error.status === 412 || error.code === "schedule_exists") return [["name", "Another schedule has this name."]];
+  if (error.status === 401 || error.isUnanswered) return [[undefined, `${explain(error)} The form is as you left it.`]];
+  return faultsIn(error.message);
 }
 
 /** Ask before an edit is left behind, whether for another site or for another view. */
@@ -126,20 +228,3 @@ function guard(isUnsaved, signal) {
     if (event.hashChange && event.cancelable && isUnsaved() && !confirm("Leave without saving your changes?")) event.preventDefault();
   }, { signal });
 }
-
-function conflict(changes, replacesPrompt, isNew) {
-  const [clashing, taken] = [true, false].map((clashes) => changes.filter((change) => change.clashes === clashes));
-  const list = (some, verb) => h("ul", {}, some.map(({ name, shown }) => h("li", {}, LABELS[name], verb, h("strong", {}, shown))));
-  return h("div.notice", {},
-    h("p", {}, h("strong", {}, `This schedule was ${isNew ? "deleted and created again" : "changed"} while you were editing it.`)),
-    clashing.length > 0 && [h("p", {}, "Saving puts your values in place of these:"), list(clashing, " is now ")],
-    taken.length > 0 && [h("p", {}, "The form has taken these changes:"), list(taken, ": ")],
-    !changes.length && h("p", {}, "The change is to its prompt, or to something else that this form does not show."),
-    replacesPrompt && h("p", {}, "Saving replaces its prompt, which may have changed too."),
-    h("p", {}, "Nothing of yours was applied or lost. Check the form, then try again."),
-  );
-}
-
-const deletion = () => h("div.notice", {},
-  h("p", {}, h("strong", {}, "This schedule was deleted while you were editing it.")),
-  h("p", {}, "To create it again from this form, give it a prompt and save."));
