@@ -2,6 +2,7 @@
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Container, Iterable
+from math import inf
 
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
@@ -15,19 +16,33 @@ from schedsup_actors.timing import DAY_MS
 _TIDY_S = 600.0
 
 
-class _Spend(Struct, array_like=True, gc=False):
+class Spend(Struct, array_like=True, gc=False):
     lane: str
     at_ms: int
     usd: float = 0.0
 
 
-def spends_by_lane(items: Iterable[Item]) -> dict[str, list[float]]:
-    """The dollars of each run that these items charge."""
-    lanes: defaultdict[str, list[float]] = defaultdict(list)
+def spends_by_lane(items: Iterable[Item]) -> dict[str, list[Spend]]:
+    """Each run that these items charge."""
+    lanes: defaultdict[str, list[Spend]] = defaultdict(list)
     for item in items:
-        spend = msgpack.decode(item.body or b"", type=_Spend)
-        lanes[spend.lane].append(spend.usd)
+        spend = msgpack.decode(item.body or b"", type=Spend)
+        lanes[spend.lane].append(spend)
     return lanes
+
+
+def has_budget(guards: Guards | None) -> bool:
+    return guards is not None and (guards.daily_runs, guards.daily_usd) != (None, None)
+
+
+def spent_until_ms(spends: Iterable[Spend], guards: Guards) -> int | None:
+    """When enough of these are 24 hours old for another run to start. None if one may now."""
+    usd = 0.0
+    for runs, spend in enumerate(sorted(spends, key=lambda spend: -spend.at_ms), 1):
+        usd += spend.usd
+        if runs >= (guards.daily_runs or inf) or round(usd, 9) >= (guards.daily_usd or inf):
+            return spend.at_ms + DAY_MS
+    return None
 
 
 class Budgets:
@@ -35,7 +50,7 @@ class Budgets:
 
     def __init__(self, turn: TurnBuilder) -> None:
         self._turn = turn
-        self._lanes: defaultdict[str, OrderedDict[int, _Spend]] = defaultdict(OrderedDict)
+        self._lanes: defaultdict[str, OrderedDict[int, Spend]] = defaultdict(OrderedDict)
         self._tidied_s = -_TIDY_S
 
     def load(self, items: Iterable[Item], lanes: Container[str] | None = None) -> None:
@@ -43,7 +58,7 @@ class Budgets:
         touched = set()
         for item in items:
             if item.kind == SPEND:
-                spend = msgpack.decode(item.body or b"", type=_Spend)
+                spend = msgpack.decode(item.body or b"", type=Spend)
                 if lanes is None or spend.lane in lanes:
                     self._lanes[spend.lane].setdefault(int(item.key), spend)
                     touched.add(spend.lane)
@@ -82,8 +97,8 @@ class Budgets:
         return round(sum(spend.usd for spend in self._lanes.get(lane, {}).values()), 9)
 
     def charge_run(self, lane: str, guards: Guards, record_id: int, instant_ms: int) -> None:
-        if guards.daily_runs is not None or guards.daily_usd is not None:
-            self._keep(record_id, _Spend(lane, instant_ms))
+        if has_budget(guards):
+            self._keep(record_id, Spend(lane, instant_ms))
 
     def charge_usd(self, lane: str, record_id: int, usd: float) -> None:
         if lane in self._lanes and (spend := self._lanes[lane].get(record_id)) is not None:
@@ -106,7 +121,7 @@ class Budgets:
                 if all(spend.at_ms <= since_ms for spend in reversed(spends.values())):
                     del self._lanes[lane]
 
-    def _keep(self, record_id: int, spend: _Spend) -> None:
+    def _keep(self, record_id: int, spend: Spend) -> None:
         self._lanes[spend.lane][record_id] = spend
         self._turn.put_item(
             Item(SPEND, str(record_id), msgpack.encode(spend), spend.at_ms + DAY_MS)

@@ -8,6 +8,7 @@ to answer. What it reads is what has been committed.
 from schedsup.service.board import BoardOperations
 from schedsup.service.costs import CostOperations
 from schedsup.service.entries import EntryOperations
+from schedsup.service.pipelines import PipelineOperations
 from schedsup.service.resources import ResourceOperations
 from schedsup.service.runs import RunOperations
 from schedsup.service.schedules import ScheduleOperations
@@ -22,9 +23,10 @@ class Service(
     ResourceOperations,
     RunOperations,
     SessionOperations,
+    PipelineOperations,
+    CostOperations,
     EntryOperations,
     BoardOperations,
     TimelineOperations,
-    CostOperations,
 ):
     """Made from a `Backend`. `web.client` has the same methods, over HTTP."""

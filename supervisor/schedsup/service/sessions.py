@@ -16,7 +16,7 @@ from schedsup_actors.model.errors import RequestError
 from schedsup_actors.model.jobs import Agent, Place
 from schedsup_actors.model.messages import ResetConversation
 from schedsup_actors.model.records import CONVERSATION, SPEND
-from schedsup_actors.policy.budgets import spends_by_lane
+from schedsup_actors.policy.budgets import Spend, has_budget, spends_by_lane
 from schedsup_actors.policy.conversations import decode_conversation
 from schedsup_actors.store import Reader
 
@@ -100,7 +100,7 @@ class SessionOperations(EntryOperations):
 
 def _keeps_something(schedule: Schedule) -> bool:
     job = schedule.job
-    keeps = (isinstance(job.runner, Agent) and job.continues) or _has_budget(schedule.guards)
+    keeps = (isinstance(job.runner, Agent) and job.continues) or has_budget(schedule.guards)
     return keeps and schedule.host is None and is_resident(schedule)
 
 
@@ -120,12 +120,8 @@ def _lanes(sessions: Mapping[str, Session], keepers: Iterable[Schedule]) -> dict
     return lanes
 
 
-def _has_budget(guards: Guards | None) -> bool:
-    return guards is not None and (guards.daily_runs, guards.daily_usd) != (None, None)
-
-
-def _usage(lane: _Lane, spends: list[float], talk: bytes | None, state_dir: Path) -> SessionUsage:
-    guards, is_counted = lane.guards or Guards(), _has_budget(lane.guards)
+def _usage(lane: _Lane, spends: list[Spend], talk: bytes | None, state_dir: Path) -> SessionUsage:
+    guards, is_counted = lane.guards or Guards(), has_budget(lane.guards)
     cli, conversation = decode_conversation(talk) if talk else (None, None)
     command = None
     if cli and conversation:
@@ -137,7 +133,7 @@ def _usage(lane: _Lane, spends: list[float], talk: bytes | None, state_dir: Path
         guards.daily_runs,
         guards.daily_usd,
         len(spends) if is_counted else None,
-        round(sum(spends), 9) if is_counted else None,
+        round(sum(spend.usd for spend in spends), 9) if is_counted else None,
         cli,
         conversation,
         command,

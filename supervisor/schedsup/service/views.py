@@ -95,6 +95,7 @@ class ScheduleView(Struct, frozen=True, omit_defaults=True, gc=False):
     # These two are given for one resource, not in lists. A reload undoes an edit of an import.
     imported_from: str | None = None
     disabled_in_import: bool = False
+    pipeline: str | None = None  # its root's name, if it is a root or a step; not given in lists
 
 
 class SessionView(Struct, frozen=True, omit_defaults=True):
