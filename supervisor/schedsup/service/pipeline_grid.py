@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from schedsup_actors.model.records import Record, RecordView, view
 from schedsup_actors.policy.backfills import instants_of
+from schedsup_actors.policy.planning import TOLERANCE_MS
 from schedsup_actors.timing import Series, format_instant
 
 
@@ -44,7 +45,9 @@ def grid(
         if _lists_its_instants(record):
             own = [ms for ms in instants_of(record) if ms < before_ms][-limit:]
         else:
-            own = of_series(record.scheduled_ms, record.count or 1, before_ms - 1)
+            # After a change of its timing, the count could reach past when it was recorded.
+            until_ms = min(before_ms - 1, record.observed_ms + TOLERANCE_MS)
+            own = of_series(record.scheduled_ms, record.count or 1, until_ms)
         for instant_ms in own:
             found[instant_ms][record.schedule].append(record)
     return [
