@@ -265,6 +265,20 @@ def test_a_transcript_is_withheld_as_output_is(dash):
     assert "prompt" in dash.data("GET", "timetable/agent-like")["job"]["withheld"]
 
 
+def test_a_grid_and_costs_tell_of_a_run_and_not_of_its_prompt(dash):
+    dash.create("counted")
+    dash.output_of("counted")
+    [occurrence] = dash.data("GET", "pipelines/counted")["occurrences"]
+    assert occurrence["cells"]["counted"]["record"]["words"] == "completed"
+    assert dash.data("GET", "cost/days?schedule=counted&timezone=Asia/Tokyo")["total"] == {
+        "runs": 1
+    }
+    assert dash.send("POST", "pipelines/counted/cancel").is_success
+    assert dash.refusal("GET", "pipelines/nobody") == (404, "schedule_not_found")
+    for query in ("pipelines/counted?before=then", "cost/days?days=93", "cost/days?timezone=../x"):
+        assert dash.refusal("GET", query) == (400, "invalid_query")
+
+
 def test_every_record_has_its_outcome_in_words(dash):
     record = dash.data("POST", "timetable/slow/run")
     assert dash.data("GET", "status")["open"][0]["words"] == record["words"]

@@ -46,6 +46,9 @@ def _amend(plain: Any, typed: object) -> None:
             ):
                 if key in plain:
                     _amend(plain[key], getattr(typed, name))
+        case dict():
+            for pair in zip(plain.values(), typed.values(), strict=True):
+                _amend(*pair)
         case list() | tuple():
             for pair in zip(plain, typed, strict=True):
                 _amend(*pair)

@@ -1,4 +1,4 @@
-"""What runs with a prompt have cost, by schedule and by day, and the budgets that they are under."""
+"""What runs with a prompt have cost, by schedule and by day, and the budgets that bound them."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping

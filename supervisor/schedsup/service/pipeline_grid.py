@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from schedsup_actors.model.records import Record, RecordView, view
 from schedsup_actors.policy.backfills import instants_of
@@ -90,7 +91,8 @@ def _last_of_stretch(
 def _cell(records: list[Record]) -> GridCell:
     """As for a backfill's `failed`, a later skip does not undo a run."""
     shown = max(records, key=lambda r: (r.is_open, r.state is not None, r.seq))
-    return GridCell(view(shown), sum(record.state is not None for record in records))
+    one = replace(shown, count=None)  # of a stretch
+    return GridCell(view(one), sum(record.state is not None for record in records))
 
 
 def backfills(records: Iterable[Record]) -> list[BackfillProgress]:

@@ -24,6 +24,7 @@ from schedsup_actors.model.definitions import Disable, Schedule
 from schedsup_actors.model.errors import RequestError
 from schedsup_actors.model.messages import Reset
 from schedsup_actors.model.records import record_id
+from schedsup_actors.policy.graph import root_of
 from schedsup_actors.timing import format_local, parse_instant
 
 
@@ -68,8 +69,11 @@ class ScheduleOperations(DisableOperations):
     async def schedule(self, name: str) -> ScheduleView:
         one = [await self._schedule_named(name)]
         [found] = await self._read(lambda r: queries.timetable(r, one, self._now_ms()))
-        found = replace(found, job=summarise_job(one[0]))
-        return _with_import(found, self._backend.catalog().config)
+        catalog = self._backend.catalog()
+        is_in_pipeline = found.after or name in catalog.graph.downstream
+        root = root_of(one[0], catalog.schedules).name if is_in_pipeline else None
+        found = replace(found, job=summarise_job(one[0]), pipeline=root)
+        return _with_import(found, catalog.config)
 
     async def control(self, name: str, control: Control) -> ScheduleView:
         if control == "reset":

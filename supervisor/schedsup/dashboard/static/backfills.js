@@ -25,17 +25,20 @@ function stepsAfter(name, steps) {
 }
 
 /** Show a cell of the grid. Run it again if the user asks for that. */
-export async function askAboutCell({ name }, { scheduled_for, on_schedule, cells }, steps) {
+export async function askAboutCell({ name, after = [], after_on }, { scheduled_for, on_schedule, cells }, steps) {
   const { record, runs } = cells.get(name) ?? {};
   const later = stepsAfter(name, steps);
+  const unmet = after_on === "success" ? after.filter((upstream) => cells.get(upstream)?.record.state !== "completed") : [];
   const verb = runs ? "Run again" : "Run";
   const [isBusy, choices] = [record && isOpen(record), later.length ? [["only", `${verb} alone`, ""], ["on", `${verb} and go on`]] : [["only", verb]]];
   const answer = await ask({
     title: name,
     body: [
       h("p.quiet", {}, exact(scheduled_for), record?.duration_ms != null && ` · took ${duration(record.duration_ms)}`, runs > 1 && ` · the latest of ${runs} runs`),
-      h("p", {}, record ? [outcome(record), " · ", h("a", { href: at`#/run/${record.id}` }, record.ticket ? "Open the run" : "Open the record")] : "It has no record of this occurrence."),
+      h("p", {}, record ? outcome(record) : "It has no record of this occurrence."),
+      record && h("p", {}, h("a", { href: at`#/run/${record.id}` }, record.ticket ? "Open the run" : "Open the record")),
       !isBusy && later.length > 0 && `Going on gives ${named(later)} their turn too.`,
+      !isBusy && unmet.length > 0 && h("p.notice", {}, `This occurrence has no completed run of ${named(unmet)}, and the step would run without one.`),
       !isBusy && !on_schedule && h("p.notice", {}, "This is not one of the schedule's times, so the new run is for now, in a column of its own."),
     ],
     choices: isBusy ? [] : choices,
@@ -97,6 +100,7 @@ export async function runRange(pipeline) {
       body: [
         first === last ? `It is that of ${moment(first)}.` : `They are from ${moment(first)} through ${moment(last)}, and run one at a time, oldest first.`,
         steps.length ? `Each goes on to ${named(steps)}.` : "No later step runs.",
+        given.step !== pipeline.root.name && "The steps before it do not run again, even where they did not complete.",
       ],
       choices: [["run", `Run ${count(occurrences.length, "occurrence")}`]],
     });
@@ -122,7 +126,7 @@ async function cancel(name, backfills) {
 export function progress({ root, backfills }, refresh) {
   const bar = ({ id, total, left, next_for }) =>
     h("div", { key: id },
-      h("p", {}, h("strong", {}, "Backfill"), ` ${number(total - left)} of ${count(total, "occurrence")} over`, h("span.quiet", {}, ` · now at ${moment(next_for)}`)),
+      h("p", {}, h("strong", {}, "Backfill"), ` ${number(total - left)} of ${count(total, "occurrence")} done`, h("span.quiet", {}, ` · now at ${moment(next_for)}`)),
       h("progress", { max: total, value: total - left, "aria-label": "Backfill" }));
   return backfills.length > 0 && h("div.card.backfills", { key: "backfills" },
     h("div", {}, backfills.map(bar)),

@@ -9,6 +9,7 @@ import { poll } from "./poll.js";
 
 const SPANS = ["14", "7", "30"];
 const FRESH_MS = 10_000; // a report sums many records, so it is not asked for at every poll
+const MAX_FIGURES = 14; // bars that each have room for their figure
 const NEARLY_SPENT = 0.8;
 
 let isListed = false; // whether the table under the chart is open
@@ -32,7 +33,7 @@ function reports() {
 }
 
 /** A bar for each day: of dollars or, where no run reports them, of runs. */
-function bars(dates, days, { height, budget = 0, look = "" }) {
+function bars(dates, days, { height, budget = 0, look = "", hasFigures }) {
   const isPriced = days.some((each) => each.cost_usd != null);
   const values = days.map((each) => (isPriced ? each.cost_usd ?? 0 : each.runs));
   const top = Math.max(...values, isPriced ? budget : 0) || 1;
@@ -43,15 +44,16 @@ function bars(dates, days, { height, budget = 0, look = "" }) {
       return svg("rect", { class: value ? null : "none", x: `${(index + 0.12) * slot}%`, width: `${slot * 0.76}%`, y: height - tall, height: tall, rx: 1.5 },
         svg("title", {}, `${dateText(dates[index])}: ${inWords(days[index])}`));
     }),
-    isPriced && budget > 0 && svg("line", { class: "limit", x2: "100%", y1: y(budget), y2: y(budget) }));
+    isPriced && budget > 0 && svg("line", { class: "limit", x2: "100%", y1: y(budget), y2: y(budget) }),
+    hasFigures && values.map((value, index) => value > 0 && svg("text", { x: `${(index + 0.5) * slot}%`, y: y(value) - 5 }, isPriced ? usd(value) : number(value))));
 }
 
 function chart({ dates, days, total }, budget) {
   const dearest = Math.max(...days.map((each) => each.cost_usd ?? 0));
   return h("div.chart", {},
     h("p", {}, h("strong", {}, total.cost_usd == null ? count(total.runs, "run") : usd(total.cost_usd)),
-      h("span.quiet", {}, `in ${dates.length} days · today ${inWords(days.at(-1))}`, dearest > 0 && ` · dearest day ${usd(dearest)}`)),
-    bars(dates, days, { height: 110, budget }),
+      h("span.quiet", {}, `in ${dates.length} days`, total.cost_usd != null && ` · ${count(total.runs, "run")} · today ${usd(days.at(-1).cost_usd ?? 0)} · dearest day ${usd(dearest)}`)),
+    bars(dates, days, { height: 110, budget, hasFigures: days.length <= MAX_FIGURES }),
     h("p.ends.quiet", {}, h("span", {}, dateText(dates[0])), budget && total.cost_usd != null && h("span", {}, `Dashed: the budget of ${usd(budget)}`), h("span", {}, "Today")),
     h("details", { ontoggle: ({ target }) => (isListed = target.open), open: isListed }, h("summary.quiet", {}, "Each day"),
       table(["Day", "Cost", "Runs", "Tokens"], days.map((each, index) => h("tr", {}, h("th", { scope: "row" }, dateText(dates[index])), figures(each))).toReversed())));

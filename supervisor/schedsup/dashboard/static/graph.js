@@ -4,9 +4,10 @@ import { svg } from "./dom.js";
 import { kindOf, shape } from "./outcomes.js";
 import { scheduleUrl } from "./parts.js";
 
-const NODE = { height: 28, gap: 8, padding: 38, character: 7.2, characters: 28 };
+const NODE = { height: 28, gap: 8, padding: 40, character: 7.2, characters: 28 };
 const PASSING_HEIGHT = 4; // of an edge that crosses a layer
 const [LAYER_GAP, MARGIN] = [40, 16];
+const MIN_SCALE = 0.85; // a graph that would have to shrink further scrolls
 const CONDITIONS = { failure: "on failure", done: "always" };
 
 const shortName = ({ name }) => (name.length > NODE.characters ? `${name.slice(0, NODE.characters - 9)}…${name.slice(-8)}` : name);
@@ -18,7 +19,7 @@ function layersOf(steps) {
   const [layers, slots] = [[], new Map()];
   function slotAt(key, depth, step) {
     if (!slots.has(key)) {
-      slots.set(key, { step, depth, height: step ? NODE.height : PASSING_HEIGHT, from: new Map() });
+      slots.set(key, { step, depth, height: step ? NODE.height : PASSING_HEIGHT, from: new Map(), own: [] });
       (layers[depth] ??= []).push(slots.get(key));
     }
     return slots.get(key);
@@ -35,6 +36,7 @@ function layersOf(steps) {
       for (let depth = upstream.depth + 1; depth <= own.depth; depth++) {
         const next = depth === own.depth ? own : slotAt(`${bundle} ${depth}`, depth);
         next.from.set(last, step.after_on);
+        for (const end of [upstream, own]) end.own.push([last, next, step.after_on]);
         last = next;
       }
     }
@@ -95,9 +97,13 @@ function node({ step, x, y, width }, record) {
 }
 
 /** `steps` has each after its upstreams. `cells` are the results of one occurrence, by step. */
-export function graph(steps, cells) {
+export function graph(steps, cells, room) {
   const { slots, width, height } = layOut(steps);
-  return svg("svg", { width, height },
+  const scale = Math.max(MIN_SCALE, Math.min(1, room / width));
+  return svg("svg", { viewBox: `0 0 ${width} ${height}`, width: Math.floor(width * scale), height: Math.ceil(height * scale) },
     slots.flatMap((to) => [...to.from].map(([from, condition]) => edge(from, to, condition))),
-    slots.filter(({ step }) => step).map((slot) => node(slot, cells.get(slot.step.name)?.record)));
+    slots.filter(({ step }) => step).map((slot) => [
+      node(slot, cells.get(slot.step.name)?.record),
+      svg("g", { class: "own-edges" }, slot.own.map((each) => edge(...each))),
+    ]));
 }

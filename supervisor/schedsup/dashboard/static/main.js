@@ -4,6 +4,7 @@ import { act } from "./action.js";
 import { readAddress, restoreScroll } from "./address.js";
 import { forgetUnanswered, get, resume, signOut } from "./api.js";
 import { drawBanner } from "./banner.js";
+import { costPage } from "./cost.js";
 import { h } from "./dom.js";
 import { editor } from "./editor.js";
 import { localZone } from "./format.js";
@@ -12,6 +13,7 @@ import { link } from "./link.js";
 import { loginForm } from "./login.js";
 import { overview } from "./overview.js";
 import { empty } from "./parts.js";
+import { pipelinePage } from "./pipeline.js";
 import { POLL_MS } from "./poll.js";
 import { runPage } from "./run.js";
 import { schedulePage } from "./schedule.js";
@@ -24,6 +26,8 @@ const VIEWS = new Map([
   ["run", [runPage, "Run"]],
   ["edit", [editor]],
   ["new", [editor, "New schedule"]],
+  ["pipeline", [pipelinePage]],
+  ["cost", [costPage, "Cost"]],
 ]);
 const $ = (selector) => document.querySelector(selector);
 const [main, gate] = [$("main"), $("#gate")];

@@ -58,7 +58,7 @@ export function pipelinePage(root, { signal, name }) {
       progress(pipeline, refresh),
       h("section.card.graph", { key: "graph" },
         h("h2.caption", {}, chosen ? `The occurrence of ${exact(chosen.scheduled_for)}` : "Steps"),
-        h("div", { role: "group", "aria-label": "Graph", tabindex: 0 }, graph(steps, chosen?.cells ?? new Map()))),
+        h("div", { role: "group", "aria-label": "Graph", tabindex: 0 }, graph(steps, chosen?.cells ?? new Map(), root.clientWidth - 2))),
       h("div.card.occurrences", { key: "grid" },
         pager(pipeline),
         chosen ? grid(steps, occurrences, chosen.scheduled_for, choose, open) : empty(state.before ? "No occurrences before then" : "No occurrences yet")),
