@@ -26,7 +26,8 @@ def days_ago(days):
 
 def test_a_failed_step_and_a_range_are_run_again_and_a_backfill_is_cancelled(tab):
     live = tab.site.live
-    page = tab.open("pipeline/load")
+    page = tab.open("schedule/load")
+    page.get_by_role("link", name="Pipeline", exact=True).click()
     expect(page.get_by_text("No occurrences yet")).to_be_visible()
 
     def count(step, which):

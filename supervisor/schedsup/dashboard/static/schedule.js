@@ -2,11 +2,13 @@
 
 import { actionButton } from "./action.js";
 import { at, get, getResource, send } from "./api.js";
+import { costOf } from "./cost.js";
 import { confirmDeletion } from "./dialog.js";
 import { h, patch } from "./dom.js";
 import { capital, countdown, duration, exact, moment } from "./format.js";
 import { historyOf } from "./history.js";
 import { SOURCES, factList, waiting } from "./parts.js";
+import { pipelineLink } from "./pipeline.js";
 import { plots } from "./plots.js";
 import { poll } from "./poll.js";
 
@@ -20,10 +22,12 @@ const CATCH_UPS = { skip: "Skip", once: "Run once", all: "Run them all" };
 export function schedulePage(root, { signal, name }) {
   let schedule, status; // `schedule` is null once it is removed
   const runs = historyOf(name, () => refresh());
+  const cost = costOf(name);
 
   async function load() {
     const find = get(at`timetable/${name}`).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
     [schedule, status] = await Promise.all([find, status ?? get("status"), runs.load()]);
+    if (schedule) await cost.load(schedule);
   }
 
   function drawRemoved() {
@@ -47,6 +51,7 @@ export function schedulePage(root, { signal, name }) {
           schedule.about && h("p", {}, schedule.about),
           h("p.quiet", {}, capital(schedule.description), " · ", h("code", {}, schedule.when), ` · ${schedule.timezone}`)),
         h("div.actions", {},
+          pipelineLink(schedule),
           schedule.source === "resource" && h("a.button", { key: "edit", href: at`#/edit/${name}` }, "Edit"),
           schedule.source === "self" && action("Delete", removeOwn),
           (schedule.enabled || schedule.paused || ["resource", "stored"].includes(schedule.source)) && toggle,
@@ -55,6 +60,7 @@ export function schedulePage(root, { signal, name }) {
       runs.drawOpen(),
       h("div.card", { key: "facts" }, facts(schedule), jobFacts(schedule.job), h("p.origin.quiet", {}, origin(schedule, status))),
       h("div.plots", { key: "plots" }, plots(runs.records())),
+      cost.draw(),
       runs.draw(),
     );
   }
