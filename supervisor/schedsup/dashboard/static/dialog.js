@@ -34,10 +34,3 @@ export function field(label, control, hint) {
   if (hint) control.setAttribute("aria-describedby", `${control.id}-hint`);
   return h("div.field", {}, h("label", { for: control.id }, label), control, hint && h("p.quiet", { id: `${control.id}-hint` }, hint));
 }
-
-export const confirmDeletion = (name) => ask({
-  title: `Delete ${name}?`,
-  body: "It will not run again, and its prompt cannot be recovered. Its history is kept.",
-  choices: [["delete", "Delete schedule", ".danger"]],
-  decline: "Keep it",
-});

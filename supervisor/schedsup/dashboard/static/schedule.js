@@ -3,7 +3,7 @@
 import { actionButton } from "./action.js";
 import { at, get, getResource, send } from "./api.js";
 import { costOf } from "./cost.js";
-import { confirmDeletion } from "./dialog.js";
+import { deleteSchedule } from "./deletion.js";
 import { h, patch } from "./dom.js";
 import { capital, countdown, duration, exact, moment } from "./format.js";
 import { historyOf } from "./history.js";
@@ -42,6 +42,7 @@ export function schedulePage(root, { signal, name }) {
   function draw(failure) {
     if (schedule === undefined || failure?.status === 404) return patch(root, waiting(failure));
     if (!schedule) return drawRemoved();
+    const isEditable = ["resource", "stored"].includes(schedule.source) && !schedule.imported_from;
     const action = (label, perform, look) => actionButton(label, () => perform(schedule).finally(refresh), { look });
     const toggle = action(schedule.enabled ? "Disable" : "Enable", setEnabled);
     toggle.key = "toggle";
@@ -52,9 +53,9 @@ export function schedulePage(root, { signal, name }) {
           h("p.quiet", {}, capital(schedule.description), " · ", h("code", {}, schedule.when), ` · ${schedule.timezone}`)),
         h("div.actions", {},
           pipelineLink(schedule),
-          schedule.source === "resource" && h("a.button", { key: "edit", href: at`#/edit/${name}` }, "Edit"),
-          schedule.source === "self" && action("Delete", removeOwn),
-          (schedule.enabled || schedule.paused || ["resource", "stored"].includes(schedule.source)) && toggle,
+          isEditable && h("a.button", { key: "edit", href: at`#/edit/${name}` }, "Edit"),
+          (isEditable || schedule.source === "self") && action("Delete", deleteSchedule),
+          (schedule.enabled || schedule.paused || ["resource", "stored"].includes(schedule.source)) && !schedule.disabled_in_import && toggle,
           action("Run now", runNow, ".primary")),
       ),
       runs.drawOpen(),
@@ -85,13 +86,6 @@ async function setEnabled({ name, source, enabled, paused }) {
   return `${capital(verb)}d`;
 }
 
-async function removeOwn({ name }) {
-  if (!(await confirmDeletion(name))) return null;
-  await send("DELETE", at`timetable/${name}`);
-  location.hash = "#/";
-  return `Deleted ${name}`;
-}
-
 function facts(schedule) {
   const { enabled, next_at, session, runner, catch_up, timeout_ms, retries, jitter_ms, max_delay_ms } = schedule;
   return factList({
@@ -116,10 +110,11 @@ function jobFacts(job = {}) {
   return factList({ ...Object.fromEntries(shown), "Set, but not shown": job.withheld?.join(", ") }, ".job");
 }
 
-function origin({ source, session, enabled, paused }, { config }) {
+function origin({ source, session, enabled, paused, imported_from, disabled_in_import }, { config }) {
+  if (imported_from) return [`Imported, so a reload would undo an edit made here. To ${disabled_in_import ? "enable or change" : "change"} it, edit `, h("code", {}, imported_from), "."];
   if (source === "resource") return "Its prompt is private: it can be replaced here, but not read.";
   if (source === "self") return `A run in the session ${session} scheduled this for itself.`;
-  if (source === "stored") return "A stored entry. It is changed through the API or the command line.";
+  if (source === "stored") return "A stored entry. Its prompt and payload are private: they are never shown here.";
   if (source === "code") return "Read-only here. It is defined by the program that runs schedsup.";
   return [`Read-only here. To ${enabled || paused ? "change" : "enable or change"} it, edit `, config ? h("code", {}, config) : "the config file", "."];
 }
