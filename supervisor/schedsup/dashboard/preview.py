@@ -61,7 +61,7 @@ def preview(query: PreviewQuery, now_ms: int) -> dict[str, Any]:
     jitter_ms = keys.get("jitter", 0)
     return {
         "valid": True,
-        "description": timing.describe(when, period.calendar),
+        "description": timing.describe(when),
         "timezone": zone,
         "runs": runs,
         "notes": notes,

@@ -59,7 +59,7 @@ def test_an_entry_is_created_with_a_calendar_and_edited_without_its_prompt(tab, 
     expect(preview).to_contain_text("DST repeat")
     fill(page, Name="payroll", When="0 18 L * *", Start="2090-09-01", End="2090-01-01")
     fill(page, Not_on="weekends", Prompt=PROMPT, Payload='{"marmalade": 9007199254740993}')
-    field(page, "On such a day").select_option("earlier")
+    field(page, "On a day that is left out").select_option("earlier")
     tab.press("Create")
     expect(field(page, "End")).to_be_focused()
     expect(page.locator("#end-fault")).to_contain_text("End is before Start")
@@ -68,11 +68,16 @@ def test_an_entry_is_created_with_a_calendar_and_edited_without_its_prompt(tab, 
     tab.check_accessibility()
     tab.press("Create")
     expect_saved(page, "payroll")
+    tab.press("Run now")
+    expect(page.get_by_label("History")).to_contain_text("Completed")
+    page.get_by_role("link", name="Output").click()
+    expect(page.get_by_role("main")).to_contain_text("This run had a prompt")
     before = entry(site, "payroll")
     assert before["next_at"] == "2090-09-29T22:00:00.000Z"
     assert (before["prompt"], before["payload"]) == (PROMPT, {"marmalade": 2**53 + 1})
 
-    tab.open("edit/payroll")
+    page.go_back()
+    page.get_by_role("link", name="Edit").click()
     fill(page, Description="<b>Pay</b>")
     tab.press("Save")
     page.wait_for_url("**/schedule/payroll")
@@ -190,7 +195,7 @@ def test_deleting_offers_to_cancel_the_run_that_would_go_on(tab, site):
     tab.expected_errors = ["status of 404"]  # the page of the removed schedule asks for it
     put_entry(site, "busy", session="slow")
     run = api(site, "POST", "timetable/busy/run")
-    page = tab.open("edit/busy")
+    page = tab.open("schedule/busy")
     tab.press("Delete")
     expect(page.get_by_role("dialog")).to_contain_text("A run is in progress")
     tab.press("Keep it")
@@ -210,4 +215,6 @@ def test_an_imported_resource_names_its_file_and_has_no_form(tab, site):
     assert api(site, "GET", "timetable/owned")["disabled_in_import"]
     page = tab.open("edit/owned")
     expect(page.get_by_role("main")).to_contain_text(f"It is imported from {path}")
-    expect(page.get_by_role("button", name="Save")).to_have_count(0)
+    page.get_by_role("link", name="Back to the schedule").click()
+    expect(page.get_by_role("main")).to_contain_text(f"To enable or change it, edit {path}")
+    expect(page.locator(".title .actions > *")).to_have_text(["Run now"])

@@ -4,19 +4,21 @@ import { at, get, send } from "./api.js";
 import { ask } from "./dialog.js";
 import { h } from "./dom.js";
 import { KINDS } from "./kinds.js";
+import { scheduleUrl } from "./parts.js";
 
 /** A handler for `catch` that lets these statuses pass. */
 export const unless = (...statuses) => (error) => {
   if (!statuses.includes(error.status)) throw error;
 };
 
-export const openRuns = async (name) => (await get("runs", { schedule: name, state: "running" }).catch(unless(404)))?.runs ?? [];
+const openRuns = async (name) => (await get("runs", { schedule: name, state: "running" }).catch(unless(404)))?.runs ?? [];
 
 /**
  * Ask, and delete. Resolves to what happened, in words, or to null if the user keeps it.
  * It is refused if the schedule is no longer `stored`, which by default is as it was when asked.
+ * It then goes to the list, or while a run is open to the removed schedule's page.
  */
-export async function deleteSchedule({ name, source }, stored) {
+export async function deleteSchedule({ name, source }, stored, goTo = (hash) => (location.hash = hash)) {
   const kind = KINDS[source];
   const [[running], read] = await Promise.all([openRuns(name), stored ?? kind?.read(name).catch(unless(404))]);
   const answer = await question(name, running);
@@ -25,6 +27,7 @@ export async function deleteSchedule({ name, source }, stored) {
   else if (read) await kind.remove(name, read).catch(unless(404));
   // Only now, so that nothing can start in a cancelled run's place.
   const left = await openRuns(name);
+  goTo(left.length ? scheduleUrl(name) : "#/");
   if (!left.length) return `Deleted ${name}`;
   if (answer.choice !== "cancel") return `Deleted ${name}. Its run goes on.`;
   for (const run of left) await send("POST", at`runs/${run.ticket}/cancel`).catch(unless(404, 409));

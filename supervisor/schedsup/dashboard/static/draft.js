@@ -11,7 +11,7 @@ export const LABELS = {
   start: "Start",
   end: "End",
   not_on: "Not on",
-  shift: "On such a day",
+  shift: "On a day that is left out",
   dst: "If the clocks skip or repeat its time",
   enabled: "State",
   mode: "Mode",

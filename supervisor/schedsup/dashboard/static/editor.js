@@ -2,7 +2,7 @@
 
 import { act, actionButton, explain } from "./action.js";
 import { ApiError, at, get } from "./api.js";
-import { deleteSchedule, openRuns, unless } from "./deletion.js";
+import { deleteSchedule, unless } from "./deletion.js";
 import { h, patch } from "./dom.js";
 import { PRIVATE, theirChanges } from "./draft.js";
 import { faultsIn } from "./faults.js";
@@ -171,11 +171,8 @@ function editing(source, stored, fields, signal) {
     }), true);
   }
 
-  async function remove() {
-    const name = nameOf();
-    const said = await deleteSchedule({ name, source }, stored);
-    if (said) finish((await openRuns(name)).length ? scheduleUrl(name) : "#/");
-    return said;
+  function remove() {
+    return deleteSchedule({ name: nameOf(), source }, stored, finish);
   }
 
   function finish(hash) {
@@ -204,7 +201,12 @@ function editing(source, stored, fields, signal) {
   pristine = fields.values();
   guard(() => !isFinished && !same(fields.values(), pristine), signal);
   draw();
-  return [h("div.title", {}, h("div", {}, title, about)), h("div.editor", {}, form, preview.element)];
+  // With no room beside the form, the preview follows the fields that it depends on.
+  const [page, narrow] = [h("div.editor", {}, form), matchMedia("(max-width: 1000px)")];
+  const placePreview = () => (narrow.matches ? fields.controls.when.closest("fieldset") : page).append(preview.element);
+  narrow.addEventListener("change", placePreview, { signal });
+  placePreview();
+  return [h("div.title", {}, h("div", {}, title, about)), page];
 }
 
 const privateFields = (fields) => PRIVATE.flatMap((name) => [name, `drop_${name}`]).filter((name) => name in fields);

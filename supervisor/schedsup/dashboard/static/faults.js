@@ -17,6 +17,7 @@ const REWORDINGS = [
   [/^(catch_up: must be) skip, once, all or (a number from 1 to 24).*/s, "most_runs: must be $2"],
   [/(?<=Ms )must be a whole number from 0 to ([\d,]+)/, (_, ms) => `must be at most ${durationText(Number(ms.replaceAll(",", "")))}`],
   [/; lower it, or set mode = .*/s, ""],
+  [/, each as an item of a list/, ", each on a line of its own"],
   [/is not a `when`/, "is not a schedule"],
   [/`?\b(when|start|end)`|(?<=before |after )(start|end)\b/g, (_, quoted, plain) => LABELS[quoted ?? plain]],
   [/`/g, ""],

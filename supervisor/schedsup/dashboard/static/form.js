@@ -50,8 +50,8 @@ function layout(isEntry, sessions, zones) {
       isEntry && [
         input("start", bound),
         input("end", bound),
-        field("not_on", "textarea.mono", { ...TYPED, rows: 2 }, "One a line: weekends, 2027-12-24, 2027-08-01..2027-08-15, holidays:US, or cron"),
-        h("div.stack", {}, select("dst", DSTS), select("shift", SHIFTS)),
+        field("not_on", "textarea.mono", { ...TYPED, rows: 2 }, "One on each line: weekends, holidays:US, a date, a range as DATE..DATE, or cron"),
+        h("div.stack", {}, select("shift", SHIFTS), select("dst", DSTS)),
       ],
     ),
     group("Rules",
@@ -81,7 +81,7 @@ export function formFields(source, sessions, zones) {
     const control = controls[name];
     if (control.type === "checkbox") return void (control.checked = Boolean(value));
     // Such as a session that is no longer declared.
-    if (control.options && ![...control.options].some((option) => option.value === value)) control.append(h("option", { value }, value || "None of its own"));
+    if (control.options && ![...control.options].some((option) => option.value === value)) control.append(h("option", { value }, value));
     control.value = value;
   }
 
@@ -90,10 +90,10 @@ export function formFields(source, sessions, zones) {
     const fixed = isEntry ? ["jitter", ...(stored?.locked ?? [])] : ["session"];
     locked = stored || !isEntry ? ["name", ...fixed] : fixed;
     for (const [name, control] of Object.entries(controls)) control.disabled = locked.includes(name);
-    box("jitter").hidden = isEntry && !stored?.jitter;
+    for (const name of Object.keys(controls).filter((name) => name in LABELS)) box(name).hidden = locked.includes(name) && !controls[name].value;
     for (const name of PRIVATE.filter((name) => controls[name])) {
       const isKept = Boolean(stored && (!isEntry || stored[`has_${name}`]));
-      const placeholder = locked.includes(name) ? "Only the command line or the library can set it" : isKept ? `Leave this empty to keep the current ${name}` : "";
+      const placeholder = isKept ? `Leave this empty to keep the current ${name}` : "";
       Object.assign(controls[name], { placeholder, required: !isEntry && !stored });
       if (!isEntry) continue;
       const drop = controls[`drop_${name}`];

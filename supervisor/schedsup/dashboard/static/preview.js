@@ -15,8 +15,9 @@ export function previewPanel(source) {
   /** `stored` is the schedule before the edit, if there is one. */
   function show(fields, stored) {
     const query = queryOf(source, fields, stored);
-    if (JSON.stringify(query) === asked) return;
-    asked = JSON.stringify(query);
+    const wanted = JSON.stringify([query, fields.enabled]);
+    if (wanted === asked) return;
+    asked = wanted;
     clearTimeout(timer);
     if (!fields.when.trim()) return patch(body, h("p.quiet", {}, "Fill in When to see its next runs."));
     const mine = (timer = setTimeout(async () => {
@@ -43,6 +44,7 @@ function runs(answer, fields) {
   const hasSeconds = runs.some(({ local }) => local.slice(17, 19) !== "00");
   return [
     h("p.words", {}, capital(description)),
+    fields.not_on?.trim() && h("p.quiet", {}, `Runs on days that are left out are ${fields.shift === "none" ? "skipped" : `moved ${fields.shift}`}.`),
     runs.length > 0 && [
       h("ol", {}, runs.map(({ utc, local, note }) => h("li", {},
         // The server's zone rules may be newer than the browser's, so its wall time is shown as it is.
