@@ -8,7 +8,19 @@ from msgspec.structs import replace
 
 from batches import batch, ids
 from schedsup_actors.model.errors import SchedsupError, StoreError
-from schedsup_actors.model.records import DELIVERY, SPEND, Batch, Delivery, Item, Mark
+from schedsup_actors.model.records import (
+    DELIVERY,
+    SPEND,
+    TIMED_DISABLE,
+    Batch,
+    Cursor,
+    DefinitionRow,
+    Delivery,
+    Item,
+    Mark,
+    StoredFilter,
+)
+from schedsup_actors.policy.attention import GONE_ONE_SHOT_MS
 from schedsup_actors.store import SWEEP_ROWS
 from schedsup_actors.store.output import OutputWriter
 from schedsup_actors.store.sqlite import SqliteJournal
@@ -177,3 +189,47 @@ def test_a_newer_format_is_refused_untouched(store, journal, commit):
     with journal.reading() as db:
         assert db.execute(store.format).fetchall() == [(999,)]
     assert journal.history(None, 9) == batch("ab").records[::-1]
+
+
+NOW_MS = 2 * GONE_ONE_SHOT_MS
+
+
+def stored_row(name, session="s", due_ms=9, enabled=True):
+    return DefinitionRow(name, "stored", b"", "", session, enabled, due_ms)
+
+
+def failed(name, at_ms, **fields):
+    cursor = Cursor(name, "stored", "at 2027-01-01T00:00:00Z", "UTC", "cron", 0, 0)
+    return replace(cursor, failing=True, troubled_ms=at_ms, **fields)
+
+
+def test_each_part_of_the_stored_entries_is_counted_as_it_is_listed(journal, commit):
+    def listed(*wanted, **more):
+        names = journal.list_stored(StoredFilter(*wanted, **more), NOW_MS, 0, 99)
+        assert journal.count_listed(StoredFilter(*wanted, **more), NOW_MS) == len(names)
+        return names
+
+    rows = [
+        stored_row("a-late"),
+        stored_row("a-bad"),
+        stored_row("a-off", "t", enabled=False),
+        stored_row("b-soon", due_ms=1),
+    ]
+    rows += [
+        stored_row("b-again", "t"),
+        stored_row("b-boot", "t", None),
+        DefinitionRow("a-other", "resource"),
+    ]
+    cursors = [failed("a-bad", 1, paused=True), failed("a-new", NOW_MS, absent_ms=1)]
+    cursors += [failed(name, 1, absent_ms=1) for name in ("a-old", "b-again")]
+    commit(Batch([], cursors, [Item(TIMED_DISABLE, "b-soon", b"", NOW_MS + 1)], rows))
+
+    assert listed("attention") == ["a-bad", "a-new", "b-again"]
+    assert (listed("attention", session="t"), listed("gone")) == (["b-again"], ["a-old"])
+    assert listed("untroubled") == ["a-late", "a-off", "b-boot", "b-soon"]
+    assert listed("untroubled", "a-") == ["a-late", "a-off"]
+    assert listed("untroubled", session="s") == ["b-soon", "a-late"]
+    assert sorted(listed("untroubled", session="t")) == ["a-off", "b-boot"]
+    assert listed("untroubled", "b", "t") == listed("untroubled", "", "t", "a-off") == ["b-boot"]
+    assert listed("disabled") == ["a-bad", "a-off", "b-soon"]
+    assert listed("disabled", session="s", after="a-bad") == ["b-soon"]

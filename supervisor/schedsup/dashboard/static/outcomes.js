@@ -44,6 +44,12 @@ const glyph = (kind) => svg("svg", { class: "glyph", viewBox: "-6 -6 12 12", "ar
 export const outcome = (record) =>
   h(`span.outcome.${kindOf(record)}`, { title: record.words }, glyph(kindOf(record)), h("span", {}, capital(record.words)));
 
+/** Why a schedule needs attention. */
+export function concern({ cause, words }) {
+  const kind = ["paused", "failed"].includes(cause) ? "failed" : "missed";
+  return h(`span.outcome.${kind}`, { title: words }, glyph(kind), h("span", {}, capital(words)));
+}
+
 /** Recent outcomes, with the newest on the right. */
 export function strip(recent) {
   const { slots, step } = STRIP;

@@ -6,7 +6,7 @@ const PAGE = 50;
 const MARGIN = 6; // rows built beyond each edge of the screen
 const LOOKAHEAD = 20; // rows fetched beyond it
 
-/** Rows are `--row` high. `fetchPage(offset, limit)` gives {matched, rows}; `build(row)` a keyed element. */
+/** Rows are `--row` high. `fetchPage(offset, limit)` gives {scrollable, rows}; `build(row)` a keyed element. */
 export function virtualList({ signal, fetchPage, build, needsRows }) {
   const rows = h("div.rows", { role: "rowgroup" });
   const element = h("div.virtual", {}, rows);
@@ -32,7 +32,7 @@ export function virtualList({ signal, fetchPage, build, needsRows }) {
     const wanted = wantedPages();
     const answers = await Promise.all(wanted.map((page) => fetchPage(page * PAGE, PAGE)));
     pages = new Map(wanted.map((page, n) => [page, answers[n].rows]));
-    length = answers[0].matched;
+    length = answers[0].scrollable;
     return answers[0];
   }
 
