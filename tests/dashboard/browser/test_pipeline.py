@@ -42,7 +42,7 @@ def test_a_failed_step_and_a_range_are_run_again_and_a_backfill_is_cancelled(tab
     expect(page.get_by_role("dialog")).to_contain_text("Each goes on to constructor and load")
     assert live.history() == []
     tab.press("Run 4 occurrences")
-    failed = page.locator(".results td .failed")
+    failed = page.locator(".results button.failed")
     expect(failed).to_have_count(4)
     expect(page.locator(".graph .node.failed")).to_contain_text("constructor")
     tab.check_accessibility()
