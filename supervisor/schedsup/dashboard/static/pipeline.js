@@ -9,7 +9,7 @@ import { capital, count, countdown, exact } from "./format.js";
 import { graph } from "./graph.js";
 import { columnsFor, grid } from "./grid.js";
 import { PAST_KINDS, legend } from "./outcomes.js";
-import { button, empty, scheduleUrl, waiting } from "./parts.js";
+import { button, empty, waiting } from "./parts.js";
 import { poll } from "./poll.js";
 
 /** For the page of a root or a step. */
@@ -39,10 +39,14 @@ export function pipelinePage(root, { signal, name }) {
 
   function pager({ occurrences, has_older }) {
     const throughDay = ({ target }) => target.value >= "1970" && turnTo(new Date(`${target.value}T24:00`).toISOString());
+    const turn = (label, before) => button(label, () => {
+      root.querySelector("input").value = "";
+      turnTo(before);
+    });
     return h("div.pager", {},
       h("label.quiet", {}, "Up to ", h("input", { type: "date", max: "9998-12-31", onchange: throughDay })),
-      has_older && button("Older", () => turnTo(occurrences.at(-1).scheduled_for)),
-      state.before && button("Latest", () => turnTo("")));
+      has_older && turn("Older", occurrences.at(-1).scheduled_for),
+      state.before && turn("Latest", ""));
   }
 
   function draw(failure) {
@@ -52,7 +56,7 @@ export function pipelinePage(root, { signal, name }) {
     patch(root,
       h("div.title", { key: "title" },
         h("div", {},
-          h("h1", {}, "Pipeline of ", h("a", { href: scheduleUrl(first.name) }, first.name), !first.enabled && h("span.tag", {}, "Disabled")),
+          h("h1", {}, `Pipeline of ${first.name}`, !first.enabled && h("span.tag", {}, "Disabled")),
           h("p.quiet", {}, `${capital(first.description)} · ${first.timezone} · ${count(steps.length, "step")}`, first.enabled && first.next_at && ` · next ${countdown(first.next_at)}`)),
         h("div.actions", {}, actionButton("Run a range again", () => runRange(pipeline).finally(refresh)))),
       progress(pipeline, refresh),
