@@ -24,6 +24,7 @@ from schedsup_actors.policy.attention import GONE_ONE_SHOT_MS
 from schedsup_actors.store import SWEEP_ROWS
 from schedsup_actors.store.output import OutputWriter
 from schedsup_actors.store.sqlite import SqliteJournal
+from schedsup_actors.store.writes import write_batch
 
 
 class InFile:
@@ -203,7 +204,7 @@ def failed(name, at_ms, **fields):
     return replace(cursor, failing=True, troubled_ms=at_ms, **fields)
 
 
-def test_each_part_of_the_stored_entries_is_counted_as_it_is_listed(journal, commit):
+def test_each_part_of_the_stored_entries_is_counted_as_it_is_listed(journal):
     def listed(*wanted, **more):
         names = journal.list_stored(StoredFilter(*wanted, **more), NOW_MS, 0, 99)
         assert journal.count_listed(StoredFilter(*wanted, **more), NOW_MS) == len(names)
@@ -222,7 +223,9 @@ def test_each_part_of_the_stored_entries_is_counted_as_it_is_listed(journal, com
     ]
     cursors = [failed("a-bad", 1, paused=True), failed("a-new", NOW_MS, absent_ms=1)]
     cursors += [failed(name, 1, absent_ms=1) for name in ("a-old", "b-again")]
-    commit(Batch([], cursors, [Item(TIMED_DISABLE, "b-soon", b"", NOW_MS + 1)], rows))
+    items = [Item(TIMED_DISABLE, "b-soon", b"", NOW_MS + 1)]
+    with journal.writing() as db:
+        write_batch(db, Batch([], cursors, items, rows))
 
     assert listed("attention") == ["a-bad", "a-new", "b-again"]
     assert (listed("attention", session="t"), listed("gone")) == (["b-again"], ["a-old"])
