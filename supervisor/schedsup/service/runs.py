@@ -18,7 +18,7 @@ from schedsup.service.backend import at_holder
 from schedsup.service.backfills import as_past, digest_of, find_instants, read_period, unrecorded
 from schedsup.service.entries import EntryOperations
 from schedsup.service.history_filters import read_filter
-from schedsup.service.output_notices import NONE_IS_KEPT, missing_output
+from schedsup.service.output_notices import CLEANED_UP, NONE_IS_KEPT, missing_output
 from schedsup.service.streaks import read_streaks
 from schedsup.service.views import (
     HistoryPage,
@@ -247,6 +247,8 @@ class RunOperations(EntryOperations):
     async def output(self, ticket: str, offset: Offset = 0) -> OutputChunk:
         record, kept = await self._kept(ticket, offset, str)
         notice = missing_output(record, kept.offset)
+        if notice == CLEANED_UP and (await self._kept(ticket, 0, transcript_name))[1].offset:
+            notice = None  # an agent that printed nothing: what it had kept is its transcript
         if record.ticket and not kept.offset and not record.has_output:
             with suppress(ConfigError):  # output can be read under a broken config
                 if not self._backend.catalog().config.limits.output_run_bytes:

@@ -98,7 +98,7 @@ def test_log_in_see_run_edit_and_log_out(visitor, site):
     page.get_by_role("link", name="hello").click()
     visitor.press("Run now")
     expect(page.get_by_label("History")).to_contain_text("Completed")
-    visitor.press("Output")
+    page.get_by_role("link", name="Output").click()
     expect(page.locator(".output")).to_contain_text("hello, world")
 
     page.get_by_role("link", name="Schedules").click()

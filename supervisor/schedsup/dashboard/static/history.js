@@ -31,12 +31,15 @@ function dayBefore(until) {
 export function historyOf(schedule, refresh) {
   const [state, setState] = addressState({ result: Object.keys(RESULTS), until: "", before: "" });
   let page = { open: [], rows: [] };
+  let plotted = [];
   let refusal; // of what the address asks for
 
   async function load() {
     const { result, until, before } = state;
     try {
       [page, refusal] = [await get("history", { schedule, limit: PAGE, state: result, until, before }), null];
+      // A filter leaves the plots above it as they are, and so stays where it is.
+      if (!result && page.rows.length) plotted = page.rows.map(({ record }) => record);
     } catch (error) {
       if (error.code !== "invalid_query") throw error;
       [page, refusal] = [{ open: [], rows: [] }, error];
@@ -62,8 +65,8 @@ export function historyOf(schedule, refresh) {
     const each = () => scheduleUrl(schedule) + queryString({ result: record.disposition, until: new Date(Date.parse(record.observed_at) + 1).toISOString() });
     // A streak grows at its newest end, so its oldest record is what it is known by.
     return h("tr", { key: oldest?.id ?? id },
-      h("td.due", {}, h("a", { href: runUrl(record) }, exact(record.scheduled_for))),
-      h("td.what", {}, outcome(record), oldest && h("span.quiet", {}, ` since ${exact(oldest.scheduled_for)}`), notes.map((note) => note && h("span.tag", {}, note))),
+      h("td.due", {}, h("a", { href: runUrl(record) }, exact(record.scheduled_for)), oldest && h("div.quiet", {}, `from ${exact(oldest.scheduled_for)}`)),
+      h("td.what", {}, outcome(record), notes.map((note) => note && h("span.tag", {}, note))),
       record.state === "running" ? figure("took", startMs(record), since) : figure("took", duration_ms, duration),
       figure("extra", late_ms, duration),
       hasCost && figure("extra", cost_usd, usd),
@@ -114,5 +117,5 @@ export function historyOf(schedule, refresh) {
     );
   }
 
-  return { load, draw, drawOpen, records: () => page.rows.map(({ record }) => record) };
+  return { load, draw, drawOpen, records: () => plotted };
 }

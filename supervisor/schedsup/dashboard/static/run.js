@@ -12,7 +12,7 @@ import { poll } from "./poll.js";
 import { transcriptOf } from "./transcript.js";
 
 const PANELS = { transcript: transcriptOf, output: outputOf };
-const STARTED_BY = { timer: "Its timer", tick: "A tick", manual: "Hand" };
+const TRIGGERS = { timer: "Its timer", tick: "A tick", manual: "By hand" };
 
 export function runPage(root, { signal, name }) {
   const [state, setState] = addressState({ tab: ["", ...Object.keys(PANELS)] });
@@ -78,7 +78,7 @@ function facts(record) {
     Tokens: tokens != null && number(tokens),
     Attempts: attempts > 1 && attempts,
     Conversation: record.conversation && capital(record.conversation),
-    "Asked for by": pass_id && pass_id !== record.id ? h("a", { href: runUrl({ id: pass_id }) }, "Its pipeline") : record.backfill ? "A backfill" : STARTED_BY[record.source],
+    Trigger: pass_id && pass_id !== record.id ? h("a", { href: runUrl({ id: pass_id }) }, "Its pipeline") : record.backfill ? "A backfill" : TRIGGERS[record.source],
     Session: record.session !== record.schedule && record.session,
     Ticket: ticket && h("code", {}, ticket),
   });
