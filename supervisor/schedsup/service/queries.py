@@ -79,10 +79,13 @@ def cursors_and_last(
     return cursors, {record.schedule: record for record in latest}
 
 
-def earliest_ms(reader: Reader, schedules: Sequence[Schedule], now_ms: int) -> int | None:
+def earliest_ms(
+    reader: Reader, schedules: Sequence[Schedule], now_ms: int, *, with_jitter: bool = True
+) -> int | None:
+    find = next_start_ms if with_jitter else next_ms
     few = [schedule.name for schedule in schedules] if len(schedules) <= MAX_NAMED else None
     cursors = reader.cursors(few)  # without a stored entry's, its next instant is the same
-    upcoming = (next_start_ms(each, cursors.get(each.name), now_ms) for each in schedules)
+    upcoming = (find(each, cursors.get(each.name), now_ms) for each in schedules)
     return min(filter(None, upcoming), default=None)
 
 

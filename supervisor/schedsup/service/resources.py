@@ -61,7 +61,9 @@ class ResourceOperations(Operations):
     async def resource_status(self) -> ResourceStatus:
         catalog, now_ms = await self._catalog(), self._now_ms()
         schedules = [s for name in catalog.resources.by_id if (s := catalog.schedules.get(name))]
-        next_ms = await self._read(lambda reader: queries.earliest_ms(reader, schedules, now_ms))
+        next_ms = await self._read(
+            lambda reader: queries.earliest_ms(reader, schedules, now_ms, with_jitter=False)
+        )
         return ResourceStatus(
             timer_runtime=self._has_timers(),
             external_timers_supported=True,

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -62,6 +63,11 @@ def test_an_open_run_stays_above_its_skips_and_history_is_filtered_by_its_addres
     page.get_by_label("Result").select_option("failed")
     tab.press("Cancel")
     expect(history.locator("tbody tr")).to_contain_text(["Failed: cancelled"])
+
+    tab.press("Pause")
+    page.get_by_label("Reason").fill("moving house")
+    page.get_by_role("dialog").get_by_role("button", name="Pause").click()
+    expect(page.locator("main .notice").first).to_contain_text(re.compile("until .* moving house"))
 
 
 def test_output_is_followed_opens_at_a_failures_end_and_says_what_is_missing(tab, site):

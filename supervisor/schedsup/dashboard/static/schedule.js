@@ -1,13 +1,14 @@
 // One schedule: what it is, how it has gone, and what can be done to it.
 
 import { actionButton } from "./action.js";
-import { at, get, getResource, send } from "./api.js";
+import { at, get, send } from "./api.js";
 import { costOf } from "./cost.js";
 import { deleteSchedule } from "./deletion.js";
 import { h, patch } from "./dom.js";
 import { capital, countdown, duration, exact, moment } from "./format.js";
 import { historyOf } from "./history.js";
 import { SOURCES, factList, waiting } from "./parts.js";
+import { pauseButton, pauseWords } from "./pause.js";
 import { pipelineLink } from "./pipeline.js";
 import { plots } from "./plots.js";
 import { poll } from "./poll.js";
@@ -44,20 +45,21 @@ export function schedulePage(root, { signal, name }) {
     if (!schedule) return drawRemoved();
     const isEditable = ["resource", "stored"].includes(schedule.source) && !schedule.imported_from;
     const action = (label, perform, look) => actionButton(label, () => perform(schedule).finally(refresh), { look });
-    const toggle = action(schedule.enabled ? "Disable" : "Enable", setEnabled);
-    toggle.key = "toggle";
+    const [off, why] = schedule.enabled ? [] : pauseWords(schedule);
     patch(root,
       h("div.title", {},
-        h("div", {}, h("h1", {}, name, !schedule.enabled && h("span.tag", {}, "Disabled")),
+        h("div", {}, h("h1", {}, name, off && h("span.tag", {}, off.split(" ")[0])),
           schedule.about && h("p", {}, schedule.about),
           h("p.quiet", {}, capital(schedule.description), " · ", h("code", {}, schedule.when), ` · ${schedule.timezone}`)),
         h("div.actions", {},
           pipelineLink(schedule),
           isEditable && h("a.button", { key: "edit", href: at`#/edit/${name}` }, "Edit"),
           (isEditable || schedule.source === "self") && action("Delete", deleteSchedule),
-          (schedule.enabled || schedule.paused || ["resource", "stored"].includes(schedule.source)) && !schedule.disabled_in_import && toggle,
+          !schedule.disabled_in_import && pauseButton(schedule, refresh),
           action("Run now", runNow, ".primary")),
       ),
+      off && h("p.notice", { key: "off" }, h("strong", {}, off), ` · ${why}`),
+      schedule.attention && schedule.attention.cause !== "paused" && h("p.notice.bad", { key: "attention" }, capital(schedule.attention.words)),
       runs.drawOpen(),
       h("div.card", { key: "facts" }, facts(schedule), jobFacts(schedule.job), h("p.origin.quiet", {}, origin(schedule, status))),
       h("div.plots", { key: "plots" }, plots(runs.records())),
@@ -75,23 +77,10 @@ async function runNow({ name }) {
   return record.disposition === "admitted" ? "Started" : capital(record.words);
 }
 
-// A resource can be off by its own `enabled`, by `schedule disable`, or by both.
-async function setEnabled({ name, source, enabled, paused }) {
-  const verb = enabled ? "disable" : "enable";
-  if (source === "resource") {
-    const read = await getResource(name);
-    if (read.data.enabled === enabled) await send("POST", at`schedules/${name}/${verb}`, undefined, read);
-  }
-  if (source !== "resource" || paused) await send("POST", at`timetable/${name}/${verb}`);
-  return `${capital(verb)}d`;
-}
-
 function facts(schedule) {
   const { enabled, next_at, session, runner, catch_up, timeout_ms, retries, jitter_ms, max_delay_ms } = schedule;
   return factList({
     Next: enabled && next_at ? [countdown(next_at), h("div.quiet", {}, (jitter_ms ? exact : moment)(next_at))] : "None due",
-    "Disabled until": schedule.disabled_until && moment(schedule.disabled_until),
-    Reason: schedule.disabled_reason,
     Source: SOURCES[schedule.source],
     Session: [h("a", { href: `#/timeline?${new URLSearchParams({ search: session })}` }, session), h("div.quiet", {}, runner)],
     Mode: schedule.has_prompt && capital(schedule.mode),
