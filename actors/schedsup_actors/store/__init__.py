@@ -16,6 +16,7 @@ from schedsup_actors.model.records import (
     Snapshot,
     StoredFilter,
 )
+from schedsup_actors.store.time_ranges import TimeRanges
 
 SWEEP_ROWS = 1000
 
@@ -67,6 +68,8 @@ class Reader(Protocol):
 
     def open_records(self, name: str | None = None, limit: int | None = None) -> list[Record]:
         """Oldest first."""
+
+    def time_ranges(self) -> TimeRanges: ...
 
     def staged(self) -> list[Record]:
         """The runs of a burst that are on disk, but not yet in the history."""

@@ -36,6 +36,7 @@ from schedsup_actors.store.reports import Reports
 from schedsup_actors.store.schema import FORMAT_1_DEFINITIONS, MIGRATIONS
 from schedsup_actors.store.sql import Connection, among
 from schedsup_actors.store.stored_lists import StoredList
+from schedsup_actors.store.time_ranges import TimeRanges
 
 T = TypeVar("T")
 
@@ -190,6 +191,10 @@ class Tables(ABC):
         sql = """SELECT body FROM records WHERE mark > 0 AND schedule = coalesce(?, schedule)
             ORDER BY id LIMIT ?"""
         return self._select(_RECORD, sql, name, limit or MAX_ID)
+
+    def time_ranges(self) -> TimeRanges:
+        decode = partial(self._decode, _RECORD)
+        return TimeRanges(self.reading, self._dialect, decode, is_format_1=self._is_format_1)
 
     def count_open(self) -> tuple[int, int]:
         with self.reading() as db:

@@ -7,6 +7,7 @@ from click.shell_completion import get_completion_class
 
 from schedsup.cli.check import check
 from schedsup.cli.dashboard import dashboard
+from schedsup.cli.forecast import forecast
 from schedsup.cli.init import init
 from schedsup.cli.options import FAILED, INTERRUPTED, MISUSED, project_options, refuse_repeats
 from schedsup.cli.output import say
@@ -77,6 +78,7 @@ def _report(error: BaseException) -> int | None:
         check,
         cost,
         dashboard,
+        forecast,
         health,
         history,
         init,

@@ -1,152 +1,148 @@
-"""The timeline: what ran and what is coming, in one lane for each session."""
+"""The timeline, with a lane for each session, and the forecast of collisions in all of them."""
 
-import heapq
-import statistics
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import islice
-from typing import Annotated
+import time
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar
 
-from msgspec import Meta, Struct
+import trio
 
-from schedsup.service import queries
 from schedsup.service.backend import Operations
-from schedsup.service.board import Offset
-from schedsup.service.board_search import Search
-from schedsup.service.views import RecordView
-from schedsup_actors.model.definitions import Schedule
-from schedsup_actors.model.records import Cursor, Record, view
-from schedsup_actors.policy.edits import reconcile
-from schedsup_actors.policy.planning import fire_ms, series_of
+from schedsup.service.session_index import SessionIndex, SessionKey
+from schedsup.service.timeline_coming import PAGE_STEPS, Forecaster, Outlook, Window, by_severity
+from schedsup.service.timeline_past import SAMPLE, History, by_session
+from schedsup.service.timeline_views import (
+    MAX_AHEAD_MS,
+    Coverage,
+    ForecastQuery,
+    ForecastView,
+    Timeline,
+    TimelineLane,
+    TimelineQuery,
+)
+from schedsup.state.catalog import is_resident
+from schedsup_actors.model.records import Record, view
 from schedsup_actors.store import Reader
 
-MAX_MARKS = 300  # of the past, and of what is coming, in one lane
-MAX_SCHEDULES = 100  # looked at in one lane
-FIRST_LOOK = 10  # records; a schedule's usual duration is judged by as many
+T = TypeVar("T")
 
-_LAST_MS = 253_402_300_799_999  # of the year 9999
-Instant = Annotated[int, Meta(ge=0, le=_LAST_MS)]
+MAX_MARKS = 300  # of the past, and of what is coming, in one lane; more are put into buckets
+PAGE_MARKS = 1500  # likewise, in all the lanes of a page
+MAX_OPEN = 10_000
+MAX_NAMES = 6
+MAX_COLLISIONS = 20  # in a lane
+MAX_FORECAST_SESSIONS = 200
+THOROUGH = 20  # times the work
 
-
-class TimelineQuery(Struct, frozen=True):
-    from_ms: Instant = 0
-    until_ms: Instant = _LAST_MS
-    search: Search = ""
-    offset: Offset = 0
-    limit: Annotated[int, Meta(ge=1, le=50)] = 25
-
-
-class Coming(Struct, frozen=True, omit_defaults=True):
-    schedule: str
-    at_ms: int  # jitter included
-    expected_ms: int | None = None  # the median of its latest runs
-    overlaps: bool = False  # by those medians, its session would still be busy
-
-
-class TimelineLane(Struct, frozen=True):
-    session: str
-    shared: bool
-    schedules: int
-    left_out: int  # of those, in a lane that has very many
-    past: list[RecordView]  # oldest first
-    coming: list[Coming]
-    # Where there was too much to give it all, the span that is given whole.
-    from_ms: int
-    until_ms: int
-
-
-class Timeline(Struct, frozen=True):
-    """Shared sessions come first."""
-
-    now_ms: int
-    matched: int
-    lanes: list[TimelineLane]
+# An answer that was slow to make is kept, so that making it takes only this share of the time.
+_TIME_SHARE = 0.05
+_QUICK_S = 0.05
 
 
 class TimelineOperations(Operations):
+    @cached_property
+    def _one_at_a_time(self) -> trio.Lock:
+        """Each thread that computes makes the timers wait longer for the interpreter."""
+        return trio.Lock()
+
+    @cached_property
+    def _kept(self) -> dict[object, tuple[float, Any]]:
+        """By query: until when an answer is good, and the answer."""
+        return {}
+
     async def timeline(self, query: TimelineQuery) -> Timeline:
-        schedules, now_ms = list((await self._catalog()).resident()), self._now_ms()
-        return await self._read(lambda reader: timeline(reader, schedules, query, now_ms))
+        return await self._answer(query, lambda r, index, now: timeline(r, index, query, now))
+
+    async def forecast(self, query: ForecastQuery) -> ForecastView:
+        return await self._answer(query, lambda r, index, now: collisions(r, index, query, now))
+
+    async def _answer(self, query: object, make: Callable[[Reader, SessionIndex, int], T]) -> T:
+        async with self._one_at_a_time:
+            kept, began_s = self._kept, time.monotonic()
+            for old in [old for old, (until_s, _) in kept.items() if until_s < began_s]:
+                del kept[old]
+            if query in kept:
+                answer: T = kept[query][1]
+                return answer
+            catalog, now_ms = await self._catalog(), self._now_ms()
+            config, schedules = catalog.config, list(catalog.schedules.values())
+
+            def read(reader: Reader) -> tuple[T, float]:
+                before_s = time.thread_time()
+                found = make(reader, SessionIndex(config, filter(is_resident, schedules)), now_ms)
+                return found, time.thread_time() - before_s
+
+            answer, took_s = await self._read(read)
+            if took_s > _QUICK_S:
+                kept[query] = began_s + min(took_s / _TIME_SHARE, 5), answer
+            return answer
 
 
-def _search(schedules: Sequence[Schedule], text: str) -> Sequence[Schedule]:
-    for word in set(text.lower().split()):
-        schedules = [
-            s for s in schedules if word in f"{s.name} {s.session_name} {s.when_text}".lower()
-        ]
-    return schedules
+def timeline(reader: Reader, index: SessionIndex, query: TimelineQuery, now_ms: int) -> Timeline:
+    from_ms, until_ms = query.from_ms, max(query.from_ms, query.until_ms)
+    window = Window(from_ms, until_ms, max(1, -((from_ms - until_ms) // query.buckets)))
+    ahead = window._replace(until_ms=min(until_ms, max(from_ms, now_ms) + MAX_AHEAD_MS))
+    open_records = _open_records(reader)  # before the closed ones, or one that ends would be lost
+    history = History(reader, window, index.config.limits, now_ms)
+    shared, private, unlisted = index.search(reader, query.search)
+    # A one-shot is deleted once it has run, and any schedule can be. Its failure is still shown.
+    words, listed = query.search.lower().split(), {*shared, *private}
+    others = history.failed_sessions().union(open_records) - listed
+    others = {name for name in others if all(word in name.lower() for word in words)}
+    declared = {name for name in others if index.config.session_with_id(name)}
+    shared, private = sorted([*shared, *declared]), [*sorted(others - declared), *private]
+    names = [*shared, *private][query.offset : query.offset + query.limit]
+    keys = [SessionKey(n >= len(shared), name) for n, name in enumerate(names, query.offset)]
+    most = min(MAX_MARKS, PAGE_MARKS // max(1, len(keys)))
+    outlooks = Forecaster(reader, index, ahead, now_ms, open_records).outlooks(
+        keys, PAGE_STEPS, most
+    )
+
+    def lane(key: SessionKey, outlook: Outlook) -> TimelineLane:
+        cursors = [subject.cursor for subject in outlook.subjects]
+        still_open = open_records.get(key.name, []) if from_ms <= now_ms else []
+        past = history.of(key.name, cursors, still_open, most)
+        is_listed = outlook.is_listed and len(outlook.foreseen) <= most
+        return TimelineLane(
+            session=key.name,
+            shared=not key.is_private,
+            schedules=outlook.schedules,
+            left_out=outlook.coverage.left_out,
+            past=[view(record) for record in past.records],
+            coming=outlook.coming(outlook.foreseen[: most if is_listed else SAMPLE]),
+            from_ms=history.whole_from_ms(cursors),
+            until_ms=ahead.until_ms,
+            names=[cursor.name for cursor in cursors[:MAX_NAMES]],
+            past_buckets=past.buckets,
+            coming_buckets=[] if is_listed else outlook.buckets(ahead),
+            collisions=outlook.collisions(key.name)[:MAX_COLLISIONS],
+            coverage=outlook.coverage,
+        )
+
+    lanes = [lane(key, outlooks[key]) for key in keys]
+    return Timeline(now_ms, len(shared) + len(private), lanes, window.bucket_ms, unlisted)
 
 
-def timeline(
-    reader: Reader, schedules: Sequence[Schedule], query: TimelineQuery, now_ms: int
-) -> Timeline:
-    lanes: defaultdict[str, list[Schedule]] = defaultdict(list)
-    for schedule in schedules:
-        lanes[schedule.lane].append(schedule)
-    keys = {schedule.lane for schedule in _search(schedules, query.search)}
-    ordered = sorted(keys, key=lambda lane: (lane.startswith("/"), lane))
-    page = ordered[query.offset : query.offset + query.limit]
-    return Timeline(now_ms, len(keys), [_lane(reader, lanes[k], query, now_ms) for k in page])
-
-
-def _lane(
-    reader: Reader, everything: list[Schedule], query: TimelineQuery, now_ms: int
-) -> TimelineLane:
-    schedules, lane = everything[:MAX_SCHEDULES], everything[0].lane
-    cursors = reader.cursors([schedule.name for schedule in schedules])
-    most = max(FIRST_LOOK, MAX_MARKS // len(schedules))
-    histories = {s.name: _back_to(reader, s.name, query.from_ms, most) for s in schedules}
-    cut_ms = [h[-1].scheduled_ms for h in histories.values() if len(h) == most]
-    records = [record for history in histories.values() for record in history]
-    usual_ms = {name: _usual_ms(history) for name, history in histories.items()}
-    series = (_upcoming(s, cursors.get(s.name), query.until_ms, now_ms) for s in schedules)
-    upcoming = list(islice(heapq.merge(*series), MAX_MARKS))
-    return TimelineLane(
-        session=lane.removeprefix("/"),
-        shared=not lane.startswith("/"),
-        schedules=len(everything),
-        left_out=len(everything) - len(schedules),
-        past=[view(r) for r in sorted(records, key=lambda r: r.id) if _touches(r, query)],
-        coming=[c for c in _predict(upcoming, usual_ms, records) if c.at_ms >= query.from_ms],
-        from_ms=max([query.from_ms, *cut_ms]),
-        until_ms=upcoming[-1][0] if len(upcoming) == MAX_MARKS else query.until_ms,
+def collisions(
+    reader: Reader, index: SessionIndex, query: ForecastQuery, now_ms: int
+) -> ForecastView:
+    scale = THOROUGH if query.thorough else 1
+    shared, private, unlisted = index.search(reader, query.search)
+    most = MAX_FORECAST_SESSIONS * scale
+    keys = [SessionKey(False, name) for name in shared[:most]]
+    keys += [SessionKey(True, name) for name in private[: most - len(keys)]]
+    window = Window(now_ms, now_ms + query.within_ms, query.within_ms)
+    forecaster = Forecaster(reader, index, window, now_ms, _open_records(reader))
+    outlooks = forecaster.outlooks(keys, PAGE_STEPS * scale, 0)
+    return ForecastView(
+        now_ms,
+        window.until_ms,
+        by_severity(one for key in keys for one in outlooks[key].collisions(key.name)),
+        sessions=len(keys),
+        unchecked=len(shared) + len(private) - len(keys) + unlisted,
+        coverage={k.name: outlooks[k].coverage for k in keys if outlooks[k].coverage != Coverage()},
     )
 
 
-def _back_to(reader: Reader, name: str, from_ms: int, most: int) -> list[Record]:
-    records = reader.history(name, FIRST_LOOK)
-    if len(records) == FIRST_LOOK and records[-1].scheduled_ms > from_ms:
-        return reader.history(name, most)
-    return records
-
-
-def _touches(record: Record, query: TimelineQuery) -> bool:
-    end_ms = record.started_ms + (record.duration_ms or 0) if record.state else record.observed_ms
-    return record.scheduled_ms <= query.until_ms and (record.is_open or end_ms >= query.from_ms)
-
-
-def _usual_ms(history: list[Record]) -> int | None:
-    durations = [record.duration_ms for record in history if record.duration_ms is not None]
-    return int(statistics.median(durations[:FIRST_LOOK])) if durations else None
-
-
-def _upcoming(
-    schedule: Schedule, cursor: Cursor | None, until_ms: int, now_ms: int
-) -> Iterator[tuple[int, str]]:
-    instant_ms = queries.next_ms(schedule, cursor, now_ms)
-    cursor = cursor and reconcile(cursor, schedule, now_ms)
-    while cursor is not None and instant_ms is not None and instant_ms <= until_ms:
-        yield fire_ms(schedule, instant_ms), schedule.name
-        instant_ms = series_of(schedule, cursor).after(instant_ms)
-
-
-def _predict(
-    upcoming: list[tuple[int, str]],
-    usual_ms: dict[str, int | None],
-    records: list[Record],
-) -> Iterator[Coming]:
-    running = (r for r in records if r.state == "running")
-    busy_until_ms = max((r.started_ms + (usual_ms[r.schedule] or 0) for r in running), default=0)
-    for at_ms, name in upcoming:
-        yield Coming(name, at_ms, usual_ms[name], overlaps=at_ms < busy_until_ms)
-        busy_until_ms = max(busy_until_ms, at_ms + max(usual_ms[name] or 0, 1))
+def _open_records(reader: Reader) -> dict[str, list[Record]]:
+    return by_session(reader.open_records(limit=MAX_OPEN))

@@ -230,6 +230,8 @@ ROUTES = (
           "Schedules and their outcomes, the troubled first", dashboard="/board"),
     Route("getTimeline", "GET", "/v1/timeline", Service.timeline,
           "Each session's past and coming occurrences", dashboard="/timeline"),
+    Route("getForecast", "GET", "/v1/forecast", Service.forecast,
+          "The coming occurrences that would wait for another run, or be dropped"),
     Route("listRuns", "GET", "/v1/runs", Service.history,
           "Records, newest first",
           dashboard="/runs", wrapper=wire.Runs, next_page=("before", "id")),
