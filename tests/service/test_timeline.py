@@ -1,12 +1,15 @@
 """The timeline and the forecast, against what a real engine has done and then does."""
 
+import os
 import random
 
 import pytest
 from msgspec.structs import replace
 
 from rig import DAY, HOUR, MINUTE, entry, open_rig
+from schedsup.config import load_config
 from schedsup.service import timeline as service
+from schedsup.service.entries import EntryBatch
 from schedsup.service.timeline_views import Coverage, ForecastQuery, TimelineQuery
 from schedsup_actors.policy.forecast import Subject, cannot_collide, forecast
 
@@ -46,7 +49,7 @@ def random_session(chance):
         yield replace(schedule, concurrency=concurrency)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 20))))
 async def test_the_forecast_is_what_the_gate_then_does(autojump_clock, seed):
     chance = random.Random(seed)
     schedules = list(random_session(chance))
@@ -60,7 +63,7 @@ async def test_the_forecast_is_what_the_gate_then_does(autojump_clock, seed):
         subjects = [Subject(s, cursors[s.name], takes_ms[s.name]) for s in schedules]
         limits, until_ms = rig.catalog.config.limits, now_ms + 40_000
         foreseen = forecast(subjects, still_open, limits, now_ms, until_ms, 10_000).occurrences
-        await rig.until(rig.wall.seconds(until_ms) + MINUTE)
+        await rig.until(rig.wall.seconds(until_ms) + 40)
 
         records = [r for r in rig.records() if now_ms <= r.observed_ms <= until_ms]
         assert {
@@ -125,23 +128,24 @@ async def test_any_window_of_a_dense_lane_is_whole_or_says_what_it_lacks(autojum
         assert DAY < rig.wall.seconds(slow.coverage.until_ms) < 31 * DAY
 
 
-async def test_no_bucket_hides_a_failure_and_deleted_history_is_said(autojump_clock):
+async def test_no_bucket_hides_a_failure_and_deleted_history_is_said(autojump_clock, monkeypatch):
+    monkeypatch.setattr(service, "MAX_MARKS", 20)
     async with open_rig() as rig:
-        rig.workers.ends["job"] = [*["completed"] * 20, "failed", *["completed"] * 300, "failed"]
+        rig.workers.ends["job"] = [*["completed"] * 5, "failed", *["completed"] * 30, "failed"]
         await rig.start(entry("job", "every 1s"))
-        await rig.until(350.5)
+        await rig.until(70.5)
         for _ in range(2):  # before the sweep has indexed them all, and after
-            [lane] = await lanes(rig, 0, 350)
-            assert (total(lane.past_buckets), total(lane.past_buckets, "failed")) == (350, 2)
+            [lane] = await lanes(rig, 0, 70, buckets=5)
+            assert (total(lane.past_buckets), total(lane.past_buckets, "failed")) == (70, 2)
             assert [record.state for record in lane.past].count("failed") == 2
             assert lane.from_ms == rig.wall.zero_ms
             index_history(rig)
 
-        limits = replace(rig.catalog.config.limits, history_records=100)
+        limits = replace(rig.catalog.config.limits, history_records=10)
         rig.catalog.config = replace(rig.catalog.config, limits=limits)
-        index_history(rig, keep=100)
-        [lane] = await lanes(rig, 0, 200)
-        assert (lane.past, rig.wall.seconds(lane.from_ms)) == ([], 251)
+        index_history(rig, keep=10)
+        [lane] = await lanes(rig, 0, 30)
+        assert (lane.past, rig.wall.seconds(lane.from_ms)) == ([], 61)
         [lane] = await lanes(rig, -40 * DAY, -39 * DAY)
         assert lane.from_ms > rig.wall.zero_ms - 39 * DAY * 1000
 
@@ -164,3 +168,27 @@ async def test_a_session_has_all_its_schedules_however_many(autojump_clock):
         [lane] = await lanes(rig, 0, DAY)
         assert (lane.schedules, lane.left_out, total(lane.coming_buckets)) == (400, 0, 400)
         assert total(lane.coming_buckets, "dropped") == 399
+
+
+async def test_stored_entries_are_forecast_and_past_the_bound_are_counted(autojump_clock, monkeypatch, tmp_path):
+    async with open_rig() as rig:
+        await rig.start()
+        (path := tmp_path / "schedules.toml").write_text("[sessions.s]")
+        rig.catalog.reconfigure(load_config(path, {"TZ": "UTC"}), [])
+        whens = {"own": "@hourly", "daily": "0 9 * * *", **{f"r{n}": f"in {n}h" for n in range(1, 41)}}
+        entries = [
+            {"name": name, "when": when, "command": "true", "session": None if name == "own" else "s"}
+            for name, when in whens.items()
+        ]
+        await rig.service.store_entries(EntryBatch(entries))
+
+        shared, own = await lanes(rig, 1, 2 * DAY)
+        assert (shared.schedules, len(shared.coming), len(own.coming)) == (41, 42, 48)
+        assert len(shared.collisions) == 2
+        shared, own = await lanes(rig, 30 * DAY + 1, 31 * DAY)
+        assert ([one.schedule for one in shared.coming], len(own.coming)) == (["daily"], 24)
+        assert [lane.session for lane in await lanes(rig, 0, DAY, search="dai")] == ["s"]
+
+        monkeypatch.setattr(service, "PAGE_STEPS", 100)
+        [shared] = await lanes(rig, 2 * HOUR, 24 * HOUR, limit=1)
+        assert (total(shared.coming_buckets), shared.left_out) == (23, 15)

@@ -6,7 +6,8 @@ clock, with runs that are launched nowhere and end when their time is up.
 
 import heapq
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import count, islice
+from operator import itemgetter
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -23,7 +24,7 @@ from schedsup_actors.policy.planning import NEVER_MS, fire_ms, series_of
 from schedsup_actors.policy.queues import in_waiting_order
 from schedsup_actors.policy.runs import ActiveRuns, Run
 from schedsup_actors.policy.turn import TurnBuilder
-from schedsup_actors.timing import Cron, Interval
+from schedsup_actors.timing import Cron, Interval, Series
 
 MAX_NAMED = 3  # of the schedules that are in one occurrence's way
 
@@ -107,19 +108,40 @@ def forecast(
     until_ms: int,
     max_steps: int,
 ) -> Forecast:
-    """For the schedules of one session. Those that fire together go in the order given."""
+    """For the schedules of one session, in the order of the config."""
     return _Simulation(subjects, limits, now_ms).run(open_records, until_ms, max_steps)
 
 
-def _fires(subject: Subject, place: int, now_ms: int) -> Iterator[tuple[int, int, int]]:
-    """When each occurrence fires, the schedule's place, and the occurrence's instant."""
-    schedule, cursor, _ = subject
-    instants, last_ms = series_of(schedule, cursor), now_ms
-    after_ms = max(cursor.floor_ms, now_ms - schedule.rules.jitter_ms - 1)
-    while cursor.active and (instant_ms := instants.after(after_ms)) is not None:
-        if (at_ms := fire_ms(schedule, after_ms := instant_ms)) >= now_ms or last_ms > now_ms:
-            last_ms = max(last_ms, at_ms)  # each is planned once the one before it is decided
-            yield last_ms, place, instant_ms
+def _fires(subjects: Sequence[Subject], now_ms: int) -> Iterator[tuple[int, Schedule, int]]:
+    """When each occurrence fires, its schedule, and its instant.
+
+    As in the engine, a schedule is planned when its last occurrence is decided, and of those that
+    fire together the one that was planned first goes first.
+    """
+    plans: list[tuple[int, int, int, Schedule, Series]] = []  # a heap
+    generations = count()
+
+    def plan(schedule: Schedule, instants: Series, after_ms: int, not_before_ms: int) -> None:
+        if (instant_ms := instants.after(after_ms)) is not None:
+            at_ms = max(fire_ms(schedule, instant_ms), not_before_ms)
+            heapq.heappush(plans, (at_ms, next(generations), instant_ms, schedule, instants))
+
+    timed = [(s, c, series_of(s, c)) for s, c, _ in subjects if c.active]
+    decided = [(_last_decided_ms(s, c, i, now_ms), c.last_id, s, i) for s, c, i in timed]
+    for after_ms, _, schedule, instants in sorted(decided, key=itemgetter(0, 1)):
+        plan(schedule, instants, after_ms, now_ms)
+    while plans:
+        at_ms, _, instant_ms, schedule, instants = heapq.heappop(plans)
+        yield at_ms, schedule, instant_ms
+        plan(schedule, instants, instant_ms, at_ms)
+
+
+def _last_decided_ms(schedule: Schedule, cursor: Cursor, instants: Series, now_ms: int) -> int:
+    """What should have fired by now is taken as decided, whether or not an engine runs."""
+    last_ms = max(cursor.floor_ms, instants.before(now_ms - schedule.rules.jitter_ms - 1) or 0)
+    while (next_ms := instants.after(last_ms)) is not None and fire_ms(schedule, next_ms) < now_ms:
+        last_ms = next_ms
+    return last_ms
 
 
 class _AssumedRuns(ActiveRuns):
@@ -180,12 +202,12 @@ class _Simulation:
 
     def run(self, open_records: Sequence[Record], until_ms: int, max_steps: int) -> Forecast:
         turn, runs, dispatcher = self._turn, self._runs, self._dispatcher
-        fires = heapq.merge(*(_fires(s, n, turn.now_ms) for n, s in enumerate(self._subjects)))
+        fires = _fires(self._subjects, turn.now_ms)
         self._restore(open_records)
         decided: list[tuple[Record, tuple[str, ...]]] = []
         waiting: list[int] = []
-        never = (NEVER_MS, 0, 0)
-        (at_ms, place, instant_ms), steps = next(fires, never), 0.0
+        never = (NEVER_MS, None, 0)
+        (at_ms, schedule, instant_ms), steps = next(fires, never), 0.0
         while steps < max_steps:
             # It goes on past the end while any waits, whose place a later one may yet take.
             while waiting and turn.records[waiting[-1]].disposition != "queued":
@@ -196,16 +218,16 @@ class _Simulation:
                 runs.end_first()
                 dispatcher.start_waiting(len(self._limiter.total.waiting))
                 steps += 0.25
-            elif at_ms == NEVER_MS:
+            elif schedule is None:
                 break
             else:
-                turn.now_ms, schedule = at_ms, self._subjects[place].schedule
+                turn.now_ms = at_ms
                 record = dispatcher.admit(Occurrence(schedule, instant_ms, "timer"))
                 if at_ms <= until_ms:
                     decided.append((record, runs.in_the_way(schedule.lane, record.reason)))
                     if record.disposition == "queued":
                         waiting.append(record.id)
-                (at_ms, place, instant_ms), steps = next(fires, never), steps + 1
+                (at_ms, schedule, instant_ms), steps = next(fires, never), steps + 1
         foreseen = [self._fate(record, behind) for record, behind in decided]
         return Forecast(foreseen, min(until_ms, at_ms - 1), int(steps))
 

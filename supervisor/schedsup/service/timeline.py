@@ -3,11 +3,11 @@
 import time
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import trio
 
-from schedsup.service.backend import Operations
+from schedsup.service.backend import Backend, Operations
 from schedsup.service.session_index import SessionIndex, SessionKey
 from schedsup.service.timeline_coming import PAGE_STEPS, Forecaster, Outlook, Window, by_severity
 from schedsup.service.timeline_past import SAMPLE, History, by_session
@@ -24,6 +24,7 @@ from schedsup.state.catalog import is_resident
 from schedsup_actors.model.records import Record, view
 from schedsup_actors.store import Reader
 
+Q = TypeVar("Q")
 T = TypeVar("T")
 
 MAX_MARKS = 300  # of the past, and of what is coming, in one lane; more are put into buckets
@@ -37,44 +38,46 @@ THOROUGH = 20  # times the work
 # An answer that was slow to make is kept, so that making it takes only this share of the time.
 _TIME_SHARE = 0.05
 _QUICK_S = 0.05
+_MAX_KEPT_S = 5
 
 
 class TimelineOperations(Operations):
     @cached_property
-    def _one_at_a_time(self) -> trio.Lock:
-        """Each thread that computes makes the timers wait longer for the interpreter."""
-        return trio.Lock()
-
-    @cached_property
-    def _kept(self) -> dict[object, tuple[float, Any]]:
-        """By query: until when an answer is good, and the answer."""
-        return {}
+    def _pacer(self) -> "_Pacer":
+        return _Pacer(self._backend)
 
     async def timeline(self, query: TimelineQuery) -> Timeline:
-        return await self._answer(query, lambda r, index, now: timeline(r, index, query, now))
+        return await self._pacer.answer(timeline, query)
 
     async def forecast(self, query: ForecastQuery) -> ForecastView:
-        return await self._answer(query, lambda r, index, now: collisions(r, index, query, now))
+        return await self._pacer.answer(collisions, query)
 
-    async def _answer(self, query: object, make: Callable[[Reader, SessionIndex, int], T]) -> T:
-        async with self._one_at_a_time:
-            kept, began_s = self._kept, time.monotonic()
-            for old in [old for old, (until_s, _) in kept.items() if until_s < began_s]:
-                del kept[old]
-            if query in kept:
-                answer: T = kept[query][1]
-                return answer
+
+class _Pacer(Operations):
+    """Makes one answer at a time: each thread that computes makes timers wait for the GIL."""
+
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend)
+        self._lock = trio.Lock()
+        self._kept: dict[object, tuple[float, Any]] = {}  # by query: until when, and the answer
+
+    async def answer(self, make: Callable[[Reader, SessionIndex, Q, int], T], query: Q) -> T:
+        async with self._lock:
+            began_s = time.monotonic()
+            self._kept = {q: kept for q, kept in self._kept.items() if kept[0] > began_s}
+            if query in self._kept:
+                return cast(T, self._kept[query][1])
             catalog, now_ms = await self._catalog(), self._now_ms()
             config, schedules = catalog.config, list(catalog.schedules.values())
 
             def read(reader: Reader) -> tuple[T, float]:
                 before_s = time.thread_time()
-                found = make(reader, SessionIndex(config, filter(is_resident, schedules)), now_ms)
-                return found, time.thread_time() - before_s
+                index = SessionIndex(config, filter(is_resident, schedules))
+                return make(reader, index, query, now_ms), time.thread_time() - before_s
 
             answer, took_s = await self._read(read)
             if took_s > _QUICK_S:
-                kept[query] = began_s + min(took_s / _TIME_SHARE, 5), answer
+                self._kept[query] = began_s + min(took_s / _TIME_SHARE, _MAX_KEPT_S), answer
             return answer
 
 

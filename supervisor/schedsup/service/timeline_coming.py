@@ -31,7 +31,7 @@ class Window(NamedTuple):
     until_ms: int
     bucket_ms: int
 
-    def index(self, ms: int) -> int:
+    def bucket_of(self, ms: int) -> int:
         """The last instant is in the last bucket, even where a new one would start."""
         return max(0, min(ms, self.until_ms - 1) - self.from_ms) // self.bucket_ms
 
@@ -70,7 +70,7 @@ class Outlook:
         ]
 
     def buckets(self, window: Window) -> list[Bucket]:
-        fates = Counter((window.index(o.instant_ms), _fate(o)) for o in self.foreseen if o.reason)
+        fates = Counter((window.bucket_of(o.instant_ms), _fate(o)) for o in self.foreseen if o.reason)
         return [
             Bucket(n, count, 0, fates[n, "skipped"] + fates[n, "rejected"], fates[n, "waits"])
             for n, count in sorted(self.counts.items())
@@ -204,7 +204,7 @@ class Forecaster:
         # are certainly in it matter more.
         rows = ranges.due(key.name, 0 if due <= room else edges[0], edges[-1], room)
         counts = Counter(dict(enumerate(within)) if due > room else {})
-        counts -= Counter(window.index(due_ms) for _, due_ms in rows)
+        counts -= Counter(window.bucket_of(due_ms) for _, due_ms in rows)
         counts = Counter({n: c for n, c in counts.items() if edges[n + 1] > self.now_ms})
         left_out = len(residents) - len(chosen) + max(0, due - len(rows))
         return [*chosen, *self.index.stored(reader, [n for n, _ in rows])], total, left_out, counts
@@ -269,7 +269,7 @@ class _Timings:
                 continue
             at_ms = series.after(max(after_ms, window.from_ms - 1))
             while at_ms is not None and at_ms <= window.until_ms:
-                last_ms = edges[(index := window.index(at_ms)) + 1] - 1
+                last_ms = edges[(index := window.bucket_of(at_ms)) + 1] - 1
                 next_ms = series.after(at_ms)
                 if next_ms is not None and next_ms <= last_ms:
                     counts[index] += weight * series.count(at_ms, last_ms)

@@ -77,16 +77,16 @@ class History:
         records += [r for r in waiting_last if r.observed_ms <= window.until_ms][:most]
         if not is_dense:
             return Past(_in_order(records), [])
-        counts = Counter(window.index(r.observed_ms) for r in unindexed)
+        counts = Counter(window.bucket_of(r.observed_ms) for r in unindexed)
         troubled = [record for record in unindexed if mark_of(record) < 0]
-        failed = Counter(window.index(r.observed_ms) for r in troubled if _failed(r))
-        dropped = Counter(window.index(r.observed_ms) for r in troubled if not _failed(r))
+        failed = Counter(window.bucket_of(r.observed_ms) for r in troubled if _failed(r))
+        dropped = Counter(window.bucket_of(r.observed_ms) for r in troubled if not _failed(r))
         buckets = [
             Bucket(n, t.records + counts[n], t.failed + failed[n], t.dropped + dropped[n])
             for n, t in enumerate(tallies)
             if t.records or counts[n]
         ]
-        failures = {window.index(r.observed_ms): r for r in reversed(troubled) if _failed(r)}
+        failures = {window.bucket_of(r.observed_ms): r for r in reversed(troubled) if _failed(r)}
         ids = [t.failure_id for n, t in enumerate(tallies) if t.failure_id and n not in failures]
         return Past(_in_order([*records, *failures.values(), *self._reader.records(ids)]), buckets)
 
