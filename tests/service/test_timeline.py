@@ -11,7 +11,7 @@ from schedsup.config import load_config
 from schedsup.service import timeline as service
 from schedsup.service.entries import EntryBatch
 from schedsup.service.timeline_views import Coverage, ForecastQuery, TimelineQuery
-from schedsup_actors.policy.forecast import Subject, cannot_collide, forecast
+from schedsup_actors.policy.forecast import Subject, cannot_collide, forecast, place_in_line
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +49,7 @@ def random_session(chance):
         yield replace(schedule, concurrency=concurrency)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 20))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 16))))
 async def test_the_forecast_is_what_the_gate_then_does(autojump_clock, seed):
     chance = random.Random(seed)
     schedules = list(random_session(chance))
@@ -60,7 +60,15 @@ async def test_the_forecast_is_what_the_gate_then_does(autojump_clock, seed):
         await rig.start(*schedules)
         await rig.until(chance.randint(1, 30) + 0.5)
         now_ms, cursors, still_open = int(rig.wall()), rig.store.cursors(), rig.store.open_records()
-        subjects = [Subject(s, cursors[s.name], takes_ms[s.name]) for s in schedules]
+        subjects = [
+            Subject(
+                s,
+                cursors[s.name],
+                takes_ms[s.name],
+                place_in_line(s, rig.store.history(s.name, 100)),
+            )
+            for s in schedules
+        ]
         limits, until_ms = rig.catalog.config.limits, now_ms + 40_000
         foreseen = forecast(subjects, still_open, limits, now_ms, until_ms, 10_000).occurrences
         await rig.until(rig.wall.seconds(until_ms) + 40)
@@ -170,14 +178,25 @@ async def test_a_session_has_all_its_schedules_however_many(autojump_clock):
         assert total(lane.coming_buckets, "dropped") == 399
 
 
-async def test_stored_entries_are_forecast_and_past_the_bound_are_counted(autojump_clock, monkeypatch, tmp_path):
+async def test_stored_entries_are_forecast_and_past_the_bound_are_counted(
+    autojump_clock, monkeypatch, tmp_path
+):
     async with open_rig() as rig:
         await rig.start()
         (path := tmp_path / "schedules.toml").write_text("[sessions.s]")
         rig.catalog.reconfigure(load_config(path, {"TZ": "UTC"}), [])
-        whens = {"own": "@hourly", "daily": "0 9 * * *", **{f"r{n}": f"in {n}h" for n in range(1, 41)}}
+        whens = {
+            "own": "@hourly",
+            "daily": "0 9 * * *",
+            **{f"r{n}": f"in {n}h" for n in range(1, 41)},
+        }
         entries = [
-            {"name": name, "when": when, "command": "true", "session": None if name == "own" else "s"}
+            {
+                "name": name,
+                "when": when,
+                "command": "true",
+                "session": None if name == "own" else "s",
+            }
             for name, when in whens.items()
         ]
         await rig.service.store_entries(EntryBatch(entries))

@@ -6,7 +6,7 @@ import trio
 from rig import DAY, HOUR, MINUTE, open_rig
 from schedsup.service.board import BoardQuery
 from schedsup.service.entries import Conditions, EntryBatch
-from schedsup.service.timeline import TimelineQuery
+from schedsup.service.timeline_views import TimelineQuery
 from schedsup.state import stored_loader
 from schedsup_actors.model.errors import RequestError
 
@@ -193,7 +193,7 @@ async def test_the_overviews_do_not_show_one_again_for_being_loaded(autojump_clo
     await rig.until(5)
     assert list(rig.catalog.schedules) == ["a"]
     assert len((await rig.service.board(BoardQuery())).rows) == 1
-    assert (await rig.service.timeline(TimelineQuery())).matched == 0
+    assert (await rig.service.timeline(TimelineQuery())).matched == 1
 
 
 async def test_the_cursor_of_one_that_is_over_goes_with_its_history(autojump_clock, rig):

@@ -6,7 +6,7 @@ clock, with runs that are launched nowhere and end when their time is up.
 
 import heapq
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import count, islice
+from itertools import count, islice, takewhile
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -37,6 +37,7 @@ class Subject(NamedTuple):
     schedule: Schedule
     cursor: Cursor
     usual_ms: int | None  # how long a run holds its lane; if that is not known, for a moment
+    place: tuple[int, int] | None = None  # in line, if it waits now: see `place_in_line`
 
 
 class Foreseen(Struct, frozen=True, gc=False):
@@ -69,6 +70,21 @@ def usual_ms(history: Sequence[Record]) -> int | None:
     return held_ms[len(held_ms) // 2] if held_ms else None
 
 
+def place_in_line(schedule: Schedule, history: Sequence[Record]) -> tuple[int, int] | None:
+    """Since when it has waited, and an ID to break ties, given its records from the newest back.
+
+    An occurrence inherits the place of the one that it coalesces with. A session's copy joins the
+    line for `concurrency` only when its own run ends.
+    """
+    streak = list(
+        takewhile(lambda r: r.disposition == "queued" or r.reason == "coalesced", history)
+    )
+    if not streak:
+        return None
+    runs = (record.ended_ms for record in history if record.state and schedule.per_schedule)
+    return max(streak[-1].observed_ms, next(runs, 0)), streak[-1].id
+
+
 def expected_end_ms(run: Record, subject: Subject | None, now_ms: int) -> int:
     """One that is overdue is taken to last as long again, or until its timeout."""
     began_ms = run.started_ms + run.waited_ms if run.retry is None else run.retry.due_ms
@@ -87,7 +103,7 @@ def cannot_collide(subjects: Sequence[Subject], open_records: Sequence[Record]) 
     return all(
         (schedule.concurrency or NEVER_MS) >= len(subjects)
         and (held_ms or 0) + schedule.rules.jitter_ms < _least_gap_ms(schedule)
-        for schedule, _, held_ms in subjects
+        for schedule, _, held_ms, _ in subjects
     )
 
 
@@ -126,7 +142,7 @@ def _fires(subjects: Sequence[Subject], now_ms: int) -> Iterator[tuple[int, Sche
             at_ms = max(fire_ms(schedule, instant_ms), not_before_ms)
             heapq.heappush(plans, (at_ms, next(generations), instant_ms, schedule, instants))
 
-    timed = [(s, c, series_of(s, c)) for s, c, _ in subjects if c.active]
+    timed = [(s, c, series_of(s, c)) for s, c, _, _ in subjects if c.active]
     decided = [(_last_decided_ms(s, c, i, now_ms), c.last_id, s, i) for s, c, i in timed]
     for after_ms, _, schedule, instants in sorted(decided, key=itemgetter(0, 1)):
         plan(schedule, instants, after_ms, now_ms)
@@ -216,7 +232,7 @@ class _Simulation:
                 break
             if runs.ends and runs.ends[0][0] <= at_ms:
                 runs.end_first()
-                dispatcher.start_waiting(len(self._limiter.total.waiting))
+                self._start_waiting()
                 steps += 0.25
             elif schedule is None:
                 break
@@ -241,9 +257,17 @@ class _Simulation:
                 limits = self._limiter.needed_by(like.schedule)
                 self._runs.hold(record, like.schedule, limits, end_ms)
         queued = [r for r in open_records if r.state is None and r.schedule in self._by_name]
-        for record in in_waiting_order(queued):
+        places = {
+            r.schedule: self._by_name[r.schedule].place or (r.observed_ms, r.id)
+            for r in reversed(queued)
+        }
+        for record in sorted(in_waiting_order(queued), key=lambda record: places[record.schedule]):
             self._dispatcher.enqueue(self._by_name[record.schedule].schedule, record)
-        self._dispatcher.start_waiting(len(queued))
+        self._start_waiting()
+
+    def _start_waiting(self) -> None:
+        """A lane may be served twice: for its own slot, and for one that another passes on."""
+        self._dispatcher.start_waiting(2 * len(self._subjects))
 
     def _fate(self, first: Record, behind: tuple[str, ...]) -> Foreseen:
         last = self._turn.records[first.id]

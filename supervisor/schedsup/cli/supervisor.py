@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from schedsup.cli.forecast import print_coming_collisions
 from schedsup.cli.options import (
     FAILED,
     given_project,
@@ -59,6 +60,7 @@ async def status(service: "Service", as_json: bool) -> None:
         print_json(overview)
     else:
         print_overview(overview, await service.timetable(_SCHEDULES_SHOWN))
+        await print_coming_collisions(service)
 
 
 @click.command()

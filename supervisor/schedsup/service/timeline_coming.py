@@ -11,7 +11,14 @@ from schedsup.service.timeline_views import MAX_AHEAD_MS, Bucket, Collision, Com
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.records import Cursor, Record
 from schedsup_actors.policy import disables, edits
-from schedsup_actors.policy.forecast import Foreseen, Subject, cannot_collide, forecast, usual_ms
+from schedsup_actors.policy.forecast import (
+    Foreseen,
+    Subject,
+    cannot_collide,
+    forecast,
+    place_in_line,
+    usual_ms,
+)
 from schedsup_actors.policy.planning import NEVER_MS, series_of
 from schedsup_actors.store import Reader
 from schedsup_actors.timing import Interval, Series, format_duration
@@ -70,7 +77,9 @@ class Outlook:
         ]
 
     def buckets(self, window: Window) -> list[Bucket]:
-        fates = Counter((window.bucket_of(o.instant_ms), _fate(o)) for o in self.foreseen if o.reason)
+        fates = Counter(
+            (window.bucket_of(o.instant_ms), _fate(o)) for o in self.foreseen if o.reason
+        )
         return [
             Bucket(n, count, 0, fates[n, "skipped"] + fates[n, "rejected"], fates[n, "waits"])
             for n, count in sorted(self.counts.items())
@@ -138,7 +147,7 @@ class Forecaster:
         is_past = window.until_ms < now_ms
         schedules, total, left_out, counts = self._schedules(key, steps // 2 // _SCHEDULE_STEPS)
         in_depth = not is_past and len(schedules) * _HISTORY_STEPS <= steps // 4 + _HISTORY_STEPS
-        subjects = self._subjects(schedules, in_depth=in_depth)
+        subjects = self._subjects(schedules, open_records, in_depth=in_depth)
         spent = len(schedules) * (_SCHEDULE_STEPS + in_depth * _HISTORY_STEPS)
         if is_past:
             return Outlook(subjects, total, Counter(), [], True, Coverage(), spent)
@@ -209,22 +218,27 @@ class Forecaster:
         left_out = len(residents) - len(chosen) + max(0, due - len(rows))
         return [*chosen, *self.index.stored(reader, [n for n, _ in rows])], total, left_out, counts
 
-    def _subjects(self, schedules: list[Schedule], *, in_depth: bool) -> list[Subject]:
+    def _subjects(
+        self, schedules: list[Schedule], open_records: list[Record], *, in_depth: bool
+    ) -> list[Subject]:
         reader = self.reader
         cursors = reader.cursors({name for s in schedules for name in (s.name, *s.creators)})
         latest = reader.records([cursor.run_id for cursor in cursors.values() if cursor.run_id])
         runs = {record.schedule: [record] for record in latest}
-        for name in runs if in_depth else ():
-            for limit in (_LATEST_RECORDS, _LATEST_RECORDS_AT_MOST):
-                history = reader.history(name, limit)
-                if (is_measured := usual_ms(history) is not None) or len(history) < limit:
-                    runs[name] = history if is_measured else runs[name]
-                    break
-        in_force = (edits.as_in_force(schedule, cursors) for schedule in schedules)
-        return [
-            Subject(s, self._cursor(s, cursors.get(s.name)), usual_ms(runs.get(s.name, ())))
-            for s in in_force
-        ]
+        waiting = {record.schedule for record in open_records if record.state is None}
+        subjects = []
+        for schedule in schedules:
+            name, history = schedule.name, []
+            if in_depth and (name in runs or name in waiting):
+                history = reader.history(name, _LATEST_RECORDS)
+                if len(history) == _LATEST_RECORDS and usual_ms(history) is None:
+                    history = reader.history(name, _LATEST_RECORDS_AT_MOST)
+            if (held_ms := usual_ms(history)) is None:
+                held_ms = usual_ms(runs.get(name, ()))
+            in_force = edits.as_in_force(schedule, cursors)
+            cursor = self._cursor(in_force, cursors.get(name))
+            subjects.append(Subject(in_force, cursor, held_ms, place_in_line(schedule, history)))
+        return subjects
 
     def _cursor(self, schedule: Schedule, stored: Cursor | None) -> Cursor:
         """As it would be if the definition were applied now, and after a disable that ends."""
@@ -241,7 +255,7 @@ class _Timings:
         self._series: dict[object, tuple[Series, int]] = {}  # with the instant that it is after
         self._weights: Counter[object] = Counter()
         for subject in subjects:
-            schedule, cursor, _ = subject
+            schedule, cursor = subject.schedule, subject.cursor
             when, after_ms = schedule.when, max(cursor.floor_ms, now_ms - 1)
             series = series_of(schedule, cursor)
             if cursor.active and series.after(after_ms) is not None:

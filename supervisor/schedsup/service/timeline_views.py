@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from schedsup.service.board import Offset, Search
+from schedsup.service.board import Offset
+from schedsup.service.board_search import Search
 from schedsup.service.views import RecordView
 
 _LAST_MS = 253_402_300_799_999  # of the year 9999
