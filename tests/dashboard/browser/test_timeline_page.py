@@ -5,6 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from live import ask
+
 expect = pytest.importorskip("playwright.sync_api").expect
 
 # Two that are due together in one session collide, however short their runs are.
@@ -28,7 +30,7 @@ COLLISION = "second would be skipped behind first"
 def test_marks_are_named_reached_by_keys_and_lead_to_their_run(tab):
     live = tab.site.live
     for nth in (1, 2):
-        live.cli("schedule", "run", "broken")
+        ask(live.state_dir, "trigger", "broken")
         last = live.ended("broken", nth)
     page = tab.open("timeline")
     lane = page.locator(".lane", has_text="broken")

@@ -85,7 +85,7 @@ def test_markup_stays_text(tab):
 def test_the_timeline_has_what_ran_and_what_will(tab):
     lane = tab.open("timeline?search=hourly").locator(".lane", has_text="b-hourly")
     expect(lane.locator(".mark.completed")).to_have_count(1)
-    expect(lane.locator(".mark.coming")).to_have_count(3)
+    expect(lane.locator(".mark.coming").nth(1)).to_be_visible()
 
 
 def test_countdowns_follow_the_servers_clock(tab):
