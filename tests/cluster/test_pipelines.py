@@ -1,6 +1,7 @@
 """Pipelines on real replicas."""
 
-from live import once, until
+from live import ask, once, until
+from schedsup.service.views import RunRequest
 
 NOTE = "echo $SCHEDSUP_SCHEDULE $SCHEDSUP_TICKET >> ran"
 
@@ -44,3 +45,19 @@ def test_a_reload_that_moves_a_pipeline_to_another_lease_loses_no_step(fleet):
     fleet.live.write("go")
     until(lambda: fleet.history("c", state="completed"))
     assert [line.split()[0] for line in fleet.live.lines("ran")] == ["root", "a", "b", "c"]
+
+
+def test_the_replica_that_does_not_hold_a_pipeline_shows_and_cancels_its_backfill(fleet):
+    root = {"name": "root", "when": "0 0 1 1 *", "command": "true"}
+    fleet.configure(root, {"name": "slow", "after": "root", "command": "sleep 600"})
+    replicas = fleet.start(2)
+    until(lambda: len(fleet.holders()) == 2)
+    other = next(replica for replica in replicas if not fleet.held_by(replica))
+    state_dir = other.state_dir
+    ask(state_dir, "trigger", "root", RunRequest(since="2020-01-01", until="2022-01-01"))
+    until(lambda: len(fleet.history("slow")) == 3)
+    [backfill] = ask(state_dir, "pipeline", "slow").backfills
+    assert (backfill.total, backfill.left) == (3, 3)
+    ask(state_dir, "cancel_backfills", "root")
+    until(lambda: not ask(state_dir, "pipeline", "slow").backfills)
+    assert len(fleet.history("slow", reason="cancelled")) == 2

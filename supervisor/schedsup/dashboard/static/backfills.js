@@ -114,7 +114,7 @@ async function cancel(name, backfills) {
   const what = backfills.length > 1 ? `${backfills.length} backfills` : "the backfill";
   const isConfirmed = await ask({
     title: `Cancel ${what}?`,
-    body: "What runs for it is ended, and what waits is dropped. Timed runs go on, and so does a cleanup that follows a cancelled run.",
+    body: "What runs for it is ended, and what waits is dropped. Timed runs go on. A cleanup step may still follow a run that is ended.",
     choices: [["cancel", `Cancel ${what}`, ".danger"]],
     decline: "Keep going",
   });
