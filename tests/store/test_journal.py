@@ -18,8 +18,8 @@ from schedsup_actors.model.records import (
     Delivery,
     Item,
     Mark,
-    StoredFilter,
 )
+from schedsup_actors.model.stored_filter import StoredFilter
 from schedsup_actors.policy.attention import GONE_ONE_SHOT_MS
 from schedsup_actors.store import SWEEP_ROWS
 from schedsup_actors.store.output import OutputWriter
@@ -234,5 +234,6 @@ def test_each_part_of_the_stored_entries_is_counted_as_it_is_listed(journal):
     assert listed("untroubled", session="s") == ["b-soon", "a-late"]
     assert sorted(listed("untroubled", session="t")) == ["a-off", "b-boot"]
     assert listed("untroubled", "b", "t") == listed("untroubled", "", "t", "a-off") == ["b-boot"]
+    assert listed("untroubled", "a", "t") == ["a-off"]
     assert listed("disabled") == ["a-bad", "a-off", "b-soon"]
     assert listed("disabled", session="s", after="a-bad") == ["b-soon"]

@@ -173,18 +173,6 @@ def with_output(run: Record, kept_bytes: int, lost_bytes: int) -> Record:
     return replace(run, has_output=has_output, lost_bytes=run.lost_bytes + lost_bytes)
 
 
-StoredPart = Literal["attention", "untroubled", "disabled", "gone"]
-
-
-class StoredFilter(Struct, frozen=True):
-    """Which stored entries to list. Those that are `gone` ended badly, but need no attention."""
-
-    part: StoredPart
-    prefix: str = ""
-    session: str | None = None
-    after: str | None = None  # a name. Without one, a session's `untroubled` come by their `due_ms`
-
-
 def orphaned(run: Record) -> Record:
     """The end of a run whose supervisor is gone."""
     return replace(run, state="indeterminate", error_code="supervisor_lost", if_lost=None)

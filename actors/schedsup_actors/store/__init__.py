@@ -14,8 +14,8 @@ from schedsup_actors.model.records import (
     Record,
     RecordFilter,
     Snapshot,
-    StoredFilter,
 )
+from schedsup_actors.model.stored_filter import StoredFilter
 from schedsup_actors.store.time_ranges import TimeRanges
 
 SWEEP_ROWS = 1000

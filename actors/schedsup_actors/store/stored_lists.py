@@ -1,10 +1,12 @@
 """The SQL that counts and lists stored entries for the board, each part from an index."""
 
-from schedsup_actors.model.records import TIMED_DISABLE, StoredFilter
+from schedsup_actors.model.records import TIMED_DISABLE
+from schedsup_actors.model.stored_filter import StoredFilter
 from schedsup_actors.policy.attention import GONE_ONE_SHOT_MS
 from schedsup_actors.store.history import Condition, Dialect
 from schedsup_actors.store.sql import Connection
 
+_ANY = Condition("1 = 1")
 _IS_TROUBLED = "troubled_ms IS NOT NULL AND resident = 0"
 _ROW = "SELECT 1 FROM definitions d WHERE d.name = listed.name AND d.origin = 'stored'"
 # A cursor stays absent until an entry that is put under its name again has been loaded.
@@ -55,8 +57,18 @@ class StoredList:
         untroubled = f"""NOT EXISTS (SELECT 1 FROM cursors c {self._use("troubled_cursors")}
             WHERE c.name = listed.name AND {_IS_TROUBLED})"""
         if self._is_by_due:
-            return self._of_session("name, due_ms", untroubled)
+            return self._of_session("name, due_ms", Condition(untroubled))
+        if self._is_session_narrower():
+            return self._of_session("name", Condition(untroubled) & self._names())
         return self._select("definitions listed", Condition(f"origin = 'stored' AND {untroubled}"))
+
+    def _is_session_narrower(self) -> bool:
+        """No index has both a session and a name, so the rows of one or the other must be read."""
+        if self._wanted.session is None:
+            return False
+        size, names = self._count(self._of_session("1", _ANY)), self._names()
+        sql = f"SELECT 1 FROM definitions WHERE {names.sql} LIMIT ?"
+        return self._count(Condition(sql, (*names.values, size + 1))) > size
 
     def _disabled(self) -> Condition:
         timed = "(SELECT key AS name, kind, expires_ms FROM items) listed"
@@ -75,31 +87,37 @@ class StoredList:
         values = tuple(value for part in parts for value in part.values)
         return Condition(" UNION ".join(part.sql for part in parts), values)
 
-    def _of_session(self, columns: str, condition: str) -> Condition:
-        rows = f"SELECT {columns} FROM definitions listed {{}} WHERE session = ? AND {condition}"
-        sql = f"""{rows.format(self._use("due_definitions"))} AND due_ms IS NOT NULL UNION ALL
-            {rows.format(self._use("resident_definitions"))} AND due_ms IS NULL
-            AND origin = 'stored'"""
-        return Condition(sql, (self._wanted.session,) * 2)
+    def _of_session(self, columns: str, where: Condition) -> Condition:
+        where &= Condition("session = ?", (self._wanted.session,))
+        rows = f"SELECT {columns} FROM definitions listed"
+        sql = f"""{rows} {self._use("due_definitions")} WHERE {where.sql} AND due_ms IS NOT NULL
+            UNION ALL {rows} {self._use("resident_definitions")} WHERE {where.sql}
+            AND due_ms IS NULL AND origin = 'stored'"""
+        return Condition(sql, where.values * 2)
 
     def _count_all(self) -> int:
         wanted = self._wanted
         if self._is_by_due:
-            return self._count(self._of_session("1", "1 = 1"))
+            return self._count(self._of_session("1", _ANY))
+        if self._is_session_narrower():
+            return self._count(self._of_session("1", self._names()))
         if wanted.session is None and wanted.after is None and not wanted.prefix:
             return int(self._db.execute("SELECT stored_entries FROM meta").fetchall()[0][0])
-        every = self._select("definitions listed", Condition("1 = 1"))
+        every = self._select("definitions listed", _ANY)
         others = self._select(
             f"definitions listed {self._use('resident_definitions')}",
             Condition("due_ms IS NULL AND origin <> 'stored'"),
         )
         return self._count(every) - self._count(others)
 
-    def _select(self, table: str, where: Condition) -> Condition:
-        prefix, session, after = self._wanted.prefix, self._wanted.session, self._wanted.after
+    def _names(self) -> Condition:
+        prefix, after = self._wanted.prefix, self._wanted.after
         # One lower bound, so that a later page starts at its place in the index.
         start, sign = (after, ">") if after and after >= prefix else (prefix, ">=")
-        where &= Condition(f"name {sign} ? AND name < ?", (start, prefix + "~"))
+        return Condition(f"name {sign} ? AND name < ?", (start, prefix + "~"))
+
+    def _select(self, table: str, where: Condition) -> Condition:
+        where, session = where & self._names(), self._wanted.session
         if session is not None:
             is_row = table.startswith("definitions")
             sql = "session = ?" if is_row else f"EXISTS ({_ROW} AND d.session = ?)"

@@ -27,9 +27,9 @@ from schedsup_actors.model.records import (
     Record,
     RecordFilter,
     Snapshot,
-    StoredFilter,
 )
 from schedsup_actors.model.stage_log import StageLog, is_unsettled, logged_runs
+from schedsup_actors.model.stored_filter import StoredFilter
 from schedsup_actors.store import SWEEP_ROWS
 from schedsup_actors.store.history import MAX_ID, Dialect, Search, index_records
 from schedsup_actors.store.reports import Reports

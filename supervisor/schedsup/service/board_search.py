@@ -17,8 +17,9 @@ from schedsup.service.attention import explain, read_evidence
 from schedsup.service.outcomes import outcome_in_words
 from schedsup.state.catalog import is_resident
 from schedsup_actors.model.definitions import Origin, Schedule
-from schedsup_actors.model.records import Cursor, Mark, Record, StoredFilter, StoredPart, view
+from schedsup_actors.model.records import Cursor, Mark, Record, view
 from schedsup_actors.model.runners import runner_kind
+from schedsup_actors.model.stored_filter import StoredFilter, StoredPart
 from schedsup_actors.policy import attention, edits
 from schedsup_actors.policy.attention import Cause
 from schedsup_actors.store import Reader

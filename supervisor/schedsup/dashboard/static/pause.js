@@ -12,8 +12,8 @@ const ENDS = { "1h": "In 1 hour", "4h": "In 4 hours", "1d": "In 1 day", "7d": "I
 // With a reason, a resource is paused and not edited, so the pause outlasts a reload of its file.
 const NO_REASON = "from the dashboard";
 
-/** A config's or a program's `enabled = false` can be changed only there. */
-export const canResume = ({ enabled, paused, source }) => !enabled && (paused || ["resource", "stored"].includes(source));
+/** The `enabled = false` of a config, an imported file or a program can be changed only there. */
+const canResume = ({ paused, source, disabled_in_import }) => !disabled_in_import && (paused || ["resource", "stored"].includes(source));
 
 /** [what and until when, why], of a schedule that is not enabled. */
 export function pauseWords({ paused, disabled_until, disabled_reason, source }) {
