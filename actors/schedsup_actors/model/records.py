@@ -135,18 +135,6 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
         return self.private and self.state is not None
 
 
-class DayCost(Struct, frozen=True, gc=False):
-    """Some of a schedule's runs with a prompt, all on one day."""
-
-    schedule: str
-    day: int  # since 1970
-    first_ms: int
-    runs: int
-    tokens: int | None  # these three are None if no run has reported them
-    usd: float | None
-    dearest_usd: float | None
-
-
 class RecordFilter(Struct, frozen=True):
     """What a search of the history asks for. None matches all."""
 

@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from typing import Protocol
 
+from schedsup_actors.model.costs import DayCost
 from schedsup_actors.model.records import (
     Batch,
     Cursor,
-    DayCost,
     DefinitionRow,
     Delivery,
     Item,

@@ -6,7 +6,8 @@ Like a search, each asks an index for the records that the sweep has indexed, an
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from schedsup_actors.model.records import DayCost, Record
+from schedsup_actors.model.costs import DayCost
+from schedsup_actors.model.records import Record
 from schedsup_actors.store.history import Decode, Dialect
 from schedsup_actors.store.sql import Connection, among
 from schedsup_actors.timing import DAY_MS

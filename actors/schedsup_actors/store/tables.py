@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from msgspec import DecodeError, msgpack
 
+from schedsup_actors.model.costs import DayCost
 from schedsup_actors.model.errors import StoreError
 from schedsup_actors.model.records import (
     CLOCK,
@@ -19,7 +20,6 @@ from schedsup_actors.model.records import (
     STORED_FLOOR,
     TIMED_DISABLE,
     Cursor,
-    DayCost,
     DefinitionRow,
     Delivery,
     Item,

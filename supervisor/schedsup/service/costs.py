@@ -12,9 +12,10 @@ from schedsup.service.entries import EntryOperations
 from schedsup.service.history_filters import read_moment
 from schedsup.state.catalog import Catalog
 from schedsup.state.definitions import from_rows
+from schedsup_actors.model.costs import DayCost
 from schedsup_actors.model.definitions import Guards, Schedule
 from schedsup_actors.model.errors import RequestError
-from schedsup_actors.model.records import SPEND, DayCost, RecordFilter
+from schedsup_actors.model.records import SPEND, RecordFilter
 from schedsup_actors.policy.budgets import Spend, has_budget, spends_by_lane, spent_until_ms
 from schedsup_actors.store import Reader
 from schedsup_actors.store.history import MAX_ID
