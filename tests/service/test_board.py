@@ -116,7 +116,7 @@ async def test_each_cause_is_given_and_ends_with_what_mends_it(autojump_clock, r
     )
     await rig.until(44.5)
     assert await causes(rig) == {
-        "fragile": ("paused", "paused by failures; the last failed: exit code 1"),
+        "fragile": ("paused", "failed: exit code 1; paused by failures"),
         "hangs": ("failed", "failed: timed out"),
         "quiet": ("stale", "stale: no run has completed within 30s"),
         "slow": ("missed", "skipped: its session was busy"),

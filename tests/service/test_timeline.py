@@ -17,7 +17,7 @@ from schedsup_actors.policy.forecast import Subject, cannot_collide, forecast, p
 @pytest.fixture(autouse=True)
 def no_kept_answers(monkeypatch):
     """They are kept by the real clock, which stands almost still beside the rig's."""
-    monkeypatch.setattr(service, "_TIME_SHARE", float("inf"))
+    monkeypatch.setattr("schedsup.service.slow_results.TIME_SHARE", float("inf"))
 
 
 async def lanes(rig, from_s, until_s, **query):

@@ -29,7 +29,7 @@ def explain(
     words = shown and outcome_in_words(shown)
     match cause:
         case "paused":
-            words = f"paused by failures; the last {words or 'is no longer kept'}"
+            words = f"{words or 'failed'}; paused by failures"
         case "failed":
             words = words or "its latest run failed"
         case "missed":
@@ -38,7 +38,7 @@ def explain(
             words = f"held back until {format_instant(cursor.floor_ms)}, which the clock has shown"
         case "holidays":
             fault = schedule and attention.holidays_fault(schedule, cursor, now_ms)
-            words = f"no next run: {fault or 'its holiday data had run out; put it again'}"
+            words = f"no next run: {fault or 'its holiday data had run out'}"
         case "stale":
             words = _stale_words(cursor, schedule)
     return Attention(cursor.name, cause, words, shown)

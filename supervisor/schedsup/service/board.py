@@ -14,7 +14,8 @@ from schedsup.config.stored import StoredEntry, to_schedule
 from schedsup.service import queries
 from schedsup.service.attention import explain, read_evidence
 from schedsup.service.backend import Operations
-from schedsup.service.board_search import FAILING, BoardFilter, Finder, SlowResults, page_of
+from schedsup.service.board_search import FAILING, BoardFilter, Finder, page_of
+from schedsup.service.slow_results import SlowResults
 from schedsup.service.views import Attention, RecordView, ScheduleView
 from schedsup.state.definitions import from_rows
 from schedsup_actors.model.definitions import Rules, Schedule
@@ -61,7 +62,7 @@ class Board(Struct, frozen=True):
 class BoardOperations(Operations):
     @cached_property
     def _board_cache(self) -> SlowResults:
-        return SlowResults()
+        return SlowResults(quick_s=0.02, max_kept_s=10)
 
     async def _find(self, query: Callable[[Reader, Finder, int], T]) -> T:
         schedules, now_ms, kept = (
@@ -134,7 +135,8 @@ def _rows(
     reader: Reader, names: Sequence[str], known: Mapping[str, Schedule], config: Config, now_ms: int
 ) -> list[BoardRow]:
     schedules = _schedules(reader, names, known, config)
-    views = {v.name: v for v in queries.timetable(reader, list(schedules.values()), now_ms)}
+    found = queries.timetable(reader, list(schedules.values()), now_ms)
+    views = {each.name: queries.with_import(each, config) for each in found}
     gone = reader.cursors([name for name in names if name not in views])
     evidence = read_evidence(reader, gone.values())
     views |= {name: _gone(cursor, evidence, now_ms) for name, cursor in gone.items()}

@@ -4,10 +4,9 @@ Schedules that are always in memory are judged one by one, and searched by their
 entries may be millions: the journal's indexes count and list them, by the start of their names.
 """
 
-import time
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
@@ -15,6 +14,7 @@ from schedsup.entries import values
 from schedsup.service import queries
 from schedsup.service.attention import explain, read_evidence
 from schedsup.service.outcomes import outcome_in_words
+from schedsup.service.slow_results import SlowResults
 from schedsup.state.catalog import is_resident
 from schedsup_actors.model.definitions import Origin, Schedule
 from schedsup_actors.model.records import Cursor, Mark, Record, view
@@ -24,12 +24,6 @@ from schedsup_actors.policy import attention, edits
 from schedsup_actors.policy.attention import Cause
 from schedsup_actors.store import Reader
 
-T = TypeVar("T")
-
-# What is slow to work out is kept, so that it takes only this share of the time.
-WORK_SHARE = 0.05
-QUICK_S = 0.01
-MAX_KEPT_S = 30
 MAX_HELD_BACK = 1000
 
 FAILING: tuple[Cause, ...] = ("paused", "failed")
@@ -57,29 +51,6 @@ class Survey(NamedTuple):
     schedules: dict[str, Schedule]
     causes: dict[str, Cause]  # the failing first, and then by name
     disabled: set[str]
-
-
-class SlowResults:
-    """Results that were slow to make. Any thread may use it."""
-
-    def __init__(self) -> None:
-        self._results: dict[Hashable, tuple[float, Any]] = {}
-
-    def get(self, key: Hashable, make: Callable[[], T]) -> T:
-        results, began_s = self._results, time.monotonic()
-        for old, (until_s, _) in list(results.items()):
-            if until_s < began_s:
-                results.pop(old, None)
-        if kept := results.get(key):
-            result: T = kept[1]
-            return result
-        result = make()
-        if (took_s := time.monotonic() - began_s) >= QUICK_S:
-            results[key] = (time.monotonic() + min(took_s / WORK_SHARE, MAX_KEPT_S), result)
-        return result
-
-    def clear(self) -> None:
-        self._results = {}
 
 
 class Finder:
@@ -173,7 +144,8 @@ class Finder:
         yield schedule.timezone
         cursor = queries.current(schedule, cursor, self._now_ms)
         if disable := queries.disable_of(schedule, cursor):
-            yield from ("paused" if schedule.enabled else "disabled", disable.reason)
+            is_paused = schedule.enabled or disable.reason
+            yield from ("paused" if is_paused else "disabled in its definition", disable.reason)
         if mark := self.active.get(schedule.name):
             yield "running" if mark == Mark.RUNNING else "queued waiting"
         if cursor and (found := explain(cursor, schedule, evidence, self._now_ms)):

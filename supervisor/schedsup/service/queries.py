@@ -1,8 +1,12 @@
 """Reads of the journal that several topics share: next instants, and views of schedules."""
 
+import os
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
+from msgspec.structs import replace
+
+from schedsup.config import Config
 from schedsup.service.attention import explain, read_evidence
 from schedsup.service.views import ScheduleView
 from schedsup_actors.model.definitions import Disable, Schedule
@@ -87,6 +91,14 @@ def earliest_ms(
     cursors = reader.cursors(few)  # without a stored entry's, its next instant is the same
     upcoming = (find(each, cursors.get(each.name), now_ms) for each in schedules)
     return min(filter(None, upcoming), default=None)
+
+
+def with_import(found: ScheduleView, config: Config) -> ScheduleView:
+    if (path := config.import_files.get(found.name)) is None:
+        return found
+    body = next(body for body in config.imports if body["scheduleId"] == found.name)
+    file = os.fsencode(path).decode(errors="replace")
+    return replace(found, imported_from=file, disabled_in_import=not body["enabled"])
 
 
 def in_words(schedule: Schedule) -> str:

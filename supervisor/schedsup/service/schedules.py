@@ -1,11 +1,9 @@
 """Operations on schedules of every source, and those by which a run schedules its session."""
 
-import os
 from functools import partial
 
 from msgspec.structs import replace
 
-from schedsup.config import Config
 from schedsup.config.stored import to_schedule
 from schedsup.contract.resource import edit_of
 from schedsup.entries.requests import SelfScheduleRequest
@@ -73,7 +71,7 @@ class ScheduleOperations(DisableOperations):
         is_in_pipeline = found.after or name in catalog.graph.downstream
         root = root_of(one[0], catalog.schedules).name if is_in_pipeline else None
         found = replace(found, job=summarise_job(one[0]), pipeline=root)
-        return _with_import(found, catalog.config)
+        return queries.with_import(found, catalog.config)
 
     async def control(self, name: str, control: Control) -> ScheduleView:
         if control == "reset":
@@ -124,11 +122,3 @@ class ScheduleOperations(DisableOperations):
         found = await self.schedule(name)
         local = found.next_at and format_local(parse_instant(found.next_at), found.timezone)
         return SelfScheduleView(found.name, found.when, found.mode, found.next_at, local)
-
-
-def _with_import(found: ScheduleView, config: Config) -> ScheduleView:
-    if (path := config.import_files.get(found.name)) is None:
-        return found
-    body = next(body for body in config.imports if body["scheduleId"] == found.name)
-    file = os.fsencode(path).decode(errors="replace")
-    return replace(found, imported_from=file, disabled_in_import=not body["enabled"])

@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import TypeVar
 
 import trio
 
 from schedsup.service.backend import Backend, Operations
 from schedsup.service.session_index import SessionIndex, SessionKey
+from schedsup.service.slow_results import SlowResults
 from schedsup.service.timeline_coming import PAGE_STEPS, Forecaster, Outlook, Window, by_severity
 from schedsup.service.timeline_past import SAMPLE, History, by_session
 from schedsup.service.timeline_views import (
@@ -35,11 +36,6 @@ MAX_COLLISIONS = 20  # in a lane
 MAX_FORECAST_SESSIONS = 200
 THOROUGH = 20  # times the work
 
-# An answer that was slow to make is kept, so that making it takes only this share of the time.
-_TIME_SHARE = 0.05
-_QUICK_S = 0.05
-_MAX_KEPT_S = 5
-
 
 class TimelineOperations(Operations):
     @cached_property
@@ -59,26 +55,18 @@ class _Pacer(Operations):
     def __init__(self, backend: Backend) -> None:
         super().__init__(backend)
         self._lock = trio.Lock()
-        self._kept: dict[object, tuple[float, Any]] = {}  # by query: until when, and the answer
+        self._kept = SlowResults(quick_s=0.05, max_kept_s=5, clock=time.thread_time)
 
     async def answer(self, make: Callable[[Reader, SessionIndex, Q, int], T], query: Q) -> T:
         async with self._lock:
-            began_s = time.monotonic()
-            self._kept = {q: kept for q, kept in self._kept.items() if kept[0] > began_s}
-            if query in self._kept:
-                return cast(T, self._kept[query][1])
             catalog, now_ms = await self._catalog(), self._now_ms()
             config, schedules = catalog.config, list(catalog.schedules.values())
 
-            def read(reader: Reader) -> tuple[T, float]:
-                before_s = time.thread_time()
+            def read(reader: Reader) -> T:
                 index = SessionIndex(config, filter(is_resident, schedules))
-                return make(reader, index, query, now_ms), time.thread_time() - before_s
+                return make(reader, index, query, now_ms)
 
-            answer, took_s = await self._read(read)
-            if took_s > _QUICK_S:
-                self._kept[query] = began_s + min(took_s / _TIME_SHARE, _MAX_KEPT_S), answer
-            return answer
+            return await self._read(lambda reader: self._kept.get(query, lambda: read(reader)))
 
 
 def timeline(reader: Reader, index: SessionIndex, query: TimelineQuery, now_ms: int) -> Timeline:

@@ -33,7 +33,7 @@ def test_each_row_says_what_is_so_and_an_open_run_can_be_cancelled(tab, site):
     ask(site.live.state_dir, "trigger", "hung")
     expect(page.get_by_role("heading", level=1)).to_have_text("2 schedules need attention")
     expect(row(page, "times-out")).to_contain_text("Failed: timed out")
-    expect(row(page, "fragile")).to_contain_text("Paused by failures; the last failed: exit code 3")
+    expect(row(page, "fragile")).to_contain_text("Failed: exit code 3; paused by failures")
     expect(row(page, "off")).to_contain_text(re.compile("Disabled.*In its definition"))
     expect(row(page, "off").get_by_role("button")).to_have_count(0)
     assert re.search(r"times-out +failed: timed out", site.live.cli("status").stdout)
