@@ -29,7 +29,7 @@ def test_with_no_supervisor_and_any_format(cli, project, monkeypatch, file):
 
     added = schedule("add", "a", *JOB, "--cwd", ".", "--prompt-file", "ask.txt")
     assert (added["source"], added["timezone"]) == ("stored", "Asia/Tokyo")
-    assert schedule("show", "a") == added == schedule("list")[0]
+    assert schedule("show", "a") == added == schedule("list")[0] | {"job": added["job"]}
     assert cli("schedule", "run", "a").stdout.split() == ["Asked.", str(below)]
     assert cli("logs", "a").stdout.split() == ["Asked.", str(below)]
     assert "nothing of 'a' runs" in cli("cancel", "a", code=1).stderr

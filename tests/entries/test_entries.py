@@ -84,7 +84,8 @@ def test_variables_are_filled_into_env_url_and_headers_only(entry, tmp_path):
     keys = """url = "https://${HOST}/x"\nheaders = { key = "${KEY}" }\nenv_file = ".env"
         env = { A = "${HOST} $${HOST} $HOST", PORT = 80 }\nprompt = "${HOST}" """
     job = entry(keys, '[defaults]\nheaders = { Key = "old" }', HOST="a.test", KEY="outer").job
-    assert job.runner == Url(Secret("https://a.test/x"), (("key", Secret("k${1}")),))
+    headers = (("key", Secret("k${1}")),)
+    assert job.runner == Url(Secret("https://a.test/x"), headers, host_is_secret=True)
     assert dict(job.place.env) == {
         "A": "a.test ${HOST} $HOST",
         "EMPTY": "",

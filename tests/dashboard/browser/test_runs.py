@@ -50,6 +50,8 @@ def test_an_open_run_stays_above_its_skips_and_history_is_filtered_by_its_addres
     for text in (MARKUP, "KEY=… sleep 600", "Up to 5m"):
         expect(page.locator("main")).to_contain_text(text)
     assert not any("tulip" in answer for answer in tab.answers)
+    assert "KEY=… sleep 600" in site.live.cli("schedule", "show", "hung").stdout
+    assert re.search("skipped 35 times.*running", site.live.cli("history", "hung").stdout, re.S)
     tab.check_accessibility()
 
     page.get_by_role("link", name="Show each").click()
