@@ -142,3 +142,22 @@ def test_only_the_owners_token_on_its_socket_stores_any_keys(served):
     for path in ("/v1/entries", "/v1/entries/own", "/v1/timetable/own"):
         text = api.send("GET", path).text
         assert '"own"' in text and "hunter2" not in text
+
+
+def test_a_patch_leaves_an_entry_where_it_is_when_the_config_has_changed(served):
+    api = served.start(sessions={"old": {"id": "same", "command": "cat"}})
+    api.live.write("jobs.py", "def say(word):\n    print(word)\n")
+    own = ["--when", "@yearly", "--python", "jobs:say", "--args", '["kept"]']
+    api.live.cli("schedule", "add", "own", "--stored", *own)
+    api.data("PUT", "/v1/entries/shared", ENTRY | {"session": "old"})
+    sessions = {"new": {"id": "same", "command": "cat"}, "old": {"command": "false"}}
+    api.live.configure(sessions=sessions, defaults={"session": "old", "not_on": ["weekends"]})
+    api.data("POST", "/v1/reload")
+    for name in "own", "shared":
+        before = api.data("GET", f"/v1/timetable/{name}")
+        assert "not_on" not in api.data("PATCH", f"/v1/entries/{name}", {"description": "New"})
+        after = api.data("GET", f"/v1/timetable/{name}")
+        assert after["about"] == "New"
+        assert all(after[key] == before[key] for key in ("session", "runner", "next_at"))
+    assert api.data("GET", "/v1/entries/own")["args"] == ["kept"]
+    assert api.refusal("PATCH", "/v1/entries/nobody", {}) == ABSENT

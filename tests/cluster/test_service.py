@@ -174,6 +174,19 @@ def test_of_racing_updates_exactly_one_wins(replicas):
         assert replica.output_of("raced") == resource["prompt"]
 
 
+def test_racing_patches_of_an_entry_each_keep_the_others_keys(replicas):
+    path = "/v1/entries/patched"
+    replicas[0].data("PUT", path, {"when": "@yearly", "session": "many", "prompt": "Kept."})
+    changes = [{"retries": 1}, {"description": "New"}, {"overlap": "skip"}]
+    first = race(
+        replicas, 3, lambda r, n: r.data("PATCH", path, changes[n], idempotency_key=f"{n}")
+    )
+    merged = changes[0] | changes[1] | changes[2] | {"prompt": "Kept."}
+    assert merged.items() <= replicas[1].data("GET", path).items()
+    replicas[1].data("DELETE", path)
+    assert replicas[2].data("PATCH", path, changes[0], idempotency_key="0") == first[0]
+
+
 def test_racing_creations_do_not_pass_a_capacity(replicas):
     small = body(sessionRef="small")
     refusals = race(replicas, 12, lambda r, n: r.refusal("POST", f"/v1/schedule/s{n}", small))

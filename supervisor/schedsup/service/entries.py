@@ -183,14 +183,19 @@ class EntryOperations(Operations):
         """Refused if another edit comes between its read and its write."""
         old, etags = await self._stored(name), conditions.etags
         if old is None or (etags is not None and {_etag(old), "*"}.isdisjoint(etags)):
-            # The editor refuses this, unless it is a replay.
-            saved = await self._edit((), (), claim, Conditions(()), must_exist=old is None)
+            saved = await self._replay(name, claim)
         else:
             draft = self._drafter(by_bearer=old.by_bearer).amend(old, changes)
             as_read = replace(conditions, etags=(_etag(old),))
             saved = await self._edit([draft], (), claim, as_read, must_exist=True)
         assert saved.entry is not None
         return saved.entry
+
+    async def _replay(self, name: str, claim: Claim | None) -> "Saved":
+        from schedsup.state.stored_editor import EntryEdit
+
+        edit = EntryEdit(claim=claim, if_revision=(), must_exist=True, only_replays=name)
+        return await self._supervisor.stored_editor.edit(edit)
 
     async def delete_entry(
         self, name: str, key: str | None = None, conditions: Conditions | None = None

@@ -48,12 +48,16 @@ class EntryEdit(Struct, eq=False):
     must_exist: bool = False
     # The drafts are entries as they were read, but for a disable. Their timing starts afresh.
     renew: bool = False
+    # It changes nothing: it gets the first answer if it is a replay, and is refused otherwise.
+    only_replays: str | None = None  # the entry's name
     # The editor's own.
     is_held: bool = False
     outcome: "Saved | SchedsupError | _Overdue | None" = None
 
     @property
     def names(self) -> list[str]:
+        if self.only_replays is not None:
+            return [self.only_replays]
         return [*self.delete, *(draft.entry.name for draft in self.put)]
 
 
