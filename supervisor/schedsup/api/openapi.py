@@ -78,6 +78,18 @@ def _with_references(node: Any, schemas: dict[str, Json]) -> Any:
     return node
 
 
+def _inlined(node: Any, structs: dict[str, Json]) -> Any:
+    """With each struct in place of its reference, which would dangle inside the document."""
+    match node:
+        case {"$ref": str(path)}:
+            return _inlined(_without_nulls(structs[path.rpartition("/")[2]]), structs)
+        case dict():
+            return {key: _inlined(item, structs) for key, item in node.items()}
+        case list():
+            return [_inlined(item, structs) for item in node]
+    return node
+
+
 def _input(resource: Json) -> Json:
     return resource | {
         "title": "ResourceInput",
@@ -121,8 +133,7 @@ def _operation(route: Route, data: Json, failure: Json) -> Json:
         operation["requestBody"] = {"required": True, "content": _content(body, example=_EXAMPLE)}
     if given := route.parameter_in("body"):
         schema = msgspec.json.schema(given.kind)
-        if "$defs" in schema:
-            schema = _without_nulls(schema["$defs"][given.kind.__name__])
+        schema = _inlined(schema, schema.get("$defs", {}))
         example = {"example": _EXAMPLES[given.kind]} if given.kind in _EXAMPLES else {}
         operation["requestBody"] = {
             "required": given.default is not None,
