@@ -34,14 +34,20 @@ def test_a_double_press_is_one_action_and_only_the_pressed_control_is_busy(tab):
     expect(page.get_by_text("Finished")).to_be_visible()
     expect(slow).not_to_have_attribute("aria-busy", "true")
 
-    # A key that is held down repeats, and would answer the question that it opened.
+    # A key that is held down repeats, and would answer its question, or ask it again.
     page.get_by_role("button", name="Ask").focus()
     page.keyboard.down("Enter")
     page.keyboard.down("Enter")
     page.keyboard.up("Enter")
     expect(page.get_by_role("dialog")).to_be_visible()
-    page.keyboard.press("Escape")
+    page.keyboard.press("Tab")
+    page.wait_for_timeout(500)  # the first press is over
+    page.keyboard.down("Enter")
     expect(page.get_by_role("button", name="Ask")).to_be_focused()
+    expect(page.get_by_role("button", name="Ask")).to_be_enabled()
+    page.keyboard.down("Enter")
+    page.keyboard.up("Enter")
+    expect(page.get_by_role("dialog")).to_have_count(0)
 
     flips = page.get_by_role("button", name="On", exact=True)
     expect(flips).to_be_enabled()
@@ -73,9 +79,10 @@ def test_an_unanswered_action_is_done_once_when_retried_after_a_new_login(tab, s
 
 def test_back_and_reload_return_to_the_same_place(tab):
     page = tab.page
-    page.get_by_label("Search").fill("job")
-    page.evaluate("scrollTo(0, 5000)")
-    row = page.get_by_role("link", name="job-095")
+    page.get_by_label("Search").fill("job-0")
+    expect(page.get_by_role("table", name="Schedules")).to_have_attribute("aria-rowcount", "101")
+    page.evaluate("scrollTo(0, 4000)")
+    row = page.get_by_role("link", name="job-076")
     expect(row).to_be_in_viewport()
     row.click()
     page.get_by_role("button", name="Run now").wait_for()
@@ -83,8 +90,8 @@ def test_back_and_reload_return_to_the_same_place(tab):
     for come_back in page.go_back, page.reload:
         come_back()
         expect(row).to_be_in_viewport()
-        expect(page.get_by_label("Search")).to_have_value("job")
-        assert page.evaluate("scrollY") == 5000
+        expect(page.get_by_label("Search")).to_have_value("job-0")
+        assert page.evaluate("scrollY") == 4000
 
 
 def test_the_banner_says_why_the_page_is_out_of_date_for_as_long_as_it_is(tab):

@@ -104,7 +104,7 @@ def test_log_in_see_run_edit_and_log_out(visitor, site):
     page.get_by_role("link", name="Schedules").click()
     page.get_by_role("link", name="triage").click()
     page.get_by_role("link", name="Edit").click()
-    page.get_by_label("Cron").fill("15 9 2 1 *")
+    page.get_by_label("When", exact=True).fill("15 9 2 1 *")
     visitor.press("Save")
     expect(page.get_by_role("button", name="Run now")).to_be_visible()
     expect(page.locator("main")).to_contain_text("15 9 2 1 *")

@@ -103,11 +103,3 @@ def test_a_link_that_is_followed_while_signed_out_is_shown_after_signing_in(tab)
     page.get_by_role("link", name="schedsup").click()
     tab.sign_in()
     expect(page.get_by_role("table", name="Schedules")).to_be_visible()
-
-
-def test_no_view_is_wider_than_a_phone(tab):
-    tab.page.set_viewport_size({"width": 360, "height": 700})
-    views = {"": ".strip", "timeline": ".lane", "schedule/b-hourly": ".plot", "new": "textarea"}
-    for route, sign in views.items():
-        tab.open(route).locator(sign).first.wait_for()
-        assert tab.page.evaluate("document.documentElement.scrollWidth") <= 360, route

@@ -18,8 +18,9 @@ let press = null; // the click or key that began the latest action, until some o
 export async function act(event, perform) {
   event.preventDefault();
   const control = event.submitter ?? event.currentTarget;
-  if (control.isHeld) return;
-  press = { at: event.timeStamp, x: lastClick.x, y: lastClick.y };
+  // The first half of a double click may have been on a link, in a view that is gone.
+  if (control.isHeld || lastClick.detail > 1) return;
+  notePress(event);
   const doublePressOver = new Promise((resolve) => setTimeout(resolve, DOUBLE_PRESS_MS));
   Object.assign(control, { isHeld: true, ariaDisabled: "true", ariaBusy: "true" });
   document.querySelector("#toasts .bad")?.remove();
@@ -32,6 +33,11 @@ export async function act(event, perform) {
   }
   control.ariaBusy = null;
   doublePressOver.then(() => Object.assign(control, { isHeld: false, ariaDisabled: null }));
+}
+
+/** From now on, a repeat of the click or the key that caused `event` is dropped. */
+export function notePress(event) {
+  press = { at: event.timeStamp, x: lastClick.x, y: lastClick.y };
 }
 
 /** Give a button whose label flips, as Disable does to Enable, one `key` for both. */
@@ -74,3 +80,5 @@ addEventListener("keydown", (event) => {
   const presses = event.key === "Enter" || (event.key === " " && event.target.matches("button"));
   if (press) dropIf(presses && press.x === undefined && (event.repeat || isSoon(event)), event);
 }, { capture: true });
+
+addEventListener("input", () => (press = null), { capture: true }); // as by pasting, which takes no key

@@ -1,5 +1,6 @@
 // Modal questions.
 
+import { notePress } from "./action.js";
 import { h } from "./dom.js";
 
 /**
@@ -10,7 +11,7 @@ import { h } from "./dom.js";
  */
 export function ask({ title, body = [], choices, decline = "Cancel" }) {
   const close = () => dialog.close();
-  const form = h("form", { method: "dialog" },
+  const form = h("form", { method: "dialog", onsubmit: notePress },
     h("h2", { id: "question" }, title),
     [body].flat().map((part) => (typeof part === "string" ? h("p", {}, part) : part)),
     h("div.actions", {},
