@@ -89,11 +89,14 @@ function edge(from, to, condition) {
 
 function node({ step, x, y, width }, record) {
   const words = [step.name, step.after && `after ${step.after.join(", ")}`, noteOn(step), record?.words].filter(Boolean).join("; ");
-  return svg("a", { key: step.name, class: `node ${record ? kindOf(record) : "coming"}`, href: scheduleUrl(step.name), "aria-label": words, transform: `translate(${x} ${y})` },
+  // Speech input finds a link by what it shows, so its label starts with that.
+  const shown = [shortName(step), noteOn(step)].filter(Boolean).join(" ");
+  const label = shown === step.name ? words : `${shown}: ${words}`;
+  return svg("a", { key: step.name, class: `node ${record ? kindOf(record) : "coming"}`, href: scheduleUrl(step.name), "aria-label": label, transform: `translate(${x} ${y})` },
     svg("title", {}, words),
     svg("rect", { y: -NODE.height / 2, width, height: NODE.height, rx: 6 }),
     shape(record ? kindOf(record) : "coming", { transform: "translate(14)" }),
-    svg("text", { x: 26, y: 4.5 }, svg("tspan", { class: "step" }, shortName(step)), noteOn(step) && svg("tspan", { dx: 6 }, noteOn(step))));
+    svg("text", { x: 26, y: 4.5 }, svg("tspan", { class: "step" }, shortName(step)), noteOn(step) && svg("tspan", { dx: 2 }, ` ${noteOn(step)}`)));
 }
 
 /** `steps` has each after its upstreams. `cells` are the results of one occurrence, by step. */
