@@ -9,7 +9,7 @@ import { scheduleUrl } from "./parts.js";
 
 // Heights in a lane. What did not run, or may not, sits below, clear of the run in its way.
 const [TOP_PX, MIDDLE_PX, FLOOR_PX, BELOW_PX] = [11, 26, 36, 43];
-const LETTER_PX = 6.2;
+const [LETTER_PX, MARK_PX] = [6.2, 8];
 const NAMED = 3; // failures and collisions under a lane that is not open
 const FAILURES = ["failed", "unknown"];
 
@@ -22,6 +22,7 @@ export function laneRow(lane, scale, { tabStops, zoomUrl, toggle, isOpen: isList
     ...lane.past_buckets.map((bucket) => bucketMark(bucket, false, lane, scale, zoomUrl)),
     ...lane.coming_buckets.map((bucket) => bucketMark(bucket, true, lane, scale, zoomUrl)),
   ].sort((a, b) => a.atMs - b.atMs);
+  raiseCoveredFailures(marks, scale);
   const stop = marks.find((mark) => mark.key === tabStops.get(key)) ?? marks[0];
   const lines = [...troubles(lane, past, isListed), ...limits(lane, scale).map((text) => h("li.quiet", {}, text))];
   return h("div.lane", { key },
@@ -31,6 +32,15 @@ export function laneRow(lane, scale, { tabStops, zoomUrl, toggle, isOpen: isList
     lines.length > 0 && h("ul.notes", { key: "notes" }, lines),
     isListed && list(lane, [...past, ...coming]),
   );
+}
+
+// Marks are drawn in order of time, so the next run's would be painted over a failure just before it.
+function raiseCoveredFailures(marks, scale) {
+  const onLine = marks.filter((mark) => mark.y === MIDDLE_PX);
+  for (const [index, mark] of onLine.entries()) {
+    const next = FAILURES.includes(mark.kind) && onLine.slice(index).find(({ kind }) => !FAILURES.includes(kind));
+    if (next && scale.px(next.atMs) - scale.px(mark.atMs) < MARK_PX) mark.y -= MARK_PX;
+  }
 }
 
 /** Each lane is one stop for Tab. The arrows, Home and End go through its marks. */
@@ -160,8 +170,8 @@ function limits({ from_ms, coverage }, scale) {
     until_ms && (until_ms < scale.from_ms ? "There is too much to check for collisions: zoom in." : `Checked for collisions only until ${moment(until_ms)}: zoom in for more.`),
     idle_at_ms && "The forecast starts near this window, with the session idle.",
     left_out && `The forecast leaves out ${count(left_out, "schedule")}; of the stored ones, the next occurrence is counted.`,
-    unmeasured && `${count(unmeasured, "schedule")} with no run to go by.`,
-    steps && `${count(steps, "step")} of a pipeline, with no time to foresee.`,
+    unmeasured && `The forecast has no duration for ${count(unmeasured, "schedule")} that ${unmeasured === 1 ? "has" : "have"} not run yet.`,
+    steps && `The forecast leaves out ${count(steps, "pipeline step")}.`,
   ].filter(Boolean);
 }
 

@@ -63,8 +63,8 @@ export function schedulePage(root, { signal, name }) {
       runs.drawOpen(),
       h("div.card", { key: "facts" }, facts(schedule), jobFacts(schedule.job), h("p.origin.quiet", {}, origin(schedule, status))),
       h("div.plots", { key: "plots" }, plots(runs.records())),
-      cost.draw(),
       runs.draw(),
+      cost.draw(),
     );
   }
 
