@@ -167,6 +167,17 @@ def test_a_wrong_host_origin_or_csrf_token_is_forbidden(dash):
             assert dash.refusal("POST", path, x_csrf_token=token) == (403, "csrf_forbidden")
 
 
+def test_a_pause_of_what_a_search_finds_shows_on_the_board_without_a_prompt(dash):
+    dash.create("to-pause")
+    found = {"names": "*", "found_by": {"search": "to-pause"}}
+    assert dash.data("POST", "disable", found | {"reason": "a freeze"})["changed"] == 1
+    board = dash.send("GET", "board?search=freeze")
+    assert [row["schedule"]["name"] for row in board.json()["data"]["rows"]] == ["to-pause"]
+    assert PROMPT not in board.text
+    assert dash.data("GET", f"board?search={PROMPT}")["matched"] == 0
+    assert dash.data("POST", "enable", found) == {"matched": 1, "changed": 1}
+
+
 def test_resources_say_only_that_they_have_a_prompt(dash):
     etag = dash.create("quiet")
     response = dash.send("GET", "schedules/quiet")
