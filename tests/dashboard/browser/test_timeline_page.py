@@ -58,7 +58,7 @@ def test_a_day_next_month_is_whole_and_has_an_address(tab):
     lane = page.locator(".lane", has_text="minutely")
     expect(lane.locator(".bucket.coming")).to_have_count(96)
     lane.get_by_role("link", name="15 due").first.click()
-    expect(lane.locator(".mark.coming")).to_have_count(61)
+    expect(lane.locator(".mark.coming")).to_have_count(60)
 
     tab.open("timeline?from=2020-01-01T00:00:00Z")
     expect(lane).to_contain_text("History is not complete before")

@@ -141,6 +141,7 @@ function backdrop(lane, scale) {
   return svg("g", { key: "backdrop" },
     svg("rect", { class: "future", ...scale.box(now(), scale.until_ms), height: "100%" }),
     unknown(scale.from_ms, Math.min(lane.from_ms, scale.until_ms)),
+    lane.coverage.left_out > 0 && unknown(Math.max(now(), scale.from_ms), scale.until_ms),
     scale.ticks.map((ms) => rule(ms, "grid")),
     scale.hasNow && rule(now(), "now"),
   );
@@ -169,7 +170,7 @@ function limits({ from_ms, coverage }, scale) {
     from_ms > scale.from_ms && `History is not complete before ${moment(from_ms)}: older records are deleted.`,
     until_ms && (until_ms < scale.from_ms ? "There is too much to check for collisions: zoom in." : `Checked for collisions only until ${moment(until_ms)}: zoom in for more.`),
     idle_at_ms && "The forecast starts near this window, with the session idle.",
-    left_out && `The forecast leaves out ${count(left_out, "schedule")}; of the stored ones, the next occurrence is counted.`,
+    left_out && `More may be due: ${count(left_out, "schedule")} could not be forecast. Of a stored entry among them, only the next occurrence is counted.`,
     unmeasured && `The forecast has no duration for ${count(unmeasured, "schedule")} that ${unmeasured === 1 ? "has" : "have"} not run yet.`,
     steps && `The forecast leaves out ${count(steps, "pipeline step")}.`,
   ].filter(Boolean);
