@@ -136,8 +136,7 @@ async def test_any_window_of_a_dense_lane_is_whole_or_says_what_it_lacks(autojum
         assert DAY < rig.wall.seconds(slow.coverage.until_ms) < 31 * DAY
 
 
-async def test_no_bucket_hides_a_failure_and_deleted_history_is_said(autojump_clock, monkeypatch):
-    monkeypatch.setattr(service, "MAX_MARKS", 20)
+async def test_no_bucket_hides_a_failure_and_deleted_history_is_said(autojump_clock):
     async with open_rig() as rig:
         rig.workers.ends["job"] = [*["completed"] * 5, "failed", *["completed"] * 30, "failed"]
         await rig.start(entry("job", "every 1s"))

@@ -84,7 +84,7 @@ def timeline(reader: Reader, index: SessionIndex, query: TimelineQuery, now_ms: 
     shared, private = sorted([*shared, *declared]), [*sorted(others - declared), *private]
     names = [*shared, *private][query.offset : query.offset + query.limit]
     keys = [SessionKey(n >= len(shared), name) for n, name in enumerate(names, query.offset)]
-    most = min(MAX_MARKS, PAGE_MARKS // max(1, len(keys)))
+    most = min(MAX_MARKS, 2 * query.buckets, PAGE_MARKS // max(1, len(keys)))
     outlooks = Forecaster(reader, index, ahead, now_ms, open_records).outlooks(
         keys, PAGE_STEPS, most
     )

@@ -22,7 +22,7 @@ export function laneRow(lane, scale, { tabStops, zoomUrl, toggle, isOpen: isList
     ...lane.past_buckets.map((bucket) => bucketMark(bucket, false, lane, scale, zoomUrl)),
     ...lane.coming_buckets.map((bucket) => bucketMark(bucket, true, lane, scale, zoomUrl)),
   ].sort((a, b) => a.atMs - b.atMs);
-  raiseCoveredFailures(marks, scale);
+  raiseCrowdedFailures(marks, scale);
   const stop = marks.find((mark) => mark.key === tabStops.get(key)) ?? marks[0];
   const lines = [...troubles(lane, past, isListed), ...limits(lane, scale).map((text) => h("li.quiet", {}, text))];
   return h("div.lane", { key },
@@ -34,12 +34,10 @@ export function laneRow(lane, scale, { tabStops, zoomUrl, toggle, isOpen: isList
   );
 }
 
-// Marks are drawn in order of time, so the next run's would be painted over a failure just before it.
-function raiseCoveredFailures(marks, scale) {
-  const onLine = marks.filter((mark) => mark.y === MIDDLE_PX);
-  for (const [index, mark] of onLine.entries()) {
-    const next = FAILURES.includes(mark.kind) && onLine.slice(index).find(({ kind }) => !FAILURES.includes(kind));
-    if (next && scale.px(next.atMs) - scale.px(mark.atMs) < MARK_PX) mark.y -= MARK_PX;
+/** Above the line, where no other mark can cover them. */
+function raiseCrowdedFailures(marks, scale) {
+  for (const mark of marks.filter(({ name, kind }) => name && FAILURES.includes(kind))) {
+    if (marks.some((other) => other !== mark && Math.abs(scale.px(other.atMs) - scale.px(mark.atMs)) < MARK_PX)) mark.y = TOP_PX;
   }
 }
 
@@ -123,12 +121,14 @@ function bucketShapes({ kind, sign, atMs, height }, scale) {
   ].filter(Boolean);
 }
 
-/** Names above the marks, wherever one fits and is not that of the mark before. */
+/** Names above the marks, wherever one fits over its own marks alone and is not the one before. */
 function labels(marks, scale) {
   let [freePx, last] = [0, null];
   const fitting = marks.filter(({ name, atMs, barMs = atMs, lengthMs, y }) => {
     const [leftPx, widthPx] = [scale.px(barMs) - 4, name?.length * LETTER_PX];
     if (!name || (y !== MIDDLE_PX && !lengthMs) || name === last || leftPx + 4 < freePx || leftPx + widthPx > scale.widthPx) return false;
+    const isUnder = (other) => scale.px(other.atMs) >= leftPx && scale.px(other.atMs) < leftPx + widthPx;
+    if (marks.some((other) => isUnder(other) && (other.y === TOP_PX || (other.y === MIDDLE_PX && other.name !== name)))) return false;
     [freePx, last] = [leftPx + widthPx + 12, name];
     return true;
   });
@@ -158,20 +158,20 @@ function troubles(lane, past, isListed) {
   return [
     failed > 0 && h("li", {}, h("span.failed", {}, count(failed, "failure")), isSample ? ", among them " : ": ", names),
     ...lane.collisions.slice(0, most).map(({ words, fate, times, first_ms }) =>
-      h("li", {}, h(fate === "waits" ? "span" : "span.missed", {}, words), h("span.quiet", {}, times > 1 ? ` ${number(times)} times, from ` : " on ", moment(first_ms)))),
+      h("li", {}, h(fate === "waits" ? "span" : "span.missed", {}, words), h("span.quiet", {}, times > 1 ? ` · ${number(times)} times, from ` : " · ", moment(first_ms)))),
     lane.collisions.length > most && h("li.quiet", {}, "The list has more collisions."),
   ].filter(Boolean);
 }
 
 /** What the lane cannot show. */
-function limits({ from_ms, coverage }, scale) {
+function limits({ from_ms, schedules, coverage }, scale) {
   const { until_ms, idle_at_ms, left_out, unmeasured, steps } = coverage;
   return [
     from_ms > scale.from_ms && `History is not complete before ${moment(from_ms)}: older records are deleted.`,
     until_ms && (until_ms < scale.from_ms ? "There is too much to check for collisions: zoom in." : `Checked for collisions only until ${moment(until_ms)}: zoom in for more.`),
     idle_at_ms && "The forecast starts near this window, with the session idle.",
     left_out && `More may be due: ${count(left_out, "schedule")} could not be forecast. Of a stored entry among them, only the next occurrence is counted.`,
-    unmeasured && `The forecast has no duration for ${count(unmeasured, "schedule")} that ${unmeasured === 1 ? "has" : "have"} not run yet.`,
+    unmeasured && schedules > 1 && `The forecast has no duration for ${count(unmeasured, "schedule")} that ${unmeasured === 1 ? "has" : "have"} not run yet.`,
     steps && `The forecast leaves out ${count(steps, "pipeline step")}.`,
   ].filter(Boolean);
 }
