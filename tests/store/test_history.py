@@ -57,7 +57,26 @@ def check_reports(journal, records):
             assert sum(p.usd or 0 for p in parts if p.day == day) == sum(costs)
 
 
+def check_time_ranges(journal, records):
+    ranges, edges = journal.time_ranges(), [5, 20, 35]
+    unindexed = ranges.unindexed(5, 35, 999)
+    closed = [r for r in records if r.session == "x" and not r.is_open]
+    indexed = [r for r in closed if 5 <= r.observed_ms < 35 and r not in unindexed]
+    assert sorted(ranges.latest("x", 5, 35, 999), key=lambda r: r.id) == indexed
+    for tally, span in zip(ranges.tally("x", edges), (range(5, 20), range(20, 35)), strict=True):
+        within = [r for r in indexed if r.observed_ms in span]
+        failed = [r.id for r in within if r.state == "failed"]
+        assert tally[:3] == (len(within), len(failed), sum(r.state is None for r in within))
+        assert tally.failure_id in (failed or [None])
+    assert ("x" in ranges.failed_sessions(5, 35, 99)) == any(r.state == "failed" for r in indexed)
+    assert all(r.state and r.observed_ms < 20 for r in ranges.runs_before("x", 20, 5))
+    assert ranges.first_after("a", 999) is None
+    assert (ranges.stored_sessions(), ranges.due("x", 0, 2**62 + 1, 9)) == ([], [])
+    assert ranges.count_due("x", [-1, 20, 2**62 + 1]) == [0, 0]
+
+
 def check(journal, records, rng):
+    check_time_ranges(journal, records)
     check_reports(journal, records)
     matches = 0
     for _ in range(40):
