@@ -23,7 +23,8 @@ _BUTTONS = """async () => {
 
 
 def test_a_double_press_is_one_action_and_only_the_pressed_control_is_busy(tab):
-    page = tab.page
+    page = tab.open("nowhere")
+    page.get_by_text("There is no such page").wait_for()
     page.evaluate(_BUTTONS)
     slow = page.get_by_role("button", name="Slow")
     slow.click()
