@@ -49,6 +49,7 @@ def dashboard(url: str | None, token_file: Path | None, **server_keys: Any) -> N
 
     import trio
 
+    from schedsup.cli.plain_log import renderer
     from schedsup.config import Server
     from schedsup.dashboard.site import VARIABLE, find_credential
     from schedsup.runtime.logs import stream_sink
@@ -60,5 +61,5 @@ def dashboard(url: str | None, token_file: Path | None, **server_keys: Any) -> N
     if settings.dashboard_token_file is None and VARIABLE not in os.environ:
         project.make_state_dir()
     credential = find_credential(project.state_dir, settings.dashboard_token_file, token)
-    with stream_sink(sys.stdout.fileno(), None) as sink:
+    with stream_sink(sys.stdout.fileno(), renderer(None)) as sink:
         trio.run(serve, url, token, settings, credential, sink)

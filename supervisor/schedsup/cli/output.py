@@ -133,6 +133,15 @@ def local_and_utc(ms: int, zone: str) -> tuple[str, str]:
     return shown, f"{utc:%H:%M:%S}" + (f" {days:+}d" if days else "")
 
 
+def local_time(ms: int, zone: str, now_ms: int) -> str:
+    """`09:30:00` on the same day as now, and otherwise `2027-03-01 09:30:00`."""
+    from schedsup_actors.timing import to_datetime
+
+    then = to_datetime(ms, zone)
+    is_today = then.date() == to_datetime(now_ms, zone).date()
+    return f"{then:%H:%M:%S}" if is_today else f"{then:%Y-%m-%d %H:%M:%S}"
+
+
 def span(ms: int) -> str:
     """A duration, to the precision that matters at its size."""
     from schedsup_actors.timing import format_duration

@@ -1,5 +1,6 @@
 """`schedsup run`, `status` and `health`: starting the supervisor, and asking how it is."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -29,20 +30,21 @@ if TYPE_CHECKING:
 @click.option("--replace", is_flag=True, help="Take another project's place on the database.")
 @click.option(
     "--log-format",
-    type=click.Choice(["json", "text"], case_sensitive=False),
+    type=click.Choice(["plain", "text", "json"], case_sensitive=False),
     envvar="SCHEDSUP_LOG_FORMAT",
     show_envvar=True,
-    help="By default text on a terminal, and otherwise JSON.",
+    help="By default plain on a terminal, and otherwise json. text has every field.",
 )
-def run(drain: str | None, **options: Any) -> None:
+def run(drain: str | None, log_format: str | None, **options: Any) -> None:
     """Run the supervisor, in the foreground."""
     fork_if_pid1()  # before the imports, so that the reaper stays small
 
+    from schedsup.cli.plain_log import renderer
     from schedsup.runtime.daemon import serve
     from schedsup_actors.timing import parse_duration
 
     drain_ms = None if drain is None else parse_duration(drain)
-    serve(given_project(), drain_ms=drain_ms, **options)
+    serve(given_project(), drain_ms=drain_ms, renderer=partial(renderer, log_format), **options)
 
 
 _SCHEDULES_SHOWN = 40

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from schedsup.cli.output import local_and_utc, now_ms, printable, span, viewer_zone
+from schedsup.cli.plain_log import event_in_words
 from schedsup.cli.tables import result
 from schedsup.service.views import RecordView
 from schedsup_actors.log import Fields, Level
@@ -40,8 +41,8 @@ class TickLog:
                 took = "" if record.duration_ms is None else f" in {span(record.duration_ms)}"
                 self.say(_line(record, result(record).text + took))
         elif level != "info" or (event == "stopping" and fields["running"]):
-            details = " ".join(f"{k}={v}" for k, v in fields.items() if k != "timestamp")
-            self.say(f"{event}: {details}")
+            words = event_in_words(event, fields, viewer_zone())
+            self.say(f"{fields['schedule']}: {words}" if "schedule" in fields else words)
 
     def say(self, text: str) -> None:
         if self._log is not None:

@@ -2,13 +2,13 @@
 
 import gc
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext, suppress
 
 import trio
 
 from schedsup.monitoring.systemd import notifying_systemd
-from schedsup.runtime.logs import LogFormat, stream_sink
+from schedsup.runtime.logs import Render, stream_sink
 from schedsup.runtime.owner import Owner
 from schedsup.runtime.signals import hold_reloads, obeying_signals
 from schedsup.state.ownership import AlreadyOwned
@@ -26,8 +26,9 @@ def serve(
     drain_ms: int | None,
     standby: bool,
     replace: bool,
-    log_format: LogFormat | None,
+    renderer: Callable[[Iterable[str]], Render],
 ) -> None:
+    """`renderer` is given the names of the config's schedules."""
     hold_reloads()
     fix_malloc_thresholds()
     share_one_heap()  # threads take turns at SQLite's connections, so each heap would grow
@@ -35,7 +36,7 @@ def serve(
     # The journal's thread gets the interpreter back this soon after each statement.
     sys.setswitchinterval(0.001)
     config = project.require_config().load()
-    with stream_sink(sys.stdout.fileno(), log_format) as sink:
+    with stream_sink(sys.stdout.fileno(), renderer(config.schedules)) as sink:
         for folder in _state_folders(project):
             with suppress(AlreadyOwned) if config.server.database_url else nullcontext():
                 run_mode = RunMode(replaces=replace)

@@ -7,9 +7,8 @@ import logging
 import os
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
@@ -17,10 +16,7 @@ from schedsup_actors.clock import system_clock
 from schedsup_actors.log import DROPPED, Fields, Level, Sink
 from schedsup_actors.timing import format_instant
 
-if TYPE_CHECKING:
-    from structlog.typing import EventDict, Processor
-
-LogFormat = Literal["json", "text"]
+Render = Callable[[Level, str, Fields], bytes]
 
 MAX_UNREAD_BYTES = 64 * 1024 * 1024
 WRITE_LINES = 256
@@ -30,7 +26,7 @@ _SAID_BY_THE_EVENT = ("id", "observed_at", "disposition")
 
 
 class LogWriter:
-    """A structlog logger that never waits: lines that nobody reads are dropped, and counted."""
+    """Writes lines and never waits: those that nobody reads are dropped, and counted."""
 
     def __init__(self, descriptor: int) -> None:
         self.dropped = 0
@@ -55,8 +51,6 @@ class LogWriter:
         self._lines.append(line)
         if not self._news.is_set():
             self._news.set()
-
-    info = warning = error = msg
 
     def _write_all(self) -> None:
         while self._lines or not self._closing:
@@ -87,54 +81,54 @@ class LogWriter:
             self._thread.join(EXIT_PATIENCE_S)
 
 
-def _json_sink(writer: LogWriter) -> Sink:
-    def write(level: Level, event: str, fields: Fields) -> None:
-        first = {"timestamp": fields["timestamp"], "level": level, "event": event}
-        writer.msg(msgspec.json.encode({**first, **fields}))
-
-    return write
+def _render_json(level: Level, event: str, fields: Fields) -> bytes:
+    first = {"timestamp": fields["timestamp"], "level": level, "event": event}
+    return msgspec.json.encode({**first, **fields})
 
 
-def _for_people(_: object, level: str, fields: "EventDict") -> "EventDict":
-    if fields.get("session") == fields.get("schedule"):
-        fields.pop("session", None)
-    if fields["event"] == "stopping" and fields["running"]:
-        fields["hint"] = "a second Ctrl-C cancels them"
-    # A job's output must not be able to drive the terminal.
-    return {"level": level} | {
-        key: repr(value)[1:-1] if key == "line" and not value.isprintable() else value
-        for key, value in fields.items()
-        if key not in _SAID_BY_THE_EVENT
-    }
-
-
-def _text_sink(writer: LogWriter, colours: bool) -> Sink:
+def _text_renderer(colours: bool) -> Render:
     import structlog
 
-    render = structlog.dev.ConsoleRenderer(
-        colors=colours,
-        sort_keys=False,
-        pad_event_to=16,
-        exception_formatter=structlog.dev.plain_traceback,  # the default shows locals
-    )
-    return _sink(writer, [_for_people, lambda *event: render(*event).encode(errors="replace")])
+    console = structlog.dev.ConsoleRenderer(colors=colours, sort_keys=False, pad_event_to=16)
+
+    def render(level: Level, event: str, fields: Fields) -> bytes:
+        shown = {key: _escaped(v) for key, v in fields.items() if key not in _SAID_BY_THE_EVENT}
+        if shown.get("session") == shown.get("schedule"):
+            shown.pop("session", None)
+        line = console(None, level, {"level": level, "event": event, **shown})
+        return line.encode(errors="replace")
+
+    return render
+
+
+def _escaped(value: object) -> object:
+    """Users' text must not be able to drive the terminal."""
+    return repr(value)[1:-1] if isinstance(value, str) and not value.isprintable() else value
+
+
+# The formats that have every field. Each is given whether it may use colours.
+RENDERERS: dict[str, Callable[[bool], Render]] = {
+    "json": lambda _: _render_json,
+    "text": _text_renderer,
+}
+
+
+def has_colours(descriptor: int) -> bool:
+    is_declined = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return os.isatty(descriptor) and not is_declined
 
 
 @contextmanager
-def stream_sink(descriptor: int, log_format: LogFormat | None) -> Iterator[Sink]:
-    is_terminal = os.isatty(descriptor)
-    colours = is_terminal and not os.environ.get("NO_COLOR")
+def stream_sink(descriptor: int, render: Render) -> Iterator[Sink]:
     writer = LogWriter(descriptor)
-    is_text = log_format == "text" if log_format else is_terminal
-    write = _text_sink(writer, colours) if is_text else _json_sink(writer)
 
     def sink(level: Level, event: str, fields: Fields) -> object:
         if writer.dropped and writer.has_room:
             count, writer.dropped = writer.dropped, 0
             now = format_instant(int(system_clock()))
-            write("warning", "log.dropped", {"timestamp": now, "count": count})
+            writer.msg(render("warning", "log.dropped", {"timestamp": now, "count": count}))
         dropped = writer.dropped
-        write(level, event, fields)
+        writer.msg(render(level, event, fields))
         return DROPPED if writer.dropped > dropped else None
 
     try:
@@ -151,13 +145,10 @@ def library_sink() -> Sink:
         logger = structlog.get_logger("schedsup")
         return lambda level, event, fields: getattr(logger, level)(event, **fields)
     render = structlog.processors.KeyValueRenderer(key_order=["event"])
-    return _sink(logging.getLogger("schedsup"), [structlog.stdlib.filter_by_level, render])
-
-
-def _sink(logger: Any, processors: list["Processor"]) -> Sink:
-    import structlog
-
-    wrapper = structlog.make_filtering_bound_logger(logging.INFO)
-    bound = structlog.wrap_logger(logger, processors, wrapper_class=wrapper).bind()
+    bound = structlog.wrap_logger(
+        logging.getLogger("schedsup"),
+        [structlog.stdlib.filter_by_level, render],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+    ).bind()
     methods = {"info": bound.info, "warning": bound.warning, "error": bound.error}
     return lambda level, event, fields: methods[level](event, **fields)

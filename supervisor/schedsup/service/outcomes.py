@@ -36,6 +36,12 @@ def outcome_in_words(record: RecordView) -> str:
     if record.retry_at is not None:
         outcome = f"waiting to retry at {record.retry_at}"
     times = f" {record.count:,} times" if record.count and record.count > 1 else ""
+    why = notes_in_words(record)
+    return outcome + times + (f": {why}" if why else "")
+
+
+def notes_in_words(record: RecordView) -> str:
+    """Why it ended so, and what else is worth knowing. Empty for a plain success."""
     notes = (
         _why(record),
         f"not retried, as {_WORDS.get(record.reason)}" if record.state and record.reason else "",
@@ -44,8 +50,7 @@ def outcome_in_words(record: RecordView) -> str:
         "its conversation was lost" if record.conversation == "restarted" else "",
         "a notification failed" * any(d.fate != "delivered" for d in record.deliveries),
     )
-    why = ", ".join(filter(None, notes))
-    return outcome + times + (f": {why}" if why else "")
+    return ", ".join(filter(None, notes))
 
 
 def _why(record: RecordView) -> str:
