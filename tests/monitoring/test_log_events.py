@@ -164,7 +164,7 @@ async def from_an_engine(monkeypatch):
             "denials": 1,
             "tokens": 10,
         }
-        monkeypatch.setattr("rig.Started", partial(Started, branch="b"))  # as in a worktree
+        monkeypatch.setattr("rig_workers.Started", partial(Started, branch="b"))  # as in a worktree
         await rig.start(
             *(entry(policy, "* * * * *", overlap=policy) for policy in policies),
             entry("late", "* * * * *", expect_within="30s", warn_after="1s"),
