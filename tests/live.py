@@ -96,7 +96,7 @@ class Process:
         """The lines of its JSON log so far that have this event and these fields."""
         with self._stdout.open("rb") as file:
             file.seek(self._offset)
-            lines = [line for line in file if line.endswith(b"\n")]
+            lines = [line for line in file.read().splitlines(True) if line.endswith(b"\n")]
         self._offset += sum(map(len, lines))
         self._events += map(json.loads, lines)
         return having(self._events, event=event, **fields)

@@ -12,6 +12,7 @@ from rig import entry, open_rig
 from schedsup_actors import log as logging
 from schedsup_actors.log import Log
 from schedsup_actors.model.records import Record
+from schedsup_actors.policy.due_queue import MIN_LEAD_MS
 
 SUCCESS = "schedule_last_success_timestamp_seconds"
 
@@ -113,7 +114,7 @@ def test_the_client_library_is_loaded_by_the_first_scrape(live, port_at):
 
 async def test_jitter_is_not_lateness(autojump_clock):
     async with open_rig() as rig:
-        rig.disk.commit_s = 0.02
+        rig.disk.commit_s = (MIN_LEAD_MS + 20) / 1000
         await rig.start(entry("job", "* * * * *", jitter="30s"))
         tally = rig._log.counters
         tally.schedules = rig.catalog.schedules

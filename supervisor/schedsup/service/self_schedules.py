@@ -105,7 +105,7 @@ class SelfSchedules:
 
 
 def _unfinished(reader: Reader, schedules: Iterable[Schedule]) -> list[str]:
-    """Those with an occurrence still to be decided, or one that waits or may be retried."""
+    """Those with an occurrence that is undecided, has not started, or may be retried."""
     by_name = {schedule.name: schedule for schedule in schedules}
     cursors = reader.cursors(by_name)
 
@@ -114,6 +114,6 @@ def _unfinished(reader: Reader, schedules: Iterable[Schedule]) -> list[str]:
         if cursor is None or series_of(by_name[name], cursor).after(cursor.floor_ms) is not None:
             return True
         may_retry = by_name[name].rules.retries > 0
-        return any(may_retry or r.disposition == "queued" for r in reader.open_records(name))
+        return any(may_retry or r.late_ms is None for r in reader.open_records(name))
 
     return list(filter(is_unfinished, by_name))
