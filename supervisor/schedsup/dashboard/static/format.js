@@ -59,3 +59,5 @@ export function ago(instant) {
   const text = since(instant).split(" ")[0];
   return text.endsWith("s") ? "just now" : `${text} ago`;
 }
+
+export const noNextTime = ({ when, enabled }) => (enabled && when.startsWith("after ") ? "With its pipeline" : "None due");

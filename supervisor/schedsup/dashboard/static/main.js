@@ -4,31 +4,26 @@ import { act } from "./action.js";
 import { readAddress, restoreScroll } from "./address.js";
 import { forgetUnanswered, get, resume, signOut } from "./api.js";
 import { drawBanner } from "./banner.js";
-import { costPage } from "./cost.js";
 import { h } from "./dom.js";
-import { editor } from "./editor.js";
 import { localZone } from "./format.js";
 import { onKey, showKeys } from "./keys.js";
 import { link } from "./link.js";
 import { loginForm } from "./login.js";
-import { overview } from "./overview.js";
 import { empty } from "./parts.js";
-import { pipelinePage } from "./pipeline.js";
 import { POLL_MS } from "./poll.js";
-import { runPage } from "./run.js";
-import { schedulePage } from "./schedule.js";
-import { timeline } from "./timeline.js";
 
+// Each is a module, its export, and a title. The first page waits only for its own.
 const VIEWS = new Map([
-  ["", [overview, "Schedules"]],
-  ["timeline", [timeline, "Timeline"]],
-  ["schedule", [schedulePage]],
-  ["run", [runPage, "Run"]],
-  ["edit", [editor]],
-  ["new", [editor, "New schedule"]],
-  ["pipeline", [pipelinePage]],
-  ["cost", [costPage, "Cost"]],
+  ["", ["./overview.js", "overview", "Schedules"]],
+  ["timeline", ["./timeline.js", "timeline", "Timeline"]],
+  ["schedule", ["./schedule.js", "schedulePage"]],
+  ["run", ["./run.js", "runPage", "Run"]],
+  ["edit", ["./editor.js", "editor"]],
+  ["new", ["./editor.js", "editor", "New schedule"]],
+  ["pipeline", ["./pipeline.js", "pipelinePage"]],
+  ["cost", ["./cost.js", "costPage", "Cost"]],
 ]);
+const LOAD_THE_REST_MS = 1000;
 const $ = (selector) => document.querySelector(selector);
 const [main, gate] = [$("main"), $("#gate")];
 let current;
@@ -38,14 +33,21 @@ let suspended; // the title and the focus of a view whose session has ended
 
 const nowhere = (root) => root.append(empty("There is no such page", h("a", { href: "#/" }, "Back to all schedules")));
 
-function route() {
+const unloaded = (root) => root.append(empty("This page could not be loaded", "Reload it once the supervisor answers."));
+
+async function viewOf(section) {
+  const [module, name] = VIEWS.get(section) ?? [];
+  return module ? import(module).then((loaded) => loaded[name], () => unloaded) : nowhere;
+}
+
+async function route() {
   isRouted = link.signedIn;
   if (!isRouted) return;
   const { section, name, query } = readAddress();
-  const [view, title = name ?? section] = VIEWS.get(section) ?? [nowhere, "Not found"];
+  const [, , title = name ?? section] = VIEWS.get(section) ?? ["", "", "Not found"];
   const isFirst = !current;
   current?.abort();
-  current = new AbortController();
+  const { signal } = (current = new AbortController());
   document.title = `${title} · schedsup`;
   const tabs = [...document.querySelectorAll("header nav a")];
   const own = tabs.find((tab) => tab.hash === `#/${section}`);
@@ -55,11 +57,14 @@ function route() {
   main.ariaLabel = title;
   $("dialog")?.close();
   forgetUnanswered();
-  restoreScroll(root, current.signal);
+  restoreScroll(root, signal);
   if (!isFirst) main.focus({ preventScroll: true });
-  view(root, { signal: current.signal, name, query });
+  const view = await viewOf(section);
+  if (!signal.aborted) view(root, { signal, name, query });
+  // So that they are there during an outage.
+  if (isFirst) setTimeout(() => [...VIEWS.keys()].forEach(viewOf), LOAD_THE_REST_MS);
   // The answers that the other views get do not tell the server's time.
-  if (isFirst && view !== overview) get("board", { limit: 1 }).catch(() => {});
+  if (isFirst && section) get("board", { limit: 1 }).catch(() => {});
 }
 
 // When a session ends its view is hidden, not removed, so that an edit survives.
@@ -108,3 +113,4 @@ link.addEventListener("change", drawFrame);
 addEventListener("hashchange", route);
 addEventListener("keydown", onKey);
 keepInTouch();
+viewOf(readAddress().section);

@@ -5,7 +5,7 @@ import { addressState } from "./address.js";
 import { at, get, send } from "./api.js";
 import { ask } from "./dialog.js";
 import { h, patch } from "./dom.js";
-import { ago, capital, count, countdown, duration, localZone, moment, number, since, usd } from "./format.js";
+import { ago, capital, count, countdown, duration, localZone, moment, noNextTime, number, since, usd } from "./format.js";
 import { PAST_KINDS, concern, legend, outcome, startMs, strip } from "./outcomes.js";
 import { SOURCES, button, empty, options, runUrl, scheduleUrl, searchBox, waiting } from "./parts.js";
 import { pauseAllButtons, pauseButton, pauseWords } from "./pause.js";
@@ -135,7 +135,7 @@ function row({ schedule, standing, recent, open, gone }, refresh) {
 function next(schedule, gone) {
   const { enabled, next_at, when } = schedule;
   if (gone) return [h("span.quiet", {}, when.startsWith("at ") ? "Over" : "Removed")];
-  if (enabled) return next_at ? [countdown(next_at), moment(next_at)] : [h("span.quiet", {}, "None due")];
+  if (enabled) return next_at ? [countdown(next_at), moment(next_at)] : [h("span.quiet", {}, noNextTime(schedule))];
   const [what, why] = pauseWords(schedule);
   return [h("span", { title: what }, what), note(capital(why), why)];
 }

@@ -5,7 +5,7 @@ import { at, get, send } from "./api.js";
 import { costOf } from "./cost.js";
 import { deleteSchedule } from "./deletion.js";
 import { h, patch } from "./dom.js";
-import { capital, countdown, duration, exact, moment } from "./format.js";
+import { capital, countdown, duration, exact, moment, noNextTime } from "./format.js";
 import { historyOf } from "./history.js";
 import { SOURCES, factList, waiting } from "./parts.js";
 import { pauseButton, pauseWords } from "./pause.js";
@@ -80,7 +80,7 @@ async function runNow({ name }) {
 function facts(schedule) {
   const { enabled, next_at, session, runner, catch_up, timeout_ms, retries, jitter_ms, max_delay_ms } = schedule;
   return factList({
-    Next: enabled && next_at ? [countdown(next_at), h("div.quiet", {}, (jitter_ms ? exact : moment)(next_at))] : "None due",
+    Next: enabled && next_at ? [countdown(next_at), h("div.quiet", {}, (jitter_ms ? exact : moment)(next_at))] : noNextTime(schedule),
     Source: SOURCES[schedule.source],
     Session: [h("a", { href: `#/timeline?${new URLSearchParams({ search: session })}` }, session), h("div.quiet", {}, runner)],
     Mode: schedule.has_prompt && capital(schedule.mode),
