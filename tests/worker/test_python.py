@@ -108,6 +108,15 @@ def test_functions_get_their_arguments_and_their_run(live):
     assert live.ended("script")["state"] == "completed"
 
 
+def test_a_function_that_is_newer_than_its_import_says_what_to_do(live):
+    live.write("growing.py", "def old(): ...")
+    entries = [{"name": n, "when": "manual", "python": f"growing:{n}"} for n in ("old", "new")]
+    live.run(*entries, limits={"max_python_workers": 1})
+    live.cli("schedule", "run", "old")
+    live.write("growing.py", "def old(): ...\ndef new(): ...")
+    assert "send it SIGHUP" in live.cli("schedule", "run", "new", code=1).stdout
+
+
 def test_each_way_to_fail_is_recorded_and_harms_no_other_run(live):
     live.write("broken.py", "def job(:")
     expected = {

@@ -43,10 +43,19 @@ def load(runner: Python) -> _Function:
 
     sys.path[:0] = [folder for folder in runner.path if folder not in sys.path]
     module, _, qualified_name = runner.target.rpartition(":")
+    was_imported = module in sys.modules
     with around_import(runner.target):
         found: Any = _import(module)
-    for name in qualified_name.split("."):
-        found = getattr(found, name)
+    try:
+        for name in qualified_name.split("."):
+            found = getattr(found, name)
+    except AttributeError as error:
+        if was_imported:
+            error.add_note(
+                f"This worker imported {module} earlier. If the function has been added since, "
+                "restart schedsup or send it SIGHUP."
+            )
+        raise
     try:
         takes_run = "run" in inspect.signature(found).parameters
     except ValueError:  # a built-in that has no signature
