@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from tutorial import follow
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -54,3 +56,14 @@ def test_an_installed_copy_runs_the_example(source, tmp_path):
 
     assert ends == dict.fromkeys(["clock", "greet", "review", "triage"], "completed")
     assert supervisor.returncode == 0
+
+
+@pytest.mark.skipif(not os.environ.get("FULL_INSTALL"), reason="slow: set FULL_INSTALL=1")
+@pytest.mark.parametrize("source", [from_wheel, from_git])
+def test_a_new_venv_runs_the_tutorial(source, tmp_path, live):
+    """With only the dependencies that the package declares, fetched by pip."""
+    programs = tmp_path / "venv" / "bin"
+    subprocess.run([sys.executable, "-m", "venv", programs.parent], check=True)
+    subprocess.run([programs / "pip", "install", "--quiet", source(tmp_path)], check=True)
+    live.environment.pop("PYTHONPATH", None)
+    follow(live, programs)
