@@ -3,8 +3,9 @@ import sys
 from importlib.metadata import version
 
 import pytest
+from click.testing import CliRunner
 
-from schedsup.cli.output import Column, _fit
+from schedsup.cli import main
 
 SCHEDSUP = [sys.executable, "-m", "schedsup"]
 
@@ -88,13 +89,11 @@ def test_a_closed_pipe_ends_the_command_quietly():
         assert process.stderr.read() == b""
 
 
-@pytest.mark.parametrize(
-    ("room", "widths"),
-    [(120, {0: 30, 1: 50, 2: 26}), (80, {0: 30, 1: 20, 2: 26}), (60, {0: 30, 1: 28})],
-)
-def test_a_narrow_terminal_wraps_prose_then_drops_optional_columns(room, widths):
-    columns = [Column("NAME"), Column("WHY", wraps_at=20), Column("TICKET", optional=True)]
-    assert _fit(columns, {0: 30, 1: 50, 2: 26}, room) == widths
+@pytest.mark.parametrize("group", ["", "schedule", "session", "state"])
+def test_no_summary_is_cut_short_at_80_columns(group):
+    result = CliRunner().invoke(main, [*group.split(), "--help"], terminal_width=78)
+    assert "..." not in result.stdout.partition("Commands:\n")[2]
+    assert "Commands:" in result.stdout
 
 
 @pytest.mark.parametrize("flag", ["--config", "--state-dir"])

@@ -14,6 +14,7 @@ from typing import IO
 
 from msgspec import Struct
 
+from schedsup_actors.spelling import nearest
 from schedsup_actors.timing.errors import TimingError, normalise, quote
 
 DAY_S = 86_400  # also a bound on any UTC offset
@@ -60,15 +61,13 @@ def check_zone(name: str) -> str:
 
 
 def _advice(key: str) -> str:
-    from difflib import get_close_matches
-
     general = "use an IANA name such as Europe/London or UTC"
     if re.match(r"(utc|gmt)?_?[-+0-9]", key):
         return f"an offset is not a zone; {general}"
     cities = {known.rpartition("/")[2]: name for known, name in _names().items()}
     choices = cities | _names()
-    nearest = get_close_matches(key, choices, n=1, cutoff=0.7)
-    return f"did you mean {choices[nearest[0]]}?" if nearest else general
+    guess = nearest(key, tuple(choices))
+    return f"did you mean {choices[guess]}?" if guess else general
 
 
 def _open_tzdata(path: str) -> IO[bytes]:

@@ -10,7 +10,7 @@ from schedsup.cli.dashboard import dashboard
 from schedsup.cli.forecast import forecast
 from schedsup.cli.init import init
 from schedsup.cli.options import FAILED, INTERRUPTED, MISUSED, project_options, refuse_repeats
-from schedsup.cli.output import say
+from schedsup.cli.output import say, say_wrapped
 from schedsup.cli.preview import preview
 from schedsup.cli.runs import cancel, cost, history, logs
 from schedsup.cli.schedule import schedule
@@ -18,6 +18,7 @@ from schedsup.cli.schema import schema
 from schedsup.cli.self_schedules import mcp
 from schedsup.cli.session import session
 from schedsup.cli.state import state
+from schedsup.cli.suggestions import Group, offering_options
 from schedsup.cli.supervisor import health, run, status
 from schedsup.cli.tick import install_tick, tick, uninstall_tick
 from schedsup_actors.model.errors import RequestError, SchedsupError, one_error
@@ -25,7 +26,7 @@ from schedsup_actors.model.errors import RequestError, SchedsupError, one_error
 __all__ = ["main"]
 
 
-class _Main(click.Group):
+class _Main(Group):
     """Turns expected errors into exit codes. A bug keeps its traceback."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -35,11 +36,12 @@ class _Main(click.Group):
             raise click.UsageError("an argument is not valid Unicode: write it in UTF-8") from None
         if not ctx.resilient_parsing:  # as it is for completion
             refuse_repeats(ctx, args)
-        return super().parse_args(ctx, args)
+        with offering_options():
+            return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with one_error():
+            with offering_options(), one_error():
                 return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):
             raise
@@ -63,10 +65,10 @@ def _report(error: BaseException) -> int | None:
             say(str(error), err=True)
             return MISUSED
         case TimingError() | RequestError(code="invalid_url"):
-            say(f"Error: {error}", err=True)
+            say_wrapped(f"Error: {error}", err=True)
             return MISUSED
         case SchedsupError() | OSError():
-            say(f"Error: {error}", err=True)
+            say_wrapped(f"Error: {error}", err=True)
             return FAILED
     return None
 
@@ -110,9 +112,11 @@ def main() -> None:
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
 @click.pass_context
 def completion(ctx: click.Context, shell: str) -> None:
-    """Print the script that completes commands and schedules' names.
+    """Print the script for a shell's completion.
 
-    For bash, put this in ~/.bashrc: eval "$(schedsup completion bash)"
+    It completes commands and schedules' names. For bash, put this in ~/.bashrc:
+
+    eval "$(schedsup completion bash)"
     """
     script = get_completion_class(shell)
     assert script is not None

@@ -9,7 +9,8 @@ from itertools import groupby
 import trio
 from msgspec.structs import replace
 
-from schedsup.cli.output import Column, local_and_utc, print_json, print_table, say
+from schedsup.cli.layout import Column, print_table
+from schedsup.cli.output import local_and_utc, print_json, say
 from schedsup.cli.tables import print_records, result
 from schedsup.service.core import Service
 from schedsup.service.views import RecordView, RunRequest

@@ -8,16 +8,8 @@ from functools import cache
 from msgspec import Struct
 
 from schedsup.cli.check_notes import AgentNotes, RunnerNotes
-from schedsup.cli.output import (
-    Cell,
-    Column,
-    Styled,
-    local_and_utc,
-    now_ms,
-    print_table,
-    say,
-    say_wrapped,
-)
+from schedsup.cli.layout import UTC, Cell, Column, Styled, print_table, time_cells
+from schedsup.cli.output import now_ms, say, say_wrapped
 from schedsup.cli.pipeline_tree import trees
 from schedsup.cli.preview import instant_json
 from schedsup.config import Config
@@ -34,8 +26,8 @@ _COLUMNS = (
     Column("SCHEDULE"),
     Column("WHEN", wraps_at=22),
     Column("NEXT"),
-    Column("UTC"),
-    Column("RUNS", optional=True),
+    UTC,
+    Column("RUNS", optional=1),
 )
 
 
@@ -143,7 +135,7 @@ def print_report(config: Config, reports: list[ScheduleReport]) -> None:
         who = ", ".join(names[:_NAMES_IN_A_NOTE]) + (f" and {more:,} more" if more > 0 else "")
         say_wrapped(f"Note on {who}: {note}")
         say()
-    say(f"{config.path} is valid: {len(reports):,} schedule{'s' * (len(reports) != 1)}.")
+    say_wrapped(f"{config.path} is valid: {len(reports):,} schedule{'s' * (len(reports) != 1)}.")
 
 
 def _row(report: ScheduleReport, schedule: Schedule) -> tuple[Cell, ...]:
@@ -153,7 +145,7 @@ def _row(report: ScheduleReport, schedule: Schedule) -> tuple[Cell, ...]:
     words = report.description + (", and when first seen" if report.first_run == "now" else "")
     if report.next:
         ms = timing.parse_instant(report.next["utc"])
-        return report.name, words, *local_and_utc(ms, report.timezone), runs
+        return report.name, words, *time_cells(ms, report.timezone), runs
     return report.name, words, Styled(_why_no_next(schedule), "dim"), "", runs
 
 

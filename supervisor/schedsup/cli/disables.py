@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal
 import click
 
 from schedsup.cli.options import complete_names, json_option, service_options
-from schedsup.cli.output import print_json, say, viewer_zone
+from schedsup.cli.output import print_json, say_wrapped, viewer_zone
 from schedsup.cli.resources import revision_option
 from schedsup_actors.model.errors import RequestError
 
@@ -75,7 +75,8 @@ async def _switch(
     if as_json:
         return print_json(done)
     until = f", until {moment(done.until, viewer_zone())}" if done.until else ""
-    return say(f"{verb.capitalize()}d {done.changed:,} of the {done.matched:,} that match{until}.")
+    counts = f"{done.changed:,} of the {done.matched:,} that match"
+    return say_wrapped(f"{verb.capitalize()}d {counts}{until}.")
 
 
 async def print_switched(service: "Service", name: str, as_json: bool) -> None:

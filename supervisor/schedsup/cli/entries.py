@@ -26,6 +26,7 @@ from schedsup.cli.options import (
     url_option,
 )
 from schedsup.cli.output import now_ms, print_json, say
+from schedsup.cli.suggestions import offering_names
 from schedsup_actors.model.errors import RequestError
 
 if TYPE_CHECKING:
@@ -156,7 +157,9 @@ def add(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Append an entry to the TOML config, which is created if it is missing, or store one.
+    """Append an entry to the TOML config, or store one.
+
+    A config that is missing is created.
 
     \b
     schedsup schedule add backup --when @daily --command "make backup"
@@ -274,7 +277,8 @@ def remove(
     name = name.strip()
     if _is_typed("url") or not _remove_from_config(given_project(), name):
         target = remote(url, token_file) if url else given_project()
-        call(target, lambda service: service.remove(name))
+        with offering_names(target, name):
+            call(target, lambda service: service.remove(name))
     print_json({"removed": True}) if as_json else say(f"Removed {name}.")
 
 

@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from schedsup.cli.layout import Column, print_table, time_cells
 from schedsup.cli.options import json_option, service_options
-from schedsup.cli.output import Column, local_and_utc, print_json, print_table, say, viewer_zone
+from schedsup.cli.output import local_and_utc, print_json, say, say_wrapped, viewer_zone
 
 if TYPE_CHECKING:
     from schedsup.service.core import Service
@@ -44,7 +45,7 @@ async def forecast(service: "Service", words: tuple[str, ...], within: str, as_j
             else "No session matches."
         )
     for note in _notes(found):
-        say(f"Note: {note}")
+        say_wrapped(f"Note: {note}")
 
 
 async def print_coming_collisions(service: "Service") -> None:
@@ -59,15 +60,16 @@ async def print_coming_collisions(service: "Service") -> None:
             raise
         return
     if losses := [one for one in found.collisions if one.fate != "waits"]:
-        say("\nRuns that would be lost in the next 24h (`schedsup forecast` has more):")
+        say("Runs that would be lost in the next 24h (`schedsup forecast` has more):")
         _print_collisions(losses[:_SHOWN_IN_STATUS])
+        say()
 
 
 def _print_collisions(collisions: "list[Collision]") -> None:
     zone = viewer_zone()
     columns = [Column("FIRST"), Column("TIMES"), Column("SESSION"), Column("COLLISION", 30)]
     rows = [
-        (local_and_utc(one.first_ms, zone)[0], f"{one.times:,}", one.session, one.words)
+        (time_cells(one.first_ms, zone)[0], f"{one.times:,}", one.session, one.words)
         for one in collisions
     ]
     print_table(columns, rows)

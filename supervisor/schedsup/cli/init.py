@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from schedsup.cli.options import config_file, given_path, project_options
-from schedsup.cli.output import say
+from schedsup.cli.output import say, say_wrapped
 
 _STARTERS = {".toml": "starter.toml", ".yaml": "starter.yaml", ".yml": "starter.yaml"}
 _BEFORE_THE_AGENT = "shows its answer.\n"
@@ -44,7 +44,9 @@ def init() -> None:
     flag = f" -c {shlex.quote(str(config))}" if config else ""
     say(f"Wrote {path}.")
     if agent:
-        say(f'Found {agent}: "standup" prompts it on the first start, then on weekdays at 09:30.')
+        say_wrapped(
+            f'Found {agent}: "standup" prompts it on the first start, then on weekdays at 09:30.'
+        )
     say("Next:\n")
     say(f"  schedsup check{flag}      # what will run, and when")
     say(f"  schedsup run{flag}        # run it, until Ctrl-C")

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple
 import click
 from click.core import ParameterSource
 
+from schedsup.cli.suggestions import offering_names
+
 if TYPE_CHECKING:
     from schedsup.config.program import ProgramConfig
     from schedsup.runtime.connect import Remote
@@ -152,13 +154,18 @@ def service_options(function: Callback) -> Callback:
 
         target = remote(url, token_file) if url else given_project()
         command = partial(function, **kwargs)
-        return call(target, command) if iscoroutinefunction(function) else command(target)
+        with offering_names(target, kwargs.get("name") or kwargs.get("ref") or kwargs.get("glob")):
+            return call(target, command) if iscoroutinefunction(function) else command(target)
 
     return project_options(url_option(token_file_option(with_target)))
 
 
 url_option = click.option(
-    "--url", envvar="SCHEDSUP_URL", show_envvar=True, help="A remote supervisor's address."
+    "--url",
+    metavar="URL",
+    envvar="SCHEDSUP_URL",
+    show_envvar=True,
+    help="A remote supervisor's address.",
 )
 token_file_option = click.option(
     "--token-file",

@@ -1,4 +1,4 @@
-"""Printing text, JSON and tables, and formatting times for people."""
+"""Printing text and JSON, and formatting times for people."""
 
 import os
 import re
@@ -7,27 +7,10 @@ import sys
 import textwrap
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import click
 
-_GAP = 2
-_MAX_FITTED_ROWS = 1000  # rich is slow over more, and nobody reads them on a screen
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-
-
-class Column(NamedTuple):
-    title: str
-    wraps_at: int | None = None  # prose, which a narrow terminal may wrap to this width
-    optional: bool = False  # a narrow terminal leaves it out, from the right
-
-
-class Styled(NamedTuple):
-    text: str
-    style: str
-
-
-Cell = str | Styled
 
 
 def printable(text: str) -> str:
@@ -39,71 +22,37 @@ def say(text: str = "", *, err: bool = False) -> None:
     click.echo(printable(text), err=err)
 
 
-def say_wrapped(text: str) -> None:
-    """A paragraph, broken between words on a terminal."""
-    if sys.stdout.isatty():
-        text = textwrap.fill(text, shutil.get_terminal_size().columns, break_on_hyphens=False)
-    say(text)
+def say_wrapped(text: str, *, err: bool = False, indent: int = 0) -> None:
+    """Paragraphs, broken between words on a terminal. `indent` is for all but their first lines."""
+    if (sys.stderr if err else sys.stdout).isatty():
+        wrapper = textwrap.TextWrapper(
+            shutil.get_terminal_size().columns,
+            subsequent_indent=" " * indent,
+            break_long_words=False,  # a path or a URL can still be copied
+            break_on_hyphens=False,
+        )
+        text = "\n".join(map(wrapper.fill, text.split("\n")))
+    say(text, err=err)
+
+
+def print_facts(facts: Sequence[tuple[str, object]]) -> None:
+    """Labels and their values, less those that are empty."""
+    given = [(label, fact) for label, fact in facts if fact]
+    width = max(8, *(len(label) for label, _ in given)) + 2
+    for label, fact in given:
+        lines = str(fact).replace("\n", "\n" + " " * width)
+        say_wrapped(f"{label:{width}}{lines}", indent=width)
+
+
+def has_colours() -> bool:
+    is_declined = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return sys.stdout.isatty() and not is_declined
 
 
 def print_json(value: object) -> None:
     from msgspec import json
 
     click.echo(json.format(json.encode(value), indent=2))
-
-
-def print_table(columns: Sequence[Column], rows: Sequence[Sequence[Cell]]) -> None:
-    """Fitted to a terminal; anywhere else one whole row a line. Empty columns are left out."""
-    cells = [[_styled(cell) for cell in row] for row in rows]
-    widths = {
-        index: max(width, len(column.title))
-        for index, column in enumerate(columns)
-        if (width := max((len(row[index].text) for row in cells), default=0))
-    }
-    if sys.stdout.isatty() and len(rows) <= _MAX_FITTED_ROWS:
-        _print_fitted(columns, cells, widths)
-        return
-    header = [Styled(column.title, "") for column in columns]
-    lines = (
-        "".join(row[i].text.ljust(w + _GAP) for i, w in widths.items()) for row in (header, *cells)
-    )
-    click.echo("\n".join(line.rstrip() for line in lines))
-
-
-def _styled(cell: Cell) -> Styled:
-    text, style = (cell, "") if isinstance(cell, str) else cell
-    return Styled(printable(text).replace("\n", " "), style)
-
-
-def _print_fitted(
-    columns: Sequence[Column], rows: list[list[Styled]], widths: dict[int, int]
-) -> None:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    widths = _fit(columns, widths, shutil.get_terminal_size().columns)
-    table = Table(box=None, padding=(0, _GAP, 0, 0), pad_edge=False, header_style="bold")
-    for index, width in widths.items():
-        table.add_column(Text(columns[index].title), max_width=width, overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(*row[index]) for index in widths))
-    Console().print(table)
-
-
-def _fit(columns: Sequence[Column], widths: dict[int, int], room: int) -> dict[int, int]:
-    """Leave out optional columns until the rest can fit, then give prose what room there is."""
-    fitted = {i: min(width, columns[i].wraps_at or width) for i, width in widths.items()}
-
-    def spare() -> int:
-        return room + _GAP - sum(width + _GAP for width in fitted.values())
-
-    for index in reversed(widths):
-        if columns[index].optional and spare() < 0:
-            del fitted[index]
-    for index in fitted:
-        fitted[index] = min(widths[index], fitted[index] + max(spare(), 0))
-    return fitted
 
 
 def now_ms() -> int:

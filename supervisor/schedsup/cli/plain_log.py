@@ -1,6 +1,5 @@
 """The log for a terminal: each event as one short line, in plain words."""
 
-import os
 import re
 import sys
 from collections.abc import Iterable
@@ -8,8 +7,8 @@ from collections.abc import Iterable
 import click
 import msgspec
 
-from schedsup.cli.output import local_time, printable, span, viewer_zone
-from schedsup.runtime.logs import RENDERERS, Render, has_colours
+from schedsup.cli.output import has_colours, local_time, printable, span, viewer_zone
+from schedsup.runtime.logs import RENDERERS, Render
 from schedsup.service.outcomes import notes_in_words, outcome_in_words
 from schedsup_actors.log import Fields, Level
 from schedsup_actors.model.records import RecordView
@@ -48,9 +47,8 @@ _SENTENCES = {
 
 def renderer(log_format: str | None, names: Iterable[str] = ()) -> Render:
     """What `--log-format` asks for, on stdout. `names` are those to leave a column for."""
-    descriptor = sys.stdout.fileno()
-    log_format = log_format or ("plain" if os.isatty(descriptor) else "json")
-    colours = has_colours(descriptor)
+    log_format = log_format or ("plain" if sys.stdout.isatty() else "json")
+    colours = has_colours()
     if log_format == "plain":
         return PlainLog(viewer_zone(), names, colours=colours)
     return RENDERERS[log_format](colours)

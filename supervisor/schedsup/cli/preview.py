@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
+from schedsup.cli.layout import Column, print_table
 from schedsup.cli.options import json_option, project_options
-from schedsup.cli.output import Column, now_ms, print_json, print_table, say, say_wrapped, span
+from schedsup.cli.output import now_ms, print_json, say, say_wrapped, span
 
 if TYPE_CHECKING:
     from schedsup_actors.timing import Bound, Dst, Period, Shift, When
@@ -82,7 +83,7 @@ def preview(
         if differ:
             say("Note: these are the runs of --dst literal. Those of --dst once differ.", err=True)
         return
-    say(f"{timing.describe(when, calendar)} ({zone})")
+    say_wrapped(f"{timing.describe(when, calendar)} ({zone})")
     for heading, upcoming in zip(_RULES.values(), by_rule if differ else by_rule[:1], strict=False):
         say(f"\n{heading}\n" if differ else "")
         _print_upcoming(upcoming, zone, after_ms)

@@ -61,7 +61,10 @@ def update(
     revision: int | None,
     as_json: bool,
 ) -> None:
-    """Replace a contract resource; with --prompt-file alone, only its prompt."""
+    """Replace a contract resource.
+
+    With --prompt-file alone, only its prompt is replaced.
+    """
     from msgspec import to_builtins
 
     from schedsup.contract.resource import edit_of

@@ -16,16 +16,24 @@ if TYPE_CHECKING:
     from schedsup.service.core import Service
     from schedsup.service.views import HistoryRow, RecordView
 
+_STATES = ("running", "completed", "failed", "indeterminate", "queued", "skipped", "rejected")
+
 
 @click.command()
 @click.argument("name", required=False, shell_complete=complete_names)
 @click.option(
-    "-n", "--limit", type=click.IntRange(1, 10**9), default=50, metavar="N", help="50 by default."
+    "-n",
+    "--limit",
+    type=click.IntRange(1, 10**9),
+    default=50,
+    metavar="N",
+    help="How many rows; 50 by default.",
 )
 @click.option(
     "--state",
+    type=click.Choice(_STATES, case_sensitive=False),
     metavar="STATE",
-    help="running, completed, failed, indeterminate, queued, skipped or rejected.",
+    help=f"{', '.join(_STATES[:-1])} or {_STATES[-1]}.",
 )
 @click.option("--reason", metavar="REASON", help="A reason or an error code, such as timeout.")
 @click.option("--session", metavar="ID", help="Only this session's.")

@@ -15,8 +15,9 @@ from schedsup.cli.options import (
     project_options,
     service_options,
 )
-from schedsup.cli.output import print_json, say
+from schedsup.cli.output import print_json, say, say_wrapped
 from schedsup.cli.runs import copy_output, print_result, until_ended, write_output
+from schedsup.cli.suggestions import Group, did_you_mean
 from schedsup_actors.model.errors import RequestError
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ _name = click.argument("name", shell_complete=complete_names)
 
 
 @click.group(
+    cls=Group,
     commands=[
         disables.disable,
         disables.enable,
@@ -38,7 +40,7 @@ _name = click.argument("name", shell_complete=complete_names)
         resources.update,
         resources.delete,
         self_schedules.self_,
-    ]
+    ],
 )
 @project_options
 def schedule() -> None:
@@ -68,7 +70,7 @@ async def list_(
     limit: int,
     as_json: bool,
 ) -> None:
-    """Show the schedules by name, each with its next run and its last result."""
+    """Show each schedule's next run and last result, by name."""
     from schedsup.cli.tables import print_schedules
 
     session_id = None if session is None else await _session_id(service, session)
@@ -84,14 +86,15 @@ async def list_(
         say("There are no schedules.")
     if len(stored) > limit:
         go_on = f", or go on with --after {stored[limit - 1].name}" if limit else ""
-        say(f"There are more stored entries: raise --limit{go_on}", err=True)
+        say_wrapped(f"There are more stored entries: raise --limit{go_on}", err=True)
 
 
 async def _session_id(service: "Service", reference: str) -> str:
     sessions = await service.sessions()
     ids = {s.name: s.id for s in sessions} | {s.id: s.id for s in sessions}
     if reference not in ids:
-        raise RequestError(f"there is no session {reference!r}", code="session_not_found")
+        message = f"there is no session {reference!r}{did_you_mean(reference, ids)}"
+        raise RequestError(message, code="session_not_found")
     return ids[reference]
 
 
@@ -120,7 +123,8 @@ async def show(service: "Service", name: str, as_json: bool) -> None:
 @service_options
 async def status(service: "Service", name: str | None, as_json: bool) -> None:
     """Show how a schedule stands; without a NAME, how all of them do."""
-    from schedsup.cli.tables import print_counts, print_schedules
+    from schedsup.cli.overview import print_summary
+    from schedsup.cli.tables import print_schedules
 
     if name is not None:
         found = await service.schedule(name)
@@ -128,7 +132,7 @@ async def status(service: "Service", name: str | None, as_json: bool) -> None:
     elif as_json:
         print_json(await resources.overall_status(service))
     else:
-        print_counts(await service.status())
+        print_summary(await service.status())
 
 
 @schedule.command()
@@ -149,8 +153,9 @@ async def status(service: "Service", name: str | None, as_json: bool) -> None:
 @json_option
 @service_options
 def run(target: "Target", name: str, as_json: bool, **given: Any) -> None:
-    """Run a schedule now, print its output, and exit with 1 unless it completes.
+    """Run a schedule now, and print its output.
 
+    It exits with 1 unless the run completes.
     Its overlap policy applies. Its own occurrences are not moved.
 
     With --at or --since it is a backfill: past occurrences run one at a time, oldest first, and
@@ -172,7 +177,9 @@ def run(target: "Target", name: str, as_json: bool, **given: Any) -> None:
                 f"If a supervisor has the run, it goes on until `schedsup cancel {name}`.", err=True
             )
         elif not request.dry_run:
-            say(f"The rest is kept for a supervisor, until `schedsup cancel {name}`.", err=True)
+            say_wrapped(
+                f"The rest is kept for a supervisor, until `schedsup cancel {name}`.", err=True
+            )
         raise
     if not has_completed:
         raise click.exceptions.Exit(FAILED)
@@ -197,7 +204,7 @@ async def _backfill(service: "Service", name: str, request: "RunRequest", as_jso
         elif first.occurrences:
             backfill.print_dry_run(first, zone)
         else:
-            say(f"{name}: each of those has completed, or is about to run.", err=True)
+            say_wrapped(f"{name}: each of those has completed, or is about to run.", err=True)
         return await backfill.report_steps_left(service, first, request) or request.dry_run
     if len(first.occurrences) == 1:
         await _show_output(service, first, as_json)

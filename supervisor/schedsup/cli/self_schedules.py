@@ -66,7 +66,7 @@ def _line(view: "SelfScheduleView") -> str:
 @click.command()
 @project_options
 def mcp() -> None:
-    """Serve the schedule_self tool over MCP, on stdio, from inside a run."""
+    """From inside a run, serve schedule_self over MCP's stdio."""
     if find_spec("mcp") is None:
         raise SchedsupError("this needs the MCP SDK: install schedsup with its extra, [mcp]")
     from schedsup.cli.mcp_server import serve

@@ -4,8 +4,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from schedsup.cli.layout import Column, print_table
 from schedsup.cli.options import json_option, project_options, service_options
-from schedsup.cli.output import Column, print_json, print_table, say
+from schedsup.cli.output import print_json, say
+from schedsup.cli.suggestions import Group
 
 if TYPE_CHECKING:
     from schedsup.service.core import Service
@@ -14,22 +16,22 @@ if TYPE_CHECKING:
 _COLUMNS = (Column("SESSION"), Column("COPY OF"), Column("RUNS IN 24H"), Column("USD IN 24H"))
 
 
-@click.group()
+@click.group(cls=Group)
 @project_options
 def session() -> None:
-    """Show sessions' budgets and conversations, or start one afresh."""
+    """Show sessions' budgets, or reset a conversation."""
 
 
 @session.command("list")
 @json_option
 @service_options
 async def list_(service: "Service", as_json: bool) -> None:
-    """Show each session's budget, and the command that opens its conversation."""
+    """Show each session's budget, and how to open its conversation."""
     found = await service.session_usage()
     if as_json:
         print_json(found)
     elif not found:
-        say("No session is declared, and no schedule has a budget or goes on with a conversation.")
+        say("No session has a budget or a conversation.")
     else:
         print_table(_COLUMNS, [_row(usage) for usage in found])
         for usage in found:  # not in the table, which would break a long one across lines
@@ -49,8 +51,9 @@ def _row(usage: "SessionUsage") -> list[str]:
 @click.argument("name")
 @service_options
 async def reset(service: "Service", name: str) -> None:
-    """Have the next run of a session start a new conversation. Its budget stays as it is.
+    """Have the next run of a session start a new conversation.
 
+    Its budget stays as it is.
     NAME is a session, or a schedule, which stands for its session. A run in progress goes on.
     """
     await service.reset_session(name)

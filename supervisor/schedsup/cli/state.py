@@ -5,10 +5,11 @@ from pathlib import Path
 import click
 
 from schedsup.cli.options import given_project, project_options
-from schedsup.cli.output import say
+from schedsup.cli.output import say_wrapped
+from schedsup.cli.suggestions import Group
 
 
-@click.group()
+@click.group(cls=Group)
 @project_options
 def state() -> None:
     """Back up the state, or move it into PostgreSQL."""
@@ -33,11 +34,13 @@ def copy(destination: str | None) -> None:
         from schedsup.cluster.state_copy import move
 
         move(project.require_config(), shared)
-        say(f"Copied {project.state_dir} into the database. Run schedsup only with it from now on.")
+        say_wrapped(
+            f"Copied {project.state_dir} into the database. Run schedsup only with it from now on."
+        )
     elif not destination or "://" in destination:
         raise click.UsageError("give a folder, or set SCHEDSUP_DATABASE_URL or database_url")
     elif url:
         raise click.UsageError("with database_url the state is in PostgreSQL: use pg_dump")
     else:
         back_up(project, Path(destination))
-        say(f"Copied {project.state_dir} to {destination}.")
+        say_wrapped(f"Copied {project.state_dir} to {destination}.")

@@ -47,22 +47,24 @@ def run(drain: str | None, log_format: str | None, **options: Any) -> None:
     serve(given_project(), drain_ms=drain_ms, renderer=partial(renderer, log_format), **options)
 
 
-_SCHEDULES_SHOWN = 40
+_SCHEDULES_SEARCHED = 1000
 
 
 @click.command()
 @json_option
 @service_options
 async def status(service: "Service", as_json: bool) -> None:
-    """Show whether a supervisor runs, and what is due next."""
-    from schedsup.cli.tables import print_overview
+    """Show what is wrong, what runs, and what is next."""
+    from schedsup.cli.overview import print_activity, print_counts, print_trouble
 
     overview = await service.status()
     if as_json:
         print_json(overview)
     else:
-        print_overview(overview, await service.timetable(_SCHEDULES_SHOWN))
+        print_trouble(overview)
+        print_activity(overview, await service.timetable(_SCHEDULES_SEARCHED))
         await print_coming_collisions(service)
+        print_counts(overview)
 
 
 @click.command()
@@ -70,7 +72,7 @@ async def status(service: "Service", as_json: bool) -> None:
 @url_option
 @project_options
 def health(url: str | None, as_json: bool) -> None:
-    """Exit 0 if a supervisor's clock ticks and its journal writes."""
+    """Exit 0 if a supervisor runs and is healthy."""
     from schedsup.runtime.connect import Remote, call
 
     target = Remote(url, "") if url else given_project()

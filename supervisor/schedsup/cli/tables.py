@@ -1,15 +1,12 @@
-"""The status, schedules and records, as tables and text."""
+"""Schedules, records and costs, as tables and text."""
 
 from collections.abc import Sequence
 
+from schedsup.cli.layout import UTC, Cell, Column, Styled, print_table, time_cells
 from schedsup.cli.output import (
-    Cell,
-    Column,
-    Styled,
     local_and_utc,
     now_ms,
-    print_table,
-    say,
+    print_facts,
     say_wrapped,
     span,
     viewer_zone,
@@ -17,57 +14,19 @@ from schedsup.cli.output import (
 from schedsup.service.costs import ScheduleCost
 from schedsup.service.job_summary import JobSummary
 from schedsup.service.outcomes import outcome_in_words
-from schedsup.service.views import HistoryRow, ScheduleView, StatusView
+from schedsup.service.views import HistoryRow, ScheduleView
 from schedsup_actors.model.records import RecordView
 from schedsup_actors.timing import format_duration, parse_instant
 
-_AT_ONCE = "at the next tick or start"
+AT_ONCE = "at the next tick or start"
 _SCHEDULE_COLUMNS = (
     Column("SCHEDULE"),
     Column("NEXT"),
-    Column("UTC"),
-    Column("LAST", wraps_at=18),
-    Column("WHEN", wraps_at=20, optional=True),
-    Column("SESSION", optional=True),
+    UTC,
+    Column("LAST", wraps_at=26),
+    Column("WHEN", wraps_at=20, optional=1),
+    Column("SESSION", optional=1),
 )
-
-
-def print_counts(status: StatusView) -> None:
-    pid = f" (process {status.pid})" if status.pid else ""
-    say(f"Supervisor  {status.supervisor}{pid}")
-    if status.config:
-        say(f"Config      {status.config}")
-    say(f"State       {status.state_dir}")
-    say(f"Schedules   {status.schedules:,}, of which {status.enabled:,} enabled")
-    cut_off = " (cut off: the next start records how)" * (
-        status.supervisor == "stopped" and status.running > 0
-    )
-    say(f"Runs        {status.running:,} running{cut_off}, {status.queued:,} waiting")
-    if status.next_wake_at:
-        say(f"Next        {moment(status.next_wake_at, viewer_zone())}")
-    for replica in status.replicas:
-        facts = f"{replica.state}, {replica.schedules:,} schedules, config {replica.config}"
-        say(f"Replica     {replica.id} on {replica.host}: {facts}")
-    for problem in status.problems:
-        say_wrapped(f"Problem     {problem}")
-
-
-def print_overview(status: StatusView, schedules: Sequence[ScheduleView]) -> None:
-    print_counts(status)
-    if status.attention:
-        say()
-        rows = [(a.schedule, Styled(a.words, "red")) for a in status.needing_attention]
-        print_table((Column("NEEDS ATTENTION"), Column("WHY", wraps_at=30)), rows)
-        if (more := status.attention - len(rows)) > 0:
-            say(f"and {more:,} more")
-    if status.open:
-        say()
-        print_records(status.open)
-    if schedules:
-        say()
-        print_schedules(schedules)
-    if (more := status.schedules - len(schedules)) > 0:
-        say(f"and {more:,} more: see `schedsup schedule list`")
 
 
 def moment(instant: str, zone: str) -> str:
@@ -81,15 +40,21 @@ def print_schedules(schedules: Sequence[ScheduleView]) -> None:
 
 
 def _schedule_row(schedule: ScheduleView) -> tuple[Cell, ...]:
-    upcoming: tuple[Cell, Cell] = (Styled("-" if schedule.enabled else "disabled", "dim"), "")
+    upcoming: tuple[Cell, Cell] = (Styled(_no_time(schedule), "dim"), "")
     if schedule.first_run_due:
-        upcoming = (_AT_ONCE, "")
+        upcoming = (AT_ONCE, "")
     elif schedule.next_at:
-        upcoming = local_and_utc(parse_instant(schedule.next_at), schedule.timezone)
+        upcoming = time_cells(parse_instant(schedule.next_at), schedule.timezone)
     last = result(schedule.last) if schedule.last else ""
     source = "" if schedule.source == "config" else f" [{schedule.source}]"
     shared = "" if schedule.session == schedule.name else schedule.session
     return schedule.name + source, *upcoming, last, schedule.description, shared
+
+
+def _no_time(schedule: ScheduleView) -> str:
+    if not schedule.enabled:
+        return "disabled"
+    return "as a step" if schedule.after else "-"
 
 
 def _upcoming(schedule: ScheduleView) -> str:
@@ -100,43 +65,48 @@ def _upcoming(schedule: ScheduleView) -> str:
     if schedule.after:
         return schedule.when
     if schedule.first_run_due:
-        return _AT_ONCE + (f", and then {later}" if later else "")
+        return AT_ONCE + (f", and then {later}" if later else "")
     if not later and schedule.end_at and parse_instant(schedule.end_at) < now_ms():
         return "none: it has ended"
     if schedule.unseen and schedule.when.startswith("every") and not schedule.start_at:
-        return f"one period after {_AT_ONCE.removeprefix('at ')}"
+        return f"one period after {AT_ONCE.removeprefix('at ')}"
     return later or (
         "none: its time has passed" if schedule.when[:3] == "at " else "none is planned"
     )
 
 
 def say_next(schedule: ScheduleView) -> None:
-    say(f"{schedule.name}: {schedule.description} ({schedule.timezone})")
-    say(f"Next run: {_upcoming(schedule)}")
+    zone = "" if schedule.description.endswith(" UTC") else f" ({schedule.timezone})"
+    say_wrapped(f"{schedule.name}: {schedule.description}{zone}")
+    say_wrapped(f"Next run: {_upcoming(schedule)}")
 
 
 def print_schedule(schedule: ScheduleView, revision: int | None) -> None:
-    last = schedule.last
-    when = last and local_and_utc(parse_instant(last.scheduled_for), schedule.timezone)[0]
+    last, attention = schedule.last, schedule.attention
+    is_plain = schedule.after or schedule.description.lower() == schedule.when.lower()
+    job = _job_facts(schedule.job or JobSummary())
+    runs = schedule.runner if not any(job.values()) else None
+    max_delay = format_duration(schedule.max_delay_ms)
     facts = {
         "Name": schedule.name,
         "About": schedule.about,
-        "Source": schedule.source + ("" if revision is None else f", at revision {revision}"),
-        "When": f"{schedule.description} ({schedule.when})",
+        "Attention": attention and not (last and attention.record == last) and attention.words,
+        "Runs": f"a prompt to its {schedule.runner}, {schedule.mode}"
+        if schedule.has_prompt
+        else runs,
+        **job,
+        "Payload": schedule.has_payload and "set",
+        "When": schedule.description + ("" if is_plain else f" ({schedule.when})"),
         "Zone": f"{schedule.timezone}, dst {schedule.dst}",
         "Start": schedule.start_at and moment(schedule.start_at, schedule.timezone),
         "End": schedule.end_at and moment(schedule.end_at, schedule.timezone),
         "Next": _upcoming(schedule),
         "Reason": schedule.disabled_reason,
-        "Last": last and f"{result(last).text}, due {when}",
-        "Session": schedule.session,
-        "Runs": f"a prompt to its {schedule.runner}, {schedule.mode}"
-        if schedule.has_prompt
-        else schedule.runner,
-        **_job_facts(schedule.job or JobSummary()),
-        "Payload": schedule.has_payload and "set",
+        "Last": last and _last_run(last, schedule.timezone),
+        "Source": schedule.source + ("" if revision is None else f", at revision {revision}"),
+        "Session": schedule.session != schedule.name and schedule.session,
         "Overlap": schedule.overlap,
-        "Catch-up": f"{schedule.catch_up}, after {format_duration(schedule.max_delay_ms)}",
+        "Catch-up": f"{schedule.catch_up}, for runs over {max_delay} late",
         "Jitter": schedule.jitter_ms and _jitter(schedule),
         "Timeout": schedule.timeout_ms and format_duration(schedule.timeout_ms),
         "Retries": schedule.retries,
@@ -144,11 +114,14 @@ def print_schedule(schedule: ScheduleView, revision: int | None) -> None:
         "Slow after": schedule.warn_after_ms and format_duration(schedule.warn_after_ms),
     }
     if schedule.after:  # it has no timing of its own, and its occurrences all wait their turn
-        facts |= {"When": schedule.description, "Overlap": None, "Catch-up": None}
-    width = max(len(label) for label, fact in facts.items() if fact) + 2
-    for label, fact in facts.items():
-        if fact:
-            say(f"{label:{max(width, 10)}}{fact}")
+        facts |= {"Overlap": None, "Catch-up": None}
+    print_facts(list(facts.items()))
+
+
+def _last_run(record: RecordView, zone: str) -> str:
+    due = local_and_utc(parse_instant(record.scheduled_for), zone)[0]
+    ticket = f" (ticket {record.ticket})" if record.ticket else ""
+    return f"{outcome_in_words(record)}, due {due}{ticket}"
 
 
 def _jitter(schedule: ScheduleView) -> str:
@@ -177,12 +150,12 @@ _NOTABLY_LATE_MS = 1000
 _RECORD_COLUMNS = (
     Column("SCHEDULE"),
     Column("DUE"),
-    Column("UTC"),
-    Column("RESULT", wraps_at=20),
-    Column("TOOK", optional=True),
-    Column("COST", optional=True),
-    Column("TICKET", optional=True),
-    Column("LATE", optional=True),
+    UTC,
+    Column("RESULT", wraps_at=26),
+    Column("TOOK", optional=1),
+    Column("COST", optional=1),
+    Column("TICKET"),
+    Column("LATE", optional=1),
 )
 _STYLES = {
     "completed": "green",
@@ -195,9 +168,13 @@ _STYLES = {
 }
 
 
-def print_records(records: Sequence[RecordView], zone: str | None = None) -> None:
+def print_records(
+    records: Sequence[RecordView], zone: str | None = None, title: str = "SCHEDULE"
+) -> None:
     zone = zone or viewer_zone()
-    print_table(_RECORD_COLUMNS, [_record_row(record, zone) for record in records])
+    print_table(
+        (Column(title), *_RECORD_COLUMNS[1:]), [_record_row(record, zone) for record in records]
+    )
 
 
 def print_history(rows: Sequence[HistoryRow]) -> None:
@@ -211,12 +188,13 @@ def _record_row(
     """`oldest` is the start of the streak that the record stands for."""
     outcome = result(record)
     if oldest is not None:
-        since = local_and_utc(parse_instant(oldest.scheduled_for), zone)[0]
-        outcome = Styled(f"{outcome.text}, since {since}", _style(record))
+        since, _ = time_cells(parse_instant(oldest.scheduled_for), zone)
+        start = f"{outcome.text}, since "
+        outcome = Styled(start + since.text, outcome.style, f"{start}{since.brief}")
     late_ms = 0 if record.backfill else record.late_ms or 0
     return (
         record.schedule,
-        *local_and_utc(parse_instant(record.scheduled_for), zone),
+        *time_cells(parse_instant(record.scheduled_for), zone),
         outcome,
         "" if record.duration_ms is None else span(record.duration_ms),
         "" if record.cost_usd is None else f"${record.cost_usd:.2f}",
@@ -242,7 +220,7 @@ def print_costs(costs: Sequence[ScheduleCost]) -> None:
             f"{cost.runs:,}",
             "-" if cost.tokens is None else f"{cost.tokens:,}",
             "-" if cost.cost_usd is None else f"${cost.cost_usd:,.2f}",
-            local_and_utc(parse_instant(cost.first_at), zone)[0],
+            time_cells(parse_instant(cost.first_at), zone)[0],
         )
         for cost in ((*costs, total) if len(costs) > 1 else costs)
     ]

@@ -15,7 +15,7 @@ from schedsup.cli.options import (
     json_option,
     project_options,
 )
-from schedsup.cli.output import print_json, say
+from schedsup.cli.output import print_json, say, say_wrapped
 from schedsup.runtime.pid1 import fork_if_pid1
 
 if TYPE_CHECKING:
@@ -111,7 +111,7 @@ _scheduler_option = click.option(
 @_scheduler_option
 @project_options
 def install_tick(only_print: bool, scheduler: str | None) -> None:
-    """Have the host call `tick` each minute, so that no supervisor is needed.
+    """Have the host call `tick` each minute, with no daemon.
 
     The entry keeps today's PATH and TZ. Install again to bring them up to date.
     """
@@ -126,7 +126,7 @@ def install_tick(only_print: bool, scheduler: str | None) -> None:
     scheduler = scheduler or host.native_scheduler()
     installer, tick = host.INSTALLERS[scheduler], tick_of(project)
     if warning := host.privacy_warning(project, scheduler):
-        say(f"Warning: {warning}", err=True)
+        say_wrapped(f"Warning: {warning}", err=True)
     if only_print:
         entry = installer.render(tick)
         say(entry.text.rstrip("\n"))
@@ -137,7 +137,7 @@ def install_tick(only_print: bool, scheduler: str | None) -> None:
     apply_config(project)
     installer.install(tick)
     save_environment(tick, scheduler)
-    say(f"Installed {tick.label}: {scheduler} now ticks {project.config_path} each minute.")
+    say_wrapped(f"Installed {tick.label}: {scheduler} now ticks {project.config_path} each minute.")
     say(f"Its log is {project.state_dir / LOG_NAME}.")
 
 

@@ -10,8 +10,8 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from schedsup.entries.problems import nearest
 from schedsup_actors.model.errors import RequestError
+from schedsup_actors.spelling import nearest
 from schedsup_actors.timing import (
     TimingError,
     check_zone,

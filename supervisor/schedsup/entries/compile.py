@@ -26,7 +26,7 @@ from schedsup.entries.keys import (
     in_group,
     readers,
 )
-from schedsup.entries.problems import Address, Invalid, Report, nearest
+from schedsup.entries.problems import Address, Invalid, Report
 from schedsup.entries.runners import Runners, shared
 from schedsup.entries.spec import EntrySpec, label_of
 from schedsup.entries.tables import Table, read_table
@@ -41,6 +41,7 @@ from schedsup_actors.model.jobs import (
     Runner,
     Secret,
 )
+from schedsup_actors.spelling import nearest
 from schedsup_actors.timing import Interval, Manual, Period, When, recurs
 
 MAX_DELAY_MS = 300_000  # beyond the jitter

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from schedsup.entries import values
-from schedsup.entries.problems import Invalid, nearest
+from schedsup.entries.problems import Invalid
 from schedsup_actors.model.definitions import Schedule
 from schedsup_actors.model.errors import RequestError
+from schedsup_actors.spelling import nearest
 
 STEP_KEYS = ("after", "after_on")
 MAX_UPSTREAMS = 256  # SCHEDSUP_UPSTREAM names them all, and has to fit in one variable

@@ -3,8 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from difflib import get_close_matches
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 
 from msgspec import Struct
@@ -122,14 +121,6 @@ class Report:
 
 def included_file(address: Address) -> Path | None:
     return address[0] if address and isinstance(address[0], Path) else None
-
-
-@lru_cache(maxsize=256)
-def nearest(word: str, known: tuple[str, ...]) -> str | None:
-    """The known spelling that `word` most likely stands for."""
-    spellings = {name.lower(): name for name in known}
-    matches = get_close_matches(word[:256].lower(), spellings, n=1)
-    return spellings[matches[0]] if matches else None
 
 
 def with_paste_hint(fault: Invalid, text: str) -> Invalid:

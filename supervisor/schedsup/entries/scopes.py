@@ -8,9 +8,10 @@ from typing import Any
 from msgspec.structs import astuple
 
 from schedsup.entries import values
-from schedsup.entries.problems import Invalid, nearest
+from schedsup.entries.problems import Invalid
 from schedsup_actors.model.jobs import Job, Narrowing, NoRunner, Place, Scope
 from schedsup_actors.policy.authority import CAVEATS, narrow
+from schedsup_actors.spelling import nearest
 
 MAX_LIST_CHARACTERS = 4096  # narrowing compares each pattern with each
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from schedsup.entries.problems import nearest
 from schedsup_actors.model.definitions import Session
 from schedsup_actors.model.errors import RequestError
+from schedsup_actors.spelling import nearest
 
 
 class SessionCatalog:

@@ -45,13 +45,14 @@ def read_entry(
     address: Address,
     report: Report,
     known: Mapping[str, values.Reader] = ENTRY_READERS,
+    offered: tuple[str, ...] = (),
 ) -> EntrySpec:
     """From keys as a person or a program writes them. `address` is empty outside a file."""
     label = label_of("entry", raw.get("name") if isinstance(raw, dict) else None)
     spec = EntrySpec(
         address, label or (f"entry {int(str(address[-1])) + 1}" if address else "entry")
     )
-    spec.read(raw, known, report)
+    spec.read(raw, known, report, offered)
     return spec
 
 

@@ -12,8 +12,9 @@ from os import PathLike, fspath
 from typing import Any
 from urllib.parse import urlsplit
 
-from schedsup.entries.problems import Invalid, nearest
+from schedsup.entries.problems import Invalid
 from schedsup_actors.model.jobs import Secret
+from schedsup_actors.spelling import nearest
 from schedsup_actors.timing import TimingError, When, check_zone, parse_duration, parse_when
 from schedsup_actors.timing.when import SEPARATOR
 

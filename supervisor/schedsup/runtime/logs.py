@@ -113,11 +113,6 @@ RENDERERS: dict[str, Callable[[bool], Render]] = {
 }
 
 
-def has_colours(descriptor: int) -> bool:
-    is_declined = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-    return os.isatty(descriptor) and not is_declined
-
-
 @contextmanager
 def stream_sink(descriptor: int, render: Render) -> Iterator[Sink]:
     writer = LogWriter(descriptor)

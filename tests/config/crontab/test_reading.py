@@ -223,6 +223,7 @@ def test_a_user_column_is_read_on_request(jobs):
         ("SCHEDSUP_MAX_RUNING=1", "did you mean SCHEDSUP_MAX_RUNNING"),
         ("SCHEDSUP_MAX_RUNNING=x", "whole number"),
         ("# schedsup: timout=1m\n@daily x", 'did you mean "timeout"'),
+        ("# schedsup: comand=ls\n@daily x", "the keys here are allowlist, "),
         ("# schedsup: prompt='hunter2\n@daily x", "is not key=value"),
         ("# schedsup: when=@hourly\n@daily x", "cannot be set here"),
         ("# schedsup: name=a", "has no job below it"),

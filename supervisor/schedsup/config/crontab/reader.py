@@ -15,11 +15,13 @@ from schedsup.config.host_lookup import is_own_user, user_exists
 from schedsup.config.shell import ends_in_background
 from schedsup.entries import payloads, values
 from schedsup.entries.keys import KEYS, Use
-from schedsup.entries.problems import Address, Invalid, Lines, Report, nearest, with_paste_hint
+from schedsup.entries.problems import Address, Invalid, Lines, Report, with_paste_hint
 from schedsup.entries.spec import ENTRY_READERS, EntrySpec, ShellEnvironment, read_entry
 from schedsup_actors.model.definitions import Schedule
+from schedsup_actors.spelling import nearest
 from schedsup_actors.timing import Manual
 
+_COMMENT_KEYS = tuple(name for name, key in KEYS.items() if Use.CRONTAB in key.use)
 _AS_CRON_DOES = {
     "overlap": "skip",
     "catch_up": "skip",
@@ -131,7 +133,11 @@ class Crontab:
     def spec(self, index: int) -> EntrySpec:
         line = self.lines[index]
         spec = read_entry(
-            self.document["entries"][index], ("entries", index), self._report, _READERS
+            self.document["entries"][index],
+            ("entries", index),
+            self._report,
+            _READERS,
+            _COMMENT_KEYS,
         )
         spec.environment, spec.detaches = line.environment, line.detaches
         return spec
