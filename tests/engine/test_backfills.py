@@ -134,6 +134,7 @@ async def test_a_calendar_applies(autojump_clock, rig):
         ({"at": "2027-03-01 08:01"}, r"nearest is 2027-03-01T08:00:00\+00:00$"),
         ({"since": "1970-01-01"}, "the most is 10,000"),
         ({"since": "2027-02-01", "until": "2027-02-02"}, "would have 11,519"),
+        ({"since": "1970-01-01"}, "would have at least"),
         ({"since": "2027-02-02", "until": "2027-02-01"}, "until is before since"),
         ({"at": "2027-02-02", "since": "2027-02-01"}, "either"),
         ({"at": "Tuesday"}, "not a date or a time"),

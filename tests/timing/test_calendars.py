@@ -2,7 +2,9 @@
 
 import random
 import sys
+from bisect import bisect_right
 from datetime import UTC, date, datetime, timedelta
+from itertools import pairwise
 
 import holidays
 import pytest
@@ -10,7 +12,7 @@ import pytest
 from schedsup_actors import timing
 from schedsup_actors.timing import Calendar, Period, TimingError, parse_calendar, parse_when
 from schedsup_actors.timing.holidays import covered_years
-from schedsup_actors.timing.zones import load_zone
+from schedsup_actors.timing.zones import changes, load_zone
 
 DAY = timedelta(days=1)
 ZONES = ["UTC", "Europe/London", "America/New_York", "Australia/Lord_Howe", "America/Havana"]
@@ -111,6 +113,45 @@ def test_a_series_has_the_instants_that_a_walk_through_the_days_finds(seed):
             assert series.count(low_ms, high_ms) == len(within), case
             if within:
                 assert series.before(high_ms) == within[-1], case
+
+
+# Both DST rules, times that several share, and enough kinds of days for a table.
+DENSE = ["*/20 0-2 * * *", "30 0-2 * * *", "10,45 1,2 * * sun", "0 0 29 2 *", "5 5 L * *"]
+DENSE += [f"{n} 1,23 {n} * {n % 7}" for n in range(1, 9)]
+
+
+@pytest.mark.parametrize("dst", ["literal", "once"])
+@pytest.mark.parametrize("zone", [*ZONES, "Pacific/Apia", "America/Nuuk"])
+def test_a_list_counts_the_instants_of_its_items_once_each(zone, dst):
+    year, rng = 2011 if zone == "Pacific/Apia" else 2027, random.Random(zone)
+    first_ms, last_ms = ms(f"{year}-03-01"), ms(f"{year + 1}-03-02")
+    items = (timing.series(parse_when(text), zone, dst) for text in DENSE)
+    expected = sorted({each for item in items for each in walk(item, first_ms, last_ms)})
+    series = timing.series(parse_when(";".join(DENSE)), zone, dst)
+
+    assert series.count(first_ms, last_ms) == len(expected)
+    near_changes = (
+        span.start_s * 1000 + rng.randint(-9, 9) * 600_000 - rng.randint(0, 1)
+        for span in changes(zone, first_ms // 1000, last_ms // 1000)
+        for _ in range(10)
+    )
+    for low_ms, high_ms in pairwise(sorted([*near_changes, *rng.sample(expected, 10)])):
+        count = bisect_right(expected, high_ms) - bisect_right(expected, low_ms)
+        assert series.count(low_ms, high_ms) == count, (low_ms, high_ms)
+
+
+def test_decades_of_a_list_are_counted_without_a_walk():
+    series = timing.series(parse_when("*/2 * * * *; */3 * * * *"), "UTC", "once")
+
+    assert series.count(0, 20_000 * timing.DAY_MS) == 20_000 * 24 * 40
+
+
+def test_the_longest_list_is_searched_as_one_where_nothing_is_left():
+    saturdays = [f"{n % 60} {n // 60} * * sat" for n in range(1000)]
+    period = Period(calendar=parse_calendar(saturdays))
+    series = timing.series_in(period, parse_when(";".join(saturdays)), "UTC", "once", 0)
+
+    assert series.after(ms("2027-01-01")) is None
 
 
 def test_the_last_business_day():

@@ -15,7 +15,7 @@ from msgspec import msgpack
 
 from schedsup_actors.model.errors import RequestError
 from schedsup_actors.model.records import Record
-from schedsup_actors.timing import Series, format_local
+from schedsup_actors.timing import DAY_MS, Series, format_local
 
 MAX_BACKFILL = 10_000  # occurrences that one schedule may have waiting
 
@@ -42,9 +42,20 @@ def instants_of(record: Record) -> list[int]:
     return list(accumulate(gaps, initial=record.scheduled_ms))
 
 
-def too_many(name: str, count: int) -> RequestError:
-    message = f"{name!r} would have {count:,} occurrences to backfill; the most is {MAX_BACKFILL:,}"
+def too_many(name: str, count: int, *, is_exact: bool = True) -> RequestError:
+    amount = f"{count:,}" if is_exact else f"at least {count:,}"
+    message = f"{name!r} would have {amount} occurrences to backfill; the most is {MAX_BACKFILL:,}"
     return RequestError(message, code="backfill_too_large")
+
+
+def _check_count(name: str, instants: Series, after_ms: int, until_ms: int) -> None:
+    """In stretches that double, since under a calendar it can take minutes to count decades."""
+    count, length_ms = 0, 32 * DAY_MS
+    while after_ms < until_ms:
+        end_ms = min(after_ms + length_ms, until_ms)
+        if (count := count + instants.count(after_ms, end_ms)) > MAX_BACKFILL:
+            raise too_many(name, count, is_exact=end_ms == until_ms)
+        after_ms, length_ms = end_ms, 2 * length_ms
 
 
 def past_occurrences(
@@ -52,8 +63,7 @@ def past_occurrences(
 ) -> list[int]:
     """From one instant through another, oldest first. Raises if there are none, or too many."""
     instant_ms, until_ms, found = first_ms - 1, min(last_ms, now_ms), []
-    if first_ms <= until_ms and (count := instants.count(instant_ms, until_ms)) > MAX_BACKFILL:
-        raise too_many(name, count)
+    _check_count(name, instants, instant_ms, until_ms)
     while (next_ms := instants.after(instant_ms)) is not None and next_ms <= until_ms:
         found.append(instant_ms := next_ms)
     if not found:

@@ -1,20 +1,16 @@
 """The instants of a `when` under a calendar."""
 
 from collections.abc import Iterator
-from functools import lru_cache
-from itertools import islice
+from functools import lru_cache, reduce
+from itertools import chain, islice, starmap
+from operator import or_
 from typing import NamedTuple
 
-from schedsup_actors.timing.calendars import (
-    SEARCH_DAYS,
-    WHOLE_DAY,
-    Calendar,
-    minutes_of,
-    open_windows,
-)
+from schedsup_actors.timing.calendars import SEARCH_DAYS, Calendar, open_windows
 from schedsup_actors.timing.errors import TimingError
 from schedsup_actors.timing.instants import MAX_MS, MIN_MS
-from schedsup_actors.timing.occurrences import Dst, series
+from schedsup_actors.timing.minutes import WHOLE_DAY, Minutes
+from schedsup_actors.timing.occurrences import Dst, series, series_of_crons
 from schedsup_actors.timing.sets import Between, Listed, Series, Union
 from schedsup_actors.timing.when import At, Cron, Interval, When, parts_of
 from schedsup_actors.timing.zones import DAY_MS, first_reached_ms, local_ms, span_at
@@ -44,15 +40,18 @@ def check_calendar(calendar: Calendar, when: When) -> None:
 
 @lru_cache(maxsize=16_384)
 def calendar_series(calendar: Calendar, when: When, zone: str, dst: Dst, anchor_ms: int) -> Series:
+    if isinstance(when, Interval):
+        return _Recurring(calendar, when, zone, series(when, zone, dst, anchor_ms))
     parts = parts_of(when)
     placed = {_place(part, calendar, zone) for part in parts if isinstance(part, At)}
-    recurring = [
-        _Recurring(calendar, part, zone, series(part, zone, dst, anchor_ms))
-        for part in parts
-        if isinstance(part, Cron | Interval)
-    ]
     once = Listed(sorted(ms for ms in placed if ms is not None))
-    return recurring[0] if len(parts) == len(recurring) == 1 else Union([*recurring, once])
+    if not (crons := [part for part in parts if isinstance(part, Cron)]):
+        return once
+    minutes, second = Minutes(cron.pattern for cron in crons), crons[0].pattern.seconds[0]
+    recurring = _Recurring(
+        calendar, _Crons(minutes, second), zone, series_of_crons(crons, zone, dst)
+    )
+    return Union([recurring, once]) if once.instants else recurring
 
 
 def _place(at: At, calendar: Calendar, zone: str) -> int | None:
@@ -73,14 +72,21 @@ class _Day(NamedTuple):
     midnight_ms: int  # by this part's offset
     start_ms: int
     end_ms: int
+    starts_span: bool  # so it may hold times that a gap has moved
+
+
+class _Crons(NamedTuple):
+    minutes: Minutes
+    second: int  # of each minute. Only `shift` needs it, which allows just one
 
 
 class _Recurring:
-    """A cron expression or an interval, searched a day at a time for up to `SEARCH_DAYS`."""
+    """Cron expressions or an interval, searched a day at a time for up to `SEARCH_DAYS`."""
 
-    def __init__(self, calendar: Calendar, when: Cron | Interval, zone: str, plain: Series) -> None:
+    def __init__(
+        self, calendar: Calendar, when: _Crons | Interval, zone: str, plain: Series
+    ) -> None:
         self._calendar, self._when, self._zone, self._plain = calendar, when, zone, plain
-        self._minutes = minutes_of(when.pattern) if isinstance(when, Cron) else WHOLE_DAY
         known = calendar.known_days()
         self._first_ms = max(known.start * DAY_MS - DAY_MS, MIN_MS)
         self._last_ms = min(known.stop * DAY_MS + DAY_MS, MAX_MS)
@@ -116,14 +122,17 @@ class _Recurring:
             midnight_ms = ms - time_ms
             start_ms = max(midnight_ms, span.start_s * 1000)
             end_ms = min(midnight_ms + DAY_MS, span.end_s * 1000)
-            yield _Day(day, midnight_ms, start_ms, end_ms)
+            yield _Day(day, midnight_ms, start_ms, end_ms, start_ms == span.start_s * 1000)
             ms = end_ms if forward else start_ms - 1
 
     def _instants_on(self, today: _Day) -> list[Series]:
         """In order, and none overlapping another."""
-        day, midnight_ms, start_ms, end_ms = today
+        day, midnight_ms, start_ms, end_ms, starts_span = today
         excluded = self._calendar.excluded(day)
-        windows = open_windows(excluded) if self._minutes & ~excluded else ()
+        minutes = WHOLE_DAY
+        if isinstance(self._when, _Crons):
+            minutes = self._when.minutes.on_any_day if starts_span else self._when.minutes.on(day)
+        windows = open_windows(excluded) if minutes & ~excluded else ()
         kept: list[Series] = [
             Between(
                 self._plain,
@@ -147,12 +156,10 @@ class _Recurring:
 
     def _times_on(self, days: range) -> set[int]:
         """The times of day of its occurrences. Cron's are as written, whatever DST does to them."""
-        if isinstance(self._when, Cron):
-            pattern = self._when.pattern
-            if not pattern.days.count(days.start, days.stop):
-                return set()
-            minutes = (hour * 60 + minute for hour in pattern.hours for minute in pattern.minutes)
-            return {(minute * 60 + pattern.seconds[0]) * 1000 for minute in minutes}
+        if isinstance(self._when, _Crons):
+            minutes = reduce(or_, map(self._when.minutes.on, days))
+            stretches = starmap(range, open_windows(WHOLE_DAY ^ minutes))
+            return {(minute * 60 + self._when.second) * 1000 for minute in chain(*stretches)}
         start_ms, end_ms = (first_reached_ms(self._zone, d * DAY_MS) for d in (days[0], days.stop))
         first_ms = self._plain.after(start_ms - 1)
         instants = () if first_ms is None else range(first_ms, end_ms, self._when.period_ms)

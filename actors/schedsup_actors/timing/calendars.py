@@ -13,13 +13,13 @@ from typing import Literal, NamedTuple
 from schedsup_actors.timing.days import date_of, day_of
 from schedsup_actors.timing.errors import TimingError, normalise, quote
 from schedsup_actors.timing.holidays import check_place, covered_years, holidays_in
+from schedsup_actors.timing.minutes import WHOLE_DAY, Minutes, minutes_of
 from schedsup_actors.timing.pattern import Pattern
 from schedsup_actors.timing.when import Cron, parse_when
 from schedsup_actors.timing.zones import DAY_MS, local_ms
 
 Shift = Literal["earlier", "later"]
 
-WHOLE_DAY = (1 << 24 * 60) - 1
 MAX_ITEMS = 1000
 MAX_RANGE_DAYS = 3660
 SEARCH_DAYS = 14_610  # in 40 years, every date falls on every day of the week
@@ -33,6 +33,7 @@ class _Items(NamedTuple):
     ranges: tuple[range, ...]  # of days
     patterns: tuple[Pattern, ...]
     places: tuple[str, ...]
+    minutes: Minutes  # of the patterns
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,7 +124,7 @@ def _parse(not_on: tuple[str, ...]) -> _Items:
             ranges.append(_range(text, found[1], found[2] or found[1]))
         else:
             patterns.append(_pattern(_WEEKENDS if text == "weekends" else text))
-    return _Items(tuple(ranges), tuple(patterns), tuple(places))
+    return _Items(tuple(ranges), tuple(patterns), tuple(places), Minutes(patterns))
 
 
 def _range(text: str, first: str, last: str) -> range:
@@ -164,18 +165,7 @@ def _excluded(not_on: tuple[str, ...], day: int) -> int:
     today = date_of(day)
     if any(today in holidays_in(code, today.year) for code in items.places):
         return WHOLE_DAY
-    minutes = 0
-    for pattern in items.patterns:
-        if pattern.days.count(day, day + 1):
-            minutes |= minutes_of(pattern)
-    return minutes
-
-
-@lru_cache(maxsize=1024)
-def minutes_of(pattern: Pattern) -> int:
-    """The minutes that it selects on each of its days."""
-    in_an_hour = sum(1 << minute for minute in pattern.minutes)
-    return sum(in_an_hour << hour * 60 for hour in pattern.hours)
+    return items.minutes.on(day)
 
 
 @lru_cache(maxsize=1024)

@@ -34,14 +34,14 @@ class Days(Struct, frozen=True, gc=False, cache_hash=True):
 
     def ever(self) -> bool:
         """Whether any date at all is selected."""
-        return any(_year_bits(self, year) for year in self.years or _EVERY_CALENDAR)
+        return any(year_bits(self, year) for year in self.years or _EVERY_CALENDAR)
 
     def first_from(self, day: int) -> int | None:
         """The first selected day that is `day` or later."""
         last_year = self.years[-1] if self.years else MAXYEAR
         while day <= _MAX_DAY:
-            year, start, end = _year_of(day)
-            if bits := _year_bits(self, year) >> day - start:
+            year, start, end = year_of(day)
+            if bits := year_bits(self, year) >> day - start:
                 return day + (bits & -bits).bit_length() - 1
             if year >= last_year:
                 break
@@ -52,8 +52,8 @@ class Days(Struct, frozen=True, gc=False, cache_hash=True):
         """The last selected day that is `day` or earlier."""
         first_year = self.years[0] if self.years else MINYEAR
         while day >= _MIN_DAY:
-            year, start, _ = _year_of(day)
-            if bits := _year_bits(self, year) & (2 << day - start) - 1:
+            year, start, _ = year_of(day)
+            if bits := year_bits(self, year) & (2 << day - start) - 1:
                 return start + bits.bit_length() - 1
             if year <= first_year:
                 break
@@ -64,9 +64,9 @@ class Days(Struct, frozen=True, gc=False, cache_hash=True):
         """How many days are selected from `day` up to `end_day`."""
         total = 0
         while day < end_day:
-            year, start, end = _year_of(day)
+            year, start, end = year_of(day)
             wanted = (1 << min(end, end_day) - day) - 1
-            total += (_year_bits(self, year) >> day - start & wanted).bit_count()
+            total += (year_bits(self, year) >> day - start & wanted).bit_count()
             day = end
         return total
 
@@ -89,7 +89,7 @@ def _first_day(year: int, month: int = 1) -> int:
 
 
 @lru_cache(maxsize=4096)
-def _year_of(day: int) -> tuple[int, int, int]:
+def year_of(day: int) -> tuple[int, int, int]:
     """A day's year, with the first day of that year and of the next."""
     year = date_of(day).year
     start = _first_day(year)
@@ -108,7 +108,8 @@ def _months_of(year: int) -> dict[int, tuple[int, int, int]]:
 
 
 @lru_cache(maxsize=16_384)
-def _year_bits(days: Days, year: int) -> int:
+def year_bits(days: Days, year: int) -> int:
+    """The selected days of a year. Bit 0 is 1 January."""
     if days.years and year not in days.years:
         return 0
     bits, layout = 0, _months_of(year)

@@ -1,13 +1,16 @@
 """The instants of a `when` in a zone, and each one's jitter."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from hashlib import sha256
 from typing import Literal
 
+from schedsup_actors.timing.cron_list import CronList
 from schedsup_actors.timing.errors import TimingError, quote
 from schedsup_actors.timing.instants import MAX_MS, MIN_MS, format_instant, to_datetime, to_ms
+from schedsup_actors.timing.minutes import Minutes
 from schedsup_actors.timing.pattern import Pattern
 from schedsup_actors.timing.sets import Listed, Series, Union
 from schedsup_actors.timing.when import At, Cron, Interval, Several, When, parse_when, recurs
@@ -169,9 +172,16 @@ def series(when: When, timezone: str, dst: Dst, anchor_ms: int = 0) -> Series:
 
 @lru_cache(maxsize=1024)
 def _series_of_list(when: Several, zone: str, dst: Dst) -> Series:
-    crons = [series(part, zone, dst) for part in when.parts if isinstance(part, Cron)]
+    crons = series_of_crons([part for part in when.parts if isinstance(part, Cron)], zone, dst)
     ats = {series(part, zone, dst).before(MAX_MS) for part in when.parts if isinstance(part, At)}
-    return Union([*crons, Listed(sorted(ms for ms in ats if ms is not None))])
+    return Union([crons, Listed(sorted(ms for ms in ats if ms is not None))]) if ats else crons
+
+
+def series_of_crons(crons: Sequence[Cron], zone: str, dst: Dst) -> Series:
+    parts = [series(cron, zone, dst) for cron in crons]
+    if len(parts) < 2:
+        return parts[0] if parts else _EMPTY
+    return CronList(parts, Minutes(cron.pattern for cron in crons), zone)
 
 
 def due(
