@@ -202,7 +202,9 @@ class DisableOperations(ResourceOperations, EntryOperations, BoardOperations):
 
 
 def _read_glob(text: str) -> RecordFilter:
-    if not (0 < len(text) <= MAX_GLOB_CHARACTERS and text.isprintable()) or "[" in text:
+    if len(text) > MAX_GLOB_CHARACTERS:
+        raise _invalid(f"a name or a glob has at most {MAX_GLOB_CHARACTERS} characters")
+    if not (text and text.isprintable()) or "[" in text:
         raise _invalid("give a name, or a glob whose only wildcards are * and ?")
     return RecordFilter(text)
 
