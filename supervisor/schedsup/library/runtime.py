@@ -24,6 +24,7 @@ from schedsup_actors.clock import system_clock
 from schedsup_actors.model.errors import RequestError, SchedsupError
 from schedsup_actors.model.jobs import RunIn
 from schedsup_actors.policy.graph import reachable
+from schedsup_actors.supervision import describe_crash
 from schedsup_actors.timing import DAY_MS, At, When, format_instant, parse_duration, series_in
 
 T = TypeVar("T")
@@ -122,10 +123,20 @@ class SchedulerRuntime(Operations):
             try:
                 await self.run(task_status=started)
             except Exception as error:
+                if started.has_started:  # so nobody waits to hear of it
+                    self._log_failure(error)
                 started.fail(error)
 
         trio.lowlevel.spawn_system_task(run, name="schedsup")
         await started.wait()
+
+    def _log_failure(self, error: Exception) -> None:
+        fields = {
+            "timestamp": format_instant(int(system_clock())),
+            "error": str(error) if isinstance(error, SchedsupError) else describe_crash(error),
+            "hint": "this process runs no more jobs until it starts a scheduler again",
+        }
+        self._sink("error", "scheduler.failed", fields)
 
     async def stop(self, drain: Duration | None = None) -> None:
         """Admit nothing new and wait for the runs. Those left after `drain` are cancelled."""
@@ -274,7 +285,10 @@ class SchedulerRuntime(Operations):
 
 
 class _Started(Reply[None]):
+    has_started = False
+
     def started(self, value: None = None) -> None:
+        self.has_started = True
         self.give(None)
 
 
