@@ -12,6 +12,7 @@ from schedsup.state.definitions import from_rows
 from schedsup_actors.model.errors import Unavailable
 from schedsup_actors.policy.edits import first_cursor
 from schedsup_actors.timing import format_instant
+from simulated_runners import label_of, stored_runner_keys
 
 # These are only ever replaced with the same timing. The first never leaves the memory.
 STEADY = {"stored-7s": "every 7s", "stored-45s": "every 45s", "stored-minute": "* * * * *"}
@@ -21,13 +22,13 @@ AHEAD_S = (1, 2, 3, 5, 10, 29, 31, 45, 90)  # on both sides of the horizon
 
 
 @cache
-def _runner(command):
-    return entry("any", "manual", command=command).job.runner
+def _runner(label, version):
+    return entry("any", "manual", **stored_runner_keys(label, version)).job.runner
 
 
 @dataclass
 class Edit:
-    command: str | None  # each put has its own; None is a delete
+    label: str | None  # each put has its own; None is a delete
     instant_ms: int | None  # of a one-shot
     made_ms: float
     acknowledged: bool = False
@@ -78,7 +79,7 @@ class Client:
         edit = Edit(when and f"{name}-v{len(earlier)}", instant_ms, rig.wall())
         self._edits[name].append(edit)
         rig.workers.takes_s[name] = chance.choice([0, 0, 1.5, 9])
-        keys = {"name": name, "when": when, "command": edit.command}
+        keys = {"name": name, "when": when, **stored_runner_keys(edit.label, len(earlier))}
         keys["catch_up"] = chance.choice(["skip", "once", 3])
         try:
             await rig.service.store_entries(EntryBatch([keys]) if when else EntryBatch([], [name]))
@@ -88,8 +89,9 @@ class Client:
         finally:
             edit.made_ms = min(edit.made_ms, rig.wall())
             self.tally["stored edits" if edit.acknowledged else "stored edits in doubt"] += 1
-        for old in filter(None, (old.command for old in earlier)):
-            self._retired.append((_runner(old), len(rig.workers.attempts)))
+        for version, old in enumerate(earlier):
+            if old.label:
+                self._retired.append((_runner(old.label, version), len(rig.workers.attempts)))
 
     def audit(self, records):
         """Once every one-shot is long past."""
@@ -100,8 +102,8 @@ class Client:
         if store.count_stored() != len(rows):
             yield "the count of stored entries is wrong", store.count_stored()
         for name, edits in self._edits.items():
-            last, command = edits[-1], rows[name].keys["command"] if name in rows else None
-            if last.acknowledged and command != (None if last.instant_ms else last.command):
+            last, label = edits[-1], label_of(rows[name].keys) if name in rows else None
+            if last.acknowledged and label != (None if last.instant_ms else last.label):
                 yield "a stored entry is not as its last edit left it", name
             for edit, following in zip(edits, [*edits[1:], None], strict=True):
                 if not (edit.acknowledged and edit.instant_ms):

@@ -1,6 +1,7 @@
 """The simulation's pipeline: a chain, a fan or a diamond, and an audit of what its steps did."""
 
 from collections import defaultdict
+from itertools import count
 
 from msgspec.structs import replace
 
@@ -9,6 +10,7 @@ from schedsup_actors.model.definitions import After
 from schedsup_actors.model.messages import Past, Trigger
 from schedsup_actors.model.records import PASS, Backfill
 from schedsup_actors.policy.backfills import pack_gaps
+from simulated_runners import with_runner
 
 ROOT = "root"
 SHAPES = (
@@ -26,6 +28,7 @@ class Pipeline:
         self._chance = chance
         self._shape = chance.choice(SHAPES)
         self._wirings = defaultdict(set)  # all that each step has had
+        self._versions = count(1_000_000 + SHAPES.index(self._shape))  # which no other entry has
         self._commits = 0
         self._opened, self._closed = {}, {}  # by record: the number of the commit
         self.schedules = {name: self._step(name, after) for name, after in self._shape.items()}
@@ -40,7 +43,7 @@ class Pipeline:
     def _draw(self, name, when, **keys):
         chance = self._chance
         self._rig.workers.takes_s[name] = chance.choice([0, 0.3, 1.5, 3])
-        return entry(
+        schedule = entry(
             name,
             when,
             session=chance.choice([None, None, None, "left"]),
@@ -48,6 +51,7 @@ class Pipeline:
             retry_on=chance.choice([["failure"], ["failure", "indeterminate"]]),
             **keys,
         )
+        return with_runner(schedule, next(self._versions))
 
     def _step(self, name, after):
         on = self._chance.choice(["success", "success", "success", "failure", "done"])

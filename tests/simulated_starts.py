@@ -8,6 +8,7 @@ from unittest.mock import patch
 from schedsup_actors import clock
 from schedsup_actors.model.wire import MAX_LEAD_MS
 from schedsup_actors.policy import due_queue
+from simulated_runners import KINDS
 
 
 @contextmanager
@@ -65,6 +66,10 @@ class Starts:
                 yield "an old or disabled definition fired", launch
             if attempt.start_s < attempt.due_s and not self._had_come(place, attempt.due_s):
                 yield "started before its instant", attempt
+            kind = KINDS[type(launch.job.runner)]
+            if kind == "app" and attempt.was_staged:
+                yield "a run in the app was staged", launch
+            self.tally[f"{kind} runs"] += 1
             self.tally["staged runs"] += attempt.was_staged
             self.tally["prepared runs"] += is_new and launch.ticket in self._prepared
 

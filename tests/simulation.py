@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from rig import DAY, entry, on_a_host_in, open_rig
 from schedsup_actors.model.errors import StoreError, Unavailable
-from schedsup_actors.model.jobs import Command
 from schedsup_actors.model.run_mode import RunMode
 from schedsup_actors.policy.edits import first_cursor
 from schedsup_actors.policy.planning import series_of
@@ -18,6 +17,7 @@ from schedsup_actors.timing import At, parse_instant
 from simulated_backfills import Backfills
 from simulated_client import Client
 from simulated_pipelines import ROOT, Pipeline
+from simulated_runners import with_runner
 from simulated_starts import Starts, staging_small_bursts
 
 # An ordinary morning, and a minute before a gap and a repeat in London.
@@ -134,12 +134,12 @@ class _Simulation:
         )
         if name.startswith("steady-") and chance.random() < 0.2:
             schedule = replace(schedule, session="bounded", per_schedule=True, concurrency=3)
-        return replace(schedule, job=replace(schedule.job, runner=Command(f"v{self._versions}")))
+        return with_runner(schedule, self._versions)
 
     async def start(self, has_bursts):
-        for name in BURST if has_bursts else ():
-            session = "left" if name == BURST[-1] else None
-            self._schedules[name] = self._steady[name] = entry(name, "every 2s", session=session)
+        for place, name in enumerate(BURST if has_bursts else ()):
+            burst = entry(name, "every 2s", session="left" if name == BURST[-1] else None)
+            self._schedules[name] = self._steady[name] = with_runner(burst, -1 - place)
         self._rig.wall.set(self._chance.choice(STARTS))
         self._rig.workers.dying_s = self._chance.choice([0, 1.2])
         self._rig.workers.start_s = self._chance.choice([0, 0.001, 0.001])

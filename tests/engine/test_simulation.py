@@ -27,6 +27,7 @@ def test_the_promises_hold_under_random_faults(seed, size):
     tally = simulate(seed, size=size)
     assert tally["runs"] > 100
     assert tally["stored edits"] > 10
+    assert all(tally[f"{kind} runs"] for kind in ("command", "worker", "shared", "app"))
 
 
 def test_the_promises_hold_while_bursts_are_staged():
