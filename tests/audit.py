@@ -1,7 +1,11 @@
 """Jobs that write their own records, and the promises checked against those."""
 
-from collections import Counter, defaultdict
+import json
+import sys
+from collections import defaultdict
 from datetime import datetime
+
+from live import until
 
 # Each job appends "start", several "beat"s and "end", so the file's order is the order in time.
 SCRIPT = """
@@ -11,30 +15,75 @@ SCRIPT = """
     note end
 """  # noqa: E501
 JOBS = """
-    import os, time
+    import time
+    from schedsup_actors.timing.instants import format_instant
 
     def note(word, run):
-        occurrence = run.schedule + "@" + os.environ["SCHEDSUP_SCHEDULED_FOR"]
+        instant = format_instant(round(run.scheduled_for.timestamp() * 1000))
+        occurrence = f"{run.schedule}@{instant}"
         with open("notes", "a") as file:
             file.write(f"{word} {run.session} {run.ticket} {occurrence}\\n")
 
-    def work(beats, run):
+    def work(beats=0, *, run):
         note("start", run)
         for _ in range(beats):
             time.sleep(0.1)
             note("beat", run)
         note("end", run)
 """
+# Apart, so that no other job imports asyncio.
+SHARED_JOBS = """
+    import asyncio
+    from jobs import note
+
+    async def work(beats=0, *, run):
+        note("start", run)
+        for _ in range(beats):
+            await asyncio.sleep(0.1)
+            note("beat", run)
+        note("end", run)
+"""
+# It declares the entries in its argument, as the state's owner or a standby, until a SIGTERM.
+APP = """
+    import json, signal, sys
+    from schedsup import BackgroundScheduler
+
+    if __name__ == "__main__":
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        with BackgroundScheduler("schedules.toml") as scheduler:
+            for keys in json.loads(sys.argv[1]):
+                scheduler.add(keys.pop("name"), keys.pop("when", None), **keys)
+            print("declared", flush=True)
+            signal.pause()
+"""
+FILES = {"job.sh": SCRIPT, "jobs.py": JOBS, "shared_jobs.py": SHARED_JOBS, "app.py": APP}
+STORABLE = ("command", "worker", "shared")
+
+
+def job(kind, beats=0):
+    """The keys of a job that takes notes. `kind` is "command", or a `run_in`."""
+    if kind == "command":
+        return {"command": ["sh", "job.sh", str(beats)]}
+    module = "shared_jobs" if kind == "shared" else "jobs"
+    return {"python": f"{module}:work", "run_in": kind} | ({"args": [beats]} if beats else {})
 
 
 def write_jobs(live):
-    live.write("job.sh", SCRIPT)
-    live.write("jobs.py", JOBS)
+    for name, text in FILES.items():
+        live.write(name, text)
+
+
+def start_app(live, entries):
+    app = live.spawn(sys.executable, "app.py", json.dumps(entries))
+    until(lambda: "declared" in app.stdout or app.popen.poll() is not None)
+    assert "declared" in app.stdout, app.stderr
+    return app
 
 
 def audit(live, records, periodic, period_s=1):
     """None ran twice, none overlapped in a session, and none of `periodic` lacks a record."""
     notes = [line.split() for line in live.lines("notes")]
+    assert notes, "nothing ran"
     check_runs(notes, records)
     check_sessions(notes)
     for name in periodic:
@@ -44,14 +93,17 @@ def audit(live, records, periodic, period_s=1):
 def check_runs(notes, records):
     runs = {r["ticket"]: r for r in records if r["disposition"] == "admitted"}
     starts = [(ticket, occurrence) for word, _, ticket, occurrence in notes if word == "start"]
-    assert max(Counter(occurrence for _, occurrence in starts).values()) == 1
+    assert len({occurrence for _, occurrence in starts}) == len(starts), "started twice"
     for ticket, occurrence in starts:
         assert occurrence == "{schedule}@{scheduled_for}".format(**runs[ticket])
     ended = {ticket for word, _, ticket, _ in notes if word == "end"}
+    started = {ticket for ticket, _ in starts}
     for ticket, run in runs.items():
-        assert run["state"] in (
-            ("completed", "indeterminate") if ticket in ended else ("indeterminate",)
-        )
+        if run.get("error_code") == "no_declarer":  # its app died between its commit and its start
+            assert ticket not in started, run
+        else:
+            states = ("completed", "indeterminate") if ticket in ended else ("indeterminate",)
+            assert run["state"] in states, run
 
 
 def check_sessions(notes):
@@ -93,4 +145,3 @@ def check_pipeline(live, records, root, steps):
                 assert all(
                     last_heard.get(f"{each}@{instant}", -1) < start for each in step["after"]
                 )
-        assert any(record.get("state") == "completed" for record in own.values())

@@ -52,6 +52,17 @@ def is_alive(pid):
         return False
 
 
+def kill_all(processes):
+    """Returns how many were there to be killed."""
+    killed = 0
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.status() != psutil.STATUS_ZOMBIE:
+                process.kill()
+                killed += 1
+    return killed
+
+
 def having(items, **fields):
     return [item for item in items if fields.items() <= item.items()]
 

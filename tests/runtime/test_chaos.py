@@ -1,17 +1,27 @@
 """Kill processes at random, then compare the journal with what the jobs themselves wrote."""
 
+import math
 import random
 import time
 from collections import Counter
 from contextlib import suppress
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
 
-import psutil
-
-from audit import audit, check_pipeline, write_jobs
-from live import ask, every_second, having, until
+from audit import STORABLE, audit, check_pipeline, job, start_app, write_jobs
+from live import ask, every_second, having, kill_all, until
 from schedsup.service.entries import EntryBatch
 from schedsup.service.views import RunRequest
+from schedsup_actors.model.errors import SchedsupError
+
+# The owner is `schedsup run`, until that is killed alone and the app, its standby, takes over.
+VICTIMS = (
+    {"workers"},
+    {"standby"},
+    {"owner"},
+    {"owner", "workers"},
+    {"owner", "standby"},
+    {"owner", "standby", "workers"},
+)
 
 # It shares a session with timed runs. Its own are over.
 PAST = {
@@ -32,20 +42,35 @@ PAST_STEP = {
 }
 
 
+# So each `run_in` is backfilled.
+PAST_STEPS = [
+    PAST_STEP,
+    *(
+        {"name": f"past-{kind}", "after": ["past"], **job(kind)}
+        for kind in ("worker", "shared", "app")
+    ),
+]
+
+
 def entries():
-    for lane, beats in (("left", 2), ("right", 6), (None, 0), (None, 15)):
+    for lane, beats, kinds in (
+        ("left", 2, ("command", "worker", "app")),
+        ("right", 6, ("worker", "shared")),
+        (None, 0, ("command", "worker")),
+        (None, 15, ("command", "worker", "shared", "app")),
+    ):
         keys = {"session": lane} if lane else {}
-        yield every_second(f"command{beats}", command=["sh", "job.sh", str(beats)], **keys)
-        yield every_second(f"python{beats}", python="jobs:work", args=[beats], **keys)
+        for kind in kinds:
+            yield every_second(f"{kind}{beats}", **job(kind, beats), **keys)
 
 
 def steps():
     """A diamond, and a chain below it, after one of the entries."""
     for name, after, keys in (
-        ("fan1", ["command0"], {"command": ["sh", "job.sh", "1"]}),
-        ("fan2", ["command0"], {"python": "jobs:work", "args": [2]}),
-        ("join", ["fan1", "fan2"], {"command": ["sh", "job.sh", "1"]}),
-        ("last", ["join"], {"command": ["sh", "job.sh", "0"], "after_on": "done"}),
+        ("fan1", ["command0"], job("shared", 1)),
+        ("fan2", ["command0"], job("worker", 2)),
+        ("join", ["fan1", "fan2"], job("command", 1)),
+        ("last", ["join"], job("app") | {"after_on": "done"}),
     ):
         yield {"name": name, "after": after, **keys}
 
@@ -54,7 +79,7 @@ def edit_stored_entries(live, cycle):
     """Of three one-shots, one stays, one is brought nearer, and one is deleted."""
 
     def due(word, when):
-        return {"name": f"{word}{cycle}", "when": when, "command": ["sh", "job.sh", "1"]}
+        return {"name": f"{word}{cycle}", "when": when, **job(STORABLE[cycle % 3], 1)}
 
     first = [due("kept", "in 1s"), due("moved", "in 30d"), due("deleted", "in 2s")]
     ask(live.state_dir, "store_entries", EntryBatch(first))
@@ -75,44 +100,86 @@ def count_over(live, name):
     return sum(state not in ("queued", "running") for state in states)
 
 
+def is_answering(live):
+    with suppress(SchedsupError):
+        return ask(live.state_dir, "status")
+
+
+class Processes:
+    """The state's owner, and an app that stands by. Each that is killed is replaced."""
+
+    def __init__(self, live, everything):
+        self.kills = Counter()
+        self._live = live
+        self._declared = having(everything, run_in="app")
+        in_config = [entry for entry in everything if entry not in self._declared]
+        self._owner = self._supervisor = live.run(*in_config, sessions={"left": {}, "right": {}})
+        self._standby = start_app(live, self._declared)
+
+    def kill(self, victims, share):
+        before = self.kills.total()
+        if "workers" in victims:
+            workers = until(self._owner.workers)
+            self.kills["workers"] += kill_all(workers[: math.ceil(share * len(workers))])
+        for role, process in (("standby", self._standby), ("owner", self._owner)):
+            assert process.popen.poll() is None, f"the {role} ended by itself: {process.stderr}"
+            if role in victims:
+                process.kill()
+                self.kills["supervisors" if process is self._supervisor else f"{role} apps"] += 1
+        if {"owner", "standby"} <= victims:
+            self._owner = self._supervisor = self._live.start()
+        elif "owner" in victims:
+            self._owner = self._standby
+            until(lambda: is_answering(self._live))
+        if victims != {"workers"}:
+            self._standby = start_app(self._live, self._declared)
+        return self.kills.total() > before
+
+    def stop(self):
+        self._standby.stop()
+        self._owner.stop()
+
+
 def wreak_havoc(live, cycles, seed):
+    """Returns the kills, and the records' outcomes."""
     write_jobs(live)
-    supervisor = live.run(*entries(), *steps(), PAST, PAST_STEP, sessions={"left": {}, "right": {}})
-    chance = random.Random(seed)
+    processes = Processes(live, [*entries(), *steps(), PAST, *PAST_STEPS])
+    declared_at, chance = datetime.now(UTC), random.Random(seed)
     expected = {}  # how many records each stored entry is to have
-    backfilled = []
+    backfilled, victims = [], []
     for cycle in range(cycles):
         backfilled += backfill(live, cycle)
         expected |= {f"kept{cycle}": 1, f"moved{cycle}": 1}
         expected[f"deleted{cycle}"] = edit_stored_entries(live, cycle)
         time.sleep(chance.uniform(0, 1.5))
-        victims, share = chance.choice(["supervisor", "workers", "both"]), chance.choice([0.5, 1])
-        workers = [] if victims == "supervisor" else supervisor.workers()
-        for worker in workers[: round(share * len(workers))]:
-            with suppress(psutil.NoSuchProcess):
-                worker.kill()
-        if victims != "workers":
-            supervisor.kill()
-            supervisor = live.start()
-    supervisor.expect("run.finished", state="completed")
+        victims = victims or chance.sample(VICTIMS, len(VICTIMS))
+        assert processes.kill(victims.pop(), share=chance.choice([0.5, 1]))
     until(lambda: not ask(live.state_dir, "entries"))
     until(lambda: not live.history("past", disposition="queued"))
-    until(lambda: count_over(live, "retried") == len(backfilled))
-    supervisor.stop()
+    until(lambda: all(count_over(live, step["name"]) == len(backfilled) for step in PAST_STEPS))
+    until(lambda: all(live.history(step["name"], state="completed") for step in steps()))
+    processes.stop()
     records = live.history()
-    runs = live.history("past", disposition="admitted")
+    judge(live, records, backfilled, expected, declared_at)
+    return processes.kills, Counter(r.get("state", r["disposition"]) for r in records)
+
+
+def judge(live, records, backfilled, expected, declared_at):
+    runs = having(records, schedule="past", disposition="admitted")
     assert sorted(run["scheduled_for"] for run in runs) == backfilled
     starts = [line.split()[3] for line in live.lines("notes") if " past@" in line]
     assert starts == sorted(starts)
     assert {name: len(having(records, schedule=name)) for name in expected} == expected
     audit(live, records, [entry["name"] for entry in entries()])
-    check_pipeline(live, records, "command0", list(steps()))
-    check_pipeline(live, records, "past", [PAST_STEP])
+    # A pass may be over before the app first declares its step.
+    later = [r for r in records if datetime.fromisoformat(r["scheduled_for"]) > declared_at]
+    check_pipeline(live, later, "command0", list(steps()))
+    check_pipeline(live, records, "past", PAST_STEPS)
+    assert all(having(records, schedule=step["name"], state="completed") for step in PAST_STEPS)
     assert all(r["attempts"] == 2 for r in having(records, schedule="retried", state="completed"))
-    return Counter(record.get("state", record["disposition"]) for record in records)
 
 
 def test_no_run_is_repeated_lost_or_overlapped_whatever_is_killed(live):
-    outcomes = wreak_havoc(live, cycles=8, seed=1)
+    _, outcomes = wreak_havoc(live, cycles=len(VICTIMS), seed=1)
     assert outcomes["completed"]
     assert outcomes["indeterminate"]

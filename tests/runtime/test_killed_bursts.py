@@ -3,13 +3,11 @@
 import random
 import time
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import closing
 from datetime import datetime
 
-import psutil
-
 from audit import check_no_occurrence_is_lost, check_runs, check_sessions
-from live import SCHEDSUP, having, until
+from live import SCHEDSUP, having, kill_all, until
 from schedsup.state.backup import back_up
 from schedsup.state.project import Project
 from schedsup_actors.policy.due_queue import MIN_STAGED
@@ -24,10 +22,10 @@ COMMAND = """for word in start end; do
         $(date +%s) >> notes
 done"""
 JOBS = """
-    import os, time
+    import time
 
     def note(word, run):
-        now_s, occurrence = time.time(), run.schedule + "@" + os.environ["SCHEDSUP_SCHEDULED_FOR"]
+        now_s, occurrence = time.time(), f"{run.schedule}@{run.scheduled_for:%FT%T}.000Z"
         with open("notes", "a") as file:
             file.write(f"{word} {run.session} {run.ticket} {occurrence} {now_s}\\n")
 
@@ -35,13 +33,17 @@ JOBS = """
         note("start", run)
         time.sleep(0.003)
         note("end", run)
+
+    async def work_shared(run):
+        work(run)
 """
 
 
 def start(live):
     live.write("jobs.py", JOBS)
     when = {"when": f"every {PERIOD_S}s", "start": "2026-01-01", "first_run": "next"}
-    runners = [{"command": COMMAND}, *[{"python": "jobs:work"}] * 7]
+    shared = {"python": "jobs:work_shared", "run_in": "shared"}
+    runners = [{"command": COMMAND}, shared, *[{"python": "jobs:work"}] * 6]
     jobs = [{"name": f"job-{n}", **when, **runners[n % 8]} for n in range(MIN_STAGED + 32)]
     return live.run(*jobs, limits={"max_running": MAX_RUNNING})
 
@@ -66,26 +68,27 @@ def status(live):
 
 
 def kill_bursts(live, cycles, seed):
-    supervisor, chance, found = start(live), random.Random(seed), Counter()
+    """Returns the kills, and the records' outcomes."""
+    supervisor, chance, kills, found = start(live), random.Random(seed), Counter(), Counter()
     for cycle in range(cycles):
         victims = ("supervisor", "workers", "both")[cycle % 3]
         workers = [] if victims == "supervisor" else until(supervisor.workers)
         await_staged(live, chance.choice([1, 20, 60]))
-        for worker in workers:
-            with suppress(psutil.NoSuchProcess):
-                worker.kill()
+        kills["workers"] += kill_all(workers)
         if victims != "workers":
             supervisor.kill()
+            kills["supervisors"] += 1
             found.update(f"found staged and {run.state}" for run in staged(live.state_dir))
             supervisor = live.start()
     supervisor.stop()
     assert not staged(live.state_dir)
     records = live.history()
     judge([line.split() for line in live.lines("notes")], records)
-    return found + Counter(record.get("state", record["disposition"]) for record in records)
+    return kills, found + Counter(record.get("state", record["disposition"]) for record in records)
 
 
 def judge(notes, records):
+    assert notes, "nothing ran"
     for *_, occurrence, at_s in notes:
         instant = datetime.fromisoformat(occurrence.partition("@")[2])
         assert float(at_s) >= instant.timestamp(), f"{occurrence} started early"
@@ -99,7 +102,7 @@ def judge(notes, records):
 
 
 def test_no_staged_run_is_early_repeated_or_lost_whatever_is_killed(live):
-    outcomes = kill_bursts(live, cycles=3, seed=0)
+    _, outcomes = kill_bursts(live, cycles=3, seed=0)
     assert outcomes["found staged and completed"]
     assert outcomes["indeterminate"]
 
