@@ -106,15 +106,18 @@ def environment(folder: Path) -> dict[str, str]:
 
 
 @contextmanager
-def process(folder: Path, *argv: str, ready: bytes = b'"ready"') -> Iterator[Running]:
+def process(
+    folder: Path, *argv: str, ready: bytes = b'"ready"', log: str = "log"
+) -> Iterator[Running]:
     """A program that says when it is ready. Its output goes to a file."""
-    (folder / "stamps").write_bytes(b"")
+    if log == "log":  # a second program leaves the first one's stamps alone
+        (folder / "stamps").write_bytes(b"")
     start_s = time.perf_counter()
-    with (folder / "log").open("wb") as log:
-        child = subprocess.Popen(argv, cwd=folder, stdout=log, stderr=log, env=environment(folder))
+    with (folder / log).open("wb") as out:
+        child = subprocess.Popen(argv, cwd=folder, stdout=out, stderr=out, env=environment(folder))
 
     def is_ready() -> bool:
-        said = (folder / "log").read_bytes()
+        said = (folder / log).read_bytes()
         if child.poll() is not None:
             raise Invalid(f"{argv} ended: {said[-2000:].decode(errors='replace')}")
         return ready in said

@@ -2,7 +2,8 @@
 
 Usage: python bench/soak.py [MINUTES]
 
-It exits with 1 unless the promises held, and the last third was like the middle one.
+It exits with 1 unless the promises held, memory levelled off, and the last third was like the
+middle one. Needs the `test` extra.
 """
 
 import statistics
@@ -17,8 +18,10 @@ from pathlib import Path
 import httpx
 import psutil
 
+import growth
 import harness
 import lateness
+import soak_jobs
 from harness import Entry, Running
 from schedsup_actors.timing import parse_instant
 
@@ -27,20 +30,23 @@ MARKER = "a-prompt-that-must-not-leak"
 RELOAD_S = 20
 SAMPLE_S = 5
 # History and output are kept short, so that the state can level off within the run.
-HEAD = """[limits]
+HEAD = (
+    """[limits]
 history_records = 100
 output_total = "4MiB"
 [sessions.busy]
 [sessions.agent]
 command = "cat"
 """
+    + soak_jobs.SESSIONS
+)
+MEMORIES = ("supervisor, MB", "largest worker, MB", "app, MB")
+PAGE_CACHE_MB = 8
 # By how much a figure's median may grow from the middle third to the last: a share, and a sum.
 SLACK = {
-    "supervisor, MB": (0.02, 1),
-    "largest worker, MB": (0.02, 1),
     "descriptors": (0, 8),
     "processes": (0, 1),
-    "state, MB": (0.1, 1),
+    "state, MB": (0, 1.7),
     "lateness, ms": (0.5, 2),
 }
 
@@ -51,6 +57,7 @@ def _entries(version: int) -> list[Entry]:
 
     return [
         *lateness.probes("function", PROBES),
+        *soak_jobs.entries(in_app=False),
         *(each(2, f"chatty-{n}", command=f"seq 20; echo {version}") for n in range(5)),
         *(each(1, f"turn-{n}", command="sleep 0.4", session="busy") for n in range(3)),
         each(5, "fails", command="exit 3", retries=1),
@@ -79,33 +86,53 @@ def _edit(api: httpx.Client, number: int) -> None:
     api.get("/v1/board" if number % 2 else "/metrics").raise_for_status()
 
 
-def _sample(folder: Path, supervisor: Running) -> dict[str, float]:
+def _fill_page_cache(api: httpx.Client) -> None:
+    """SQLite's fills as the journal grows, which would look like a leak for the first hour.
+
+    The entries are put one by one, since a batch would leave free heap for a leak to hide in.
+    """
+    body = {"when": "in 300d", "session": "stored-command", "payload": "x" * 50_000}
+    for number in range(PAGE_CACHE_MB * 25):
+        api.put(f"/v1/entries/ballast-{number}", json=body).raise_for_status()
+
+
+def _sample(folder: Path, supervisor: Running, app: psutil.Process) -> dict[str, float]:
     parent = psutil.Process(supervisor.process.pid)
-    family = [parent, *parent.children()]
+    descendants = parent.children(recursive=True)
+    workers = [each for each in descendants if "schedsup_actors.worker" in " ".join(each.cmdline())]
     files = [path for path in (folder / ".schedsup").rglob("*") if path.is_file()]
     return {
-        # Not their sum, which moves by a whole worker as the pool grows and shrinks.
         "supervisor, MB": parent.memory_info().rss / 1e6,
-        "largest worker, MB": max(worker.memory_info().rss for worker in family[1:]) / 1e6,
-        "descriptors": sum(process.num_fds() for process in family),
-        "processes": len(parent.children(recursive=True)) + 1,
+        # Not their sum, which moves by a whole worker as the pool grows and shrinks.
+        "largest worker, MB": max(worker.memory_info().rss for worker in workers) / 1e6,
+        "app, MB": app.memory_info().rss / 1e6,
+        "descriptors": sum(process.num_fds() for process in (parent, app, *parent.children())),
+        "processes": len(descendants) + 1,
         "state, MB": sum(path.stat().st_size for path in files) / 1e6,
     }
 
 
-def _drive(folder: Path, supervisor: Running, seconds: float) -> Iterator[dict[str, float]]:
+def _drive(
+    folder: Path, supervisor: Running, jobs: soak_jobs.Jobs, seconds: float
+) -> Iterator[tuple[float, dict[str, float]]]:
+    """Yields each sample, with its time."""
     token = (folder / ".schedsup" / "token").read_text().strip()
-    [ready], start_s = harness.events(folder, "ready"), time.monotonic()
-    headers = {"Authorization": f"Bearer {token}"}
-    with httpx.Client(base_url=f"http://{ready['listen']}", headers=headers, timeout=60) as api:
+    [ready], headers = harness.events(folder, "ready"), {"Authorization": f"Bearer {token}"}
+    api = httpx.Client(base_url=f"http://{ready['listen']}", headers=headers, timeout=60)
+    with api, jobs.app() as app:
+        _fill_page_cache(api)
+        start_s = time.monotonic()
         for second in range(1, int(seconds) + 1):
             time.sleep(max(0, start_s + second - time.monotonic()))
             _edit(api, second - 1)
+            jobs.edit(api, second)
             if second % RELOAD_S == 0:
                 harness.write_config(folder, _entries(second // RELOAD_S), HEAD)
-            if second % SAMPLE_S == 0:
+            for _ in range(3 if second % SAMPLE_S == 0 else 0):
                 with suppress(psutil.Error, OSError):  # a process or a file went meanwhile
-                    yield _sample(folder, supervisor)
+                    yield time.time(), _sample(folder, supervisor, psutil.Process(app.pid))
+                    break
+        jobs.settle()
 
 
 def _audit(folder: Path) -> dict[str, int]:
@@ -136,6 +163,8 @@ def _audit(folder: Path) -> dict[str, int]:
 def _overlaps(folder: Path) -> int:
     spans: dict[str, list[tuple[int, int]]] = {}
     for run in harness.events(folder, "run.finished"):
+        if run["schedule"].startswith(tuple(soak_jobs.ROOTS)):  # not due at their instants
+            continue
         start_ms = parse_instant(run["scheduled_for"]) + run.get("late_ms", 0)
         spans.setdefault(run["session"], []).append(
             (start_ms, start_ms + run.get("duration_ms", 0))
@@ -144,26 +173,41 @@ def _overlaps(folder: Path) -> int:
     return sum(b[0] < a[1] - 1 for each in ordered for a, b in pairwise(each))
 
 
+def _judge_memory(timed: list[tuple[float, dict[str, float]]], minutes: float) -> dict[str, int]:
+    series = {name: [(at_s / 60, sample[name]) for at_s, sample in timed] for name in MEMORIES}
+    slopes = "; ".join(f"{name} {growth.slope(each):+.3f}" for name, each in series.items())
+    print(f"Growth a minute in the later half, of at most {growth.MAX_MB_A_MINUTE}: {slopes}")
+    if minutes < growth.MIN_MINUTES:
+        print(f"Memory is not judged in under {growth.MIN_MINUTES} minutes.")
+        return {}
+    return {f"{name} grew": int(growth.leaks(each)) for name, each in series.items()}
+
+
 def main(minutes: float = 30) -> int:
     with harness.scratch() as folder:
         harness.write_config(folder, _entries(0), HEAD)
+        jobs = soak_jobs.Jobs(folder)
         with harness.supervisor(folder, "--listen", "127.0.0.1:0") as supervisor:
-            start_s, third_s = time.time(), minutes * 20
-            samples = list(_drive(folder, supervisor, minutes * 60))
+            timed = list(_drive(folder, supervisor, jobs, minutes * 60))
+        samples, start_s, third_s = [s for _, s in timed], timed[0][0] - SAMPLE_S, minutes * 20
         size = len(samples) // 3
         thirds = [samples[n * size : (n + 1) * size] for n in range(3)]
         medians = {k: [statistics.median(s[k] for s in t) for t in thirds] for k in samples[0]}
         spans_s = [(start_s + n * third_s, start_s + (n + 1) * third_s - 2) for n in range(3)]
         late = [lateness.ticking(folder, PROBES, span_s) for span_s in spans_s]
         medians["lateness, ms"] = [statistics.median(third.late_ms) for third in late]
-        faults, runs = _audit(folder), len(harness.events(folder, "run.finished"))
-        reloads = len(harness.events(folder, "config.reloaded"))
-    print(f"{minutes:g} minutes, {runs:,} runs, {reloads} reloads. Medians of each third:")
+        faults, runs = _audit(folder) | jobs.audit(), len(harness.events(folder, "run.finished"))
+        reloads, noted = len(harness.events(folder, "config.reloaded")), jobs.tally()
+    print(f"{minutes:g} minutes, {runs:,} runs, {reloads} reloads.")
+    print("Runs that took notes:", ", ".join(f"{name} {n:,}" for name, n in sorted(noted.items())))
+    print("Medians of each third:")
     for name, (first, middle, last) in medians.items():
-        share, more = SLACK[name]
-        faults[f"{name} grew"] = int(last > middle * (1 + share) + more)
         print(f"  {name:18}{first:9.1f}{middle:9.1f}{last:9.1f}")
     print(f"  {'lateness, p99':18}" + "".join(f"{third.p99_ms:9.1f}" for third in late))
+    for name, (share, more) in SLACK.items():
+        _, middle, last = medians[name]
+        faults[f"{name} grew"] = int(last > middle * (1 + share) + more)
+    faults |= _judge_memory(timed, minutes)
     print("; ".join(f"{name}: {number}" for name, number in faults.items()))
     return int(any(faults.values()))
 
