@@ -1,5 +1,8 @@
 """The backend's rules of time, size and address, on a virtual clock."""
 
+import re
+from importlib.resources import files
+
 import pytest
 
 from schedsup.dashboard.logins import (
@@ -61,3 +64,13 @@ def test_which_hosts_are_its_own(site, own, foreign):
 def test_a_character_that_is_half_written_is_left_for_the_next_read():
     output = redact_output(OutputChunk("aé".encode()[:2], 2, False, False), shows_private=False)
     assert (output.text, output.offset) == ("a", 1)
+
+
+def test_the_page_preloads_just_what_its_first_view_imports():
+    static = files("schedsup.dashboard") / "static"
+    needed = ["main.js", "overview.js"]
+    for name in needed:
+        imported = re.findall(r'from "\./(\S+)"', (static / name).read_text())
+        needed += [each for each in imported if each not in needed]
+    preloaded = re.findall(r'"modulepreload" href=".*/(\S+)"', (static / "index.html").read_text())
+    assert sorted(preloaded) == sorted(needed[1:])

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable
+from functools import cache
 from importlib.resources import files
 
 import trio
@@ -31,7 +32,6 @@ from schedsup.web.tokens import is_same
 from schedsup_actors.clock import WallClock, system_clock
 from schedsup_actors.log import Log
 from schedsup_actors.model.errors import RequestError, SchedsupError, Unavailable
-from schedsup_actors.system.threads import in_thread
 
 _STATIC = f"{ROOT}static/"
 _READS = ("GET", "HEAD")
@@ -199,7 +199,7 @@ async def _page(request: Request) -> Response:
         raise wrong_method(_READS)
     if not path.startswith(ROOT):
         return RedirectResponse(ROOT, 302)
-    return await _asset("index.html" if path == ROOT else path.removeprefix(_STATIC), known)
+    return _asset("index.html" if path == ROOT else path.removeprefix(_STATIC), known)
 
 
 def _cookie_name(origin: Origin) -> str:
@@ -224,14 +224,20 @@ def _with_cookie(response: Response, origin: Origin, cookie: str, life_s: int) -
     return response
 
 
-async def _asset(name: str, if_none_match: str) -> Response:
+@cache
+def _static_file(name: str) -> tuple[bytes, str]:
+    """With its ETag."""
+    content = (files(__package__) / "static" / name).read_bytes()
+    return content, f'"{hashlib.sha256(content).hexdigest()[:32]}"'
+
+
+def _asset(name: str, if_none_match: str) -> Response:
     if not (found := _FILE_NAME.fullmatch(name)):
         raise no_route()
     try:
-        content = await in_thread((files(__package__) / "static" / name).read_bytes)
+        content, etag = _static_file(name)
     except OSError:
         raise no_route() from None
-    etag = f'"{hashlib.sha256(content).hexdigest()[:32]}"'
     headers = {"etag": etag, "cache-control": "no-cache"}
     if etag in if_none_match:  # in a list, or weakened by a proxy
         return Response(None, 304, headers)
