@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import re
@@ -13,11 +14,35 @@ import pytest
 
 pytest.register_assert_rewrite("audit", "live", "served")
 
+from fork_server import ForkServers  # noqa: E402
 from live import Live  # noqa: E402
 from postgres import Postgres  # noqa: E402
 
 # Word such a skip as "NAME is not installed". The other form is that of `importorskip`.
 _MISSING_TOOL = re.compile("not installed|could not import")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-fork", action="store_true", help="start each command in a new Python")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is loaded here stays, so the garbage collector need never walk it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _fork_servers(request):
+    if sys.platform == "linux" and not request.config.getoption("no_fork"):
+        Live.fork_servers = ForkServers()
+        request.addfinalizer(Live.fork_servers.close)
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ import msgspec
 import psutil
 import trio
 
+from fork_server import MARK, MARK_LENGTH
 from schedsup.state.project import Project
 from schedsup.web.address import read_owner
 from schedsup.web.client import over_socket
@@ -22,7 +23,6 @@ from schedsup_actors.store.sqlite import SqliteJournal
 
 PATIENCE_S = 60  # only a failing test waits this long
 SCHEDSUP = (sys.executable, "-m", "schedsup")
-_MARK = "LIVE_TEST_MARK"
 
 
 def until(condition, patience_s=PATIENCE_S):
@@ -84,15 +84,18 @@ def _toml(value):
     return json.dumps(value, ensure_ascii=False)
 
 
+def _execute(argv, stdin=subprocess.DEVNULL, **options):
+    return subprocess.Popen(argv, stdin=stdin, start_new_session=True, **options)
+
+
 class Process:
     """A process whose stdout and stderr go to files, so that it never waits for the test."""
 
-    def __init__(self, argv, files, **options):
+    def __init__(self, start, argv, files, **options):
         self._stdout, self._stderr = files.with_suffix(".out"), files.with_suffix(".err")
         self._events, self._offset = [], 0
         with self._stdout.open("wb") as stdout, self._stderr.open("wb") as stderr:
-            streams = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
-            self.popen = subprocess.Popen(argv, start_new_session=True, **streams | options)
+            self.popen = start(argv, **{"stdout": stdout, "stderr": stderr} | options)
         self.pid = self.popen.pid
 
     @property
@@ -150,6 +153,8 @@ class Process:
 
 
 class Live:
+    fork_servers = None  # pytest sets it; a benchmark starts every process as a user does
+
     def __init__(self, root):
         self.folder = root / "project"
         self.folder.mkdir()
@@ -161,7 +166,7 @@ class Live:
             if not name.startswith("SCHEDSUP_") and not name.lower().endswith("_proxy")
         }
         # Every descendant inherits the mark, so `close` finds even the orphans, and nothing else.
-        self.environment |= {"TZ": "UTC", _MARK: secrets.token_hex(8)}
+        self.environment |= {"TZ": "UTC", MARK: secrets.token_hex(MARK_LENGTH // 2)}
         self._root = root
         self._started = []
 
@@ -185,11 +190,20 @@ class Live:
             lines += ["[[entries]]", *(f"{key} = {_toml(value)}" for key, value in entry.items())]
         self.write(self.config.name, "\n".join(lines) + "\n")
 
-    def spawn(self, *argv, env=None, **options):
-        """Start any program in the project's folder. `options` are those of Popen."""
+    def spawn(self, *argv, env=None, cwd=None, fork=True, **options):
+        """Start any program in the project's folder. `options` are those of Popen.
+
+        A schedsup command with none comes from the fork server, unless `fork` is false.
+        """
         files = self._root / f"process-{len(self._started)}"
-        options = {"cwd": self.folder, "env": self.environment | (env or {}), **options}
-        self._started.append(Process(list(map(str, argv)), files, **options))
+        argv, env = list(map(str, argv)), self.environment | (env or {})
+        start, servers = _execute, self.fork_servers
+        is_plain = not options and tuple(argv[: len(SCHEDSUP)]) == SCHEDSUP
+        if fork and is_plain and servers and servers.can_fork(env):
+            start, argv = servers.fork, argv[len(SCHEDSUP) :]
+        self._started.append(
+            Process(start, argv, files, cwd=cwd or self.folder, env=env, **options)
+        )
         return self._started[-1]
 
     def start(self, *flags, **options):
@@ -231,7 +245,7 @@ class Live:
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                if process.environ().get(_MARK) == self.environment[_MARK]:
+                if process.environ().get(MARK) == self.environment[MARK]:
                     found.append(process)
         return found
 

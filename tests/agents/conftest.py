@@ -6,7 +6,8 @@ import pytest
 
 from agents.clis import LLM, NODE_BIN, isolate
 from agents.mock_model import MockModel
-from live import _MARK, SCHEDSUP, once
+from fork_server import MARK
+from live import SCHEDSUP, once
 
 
 class AgentProject:
@@ -14,7 +15,7 @@ class AgentProject:
 
     def __init__(self, live, model, home):
         self.live, self.model, self.home, self.folder = live, model, home, live.folder
-        live.environment = {_MARK: live.environment[_MARK], "TZ": "UTC", **isolate(home, model.url)}
+        live.environment = {MARK: live.environment[MARK], "TZ": "UTC", **isolate(home, model.url)}
         self._runs = itertools.count(1)
 
     def start(self, cli, prompt="Look around.", **session):
