@@ -5,6 +5,7 @@ constants, so that a difference between the two is found.
 """
 
 import json
+from base64 import b64encode
 from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta
 from typing import Generic, NamedTuple, TypeVar
@@ -26,6 +27,7 @@ class Request(NamedTuple):
     method: str
     path: str
     body: str = ""
+    key: str = ""  # its Idempotency-Key; by default a new one
 
 
 _JOB = {"name": "job", "when": "@daily", "command": "true"}
@@ -70,6 +72,12 @@ def _included_bytes(size: int) -> Files:
     return _config(_JOB, include=["a.toml", "b.toml"]) | {"a.toml": "#" * KIB, "b.toml": large}
 
 
+def _signed(size: int) -> Files:
+    secret = "whsec_" + b64encode(b"s" * size).decode()
+    entry = {"name": "job", "when": "manual", "url": "http://127.0.0.1/", "signing_secret": secret}
+    return _config(entry)
+
+
 def _gaps(count: int) -> Files:
     minutes = ",".join(str(2 * n) for n in range(count))
     return _job(when="every 1m", not_on=[f"{minutes} 0 * * *"])
@@ -98,6 +106,7 @@ FILES: dict[str, Limit[Files]] = {
     "a scope's list": Limit(
         4096, lambda n: _job(scope={"paths": ["p" * n]}, enforces="paths"), "4,096"
     ),
+    "a signing_secret": Limit(64, _signed, "64 bytes"),
     "upstreams": Limit(256, _upstreams, "256"),
     "the depth of includes": Limit(8, _chain_of_includes, "8 deep"),
     "included files": Limit(1000, _included, "1,000"),
@@ -175,6 +184,9 @@ REQUESTS: dict[str, Limit[Request]] = {
         64 * KIB,
         lambda n: _post(f"/v1/schedule/r{n}", **_RESOURCE | {"prompt": "p" * n}),
         "schedule_too_large",
+    ),
+    "an Idempotency-Key": Limit(
+        512, lambda n: _post(f"/v1/schedule/k{n}", **_RESOURCE)._replace(key="k" * n), "512"
     ),
     "a glob of names": Limit(256, lambda n: _post("/v1/enable", names="*" * n), "256"),
     "a page of entries": _number(1000, "/v1/entries?limit"),

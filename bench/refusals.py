@@ -98,8 +98,9 @@ def _configs_s() -> Iterator[tuple[str, float]]:
 
 
 def _over_http(client: httpx.Client, request: limits.Request) -> Outcome:
-    method, path, body = request
-    answer = client.request(method, path, content=body, headers={"Idempotency-Key": uuid4().hex})
+    method, path, body, key = request
+    headers = {"Idempotency-Key": key or uuid4().hex}
+    answer = client.request(method, path, content=body, headers=headers)
     return Outcome(answer.status_code, answer.text, answer.elapsed.total_seconds())
 
 

@@ -64,6 +64,10 @@ CONFIGS = _EITHER | {
         "max_entries",
     ),
     "many.crontab": (_many("", "@daily echo {}\n"), "max_entries"),
+    "variables.crontab": (
+        _text(lambda: "".join(f"V{n}=1\n@daily echo {n}\n" for n in range(3162))),
+        "too many variables",
+    ),
 }
 IMPORTS = _EITHER | {
     "large.json": (_large, "larger than"),
