@@ -116,6 +116,7 @@ FILES: dict[str, Limit[Files]] = {
 
 # What the requests below count on.
 SERVED = '[sessions.s]\ncommand = ["true"]\nper_schedule = true\n'
+SERVED += "[limits]\nmax_stored_entries = 1002\n"
 SERVED_ENTRIES = [
     _JOB | {"name": "dense", "when": ["*/2 * * * *", "*/3 * * * *"], "not_on": "*/5 * * * *"},
     _JOB | {"when": "0 * * * *", "timezone": "UTC"},
@@ -125,7 +126,7 @@ _ENTRY = {"when": "at 2090-01-01", "session": "s"}
 _RESOURCE = {"sessionRef": "s", "cron": "0 0 1 1 *", "prompt": "Look around."}
 
 
-def _put(name: str = "entry", **keys: object) -> Request:
+def _put(name: str = "put-0", **keys: object) -> Request:
     return Request("PUT", f"/v1/entries/{name}", json.dumps(_ENTRY | keys))
 
 
@@ -169,6 +170,8 @@ REQUESTS: dict[str, Limit[Request]] = {
     "a batch's puts": Limit(1000, _batch, "1000"),
     "a batch's puts and deletes": Limit(1000, lambda n: _batch(500, n - 500), "1,000"),
     "a stored name": Limit(128, lambda n: _put("n" * n), "128"),
+    # The rows above have stored 1,001.
+    "max_stored_entries": Limit(1002, lambda n: _put(f"number-{n}"), "schedule_capacity"),
     "a stored payload": Limit(64 * KIB, lambda n: _put(payload="p" * (n - 2)), "64 KiB"),
     "a stored payload's depth": Limit(32, lambda n: _put(payload=_nested(n)), "32 levels"),
     "a stored calendar": Limit(

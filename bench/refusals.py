@@ -111,7 +111,7 @@ def _stated_requests_s(address: str, token: str, credential: str) -> Iterator[tu
         client.post("/dash/v1/login", json={"credential": credential}).raise_for_status()
         for name, limit in limits.REQUESTS.items():
             attempt = partial(_over_http, client)
-            yield name, _boundary_s(name, limit, attempt, range(200, 300), (400, 413))
+            yield name, _boundary_s(name, limit, attempt, range(200, 300), (400, 413, 429))
         guess = limits.Request("POST", "/dash/v1/login", '{"credential": "wrong"}')
         *within, past = (_over_http(client, guess) for _ in range(limits.WRONG_LOGINS + 1))
         if {each.status for each in within} != {401} or past.status != 429:
