@@ -1,6 +1,8 @@
 # Needs only Python 3.11 or later. Everything is installed into .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+# More than there are cores, since many tests wait for a clock.
+JOBS ?= 6
 
 # The real CLIs that tests/agents drives. pi needs a newer Node than many machines have.
 NODE_TOOLS := node@22.24.0 @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4 \
@@ -17,7 +19,7 @@ run: .venv/installed-run
 # Compiled first: under PYTHONDONTWRITEBYTECODE, each process that a test starts would do it again.
 test: .venv/installed-test
 	$(BIN)/python -m compileall -q actors supervisor
-	$(BIN)/pytest -n 4 $(TESTS)
+	$(BIN)/pytest -n $(JOBS) $(TESTS)
 
 # The tests, with the lowest version of each dependency that pyproject.toml allows. Needs uv.
 test-lowest:
@@ -25,7 +27,7 @@ test-lowest:
 	uv pip compile pyproject.toml --extra apprise --extra django --extra holidays --extra mcp \
 		--extra postgres --quiet --python .venv-lowest --resolution lowest-direct -o .venv-lowest/lowest.txt
 	uv pip install --quiet --python .venv-lowest -c .venv-lowest/lowest.txt -e '.[test]'
-	.venv-lowest/bin/pytest -n 4 $(TESTS)
+	.venv-lowest/bin/pytest -n $(JOBS) $(TESTS)
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .

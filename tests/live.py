@@ -249,6 +249,14 @@ class Live:
                     found.append(process)
         return found
 
+    def command_lines(self):
+        """The words of each of those processes' command lines."""
+        found = []
+        for process in self.processes():
+            with suppress(psutil.Error):
+                found += process.cmdline()
+        return found
+
     def close(self):
         for process in self._started:
             process.kill()

@@ -81,7 +81,7 @@ def test_a_cancelled_run_keeps_its_conversation_and_its_prompt_out_of_argv(proje
     with ThreadPoolExecutor() as pool:
         first = pool.submit(project.start, cli, "A private matter.")
         until(lambda: len(project.model.requests) == 2 or first.done())
-        command_lines = str([p.as_dict(["cmdline"]) for p in project.live.processes()])
+        command_lines = str(project.live.command_lines())
         project.live.cli("cancel", "job")
     assert first.result()["error_code"] == "cancelled"
     assert cli in command_lines and "A private matter." not in command_lines

@@ -1,10 +1,7 @@
 """A marker is planted in prompts, and looked for wherever a prompt must not be."""
 
 import json
-from contextlib import suppress
 from pathlib import Path
-
-import psutil
 
 from live import SCHEDSUP, until
 from schedsup.web.routes import ROUTES
@@ -55,17 +52,9 @@ def start(served):
     return api
 
 
-def argv_of(live):
-    found = []
-    for process in live.processes():
-        with suppress(psutil.Error):
-            found += process.cmdline()
-    return found
-
-
 def test_no_route_but_those_for_content_gives_a_prompt_away(served):
     api, showing = start(served), set()
-    seen = argv_of(api.live)
+    seen = api.live.command_lines()
     etag = api.send("GET", "/v1/schedule/in-many").headers["etag"]
     for body in bad_bodies(api):
         for method, name in (("POST", "new"), ("PUT", "in-many")):
@@ -135,7 +124,7 @@ def test_no_command_but_those_that_print_output_gives_a_prompt_away(served):
     def run(*commands):
         for pair in zip(commands[::2], [*commands[1::2], None], strict=False):
             started.update({c: live.spawn(*SCHEDSUP, *c.split()) for c in pair if c})
-            seen.extend(argv_of(live))
+            seen.extend(live.command_lines())
             seen.extend(output(command) for command in pair if command)
 
     started, seen = {}, []

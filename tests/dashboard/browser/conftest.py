@@ -25,7 +25,8 @@ _SERIOUS = """async () => {
 @pytest.fixture(scope="module")
 def browser():
     playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
+    # The headless shell is the same engine without the windows, which cost a third of the time.
+    if not (chromium := shutil.which("chromium-headless-shell") or shutil.which("chromium")):
         pytest.skip("chromium is not installed")
     playwright.expect.set_options(timeout=PATIENCE_S * 1000)
     with (
