@@ -101,3 +101,15 @@ def test_through_a_supervisor_and_with_its_bearer(cli, live, project):
     until(lambda: supervisor.events("run.started", schedule="slow"))
     cli("cancel", "slow", *local)
     assert live.ended("slow")["error_code"] == "cancelled"
+
+
+def test_a_one_shot_whose_time_passed_with_no_supervisor_is_overdue(cli, project):
+    (project / "schedules.toml").write_text(CONFIGS["schedules.toml"])
+    cli("schedule", "add", "late", "--stored", "--when", "at 2020-01-01 09:00", "--command", "true")
+    cli("schedule", "add", "later", *JOB)
+    for command in (["status"], ["schedule", "list"]):
+        lines = cli(*command).stdout.splitlines()
+        assert [line.split()[0] for line in lines if "overdue" in line] == ["late"]
+    assert "overdue" in cli("schedule", "show", "late").stdout
+    cli("schedule", "disable", "late")
+    assert "overdue" not in cli("status").stdout

@@ -46,8 +46,8 @@ def print_activity(status: StatusView, schedules: Sequence[ScheduleView]) -> Non
     if status.open:
         print_records(status.open, title="IN PROGRESS")
         _end_part(status.running + status.queued - len(status.open))
-    coming = [s for s in schedules if s.enabled and (s.next_at or s.first_run_due or s.unseen)]
-    coming = [each for each in coming if not each.after]
+    coming = [s for s in schedules if s.next_at or s.first_run_due or s.overdue or s.unseen]
+    coming = [each for each in coming if each.enabled and not each.after]
     coming.sort(key=lambda each: "" if each.first_run_due else each.next_at or "")
     if coming:
         columns = (Column("NEXT"), Column("DUE"), UTC, Column("IN"), Column("WHEN", 24, 1))
@@ -65,6 +65,8 @@ def print_activity(status: StatusView, schedules: Sequence[ScheduleView]) -> Non
 
 
 def _coming_row(schedule: ScheduleView) -> tuple[Cell, ...]:
+    if schedule.overdue:
+        return schedule.name, "overdue", "", "", schedule.description
     if schedule.first_run_due or not schedule.next_at:
         due = AT_ONCE if schedule.first_run_due else "not planned yet"
         return schedule.name, due, "", "", schedule.description

@@ -54,6 +54,8 @@ def _schedule_row(schedule: ScheduleView) -> tuple[Cell, ...]:
 def _no_time(schedule: ScheduleView) -> str:
     if not schedule.enabled:
         return "disabled"
+    if schedule.overdue:
+        return "overdue"
     return "as a step" if schedule.after else "-"
 
 
@@ -66,6 +68,8 @@ def _upcoming(schedule: ScheduleView) -> str:
         return schedule.when
     if schedule.first_run_due:
         return AT_ONCE + (f", and then {later}" if later else "")
+    if schedule.overdue:
+        return f"overdue: it follows catch_up {AT_ONCE}"
     if not later and schedule.end_at and parse_instant(schedule.end_at) < now_ms():
         return "none: it has ended"
     if schedule.unseen and schedule.when.startswith("every") and not schedule.start_at:

@@ -57,6 +57,14 @@ def next_start_ms(schedule: Schedule, cursor: Cursor | None, now_ms: int) -> int
     return None if instant_ms is None else fire_ms(schedule, instant_ms)
 
 
+def _is_behind(schedule: Schedule, cursor: Cursor | None, now_ms: int) -> bool:
+    """Whether an instant has passed with no decision on it."""
+    if (cursor := _if_active(schedule, cursor, now_ms)) is None:
+        return False
+    instant_ms = series_of(schedule, cursor).after(cursor.floor_ms)
+    return instant_ms is not None and instant_ms <= now_ms
+
+
 def _if_active(schedule: Schedule, cursor: Cursor | None, now_ms: int) -> Cursor | None:
     if cursor is None and edits.counts_from_first_sight(schedule):
         return None
@@ -137,6 +145,7 @@ def _schedule(
         timeout_ms=schedule.job.timeout_ms,
         unseen=cursor is None,
         first_run_due=(cursor or edits.first_cursor(schedule, now_ms)).extra_ms is not None,
+        overdue=upcoming_ms is None and _is_behind(schedule, cursor, now_ms),
         paused=cursor is not None and cursor.paused,
         next_at=None if upcoming_ms is None else format_instant(upcoming_ms),
         last=view(last) if last else None,

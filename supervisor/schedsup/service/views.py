@@ -77,6 +77,7 @@ class ScheduleView(Struct, frozen=True, omit_defaults=True, gc=False):
     timeout_ms: int | None = None
     unseen: bool = False  # no supervisor or tick has taken it up yet
     first_run_due: bool = False  # it runs as soon as one does
+    overdue: bool = False  # its last instant has passed undecided, and will follow `catch_up`
     paused: bool = False  # a `schedule disable` stands
     next_at: str | None = None  # with its jitter; absent if it has none, or none is known yet
     last: RecordView | None = None
