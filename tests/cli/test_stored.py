@@ -113,3 +113,10 @@ def test_a_one_shot_whose_time_passed_with_no_supervisor_is_overdue(cli, project
     assert "overdue" in cli("schedule", "show", "late").stdout
     cli("schedule", "disable", "late")
     assert "overdue" not in cli("status").stdout
+
+
+def test_logs_say_so_if_a_run_printed_nothing(cli, project):
+    (project / "schedules.toml").write_text(CONFIGS["schedules.toml"])
+    cli("schedule", "run", "mine")
+    result = cli("logs", "mine")
+    assert (result.stdout, result.stderr.endswith(" has no output.\n")) == ("", True)

@@ -139,7 +139,9 @@ def logs(target: "Target", ref: str, follow: bool, transcript: bool, as_json: bo
 
     async def read(service: "Service") -> str:
         ticket = (await service.run(ref)).ticket or ref
-        await copy_output(service, ticket, follow, output.extend if as_json else write_output)
+        write = output.extend if as_json else write_output
+        if not await copy_output(service, ticket, follow, write) and not as_json:
+            say(f"Run {ticket} has no output.", err=True)
         return ticket
 
     ticket = call(target, read)
@@ -149,7 +151,8 @@ def logs(target: "Target", ref: str, follow: bool, transcript: bool, as_json: bo
 
 async def copy_output(
     service: "Service", ticket: str, follow: bool, write: Callable[[bytes], None]
-) -> None:
+) -> bool:
+    """Whether there was any output, or a notice in its place."""
     import trio
 
     offset, notice = 0, None
@@ -164,7 +167,7 @@ async def copy_output(
         if chunk.data:
             continue
         if chunk.done or not follow:
-            return
+            return bool(offset or notice)
         await trio.sleep(_OUTPUT_POLL_S)
 
 
