@@ -239,3 +239,11 @@ def test_on_result_in_a_standby_may_call_the_scheduler(live):
             standby.run_now("job")
             until(lambda: said[1:])
     assert said == ["stored\n", "closure\n"]
+
+
+def test_schedules_are_found_by_the_start_of_their_name(live):
+    with BackgroundScheduler(state_dir=live.state_dir) as scheduler:
+        for name in ("remind:1:a", "remind:1:b", "remind:2:a"):
+            scheduler.add(name, "in 1h", command="true")
+        found = scheduler.schedules(prefix="remind:1:")
+        assert [each.name for each in found] == ["remind:1:a", "remind:1:b"]

@@ -173,9 +173,11 @@ class Operations:
         """What runs and waits, the next wake, and any problems."""
         return await self._access.call("read", lambda service: service.status())
 
-    async def schedules(self, limit: int = 1000, after: str | None = None) -> list[ScheduleView]:
+    async def schedules(
+        self, limit: int = 1000, after: str | None = None, *, prefix: str | None = None
+    ) -> list[ScheduleView]:
         """A page of schedules, by name, each with its next run and its latest record."""
-        return await self._access.call("read", lambda service: service.timetable(limit, after))
+        return await self._access.call("read", lambda s: s.timetable(limit, after, prefix))
 
     async def history(
         self, name: str | None = None, limit: int = 50, **filters: Unpack[HistoryFilters]
