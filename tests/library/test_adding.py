@@ -247,3 +247,9 @@ def test_schedules_are_found_by_the_start_of_their_name(live):
             scheduler.add(name, "in 1h", command="true")
         found = scheduler.schedules(prefix="remind:1:")
         assert [each.name for each in found] == ["remind:1:a", "remind:1:b"]
+
+
+def test_a_function_under_a_wrong_key_is_pointed_to_the_right_one(live):
+    scheduler = BackgroundScheduler(state_dir=live.state_dir)
+    with scheduler, pytest.raises(ConfigError, match='did you mean "python"'):
+        scheduler.add("job", "in 1h", func=print)

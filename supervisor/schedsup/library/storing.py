@@ -12,6 +12,7 @@ from msgspec import json
 from schedsup.config.code import as_written
 from schedsup.config.stored import IMPORT_PATH
 from schedsup.entries import functions, payloads, values
+from schedsup.entries.keys import KEYS
 from schedsup.entries.problems import ConfigError, Invalid
 from schedsup.entries.spec import label_of
 from schedsup_actors.model.jobs import Python
@@ -99,6 +100,8 @@ def _stored_key(key: str, value: object) -> dict[str, object]:
         case "payload":
             payload = payloads.payload(value)
             return {key: payload and json.decode(payload.text)}
+        case _ if callable(value) and key not in KEYS:
+            return {key: ""}  # the key is at fault, and the store says which one was meant
     return {key: _as_text(value)}
 
 
