@@ -70,6 +70,7 @@ def test_different_meanings_are_unequal(one, other):
         ("", "five fields"),
         ("0 0 * * * *", "6 fields"),
         ("in 8m", "use `at`"),
+        ("2027-03-01T09:00:00Z", "needs `at` before it"),
         ("60 * * * *", "minute '60': use 0-59"),
         ("0 22-2 * * *", "must ascend"),
         ("*/0 * * * *", "at least 1"),

@@ -28,6 +28,7 @@ _MACROS = {
 }
 _KEYWORD = re.compile(r"\s*(@?every|at|in)(?![a-z])(.*)", re.IGNORECASE | re.DOTALL)
 _SPACED_OPERATOR = re.compile(r" [-,/] ?|[-,/] ")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _POSIX = re.compile(r"[0-9*/, -]+")
 _SUPERCRONIC_ONLY = re.compile(r"\?|[0-9]w")
 _FIVE_FIELDS = "five fields (minute hour day month weekday)"
@@ -213,6 +214,8 @@ def _posix(text: str) -> Cron:
 
 def _cron(text: str, *, extended: bool) -> Cron:
     fields = text.split()
+    if _DATE.match(text):
+        raise TimingError(f"{quote(text)} needs `at` before it, as in `at 2027-03-01 09:00`")
     if not 5 <= len(fields) <= 7:
         raise TimingError(
             f"{quote(text)} is not a `when`: use {_FIVE_FIELDS}, a macro such as @daily, "
