@@ -34,6 +34,7 @@ def test_what_is_near(word, guess):
         ("schedule ls", 2, " schedule list`?"),
         ("stop", 2, "No such command 'stop'."),
         ("schedule add x --comand ls", 2, "Did you mean `--command`?"),
+        ("history --failed", 2, "Did you mean `--state failed`?"),
         ("history --follow", 2, "No such option '--follow'."),
         ("schedule show extrct", 1, "did you mean 'extract'?"),
         ("schedule remove extrct", 1, "did you mean 'extract'?"),

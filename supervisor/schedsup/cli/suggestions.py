@@ -26,6 +26,7 @@ _SYNONYMS = {
     "resume": "enable",
     "kill": "cancel",
 }
+_OPTION_SYNONYMS = {"--failed": "--state failed", "--running": "--state running"}
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
@@ -74,8 +75,10 @@ def offering_options() -> Iterator[None]:
     except click.NoSuchOption as error:
         params = error.ctx.command.get_params(error.ctx) if error.ctx else []
         shown = (p for p in params if isinstance(p, click.Option) and not p.hidden)
-        flags = (flag for p in shown for flag in (*p.opts, *p.secondary_opts) if len(flag) > 2)
-        guess = nearest(error.option_name, tuple(flags))
+        flags = [flag for p in shown for flag in (*p.opts, *p.secondary_opts) if len(flag) > 2]
+        synonym = _OPTION_SYNONYMS.get(error.option_name)
+        is_here = synonym and synonym.split()[0] in flags
+        guess = synonym if is_here else nearest(error.option_name, tuple(flags))
         raise _no_such("option", error.option_name, guess, error.ctx) from None
 
 
