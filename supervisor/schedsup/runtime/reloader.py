@@ -27,7 +27,10 @@ from schedsup_actors.model.errors import RequestError, SchedsupError
 from schedsup_actors.store.sqlite import SqliteJournal
 from schedsup_actors.system.threads import in_thread
 
-_REJECTED = "the changed config was rejected, and the last good one is in force: see the log"
+_REJECTED = (
+    "the changed config was rejected, and the last good one is in force:"
+    " see `schedsup check`, or the log"
+)
 
 
 class Reloader:
