@@ -1,22 +1,26 @@
 """Durable state, behind small protocols. Their methods block, and raise StoreError."""
 
-from collections.abc import Collection
-from typing import Protocol
+from __future__ import annotations
 
-from schedsup_actors.model.costs import DayCost
-from schedsup_actors.model.records import (
-    Batch,
-    Cursor,
-    DefinitionRow,
-    Delivery,
-    Item,
-    Member,
-    Record,
-    RecordFilter,
-    Snapshot,
-)
-from schedsup_actors.model.stored_filter import StoredFilter
-from schedsup_actors.store.time_ranges import TimeRanges
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Protocol
+
+# Workers import this package for `output`, and need neither SQL nor the calendar.
+if TYPE_CHECKING:
+    from schedsup_actors.model.costs import DayCost
+    from schedsup_actors.model.records import (
+        Batch,
+        Cursor,
+        DefinitionRow,
+        Delivery,
+        Item,
+        Member,
+        Record,
+        RecordFilter,
+        Snapshot,
+    )
+    from schedsup_actors.model.stored_filter import StoredFilter
+    from schedsup_actors.store.time_ranges import TimeRanges
 
 SWEEP_ROWS = 1000
 
