@@ -41,8 +41,8 @@ def pytest_collection():
 @pytest.fixture(scope="session", autouse=True)
 def _fork_servers(request):
     if sys.platform == "linux" and not request.config.getoption("no_fork"):
-        Live.fork_servers = ForkServers()
-        request.addfinalizer(Live.fork_servers.close)
+        Live.fork_servers = (servers := ForkServers(os.environ, {}),)  # agents have a bare one
+        request.addfinalizer(servers.close)
 
 
 @pytest.fixture

@@ -97,10 +97,10 @@ class Fork:
 
 
 class ForkServers:
-    """One for this process's settings of Python and the locale, and one for none. Linux only."""
+    """One for each of these environments' settings of Python and the locale. Linux only."""
 
-    def __init__(self):
-        self._served = {_read_at_start(os.environ), frozenset()}
+    def __init__(self, *environments):
+        self._served = set(map(_read_at_start, environments))
         self._servers = {}
         self._lock = threading.Lock()
 
@@ -108,7 +108,7 @@ class ForkServers:
         return MARK in environment and _read_at_start(environment) in self._served
 
     def fork(self, arguments, cwd, env, stdout, stderr):
-        """Start `python -m schedsup` with these arguments."""
+        """Start Python with these arguments, which begin with `-m MODULE` or `-c CODE`."""
         request = json.dumps([arguments, str(cwd), {k: str(v) for k, v in env.items()}]).encode()
         assert len(request) <= _MAX_REQUEST_BYTES
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -169,7 +169,7 @@ def _serve(requests):
             os.close(descriptor)
 
 
-def _enter(report, outputs, arguments, cwd, environment):
+def _enter(report, outputs, cwd, environment):
     """Give this fork what `Popen` and the interpreter's start would have."""
     os.setsid()
     for number, descriptor in enumerate(outputs, 1):
@@ -182,15 +182,19 @@ def _enter(report, outputs, arguments, cwd, environment):
     os.environ.update(environment)
     time.tzset()
     tempfile.tempdir = None
-    sys.path[0], sys.argv[1:] = os.getcwd(), arguments  # noqa: PTH109
+    sys.path[0] = os.getcwd()  # noqa: PTH109
     with report:
         report.send(b"%d" % os.getpid())
 
 
-def _run_command():
+def _run(option, program, *arguments):
     """Exits as the interpreter does, but frees no module: that would copy the server's pages."""
+    sys.argv[:] = option, *arguments
     try:
-        runpy.run_module("schedsup", run_name="__main__", alter_sys=True)
+        if option == "-m":
+            runpy.run_module(program, run_name="__main__", alter_sys=True)
+        else:
+            exec(program, {"__name__": "__main__"})
         code = 0
     except SystemExit as stop:
         code = stop.code or 0
@@ -208,5 +212,6 @@ if __name__ == "__main__":
             import_module(name)
     gc.freeze()
     gc.enable()
-    _enter(*_serve(socket.socket(fileno=int(sys.argv[1]))))
-    _run_command()
+    report, outputs, arguments, cwd, environment = _serve(socket.socket(fileno=int(sys.argv[1])))
+    _enter(report, outputs, cwd, environment)
+    _run(*arguments)

@@ -14,7 +14,7 @@ import msgspec
 import psutil
 import trio
 
-from fork_server import MARK, MARK_LENGTH
+from fork_server import MARK, MARK_LENGTH, ForkServers
 from schedsup.state.project import Project
 from schedsup.web.address import read_owner
 from schedsup.web.client import over_socket
@@ -153,7 +153,7 @@ class Process:
 
 
 class Live:
-    fork_servers = None  # pytest sets it; a benchmark starts every process as a user does
+    fork_servers = ()  # pytest sets them; a benchmark starts every process as a user does
 
     def __init__(self, root):
         self.folder = root / "project"
@@ -190,21 +190,26 @@ class Live:
             lines += ["[[entries]]", *(f"{key} = {_toml(value)}" for key, value in entry.items())]
         self.write(self.config.name, "\n".join(lines) + "\n")
 
-    def spawn(self, *argv, env=None, cwd=None, fork=True, **options):
+    def spawn(self, *argv, env=None, cwd=None, fork=None, **options):
         """Start any program in the project's folder. `options` are those of Popen.
 
-        A schedsup command with none comes from the fork server, unless `fork` is false.
+        With none, a schedsup command is forked unless `fork` is false; `python -c`, if it is true.
         """
         files = self._root / f"process-{len(self._started)}"
         argv, env = list(map(str, argv)), self.environment | (env or {})
-        start, servers = _execute, self.fork_servers
-        is_plain = not options and tuple(argv[: len(SCHEDSUP)]) == SCHEDSUP
-        if fork and is_plain and servers and servers.can_fork(env):
-            start, argv = servers.fork, argv[len(SCHEDSUP) :]
+        if fork is None:
+            fork = tuple(argv[: len(SCHEDSUP)]) == SCHEDSUP
+        able = [each for each in self.fork_servers if fork and not options and each.can_fork(env)]
+        start, argv = (able[0].fork, argv[1:]) if able else (_execute, argv)
         self._started.append(
             Process(start, argv, files, cwd=cwd or self.folder, env=env, **options)
         )
         return self._started[-1]
+
+    def fork_with(self, **variables):
+        """Fork also what has these, such as `LD_PRELOAD`, from a server that starts with them."""
+        if self.fork_servers:
+            self.fork_servers += (ForkServers(self.environment | variables),)
 
     def start(self, *flags, **options):
         """Start `schedsup run`, and wait until it is ready."""
@@ -264,3 +269,5 @@ class Live:
             for process in left:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
+        for own in self.fork_servers[len(Live.fork_servers) :]:
+            own.close()

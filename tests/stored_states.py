@@ -40,6 +40,7 @@ def prepare(live, fixture, instant, proxy):
         "HTTP_PROXY": proxy,
         "SCHEDSUP_TOKEN": _TOKEN,
     }
+    live.fork_with()
 
 
 def copy_private(source, target):

@@ -1,6 +1,7 @@
 """The pinned CLIs of `make tools`, each cut off from this machine and pointed at a mock model."""
 
 import json
+import shlex
 from pathlib import Path
 
 TOOLS = Path(__file__).parents[2] / ".tools"
@@ -57,3 +58,12 @@ def isolate(home, url):
         "PI_TELEMETRY": "0",
         "LLM_USER_PATH": str(home / "llm"),
     }
+
+
+def write_quick_pi(path):
+    """The real pi, but for `--version`, which takes it a third as long as a whole run."""
+    package = NODE_BIN.parent / "@earendil-works/pi-coding-agent/package.json"
+    if package.exists():
+        version, pi = json.loads(package.read_text())["version"], shlex.quote(str(NODE_BIN / "pi"))
+        script = f'#!/bin/sh\n[ "$*" = --version ] && echo {version} || exec {pi} "$@"\n'
+        write(path, script).chmod(0o755)

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from agents.clis import LLM, NODE_BIN, isolate
+from agents.clis import LLM, NODE_BIN, isolate, write_quick_pi
 from agents.mock_model import MockModel
 from fork_server import MARK
 from live import SCHEDSUP, once
@@ -16,6 +16,9 @@ class AgentProject:
     def __init__(self, live, model, home):
         self.live, self.model, self.home, self.folder = live, model, home, live.folder
         live.environment = {MARK: live.environment[MARK], "TZ": "UTC", **isolate(home, model.url)}
+        self.quick_pi = home.with_name("bin") / "pi"
+        write_quick_pi(self.quick_pi)
+        live.environment["PATH"] = f"{self.quick_pi.parent}:{live.environment['PATH']}"
         self._runs = itertools.count(1)
 
     def start(self, cli, prompt="Look around.", **session):

@@ -40,6 +40,7 @@ def loosen_codex(project):
 
 @pytest.mark.parametrize("cli", [*CLIS, "llm"])
 def test_the_prompt_arrives_and_the_answer_is_kept_as_text(project, cli):
+    project.quick_pi.unlink(missing_ok=True)  # here the real one is asked for its version
     project.model.will("All is well.\nTwo “lines”.")
     fresh = {} if cli == "llm" else {"context": "fresh"}
     assert project.start(cli, PROMPT, **fresh)["state"] == "completed"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from agents.clis import write
+from agents.clis import NODE_BIN, write
 from agents.mock_model import Call
 from agents.test_clis import CLIS, each_cli, shell
 from live import once
@@ -72,7 +72,7 @@ def test_named_servers_and_skills_load_and_read_only_still_holds(project, cli):
 
 @each_cli
 def test_auto_calls_a_tool_that_writes_and_a_broken_server_fails_the_run(project, cli):
-    project.need(project.live.environment["PATH"].split(":")[0] / Path(cli))
+    project.need(NODE_BIN / cli)
     install(project)
     calls = [call(cli, "erase")]
     if cli == "claude":

@@ -65,7 +65,7 @@ def stored(live):
 def test_an_edit_happens_once_and_its_replay_gives_the_first_answer(live, edit, step):
     method, name, body, status = EDITS[edit]
     live.configure(sessions={"main": {"command": "cat"}})
-    doomed = live.spawn(sys.executable, "-c", DOOMED, *STEPS[step])
+    doomed = live.spawn(sys.executable, "-c", DOOMED, *STEPS[step], fork=True)
     doomed.expect("ready")
     acknowledged = request(live, "POST", "old", BODY, key="earlier").json()["data"]
     live.write("armed")

@@ -154,6 +154,7 @@ def fail_writes(live, scene, fault, first=1, stride=1):
     shim, tally, clean = (live.folder / name for name in ("disk.so", "tally", "clean"))
     source = Path(__file__).with_name("failing_disk.c")
     subprocess.run(["cc", "-shared", "-fPIC", "-o", shim, source, "-ldl"], check=True)
+    live.fork_with(LD_PRELOAD=str(shim))
     live.configure(
         *entries, defaults={"first_run": first_run}, sessions={"one": {"command": "cat"}}
     )
