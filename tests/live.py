@@ -28,9 +28,12 @@ SCHEDSUP = (sys.executable, "-m", "schedsup")
 def until(condition, patience_s=PATIENCE_S):
     """Poll until `condition()` is true, and return its value."""
     deadline_s = time.monotonic() + patience_s
+    spent_s = time.thread_time()
     while not (value := condition()):
         assert time.monotonic() < deadline_s, f"still false after {patience_s} s"
-        time.sleep(0.02)
+        # A condition that costs more is asked less often, to leave the CPU to what it waits for.
+        time.sleep(min(max(0.02, 100 * (time.thread_time() - spent_s)), 0.1))
+        spent_s = time.thread_time()
     return value
 
 

@@ -25,7 +25,8 @@ def read_yaml(path):
 
 def get(supervisor, path, **options):
     address = supervisor.expect("ready")["listen"]
-    return httpx.get(f"http://{address}{path}", trust_env=False, timeout=PATIENCE_S, **options)
+    options |= {"trust_env": False, "timeout": PATIENCE_S, "verify": False}
+    return httpx.get(f"http://{address}{path}", **options)
 
 
 @pytest.fixture

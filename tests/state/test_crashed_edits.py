@@ -44,7 +44,7 @@ EDITS = {
 
 
 def request(live, method, name, body=None, key="key"):
-    transport = httpx.HTTPTransport(uds=str(live.state_dir / "api.sock"))
+    transport = httpx.HTTPTransport(uds=str(live.state_dir / "api.sock"), verify=False)
     headers = {
         "Authorization": f"Bearer {(live.state_dir / 'token').read_text().strip()}",
         "Idempotency-Key": key,
