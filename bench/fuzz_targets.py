@@ -31,7 +31,7 @@ _ZONES = (
 )
 _FIRST_MS = timing.to_ms(datetime(2011, 1, 1, tzinfo=UTC))
 _STEPS = 8
-_CWD = "/work/project"
+_CWD = "/srv/project"
 
 
 class Setting(NamedTuple):
