@@ -113,3 +113,13 @@ def test_codex_names_a_reset_in_its_own_zone(words, lifts):
     now_s = datetime(2027, 1, 4, 3, tzinfo=UTC).timestamp()
     expected_s = lifts and datetime.fromisoformat(lifts).timestamp()
     assert reset_s(words, "Asia/Kolkata", now_s) == expected_s
+
+
+def test_a_command_that_codex_is_slow_to_deny_is_told_once(project):
+    project.need(NODE_BIN / "codex")
+    project.model.will(Call("exec_command", {"cmd": "sleep 0.5; touch weeds"}), "No luck.")
+    project.live.run(once("job", agent="codex", prompt=PROMPT, context="continue")).expect(
+        "run.finished"
+    )
+    calls, results = (having(project.transcript, type=f"tool_{x}") for x in ("call", "result"))
+    assert (len(calls), [result["outcome"] for result in results]) == (1, ["denied"])

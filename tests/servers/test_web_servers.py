@@ -60,7 +60,8 @@ def test_uvicorn_with_four_workers_loses_no_job_even_when_the_owner_is_killed(li
     with serving(live, "uvicorn", "main:app", "--workers=4") as (server, web):
         until(lambda: server.stderr.count("Application startup complete") == 4)
         assert_each_of_twenty_runs_once(live, web)
-        assert [run["state"] for run in live.history(REFRESH)] == ["completed"]
+        until(lambda: live.history(REFRESH, state="completed"))
+        assert len(live.history(REFRESH)) == 1
         assert web.post("/reminders/later", params={"seconds": 3600}).status_code == 201
         assert [web.delete("/reminders/later").status_code for _ in range(2)] == [204, 404]
 

@@ -2,11 +2,13 @@
 
 import re
 import time
+from collections import Counter
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from msgspec import DecodeError, Struct, json, toml
+from msgspec.structs import replace
 
 from schedsup_actors.agents import codex_events
 from schedsup_actors.agents.adapter import MCP_FAILED, MCP_NAME, MCP_SERVER, NO_RESULT, Adapter
@@ -43,7 +45,17 @@ _decode = json.Decoder(_Event).decode
 
 class CodexAdapter(Adapter):
     _rollout: Rollout | None = None
-    _begun: frozenset[str | None] = frozenset()  # calls that have no result yet
+
+    @cached_property
+    def _begun(self) -> dict[str | None, str]:
+        """The calls that have no result yet, with their scripts."""
+        return {}
+
+    @cached_property
+    def _denials(self) -> Counter[str]:
+        """By script: those in the stream, less those in the rollout. One that is slow to be denied
+        is in both, and either may be read first."""
+        return Counter()
 
     def prepare(self) -> list[str]:
         job, configs = self.job, self._configs
@@ -113,8 +125,7 @@ class CodexAdapter(Adapter):
             case "thread.started":
                 self.conversation = event.thread_id
             case "item.started" if event.item and (call := event.item.as_call()):
-                self._begun |= {event.item.id}
-                self.events.append(call)
+                self._begin(event.item, call)
             case "item.completed" if event.item:
                 self._take(event.item)
             case "error" if event.message.startswith("Reconnecting"):  # the last one is repeated
@@ -126,11 +137,20 @@ class CodexAdapter(Adapter):
             case "turn.failed":
                 self._fail(event.error.message if event.error else "")
 
+    def _begin(self, item: Item, call: TranscriptEvent) -> None:
+        if self._denials[item.script] >= 0:  # or only its end shows whether it has been told
+            self._begun[item.id] = item.script
+            self.events.append(call)
+
     def _take(self, item: Item) -> None:
         if item.type == "agent_message":
             self.text = item.text
-        call = None if item.id in self._begun else item.as_call()
-        self._begun -= {item.id}
+        call = item.as_call() if self._begun.pop(item.id, None) is None else None
+        if self.job.mode != "yolo" and item.was_stopped_by_sandbox:
+            self._denials[item.script] += 1
+            if call is not None and self._denials[item.script] <= 0:
+                return
+            item = replace(item, status="declined")
         self.events += filter(None, (call, item.as_end()))
 
     def _fail(self, message: str) -> None:
@@ -147,9 +167,12 @@ class CodexAdapter(Adapter):
     def _follow_rollout(self) -> None:
         if self._rollout is None or self.conversation is None:
             return
-        for call_and_result in self._rollout.denied_calls(self.conversation):
-            if self.job.mode != "yolo":  # with no sandbox, the stream has them all
-                self.events += call_and_result
+        for call, result in self._rollout.denied_calls(self.conversation):
+            script = str((call.arguments or {}).get("command"))
+            self._denials[script] -= 1
+            is_streamed = self._denials[script] >= 0 or script in self._begun.values()
+            if self.job.mode != "yolo" and not is_streamed:  # with no sandbox, all are
+                self.events += (call, result)
         if self._rollout.tokens is not None:
             self.tokens = max(self.tokens or 0, self._rollout.tokens)
 

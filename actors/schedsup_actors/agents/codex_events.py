@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
@@ -23,9 +24,12 @@ NO_LOGIN = re.compile(
 _RESET = re.compile(r"[Tt]ry again at (?:(\w{3}) (\d+)\w\w, (\d{4}) )?(\d+):(\d\d) ([AP])M")
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 # The words by which Codex takes a command that failed at once for one that its sandbox stopped.
+_DENIAL_WORDS = (
+    r"(?i:operation not permitted|permission denied|read-only file system|seccomp|sandbox|landlock"
+    r"|failed to write file)"
+)
 _SANDBOX_DENIAL = re.compile(
-    r"(?s)Process exited with code [1-9].*?\nOutput:\n(?=.*(?i:operation not permitted"
-    r"|permission denied|read-only file system|seccomp|sandbox|landlock|failed to write file))"
+    rf"(?s)Process exited with code [1-9].*?\nOutput:\n(?=.*{_DENIAL_WORDS})"
 )
 _REJECTION = re.compile(r"approval policy is |patch rejected|exec_command failed.*Rejected\(")
 _MAX_READ_BYTES = 16 * 1024 * 1024  # of the rollout, at one look
@@ -64,6 +68,18 @@ class Item(Struct):
     arguments: Any = None
     result: _McpResult | None = None
     error: Failure | None = None
+
+    @property
+    def script(self) -> str:
+        """Its command as the model gave it, without the shell around it."""
+        with suppress(ValueError, IndexError):
+            return shlex.split(self.command)[-1]
+        return self.command
+
+    @property
+    def was_stopped_by_sandbox(self) -> bool:
+        has_failed = self.type == "command_execution" and self.status == "failed"
+        return has_failed and bool(re.search(_DENIAL_WORDS, self.aggregated_output[:65536]))
 
     def as_call(self) -> TranscriptEvent | None:
         match self.type:
@@ -134,8 +150,8 @@ _decode = json.Decoder(_Line).decode
 class Rollout:
     """Follows the file in which Codex keeps a conversation, for what its stream leaves out.
 
-    The stream has no item for a call that is denied, and counts tokens only once a turn has
-    succeeded, and then for the whole conversation.
+    The stream has no item for a call that is denied at once, and counts tokens only once a turn
+    has succeeded, and then for the whole conversation.
     """
 
     def __init__(self, codex_home: Path, resumed: str | None, owner: int | None) -> None:
