@@ -166,6 +166,7 @@ async def test_a_crash_leaves_at_most_max_running_in_doubt(rig, autojump_clock, 
     in_doubt = rig.story().count((MINUTE, "indeterminate supervisor_lost"))
     assert 0 < in_doubt <= 10
     assert rig.story().count((MINUTE, "completed")) == MIN_STAGED + 1 - in_doubt
+    assert {record.has_output for record in rig.records() if record.state == "completed"} == {False}
     assert rig.staged() == []
 
 

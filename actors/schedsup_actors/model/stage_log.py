@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from schedsup_actors.model.records import Cursor, Record
+from schedsup_actors.model.records import Cursor, Record, with_output
 from schedsup_actors.model.wire import Finished, Started
 
 R = TypeVar("R")  # a record, or one that is encoded already
@@ -30,6 +30,7 @@ def logged_runs(logs: Iterable[StageLog[Record]]) -> list[Record]:
             runs[run.id] = replace(run, late_ms=late_ms, pid=started.pid, pid_ms=started.pid_ms)
     for end in (report for log in logs for report in log.finished):
         if run := runs.get(end.id):
+            run = with_output(run, end.kept_bytes, end.lost_bytes)
             runs[run.id] = replace(
                 run, state=end.state, exit_code=end.exit_code, duration_ms=end.duration_ms
             )

@@ -9,7 +9,7 @@ same with the logs that it finds.
 A staged run holds its lane and a slot of `max_running`, and gives the slot back in the commit that
 holds its end. So a crash leaves no more runs in doubt than it otherwise would.
 
-Nothing else in the gate knows of staged runs. It calls `settle` before it touches a lane.
+The gate calls `settle` before it touches a lane, so its other rules see only ordinary runs.
 """
 
 import math
@@ -61,7 +61,7 @@ class _Staged(Struct, gc=False):
     record: Record
     lane: str
     started: Started | None = None
-    output: list[Output] | None = None
+    output: Output | None = None
     finished: Finished | None = None
 
 
@@ -194,7 +194,7 @@ class Staging:
                 del self._under_way[report.id]
                 self._limiter.total.capacity += 1
             elif type(report) is Output and run.output is None:
-                run.output = [report]
+                run.output = report
             else:
                 self._settle(run)
                 yield report
@@ -230,8 +230,8 @@ class Staging:
         self._table.replan(plan.name, plan.next_ms)
         if run.started is not None:
             running.on_started(run.started)
-        for output in run.output or ():
-            running.on_output(output)
+        if run.output is not None:
+            running.on_output(run.output)
         if run.finished is not None:
             running.on_finished(run.finished)
 

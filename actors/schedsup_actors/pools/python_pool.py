@@ -29,7 +29,7 @@ from schedsup_actors.worker.early_orders import seconds_until
 from schedsup_actors.worker.link import ms_since
 
 WATCH_S = 0.004
-# Each run of a batch is reported at once, but to wake for each report would double its cost.
+# A long batch's reports are left to gather: to wake for each would double the cost of a run.
 GATHER_S_PER_RUN = 0.000_015
 GATHER_RUNS = 48
 MAX_IDLE_S = 300.0
