@@ -37,7 +37,8 @@ scheduler.start()
 
 def program(live, name, rest=""):
     text = PROGRAM + textwrap.dedent(rest) + "\nprint('up', flush=True)\ntime.sleep(999)\n"
-    process = live.spawn(sys.executable, live.write(f"{name}.py", text))
+    forking_is_meant = "-Wignore:This process:DeprecationWarning"  # Python 3.12 and later warn
+    process = live.spawn(sys.executable, forking_is_meant, live.write(f"{name}.py", text))
     until(lambda: "up" in process.stdout or process.stderr)
     assert not process.stderr
     return process

@@ -43,12 +43,12 @@ JOBS = """
 """
 
 
-def start(live, entries, **tables):
+def start(live, entries, libraries=LIBRARIES, **tables):
     """With libraries that are installed for the user."""
     base = live.folder.parent / "base"
     site = base / f"lib/python3.{sys.version_info.minor}/site-packages"
     site.mkdir(parents=True)
-    for name, code in LIBRARIES.items():
+    for name, code in libraries.items():
         (site / f"{name}.py").write_text(f"import os\nPID = os.getpid()\n{code}\n")
     live.environment |= {"PYTHONUSERBASE": str(base), "PYTHONPATH": str(site)}
     live.write("settings.py", "import os\nPID = os.getpid()\n")
@@ -59,6 +59,14 @@ def start(live, entries, **tables):
 def seen(live, count):
     until(lambda: len(live.lines("seen")) == count)
     return list(map(json.loads, live.lines("seen")))
+
+
+@linux
+def test_a_python_built_without_memory_files_runs_functions_and_forks_workers(live):
+    as_conda_builds_it = LIBRARIES | {"sitecustomize": "vars(os).pop('memfd_create', None)"}
+    entries = [once(f"job{n}", python="jobs:hold") for n in range(16)]
+    start(live, entries, as_conda_builds_it)
+    assert any("plain" not in run["own"] for run in seen(live, 16))
 
 
 @linux

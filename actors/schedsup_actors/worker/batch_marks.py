@@ -9,7 +9,6 @@ millisecond and printed nothing. Any other end is reported, as is that of a batc
 import mmap
 import os
 import socket
-import sys
 
 MAX_BATCH = 128
 _BYTES = 8 * MAX_BATCH
@@ -18,8 +17,8 @@ Marks = memoryview
 
 
 def share_marks(connection: socket.socket) -> Marks | None:
-    """The supervisor's. Only Linux has memory files; elsewhere, every start is reported."""
-    if sys.platform != "linux":
+    """The supervisor's. Without memory files, every start is reported."""
+    if not hasattr(os, "memfd_create"):  # Linux alone has it, and not in conda's builds of Python
         return None
     with os.fdopen(os.memfd_create("schedsup-batch"), "r+b") as file:
         file.truncate(_BYTES)

@@ -5,6 +5,7 @@ Each import is first tried in a fork, since one that starts a thread cannot be t
 
 import gc
 import importlib
+import mmap
 import os
 import random
 import signal
@@ -92,7 +93,7 @@ class Preloader:
 
     def _trial(self, names: list[str], job_packages: Collection[str]) -> int | None:
         """How many of them, from the first, are safe. None at the limit on processes."""
-        with os.fdopen(os.memfd_create("trial"), "wb", buffering=0) as progress:
+        with mmap.mmap(-1, len(names)) as progress:  # shared with the fork
             try:
                 pid = os.fork()
             except OSError:
@@ -111,7 +112,7 @@ class Preloader:
             with suppress(OSError):
                 os.killpg(pid, signal.SIGKILL)  # whatever an import has started
             os.waitpid(pid, 0)
-            return progress.tell()
+            return progress[:].count(b".")
 
 
 def _import_safely(name: str, job_packages: Collection[str]) -> bool:
