@@ -26,7 +26,9 @@ test-lowest:
 	uv venv --quiet --clear --python $(PYTHON) .venv-lowest
 	uv pip compile pyproject.toml --extra apprise --extra django --extra holidays --extra mcp \
 		--extra postgres --quiet --python .venv-lowest --resolution lowest-direct -o .venv-lowest/lowest.txt
-	uv pip install --quiet --python .venv-lowest -c .venv-lowest/lowest.txt -e '.[test]'
+	uv pip install --quiet --compile-bytecode --python .venv-lowest \
+		-c .venv-lowest/lowest.txt -e '.[test]'
+	.venv-lowest/bin/python -m compileall -q actors supervisor
 	.venv-lowest/bin/pytest -n $(JOBS) $(TESTS)
 
 lint: .venv/installed-lint
