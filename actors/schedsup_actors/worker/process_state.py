@@ -75,8 +75,9 @@ def _is_importing() -> bool:
 def _setters() -> list[tuple[ModuleType, str, Save]]:
     """Not every platform has each of them."""
     setters: list[tuple[ModuleType, str, Save]] = [
-        (os, "putenv", _variable),  # `os.environ` calls these two
+        (os, "putenv", _variable),  # `os.environ` calls these three, the last since Python 3.15
         (os, "unsetenv", _variable),
+        (os, "_clearenv", _every_variable),
         (os, "umask", _umask),
         (os, "dup2", _stdin),
         (os, "set_blocking", _blocking),
@@ -126,6 +127,11 @@ def _variable(_: object, key: str | bytes, *__: object) -> tuple[str, Undo]:
             time.tzset()
 
     return name, undo
+
+
+def _every_variable(setter: object) -> tuple[None, Undo]:
+    undos = [_variable(setter, name)[1] for name in os.environ]
+    return None, lambda: [undo() for undo in undos]
 
 
 def _umask(umask: Callable[[int], int], new: int) -> tuple[None, Undo]:
