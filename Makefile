@@ -23,7 +23,7 @@ test: .venv/installed-test
 
 # The tests, with the lowest version of each dependency that pyproject.toml allows. Needs uv.
 test-lowest:
-	uv venv --quiet --clear --python $(PYTHON) .venv-lowest
+	uv venv --quiet --clear --seed --python $(PYTHON) .venv-lowest
 	uv pip compile pyproject.toml --extra apprise --extra django --extra holidays --extra mcp \
 		--extra postgres --quiet --python .venv-lowest --resolution lowest-direct -o .venv-lowest/lowest.txt
 	uv pip install --quiet --compile-bytecode --python .venv-lowest \
